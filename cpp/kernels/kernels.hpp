@@ -1,0 +1,141 @@
+// The table of hot loops that each instruction set fills in. The core knows no CPU: it asks this
+// table for loops and block sizes. Each loop's contract stands above its definition.
+//
+// Two packed forms, both float64:
+//   strip   a few hundred rows, column by column. Vectors run down the rows, so any number of
+//           columns is as efficient as any other. Rows are zero-padded to `strip_step`.
+//   panels  groups of `panel_width` columns, row by row. Vectors run across the columns, which
+//           needs a third of the cache traffic and wins once a strip outgrows the cache.
+#pragma once
+
+#include "kernels/table.hpp"
+
+namespace gramfit {
+
+// The most rows that one call may pack.
+constexpr Index kMaxPackedRows = 1024;
+
+struct Strip {
+  double* data;
+  Index stride;  // from one column to the next
+  Index rows;    // padding included
+  Index cols;
+};
+
+struct Panels {
+  double* data;
+  Index stride;  // from one panel to the next
+  Index rows;
+  Index cols;
+};
+
+// A small matrix whose entries are broadcast one at a time, so any steps will do.
+struct Scalars {
+  const double* data;
+  Index row_step;
+  Index column_step;
+};
+
+// Memory that the next call will read. Kernels fetch it while they compute.
+struct Span {
+  const char* data;
+  Index bytes;
+};
+struct Lookahead {
+  const Span* spans;
+  Index count;
+};
+
+struct WeightTotals {
+  double sum;
+  double log_sum;  // over the positive weights
+  double count;    // of the weights that are not zero
+};
+
+// One linear model in double-double arithmetic: hi + lo.
+struct ExactModel {
+  const double* coef_hi;
+  const double* coef_lo;
+  double constant_hi;
+  double constant_lo;
+  Index target;  // the strip column that it predicts, or -1 for zeros
+};
+
+// Chosen rows of a row-major table, and several models to try on them.
+struct GradientJob {
+  Table x;
+  const Index* rows;
+  Index count;
+  Index known;  // entries of `rows` that may be read ahead, at least `count`
+  const double* weights;
+  const double* origin;
+  Index models;
+  Index stride;  // of coef and gradient; a multiple of `width`
+  const double* coef;
+  const double* const* targets;
+  double* gradient;
+  double* squares;
+};
+
+// The constants of one model's step on one mini-batch.
+struct BatchStep {
+  double rate;
+  double momentum;
+  double penalty;
+  double per_weight;  // turns the batch's summed gradient into a mean
+  const double* scale;
+  const double* drift;
+};
+
+// One pass of plane rotations over neighbouring rows, from `last` down to `first`.
+struct Sweep {
+  Index first;
+  Index last;
+  const double* cos_sin;  // the pair for rows (i, i + 1) is at 2 * (last - 1 - i)
+};
+
+struct Kernels {
+  const char* name;
+  Index width;
+  Index strip_step;
+  Index panel_width;
+
+  void (*pack_strip)(const Table&, Index row, Index count, const double* shift, const double* root,
+                     Strip out);
+  void (*pack_panels)(const Table&, Index row, const double* shift, const double* root, Panels out);
+  void (*gather)(const Table&, const Index* rows, Index count, double* out, Index row_step,
+                 Index column_step);
+  void (*take_roots)(double* weights, Index count, WeightTotals* totals);
+
+  void (*strip_gram)(Strip, Index features, double* out, Index out_stride, Lookahead);
+  void (*strip_dots)(Strip a, Strip b, double* out, Index out_stride, Lookahead);
+  void (*strip_sums)(Strip, const double* root, double* sums, double* squares);
+  void (*strip_norms)(Strip, const double* scale, double* out);
+  void (*combine)(Strip in, Scalars matrix, Strip out, Lookahead);
+  void (*substitute)(Strip, Scalars lower);
+  void (*panel_product)(Panels a, Panels b, double factor, double* out, Index out_stride,
+                        Index diagonal);
+
+  void (*centre_exactly)(Strip hi, Strip lo, const double* origin);
+  void (*exact_residual)(Strip hi, Strip lo, Index features, const double* weights, ExactModel,
+                         double* residual, double* totals, Lookahead);
+  void (*row_gradient)(const GradientJob&);
+  void (*batch_step)(const BatchStep&, double* gradient, double* coef, double* velocity,
+                     double* total, Index count);
+
+  double (*dot)(const double* a, const double* b, Index count);
+  void (*axpy)(double factor, const double* x, double* y, Index count);
+  void (*symmetric_rows)(const double* lower, Index stride, Index first, Index last,
+                         const double* x, double* y);
+  void (*rotate)(double* rows, Index stride, const Sweep* sweeps, Index count);
+
+  double (*probe_read)(const double* data, Index count);
+  double (*probe_multiply)(Index rounds, double* sink);
+};
+
+extern const Kernels kernels_baseline;
+extern const Kernels kernels_avx2;
+extern const Kernels kernels_avx512;
+extern const Kernels kernels_neon;
+
+}  // namespace gramfit

@@ -1,0 +1,78 @@
+// The matrix product on panels, by register tiles of one panel of a and up to kTilePanels of b.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace gramfit {
+namespace {
+
+template <int Rows, int Count>
+__attribute__((noinline)) void panel_tile(const double* a, const double* b, Index b_stride,
+                                          Index depth, double factor, double* out, Index out_stride,
+                                          Index rows, Index cols) {
+  constexpr int kPerPanel = kPanelWidth / kWidth, kVectors = Count * kPerPanel;
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < cols; j += 8) __builtin_prefetch(out + i * out_stride + j, 1, 3);
+    __builtin_prefetch(out + i * out_stride + cols - 1, 1, 3);
+  }
+  Vec total[Rows][kVectors] = {};
+#pragma GCC unroll 4
+  for (Index k = 0; k < depth * kPanelWidth; k += kPanelWidth) {
+    Vec right[kVectors];
+    GRAMFIT_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      right[v] = held(load(b + v / kPerPanel * b_stride + k + v % kPerPanel * kWidth));
+    }
+    GRAMFIT_UNROLL
+    for (int i = 0; i < Rows; ++i) {
+      const Vec left = splat(a[k + i]);
+      GRAMFIT_UNROLL
+      for (int v = 0; v < kVectors; ++v) total[i][v] = fma(left, right[v], total[i][v]);
+    }
+  }
+  const bool whole = rows == Rows && cols == kVectors * kWidth;
+  double edge[Rows][kVectors * kWidth];
+  GRAMFIT_UNROLL
+  for (int i = 0; i < Rows; ++i) {
+    GRAMFIT_UNROLL
+    for (int v = 0; v < kVectors; ++v) {
+      if (whole) {
+        double* slot = out + i * out_stride + v * kWidth;
+        store(slot, fma(total[i][v], splat(factor), load(slot)));
+      } else {
+        store(edge[i] + v * kWidth, total[i][v]);
+      }
+    }
+  }
+  if (whole) return;
+  for (Index i = 0; i < rows; ++i) {
+    for (Index j = 0; j < cols; ++j) out[i * out_stride + j] += factor * edge[i][j];
+  }
+}
+
+// out[i][j] += factor * (a[i] . b[j]) for columns i of a and j of b. Only entries with
+// j <= i + diagonal are wanted; others within a panel of that line may change too.
+void panel_product(Panels a, Panels b, double factor, double* out, Index out_stride,
+                   Index diagonal) {
+  constexpr Index kTileWidth = kTilePanels * kPanelWidth;
+  for (Index j = 0; j < b.cols; j += kTileWidth) {
+    for (Index i = 0; i < a.cols; i += kPanelWidth) {
+      const Index cols = lesser(lesser(b.cols, i + kPanelWidth + diagonal) - j, kTileWidth);
+      if (cols <= 0) continue;
+      with_count<kTilePanels>(ceil_div(cols, kPanelWidth), [&](auto count) {
+        constexpr int kCount = decltype(count)::value;
+        const Index rows = lesser(a.cols - i, kPanelWidth);
+        (rows <= 2   ? panel_tile<2, kCount>
+         : rows <= 4 ? panel_tile<4, kCount>
+                     : panel_tile<kPanelWidth, kCount>)(a.data + i / kPanelWidth * a.stride,
+                                                        b.data + j / kPanelWidth * b.stride,
+                                                        b.stride, a.rows, factor,
+                                                        out + i * out_stride + j, out_stride, rows,
+                                                        cols);
+      });
+    }
+  }
+}
+
+}  // namespace
+}  // namespace gramfit

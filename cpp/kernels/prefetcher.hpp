@@ -1,0 +1,55 @@
+// Spreads the fetching of the next strip over the inner loops that work on this one, so that
+// memory and arithmetic overlap. A burst of prefetches would stall instead.
+#pragma once
+
+#include "kernels/simd.hpp"
+
+namespace gramfit {
+namespace {
+
+// What one inner loop fetches: an address for each of its iterations.
+struct Stream {
+  const char* data;
+  Index step;
+
+  GRAMFIT_INLINE void advance() {
+    prefetch(data);
+    data += step;
+  }
+};
+
+class Prefetcher {
+ public:
+  // `loops` inner loops will follow, of `iterations` each.
+  Prefetcher(Lookahead ahead, Index loops, Index iterations)
+      : span_(ahead.spans), end_(ahead.spans + ahead.count), iterations_(iterations) {
+    Index bytes = 0;
+    for (const Span* span = span_; span != end_; ++span) bytes += span->bytes;
+    // The end of a span wastes part of a loop, so plan on fewer loops than there are.
+    const Index usable = loops > ahead.count ? loops - ahead.count + 1 : 1;
+    step_ = lesser(ceil_div(bytes, usable * iterations + 1), kCacheLine);
+  }
+
+  GRAMFIT_INLINE Stream next() {
+    if (span_ == end_) return {reinterpret_cast<const char*>(this), 0};
+    Stream stream{span_->data + done_, step_};
+    const Index left = span_->bytes - done_;
+    done_ += step_ * iterations_;
+    if (done_ >= span_->bytes) {
+      stream.step = static_cast<std::uint32_t>(left) / static_cast<std::uint32_t>(iterations_);
+      done_ = 0;
+      ++span_;
+    }
+    return stream;
+  }
+
+ private:
+  const Span* span_;
+  const Span* end_;
+  Index iterations_;
+  Index step_ = 0;
+  Index done_ = 0;
+};
+
+}  // namespace
+}  // namespace gramfit

@@ -1,0 +1,112 @@
+// Residuals and their products with the columns, in double-double arithmetic: each number is an
+// unevaluated sum hi + lo that carries about 106 bits.
+#pragma once
+
+#include "kernels/prefetcher.hpp"
+
+namespace gramfit {
+namespace {
+
+struct Pair {
+  Vec hi;
+  Vec lo;
+};
+
+GRAMFIT_INLINE Pair exact_sum(Vec a, Vec b) {
+  const Vec hi = a + b, from_b = hi - a;
+  return {hi, (a - (hi - from_b)) + (b - from_b)};
+}
+
+GRAMFIT_INLINE Pair halves(Vec a) {
+  const Vec scaled = a * 134217729.0;  // 2^27 + 1
+  const Vec hi = scaled - (scaled - a);
+  return {hi, a - hi};
+}
+
+GRAMFIT_INLINE Pair exact_product(Vec a, Vec b) {
+  const Vec hi = a * b;
+  if constexpr (kFused) return {hi, fma(a, b, -hi)};
+  const Pair x = halves(a), y = halves(b);
+  return {hi, ((x.hi * y.hi - hi) + x.hi * y.lo + x.lo * y.hi) + x.lo * y.lo};
+}
+
+GRAMFIT_INLINE Pair times(Pair a, Pair b) {
+  const Pair product = exact_product(a.hi, b.hi);
+  return {product.hi, fma(a.hi, b.lo, fma(a.lo, b.hi, product.lo))};
+}
+
+GRAMFIT_INLINE void add_to(Pair& total, Pair term) {
+  const Pair next = exact_sum(total.hi, term.hi);
+  total = {next.hi, total.lo + (next.lo + term.lo)};
+}
+
+GRAMFIT_INLINE void add_to(double* slot, Pair term) {
+  Pair total{load(slot), load(slot + kWidth)};
+  add_to(total, term);
+  total = exact_sum(total.hi, total.lo);
+  store(slot, total.hi);
+  store(slot + kWidth, total.lo);
+}
+
+// hi + lo = hi - origin, exactly.
+void centre_exactly(Strip hi, Strip lo, const double* origin) {
+  for (Index j = 0; j < hi.cols; ++j) {
+    const Vec shift = splat(-origin[j]);
+    for (Index at = j * hi.stride, end = at + hi.rows; at < end; at += kWidth) {
+      const Pair centred = exact_sum(load(hi.data + at), shift);
+      store(hi.data + at, centred.hi);
+      store(lo.data + at, centred.lo);
+    }
+  }
+}
+
+// With z = hi + lo and r = target - z * coef - constant, writes r to `residual` and adds to
+// `totals`: the sums of w r z[j] for each feature, of w r, and of w r r. Each total is a vector of
+// high parts, then a vector of low parts. `weights` is zero on padding.
+void exact_residual(Strip hi, Strip lo, Index features, const double* weights, ExactModel model,
+                    double* residual, double* totals, Lookahead lookahead) {
+  const auto entry = [&](Index j, Index i) {
+    return Pair{load(hi.data + j * hi.stride + i), load(lo.data + j * hi.stride + i)};
+  };
+  alignas(64) double weighted[2][kMaxPackedRows];
+  Pair plain{}, squares{};
+  for (Index i = 0; i < hi.rows; i += 2 * kWidth) {
+    Pair r[2];
+    GRAMFIT_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      r[v] = {splat(-model.constant_hi), splat(-model.constant_lo)};
+      if (model.target >= 0) add_to(r[v], entry(model.target, i + v * kWidth));
+    }
+    for (Index j = 0; j < features; ++j) {
+      const Pair coef{splat(-model.coef_hi[j]), splat(-model.coef_lo[j])};
+      GRAMFIT_UNROLL
+      for (int v = 0; v < 2; ++v) add_to(r[v], times(entry(j, i + v * kWidth), coef));
+    }
+    GRAMFIT_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      const Index at = i + v * kWidth;
+      const Pair value = exact_sum(r[v].hi, r[v].lo);
+      const Pair scaled = times(value, {load(weights + at), Vec{}});
+      store(residual + at, value.hi);
+      store(weighted[0] + at, scaled.hi);
+      store(weighted[1] + at, scaled.lo);
+      add_to(plain, scaled);
+      squares.hi = fma(scaled.hi, value.hi, squares.hi);
+    }
+  }
+  Prefetcher ahead(lookahead, features, hi.rows / kWidth);
+  for (Index j = 0; j < features; ++j) {
+    Stream stream = ahead.next();
+    Pair total{};
+    for (Index i = 0; i < hi.rows; i += kWidth) {
+      stream.advance();
+      add_to(total, times(entry(j, i), {load(weighted[0] + i), load(weighted[1] + i)}));
+    }
+    add_to(totals + j * 2 * kWidth, total);
+  }
+  add_to(totals + features * 2 * kWidth, plain);
+  add_to(totals + (features + 1) * 2 * kWidth, squares);
+}
+
+}  // namespace
+}  // namespace gramfit
