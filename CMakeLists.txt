@@ -1,0 +1,68 @@
+cmake_minimum_required(VERSION 3.20)
+project(gramfit LANGUAGES CXX)
+
+option(GRAMFIT_WERROR "Treat compiler warnings as errors" OFF)
+option(GRAMFIT_SELFTEST "Build the core's checks, which need no Python, instead of the extension" OFF)
+set(GRAMFIT_SANITIZE "" CACHE STRING "The value for -fsanitize=, such as address,undefined")
+
+if(NOT CMAKE_CXX_COMPILER_ID MATCHES "GNU|Clang" OR MSVC)
+  message(FATAL_ERROR "The kernels use the vector extensions of GCC and Clang.")
+endif()
+
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+# Link-time optimisation could move one instruction set's code into another's.
+set(CMAKE_INTERPROCEDURAL_OPTIMIZATION OFF)
+
+include_directories(cpp)
+# Compensated arithmetic is wrong if the compiler fuses a product with a sum on its own.
+add_compile_options(-Wall -Wextra -ffp-contract=off -fno-math-errno)
+if(GRAMFIT_WERROR)
+  add_compile_options(-Werror)
+endif()
+if(GRAMFIT_SANITIZE)
+  add_compile_options(-fsanitize=${GRAMFIT_SANITIZE} -fno-sanitize-recover=all -g1)
+  add_link_options(-fsanitize=${GRAMFIT_SANITIZE})
+endif()
+
+find_package(Threads REQUIRED)
+file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
+add_library(core STATIC ${core_sources})
+target_link_libraries(core PUBLIC Threads::Threads)
+
+# Compiles the kernels for vectors of `width` doubles; further arguments are compiler flags.
+function(add_kernels isa width registers)
+  add_library(kernels_${isa} OBJECT cpp/kernels/kernels.cpp)
+  target_compile_definitions(kernels_${isa} PRIVATE GRAMFIT_TABLE=kernels_${isa}
+    GRAMFIT_ISA_NAME="${isa}" GRAMFIT_WIDTH=${width} GRAMFIT_REGISTERS=${registers})
+  target_compile_options(kernels_${isa} PRIVATE -fno-exceptions ${ARGN})
+  target_sources(core PRIVATE $<TARGET_OBJECTS:kernels_${isa}>)
+endfunction()
+
+# The compiler is asked, since the host's processor says nothing about a cross build.
+include(CheckCXXSymbolExists)
+check_cxx_symbol_exists(__x86_64__ "" GRAMFIT_X86)
+check_cxx_symbol_exists(__aarch64__ "" GRAMFIT_ARM)
+add_kernels(baseline 2 16)
+if(GRAMFIT_X86)
+  add_kernels(avx2 4 16 -mavx2 -mfma)
+  add_kernels(avx512 8 32 -mavx512f -mavx512vl -mfma)
+elseif(GRAMFIT_ARM)
+  add_kernels(neon 2 32)
+endif()
+
+if(GRAMFIT_SELFTEST)
+  file(GLOB selftest_sources CONFIGURE_DEPENDS tests/cpp/*.cpp)
+  add_executable(selftest ${selftest_sources})
+  target_link_libraries(selftest PRIVATE core)
+else()
+  find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+  find_package(pybind11 CONFIG REQUIRED)
+  file(GLOB binding_sources CONFIGURE_DEPENDS cpp/bindings/*.cpp)
+  pybind11_add_module(_gramfit_core NO_EXTRAS ${binding_sources})
+  target_link_libraries(_gramfit_core PRIVATE core)
+  install(TARGETS _gramfit_core DESTINATION gramfit)
+endif()

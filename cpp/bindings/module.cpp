@@ -1,0 +1,50 @@
+#include <string>
+
+#include "bindings/engine.hpp"
+#include "core/probes.hpp"
+
+// threadpoolctl recognises the library by this symbol.
+extern "C" __attribute__((visibility("default"))) void gramfit_core_marker() {}
+
+namespace gramfit::bindings {
+namespace {
+
+constexpr int kMostThreads = 4096;
+
+Engine make_engine(const std::string& isa, int threads) {
+  require(threads >= 1 && threads <= kMostThreads, "threads", "must be from 1 to 4096");
+  for (const Kernels* kernels : available_kernels()) {
+    if (isa == kernels->name) return {kernels, threads};
+  }
+  throw py::value_error("this CPU or build has no instruction set named " + isa);
+}
+
+py::list available_isas() {
+  py::list names;
+  for (const Kernels* kernels : available_kernels()) names.append(kernels->name);
+  return names;
+}
+
+double read_all(const Engine& engine, py::handle array) {
+  const double* data = doubles_of(array, "data", kAny);
+  const auto count = static_cast<Index>(py::len(array));
+  return engine.run([&](Context context) { return probe_read(context, data, count); });
+}
+
+double multiply(const Engine& engine, int rounds) {
+  require(rounds > 0, "rounds", "must be positive");
+  return engine.run([&](Context context) { return probe_multiply(context, rounds); });
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_gramfit_core, module) {
+  module.def("available_isas", available_isas);
+  py::class_<Engine> engine(module, "Engine");
+  engine.def(py::init(&make_engine)).def("probe_read", read_all).def("probe_multiply", multiply);
+  bind_passes(engine);
+  bind_linalg(engine);
+  bind_descent(engine);
+}
+
+}  // namespace gramfit::bindings

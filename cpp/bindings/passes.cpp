@@ -1,0 +1,90 @@
+#include "bindings/engine.hpp"
+#include "core/moments.hpp"
+#include "core/residual.hpp"
+#include "core/rowwise.hpp"
+
+namespace gramfit::bindings {
+namespace {
+
+using py::handle;
+
+py::tuple sum_moments(const Engine& engine, handle x, handle y, handle weights, handle origin,
+                      handle lower, bool centre) {
+  const RowsView view(x, y, weights);
+  const Index d = view.rows.x.cols, cols = view.rows.cols();
+  const MomentJob job{view.rows, doubles_of(origin, "origin", cols),
+                      lower.is_none() ? nullptr : matrix_of(lower, "lower", d, d).data};
+  const Output cross(cols + 1, d), vectors(2, cols);
+  MomentSums sums{cross.matrix, vectors.matrix[0], vectors.matrix[1], {}};
+  if (view.rows.count() > 0) {
+    engine.run([&](Context context) { moments(context, job, centre, sums); });
+  }
+  return py::make_tuple(cross.array, vectors.array, sums.weights.sum, sums.weights.count,
+                        sums.weights.log_sum);
+}
+
+// Each row of `hi` and `lo` is a model's coefficients, then its constant.
+py::tuple sum_residuals(const Engine& engine, handle x, handle y, handle weights, handle origin,
+                        handle hi, handle lo, handle targets, bool keep_rows) {
+  const RowsView view(x, y, weights);
+  const Index d = view.rows.x.cols, cols = view.rows.cols();
+  const double* shift = doubles_of(origin, "origin", cols);
+  const Matrix high = matrix_of(hi, "hi", kAny, d + 1), low = matrix_of(lo, "lo", high.rows, d + 1);
+  std::vector<ExactModel> models;
+  for (const Index target : indices_of(targets, "targets", high.rows, -1, cols)) {
+    const auto m = static_cast<Index>(models.size());
+    models.push_back({high[m], low[m], high[m][d], low[m][d], target});
+  }
+  const Output sum_hi(high.rows, d + 2), sum_lo(high.rows, d + 2);
+  const Output residuals(keep_rows ? high.rows : 0, view.rows.count());
+  engine.run([&](Context context) {
+    residual_sums(context, view.rows, shift, models, sum_hi.matrix, sum_lo.matrix,
+                  residuals.matrix);
+  });
+  return py::make_tuple(sum_hi.array, sum_lo.array, residuals.array);
+}
+
+py::array project_rows(const Engine& engine, handle x, handle shift, handle models, handle bias) {
+  const TableView view(x, "x");
+  const double* by = doubles_of(shift, "shift", view.table.cols);
+  const Matrix coef = matrix_of(models, "models", kAny, view.table.cols);
+  const double* constants = doubles_of(bias, "bias", coef.rows);
+  const Output out(coef.rows, view.table.rows, Output::Fill::nothing);
+  engine.run(
+      [&](Context context) { project(context, view.table, by, coef, constants, out.matrix); });
+  return out.array;
+}
+
+py::array norms(const Engine& engine, handle x, handle shift, handle scale) {
+  const TableView view(x, "x");
+  const double* by = doubles_of(shift, "shift", view.table.cols);
+  const double* factor = doubles_of(scale, "scale", view.table.cols);
+  Output out(1, view.table.rows, Output::Fill::nothing);
+  engine.run([&](Context context) { row_norms(context, view.table, by, factor, out.matrix.data); });
+  return out.array.reshape({view.table.rows});
+}
+
+py::array sum_groups(const Engine& engine, handle x, handle shift, handle factor, handle groups,
+                     Index count) {
+  const TableView view(x, "x");
+  const double* by = doubles_of(shift, "shift", view.table.cols);
+  const double* factors = doubles_of(factor, "factor", view.table.rows);
+  const std::vector<Index> codes = indices_of(groups, "groups", view.table.rows, 0, count);
+  const Output out(count, view.table.cols);
+  engine.run([&](Context context) {
+    group_sums(context, view.table, by, factors, codes.data(), out.matrix);
+  });
+  return out.array;
+}
+
+}  // namespace
+
+void bind_passes(py::class_<Engine>& engine) {
+  engine.def("moments", sum_moments)
+      .def("residual_sums", sum_residuals)
+      .def("project", project_rows)
+      .def("row_norms", norms)
+      .def("group_sums", sum_groups);
+}
+
+}  // namespace gramfit::bindings

@@ -1,0 +1,16 @@
+// The Cholesky factorisation and solves with its factor.
+#pragma once
+
+#include "core/context.hpp"
+#include "core/matrix.hpp"
+
+namespace gramfit {
+
+// Reads the lower triangle of `a`, adds `boost` (null, or one number per row) to its diagonal, and
+// writes the factor into `lower`. Returns the first pivot that is not positive, or -1.
+Index cholesky(Context context, const Table& a, const double* boost, Matrix lower);
+
+// Replaces each row b of `rows` by the x that solves lower x = b, or lower' x = b.
+void solve_lower(Context context, Matrix lower, bool transposed, Matrix rows);
+
+}  // namespace gramfit

@@ -1,0 +1,35 @@
+// The one pass behind every exact fit: weighted sums and cross products of [x | y].
+#pragma once
+
+#include "core/context.hpp"
+#include "core/rows.hpp"
+
+namespace gramfit {
+
+// With z = [x | y] - origin. If `lower` is set, z's x part is then replaced by lower^-1 z.
+struct MomentJob {
+  Rows rows;
+  const double* origin;
+  const double* lower;  // d by d, row-major, or null
+};
+
+// Every output starts as zeros.
+struct MomentSums {
+  Matrix cross;     // (d + k + 1) by d: the sums of w z[i] z[j], then a row for those of w z[j]
+  double* sums;     // d + k: of w z
+  double* squares;  // d + k: of w z z
+  WeightTotals weights;
+};
+
+// With `centre`, the cross products (not the squares) are taken about the mean of z.
+void moments(Context context, const MomentJob& job, bool centre, MomentSums& out);
+
+// The two ways to add up. Each fills the lower triangle of `cross`, and y's sums and squares.
+void sum_by_strips(Context context, const MomentJob& job, MomentSums& out);
+void sum_by_panels(Context context, const MomentJob& job, MomentSums& out);
+
+inline void add(WeightTotals& total, const WeightTotals& part) {
+  total = {total.sum + part.sum, total.log_sum + part.log_sum, total.count + part.count};
+}
+
+}  // namespace gramfit

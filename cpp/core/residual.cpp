@@ -1,0 +1,86 @@
+#include "core/residual.hpp"
+
+#include "core/reduce.hpp"
+
+namespace gramfit {
+namespace {
+
+constexpr Index kStripBytes = 36 << 10;
+constexpr Index kLeastStrip = 64;
+// Bounds the memory of the partial sums, and the time between looks for Ctrl-C.
+constexpr Index kModelsPerPass = 16;
+
+void add_exactly(double& hi, double& lo, double term_hi, double term_lo) {
+  const double sum = hi + term_hi, from_term = sum - hi;
+  const double error = (hi - (sum - from_term)) + (term_hi - from_term) + (lo + term_lo);
+  hi = sum + error;
+  lo = error - (hi - sum);
+}
+
+struct Scratch {
+  Scratch(Index cols, Index rows) : hi(cols, rows), lo(cols, rows), extra(3, rows) {}
+  OwnedMatrix hi, lo, extra;
+  Scout scout;
+};
+
+// Fills hi + lo with z, and extra[0] with the weights. Rows of weight zero hold finite numbers.
+void pack(const Kernels& kernels, const Rows& rows, const double* origin, Index row, Index count,
+          const Scratch& scratch) {
+  const Index padded = round_up(count, kernels.strip_step), d = rows.x.cols;
+  double *weights = scratch.extra[0], *present = nullptr;
+  if (rows.weighted()) {
+    kernels.pack_strip(rows.weights, row, count, nullptr, nullptr, {weights, 0, padded, 1});
+    present = scratch.extra[1];
+    for (Index i = 0; i < padded; ++i) present[i] = weights[i] != 0;
+  } else {
+    std::fill(std::fill_n(weights, count, 1.0), weights + padded, 0.0);
+  }
+  const Strip hi = scratch.hi.strip(padded);
+  kernels.pack_strip(rows.x, row, count, nullptr, present, columns_of(hi, 0, d));
+  kernels.pack_strip(rows.y, row, count, nullptr, present, columns_of(hi, d, rows.y.cols));
+  kernels.centre_exactly(hi, scratch.lo.strip(padded), origin);
+}
+
+}  // namespace
+
+void residual_sums(Context context, const Rows& rows, const double* origin,
+                   const std::vector<ExactModel>& models, Matrix hi, Matrix lo, Matrix residuals) {
+  const Kernels& kernels = context.kernels;
+  const Index d = rows.x.cols, width = kernels.width, size = (d + 2) * 2 * width;
+  const Walk walk(rows.count(), 2 * rows.cols(), kStripBytes, kLeastStrip);
+  PerWorker<Scratch> scratches(context.team);
+  for (Index first = 0; first < hi.rows; first += kModelsPerPass) {
+    const Index batch = lesser(kModelsPerPass, hi.rows - first);
+    const auto compute = [&](Index chunk, int worker, double* slot) {
+      Scratch& scratch = scratches.get(worker, rows.cols(), walk.strip);
+      walk.each_strip(chunk, [&](Index row, Index count) {
+        pack(kernels, rows, origin, row, count, scratch);
+        const Index padded = round_up(count, kernels.strip_step);
+        for (Index m = 0; m < batch; ++m) {
+          kernels.exact_residual(scratch.hi.strip(padded), scratch.lo.strip(padded), d,
+                                 scratch.extra[0], models[first + m], scratch.extra[2],
+                                 slot + m * size,
+                                 scratch.scout.ahead(rows, row + count, m == 0 ? count : 0));
+          if (residuals.rows) std::copy_n(scratch.extra[2], count, residuals[first + m] + row);
+        }
+      });
+      // Folding the lanes here keeps the serial merge short.
+      for (double* total = slot; total != slot + batch * size; total += 2 * width) {
+        for (Index lane = 1; lane < width; ++lane) {
+          add_exactly(total[0], total[width], total[lane], total[width + lane]);
+        }
+      }
+    };
+    const auto merge = [&](const double* slot) {
+      for (Index m = first; m < first + batch; ++m) {
+        for (Index j = 0; j < d + 2; ++j, slot += 2 * width) {
+          add_exactly(hi[m][j], lo[m][j], slot[0], slot[width]);
+        }
+      }
+    };
+    reduce(context.team, walk.chunks, cost_of(rows.count() * rows.cols(), 60 * batch), batch * size,
+           compute, merge);
+  }
+}
+
+}  // namespace gramfit

@@ -1,0 +1,68 @@
+// The rows of a problem, and how a pass walks through them: in chunks, one to a task, and within
+// a chunk in strips that stay in cache. Both sizes depend on the shape alone.
+#pragma once
+
+#include <vector>
+
+#include "core/matrix.hpp"
+
+namespace gramfit {
+
+struct Rows {
+  Table x;
+  Table y;
+  Table weights;  // one column, or none
+
+  Index count() const { return x.rows; }
+  Index cols() const { return x.cols + y.cols; }
+  bool weighted() const { return weights.cols > 0; }
+};
+
+inline Rows rows_of(const Table& x) { return {x, Table{}, Table{}}; }
+
+struct Walk {
+  // Strips of `width` packed columns, of about `strip_bytes` each.
+  Walk(Index rows, Index width, Index strip_bytes, Index least_strip = 32);
+
+  // Calls visit(row, count) for each strip of a chunk.
+  template <class Visit>
+  void each_strip(Index index, Visit visit) const {
+    const Index end = lesser(rows, (index + 1) * chunk);
+    for (Index row = index * chunk; row < end; row += strip) visit(row, lesser(strip, end - row));
+  }
+
+  Index rows;
+  Index strip;
+  Index chunk;
+  Index chunks;
+};
+
+// Lists the memory of some rows, for a kernel to fetch while it works on the rows before them.
+class Scout {
+ public:
+  Lookahead ahead(const Rows& rows, Index row, Index count);
+
+ private:
+  void add(const Table& table, Index row, Index count);
+
+  std::vector<Span> spans_;
+};
+
+// Packs strips of [x | y | root]: each value less its origin, times the root of its row's weight.
+class StripPacker {
+ public:
+  StripPacker(const Kernels& kernels, const Rows& rows, const double* origin, Index most_rows);
+
+  Strip pack(Index row, Index count, WeightTotals* totals);
+  Lookahead ahead(Index row, Index count) { return scout_.ahead(rows_, row, count); }
+
+ private:
+  const Kernels& kernels_;
+  Rows rows_;
+  const double* origin_;
+  OwnedMatrix storage_;
+  Index ones_ = 0;  // how many the root column holds, when there are no weights
+  Scout scout_;
+};
+
+}  // namespace gramfit

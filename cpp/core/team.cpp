@@ -1,0 +1,100 @@
+#include "core/team.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace gramfit {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+// Nanoseconds of work that repay starting a thread, and waking one.
+constexpr double kWorthStarting = 150e3;
+constexpr double kWorthWaking = 15e3;
+// Rounds of a factorisation follow each other faster than a sleeping thread wakes.
+constexpr auto kSpin = std::chrono::microseconds(500);
+constexpr auto kWatchPeriod = std::chrono::milliseconds(50);
+
+}  // namespace
+
+Team::Team(int size, std::function<void()> watch)
+    : size_(std::max(size, 1)), watch_(std::move(watch)), last_watch_(Clock::now()) {}
+
+Team::~Team() {
+  task_ = nullptr;
+  ++round_;
+  announce();
+  for (std::thread& helper : helpers_) helper.join();
+}
+
+template <class Ready>
+void Team::await(Ready ready) {
+  const auto deadline = Clock::now() + kSpin;
+  while (!ready()) {
+    if (Clock::now() > deadline) {
+      std::unique_lock lock(mutex_);
+      return changed_.wait(lock, ready);
+    }
+    std::this_thread::yield();
+  }
+}
+
+void Team::announce() {
+  const std::lock_guard lock(mutex_);
+  changed_.notify_all();
+}
+
+void Team::watch() {
+  if (!watch_ || Clock::now() - last_watch_ < kWatchPeriod) return;
+  watch_();
+  last_watch_ = Clock::now();
+}
+
+void Team::recruit(Index wanted) {
+  try {
+    while (static_cast<Index>(helpers_.size()) + 1 < wanted) {
+      helpers_.emplace_back(&Team::serve, this, static_cast<int>(helpers_.size()) + 1,
+                            round_.load());
+    }
+  } catch (const std::exception&) {
+    // The system has no more threads to give. Those that exist reach the same result.
+  }
+}
+
+void Team::serve(int worker, Index round) {
+  for (;; ++round) {
+    await([&] { return round_ != round; });
+    if (!task_) return;
+    work(worker);
+    if (--busy_ == 0) announce();
+  }
+}
+
+void Team::work(int worker) {
+  try {
+    for (Index index; !failed_ && (index = next_++) < count_;) {
+      (*task_)(index, worker);
+      if (worker == 0) watch();
+    }
+  } catch (...) {
+    if (!failed_.exchange(true)) error_ = std::current_exception();
+  }
+}
+
+void Team::run(Index count, double cost, const Task& task) {
+  watch();
+  recruit(lesser(count, static_cast<Index>(std::min<double>(size_, cost / kWorthStarting))));
+  task_ = &task;
+  count_ = count;
+  next_ = 0;
+  if (!helpers_.empty() && count > 1 && cost > kWorthWaking) {
+    busy_ = static_cast<Index>(helpers_.size());
+    ++round_;
+    announce();
+  }
+  work(0);
+  await([&] { return busy_ == 0; });
+  if (failed_) std::rethrow_exception(error_);
+}
+
+}  // namespace gramfit
