@@ -1,0 +1,67 @@
+from gramfit._types import Array, Floats, Ints, Table
+from gramfit.backends.protocol import (
+    Batches,
+    BatchState,
+    Bowl,
+    Regression,
+    StepRule,
+    StopRule,
+    Walkers,
+)
+
+def available_isas() -> list[str]: ...
+
+class Engine:
+    def __init__(self, isa: str, threads: int, /) -> None: ...
+    def moments(
+        self,
+        x: Table,
+        y: Table,
+        weights: Array | None,
+        origin: Floats,
+        lower: Floats | None,
+        centre: bool,
+        /,
+    ) -> tuple[Floats, Floats, float, float, float]: ...
+    def residual_sums(
+        self,
+        x: Table,
+        y: Table,
+        weights: Array | None,
+        origin: Floats,
+        hi: Floats,
+        lo: Floats,
+        targets: Ints,
+        keep: bool,
+        /,
+    ) -> tuple[Floats, Floats, Floats]: ...
+    def project(self, x: Table, shift: Floats, models: Floats, bias: Floats, /) -> Floats: ...
+    def row_norms(self, x: Table, shift: Floats, scale: Floats, /) -> Floats: ...
+    def group_sums(
+        self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int, /
+    ) -> Floats: ...
+    def cross_product(self, a: Table, b: Table, /) -> Floats: ...
+    def cholesky(self, a: Floats, boost: Floats | None, /) -> tuple[Floats, int]: ...
+    def solve_lower(self, lower: Floats, rows: Floats, transposed: bool, /) -> None: ...
+    def pivoted_qr(self, columns: Floats, pivoted: int, /) -> Ints: ...
+    def eigh(self, a: Floats, /) -> tuple[Floats, Floats]: ...
+    def pinv(self, a: Floats, cutoff: float, /) -> Floats: ...
+    def gradient(self, problem: Regression, coef: Floats, /) -> tuple[Floats, Floats]: ...
+    def descend_bowl(
+        self, bowl: Bowl, step: StepRule, stop: StopRule, walkers: Walkers, steps: int, /
+    ) -> Floats: ...
+    def descend_rows(
+        self,
+        problem: Regression,
+        weight: float,
+        step: StepRule,
+        stop: StopRule,
+        walkers: Walkers,
+        steps: int,
+        /,
+    ) -> Floats: ...
+    def descend_batches(
+        self, problem: Regression, batches: Batches, step: StepRule, state: BatchState, /
+    ) -> None: ...
+    def probe_read(self, data: Floats, /) -> float: ...
+    def probe_multiply(self, rounds: int, /) -> float: ...

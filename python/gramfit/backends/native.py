@@ -1,0 +1,103 @@
+"""The back end on the compiled core."""
+
+import numpy as np
+
+from gramfit._doubled import Doubled
+from gramfit._gramfit_core import Engine
+from gramfit._types import Floats, Ints, Table
+from gramfit.backends.protocol import (
+    Batches,
+    BatchState,
+    Bowl,
+    Regression,
+    Rows,
+    StepRule,
+    StopRule,
+    Sums,
+    Walkers,
+)
+
+
+def _packed(values: Floats) -> Floats:
+    """The core wants small operands contiguous and aligned."""
+    packed = np.ascontiguousarray(values, dtype=np.float64)
+    return packed if packed.flags.aligned else packed.copy()
+
+
+class NativeBackend:
+    def __init__(self, isa: str, threads: int) -> None:
+        self.engine = Engine(isa, threads)
+
+    def moments(
+        self, rows: Rows, origin: Floats, *, centre: bool, lower: Floats | None = None
+    ) -> Sums:
+        cross, vectors, weight, count, log_weight = self.engine.moments(
+            *rows, _packed(origin), None if lower is None else _packed(lower), centre
+        )
+        return Sums(cross[:-1], vectors[0], vectors[1], weight, int(count), log_weight)
+
+    def residual_sums(
+        self, rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool = False
+    ) -> tuple[Doubled, Floats]:
+        hi, lo, residuals = self.engine.residual_sums(
+            *rows, _packed(origin), _packed(models.hi), _packed(models.lo), targets.copy(), keep
+        )
+        return Doubled(hi, lo), residuals
+
+    def project(self, x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:
+        return self.engine.project(x, _packed(shift), _packed(models), _packed(bias))
+
+    def row_norms(self, x: Table, shift: Floats, scale: Floats) -> Floats:
+        return self.engine.row_norms(x, _packed(shift), _packed(scale))
+
+    def group_sums(
+        self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int
+    ) -> Floats:
+        codes = np.ascontiguousarray(groups, dtype=np.int64)
+        return self.engine.group_sums(x, _packed(shift), _packed(factor), codes, count)
+
+    def cross_product(self, a: Floats, b: Floats) -> Floats:
+        return self.engine.cross_product(a, b)
+
+    def cholesky(self, a: Floats, boost: Floats | None = None) -> Floats | None:
+        lower, bad = self.engine.cholesky(_packed(a), None if boost is None else _packed(boost))
+        return lower if bad < 0 else None
+
+    def solve_lower(self, lower: Floats, rows: Floats, *, transposed: bool = False) -> Floats:
+        solved = np.array(rows, dtype=np.float64, order="C")
+        self.engine.solve_lower(_packed(lower), solved, transposed)
+        return solved
+
+    def pivoted_qr(self, columns: Floats, pivoted: int) -> tuple[Floats, Ints]:
+        reduced = np.array(columns, dtype=np.float64, order="C")
+        return reduced, self.engine.pivoted_qr(reduced, pivoted)
+
+    def eigh(self, a: Floats) -> tuple[Floats, Floats]:
+        return self.engine.eigh(_packed(a))
+
+    def pinv(self, a: Floats, cutoff: float) -> Floats:
+        return self.engine.pinv(_packed(a), cutoff)
+
+    def gradient(self, problem: Regression, coef: Floats) -> tuple[Floats, Floats]:
+        return self.engine.gradient(problem, _packed(coef))
+
+    def descend_bowl(
+        self, bowl: Bowl, step: StepRule, stop: StopRule, walkers: Walkers, steps: int
+    ) -> Floats:
+        return self.engine.descend_bowl(bowl, step, stop, walkers, steps)
+
+    def descend_rows(
+        self,
+        problem: Regression,
+        weight: float,
+        step: StepRule,
+        stop: StopRule,
+        walkers: Walkers,
+        steps: int,
+    ) -> Floats:
+        return self.engine.descend_rows(problem, weight, step, stop, walkers, steps)
+
+    def descend_batches(
+        self, problem: Regression, batches: Batches, step: StepRule, state: BatchState
+    ) -> None:
+        self.engine.descend_batches(problem, batches, step, state)

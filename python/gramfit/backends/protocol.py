@@ -1,0 +1,167 @@
+"""What a back end provides. It keeps no state: all that lasts is in NumPy arrays.
+
+There are n rows, d features, k targets and m models. A matrix of models has a row for each. A row
+whose weight is zero is absent, whatever it holds.
+"""
+
+from typing import NamedTuple, Protocol
+
+from gramfit._doubled import Doubled
+from gramfit._types import Array, Floats, Ints, Table
+
+RUNNING, CONVERGED, DIVERGED = 0, 1, 2
+NESTEROV = -1.0
+
+
+class Rows(NamedTuple):
+    x: Table
+    y: Table
+    weights: Array | None
+
+
+class Sums(NamedTuple):
+    """Weighted sums over the rows of z = [x | y] - origin."""
+
+    cross: Floats  # (d + k, d): of w z[i] z[j]
+    sums: Floats  # (d + k,): of w z
+    squares: Floats  # (d + k,): of w z z, never centred
+    weight: float
+    n_rows: int  # whose weight is not zero
+    log_weight: float  # the sum of the logarithms of those weights
+
+
+class Regression(NamedTuple):
+    """With z = [x | y] - origin, model i has the residual z[:d] . coef[i] - z[d + targets[i]]."""
+
+    x: Table
+    y: Table
+    weights: Array | None
+    origin: Floats
+    targets: Ints  # -1 stands for a target of zeros
+
+
+class Bowl(NamedTuple):
+    """The loss w' hessian w / 2 - linear[i] . w + constants[i] of model i."""
+
+    hessian: Floats
+    linear: Floats
+    constants: Floats
+
+
+class StepRule(NamedTuple):
+    """A step subtracts rates[i] * scale * (gradient + penalty * coef)."""
+
+    rates: Floats
+    scale: Floats
+    penalty: float
+    momentum: float  # the heavy ball's, or NESTEROV for his with restarts
+
+
+class StopRule(NamedTuple):
+    """Converged when |gradient * scale|^2 <= goal; diverged unless loss <= ceiling."""
+
+    scale: Floats
+    goals: Floats
+    ceilings: Floats
+
+
+class Walkers(NamedTuple):
+    """The state of full-batch descent, which a back end advances in place."""
+
+    coef: Floats
+    memory: Floats  # the point that momentum is measured from
+    gradient: Floats  # at coef, penalty included
+    streak: Ints  # steps since momentum last restarted
+    status: Ints
+    epochs: Ints
+
+
+class Batches(NamedTuple):
+    order: Ints  # rows whose weight is not zero
+    size: int
+    mean_weight: float
+
+
+class BatchState(NamedTuple):
+    """The state of mini-batch descent, which a back end advances in place."""
+
+    coef: Floats
+    velocity: Floats
+    total: Floats  # the sum of the points visited
+    drift: Floats  # added to every batch's gradient, and never changed
+
+
+class Backend(Protocol):
+    def moments(
+        self, rows: Rows, origin: Floats, *, centre: bool, lower: Floats | None = None
+    ) -> Sums:
+        """Sum in one pass. A value that is not finite, or a negative weight, shows in `squares`.
+
+        With `centre`, `cross` is taken about the mean of z. With `lower`, each row's features are
+        first replaced by lower^-1 z[:d].
+        """
+
+    def residual_sums(
+        self, rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool = False
+    ) -> tuple[Doubled, Floats]:
+        """In double-double, take r = z[target] - z[:d] . model[:d] - model[d].
+
+        A target is a column of z, or -1 for zeros. Returns the (m, d + 2) sums of w r z[:d], w r
+        and w r r, and with `keep` the (m, n) residuals.
+        """
+
+    def project(self, x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:
+        """The (m, n) values of models @ (x - shift)' + bias."""
+
+    def row_norms(self, x: Table, shift: Floats, scale: Floats) -> Floats:
+        """For each row, the sum of ((x - shift) * scale)^2."""
+
+    def group_sums(
+        self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int
+    ) -> Floats:
+        """The (count, d) sums of factor * (x - shift) by group. A factor of 0 skips its row."""
+
+    def cross_product(self, a: Floats, b: Floats) -> Floats:
+        """a' b."""
+
+    def cholesky(self, a: Floats, boost: Floats | None = None) -> Floats | None:
+        """The lower factor of a + diag(boost), or None if that is not positive definite."""
+
+    def solve_lower(self, lower: Floats, rows: Floats, *, transposed: bool = False) -> Floats:
+        """For each row b, the x that solves lower x = b, or lower' x = b."""
+
+    def pivoted_qr(self, columns: Floats, pivoted: int) -> tuple[Floats, Ints]:
+        """Given [A | B]', where A has `pivoted` columns, return [R | Q' B]' and `order`.
+
+        A[:, order] = Q R, and the diagonal of R never grows in size.
+        """
+
+    def eigh(self, a: Floats) -> tuple[Floats, Floats]:
+        """Ascending eigenvalues of a symmetric matrix, and its eigenvectors as rows."""
+
+    def pinv(self, a: Floats, cutoff: float) -> Floats:
+        """The pseudoinverse, where eigenvalues up to `cutoff` times the largest count as zero."""
+
+    def gradient(self, problem: Regression, coef: Floats) -> tuple[Floats, Floats]:
+        """For each model, the sums of w r z[:d] and of w r r."""
+
+    def descend_bowl(
+        self, bowl: Bowl, step: StepRule, stop: StopRule, walkers: Walkers, steps: int
+    ) -> Floats:
+        """Step each running model up to `steps` times. Returns the (steps, m) losses."""
+
+    def descend_rows(
+        self,
+        problem: Regression,
+        weight: float,
+        step: StepRule,
+        stop: StopRule,
+        walkers: Walkers,
+        steps: int,
+    ) -> Floats:
+        """The same, on the sum of w r r over twice the total `weight`."""
+
+    def descend_batches(
+        self, problem: Regression, batches: Batches, step: StepRule, state: BatchState
+    ) -> None:
+        """Take one heavy-ball step for each batch of `batches.order`."""

@@ -1,0 +1,21 @@
+"""The back end on NumPy alone: the specification of the compiled core, and its fallback."""
+
+from gramfit.backends.reference import descent, linalg, passes
+
+
+class ReferenceBackend:
+    moments = staticmethod(passes.moments)
+    residual_sums = staticmethod(passes.residual_sums)
+    project = staticmethod(passes.project)
+    row_norms = staticmethod(passes.row_norms)
+    group_sums = staticmethod(passes.group_sums)
+    cross_product = staticmethod(linalg.cross_product)
+    cholesky = staticmethod(linalg.cholesky)
+    solve_lower = staticmethod(linalg.solve_lower)
+    pivoted_qr = staticmethod(linalg.pivoted_qr)
+    eigh = staticmethod(linalg.eigh)
+    pinv = staticmethod(linalg.pinv)
+    gradient = staticmethod(descent.gradient)
+    descend_bowl = staticmethod(descent.descend_bowl)
+    descend_rows = staticmethod(descent.descend_rows)
+    descend_batches = staticmethod(descent.descend_batches)

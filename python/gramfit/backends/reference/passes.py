@@ -1,0 +1,117 @@
+"""Passes over rows, a block at a time. The Protocol states what each returns."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gramfit import _doubled as doubled
+from gramfit._doubled import Doubled
+from gramfit._tables import dense, shape_of, spans
+from gramfit._types import Floats, Ints, Table
+from gramfit.backends.protocol import Rows, Sums
+from gramfit.backends.reference.linalg import solve_lower
+
+# Numbers in a block: enough to hide the cost of a NumPy call, few enough to stay in cache.
+_BLOCK = 1 << 16
+# Double-double arithmetic keeps a dozen temporaries.
+_DOUBLED_BLOCK = 1 << 14
+# BLAS needs this many rows to reach its speed on wide data.
+_LEAST_PRODUCT_ROWS = 1024
+
+
+def row_spans(table: Table, extra: int = 0, size: int = _BLOCK, least: int = 1) -> Iterator[slice]:
+    n, d = shape_of(table)
+    return spans(n, max(size // (d + extra + 1), least))
+
+
+def present(rows: Rows, part: slice | Ints) -> tuple[Floats, Floats, Floats | None]:
+    """x, y and weights in float64, with zeros in the rows that are absent."""
+    x, y = dense(rows.x, part), dense(rows.y, part)
+    if rows.weights is None:
+        return x, y, None
+    weights = rows.weights[part].astype(np.float64)
+    if not weights.all():
+        used = (weights != 0)[:, None]
+        x, y = np.where(used, x, 0.0), np.where(used, y, 0.0)
+    return x, y, weights
+
+
+def moments(rows: Rows, origin: Floats, *, centre: bool, lower: Floats | None = None) -> Sums:
+    (n, d), k = shape_of(rows.x), shape_of(rows.y)[1]
+    cross, sums, squares = np.zeros((d + k, d)), np.zeros(d + k), np.zeros(d + k)
+    weight, count, log_weight = (float(n), n, 0.0) if rows.weights is None else (0.0, 0, 0.0)
+    with np.errstate(all="ignore"):
+        for part in row_spans(rows.x, k, least=_LEAST_PRODUCT_ROWS):
+            x, y, weights = present(rows, part)
+            x, y = x - origin[:d], y - origin[d:]
+            if lower is not None:
+                x = solve_lower(lower, x)
+            if weights is None:
+                root = np.ones(len(x))
+            else:
+                root = np.sqrt(weights)
+                x, y = x * root[:, None], y * root[:, None]
+                weight += weights.sum()
+                count += int(np.count_nonzero(weights))
+                log_weight += np.log(weights[weights != 0]).sum()
+            cross[:d] += x.T @ x
+            cross[d:] += y.T @ x
+            sums[:d] += root @ x
+            sums[d:] += root @ y
+            squares[d:] += np.einsum("ij,ij->j", y, y)
+        squares[:d] = cross.diagonal()
+        if centre and weight > 0:
+            spread = sums / np.sqrt(weight)
+            cross -= np.outer(spread, spread[:d])
+    return Sums(cross, sums, squares, float(weight), count, float(log_weight))
+
+
+def residual_sums(
+    rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool = False
+) -> tuple[Doubled, Floats]:
+    (n, d), m = shape_of(rows.x), len(targets)
+    totals = doubled.widen(np.zeros((m, d + 2)))
+    residuals = np.zeros((m if keep else 0, n))
+    for part in row_spans(rows.x, size=_DOUBLED_BLOCK):
+        x, y, weights = present(rows, part)
+        z = doubled.exact_sum(np.hstack([x, y]), -origin)
+        # The features, then a column of ones for the constant.
+        terms = Doubled(np.c_[z.hi[:, :d], np.ones(len(x))], np.c_[z.lo[:, :d], np.zeros(len(x))])
+        by_column = Doubled(terms.hi.T.copy(), terms.lo.T.copy())
+        sums = doubled.widen(np.zeros((m, d + 2)))
+        for i, target in enumerate(targets):
+            r = doubled.total(doubled.multiply(terms, Doubled(-models.hi[i], -models.lo[i])))
+            if target >= 0:
+                r = doubled.add(r, doubled.take(z, np.s_[:, target]))
+            pull = r if weights is None else doubled.scale(r, weights)
+            sums.hi[i, :-1], sums.lo[i, :-1] = doubled.total(doubled.multiply(by_column, pull))
+            sums.hi[i, -1] = pull.hi @ r.hi
+            if keep:
+                residuals[i, part] = r.hi
+        totals = doubled.add(totals, sums)
+    return totals, residuals
+
+
+def project(x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:
+    out = np.empty((len(models), shape_of(x)[0]))
+    with np.errstate(all="ignore"):
+        for part in row_spans(x, len(models), least=16):
+            out[:, part] = models @ (dense(x, part) - shift).T + bias[:, None]
+    return out
+
+
+def row_norms(x: Table, shift: Floats, scale: Floats) -> Floats:
+    out = np.empty(shape_of(x)[0])
+    with np.errstate(all="ignore"):
+        for part in row_spans(x):
+            z = (dense(x, part) - shift) * scale
+            out[part] = np.einsum("ij,ij->i", z, z)
+    return out
+
+
+def group_sums(x: Table, shift: Floats, factor: Floats, groups: Ints, count: int) -> Floats:
+    out = np.zeros((count, shape_of(x)[1]))
+    for part in row_spans(x):
+        used = part.start + np.flatnonzero(factor[part])
+        np.add.at(out, groups[used], (dense(x, used) - shift) * factor[used, None])
+    return out

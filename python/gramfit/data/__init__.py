@@ -1,0 +1,1 @@
+"""Arrays, frames, batches and files, each as a Source of row blocks."""

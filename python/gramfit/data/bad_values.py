@@ -1,0 +1,64 @@
+"""Finding NaN, infinities and negative weights. Nothing looks until a sum has shown one."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gramfit._tables import dense, rows_of, shape_of, spans
+from gramfit._types import Floats, Table
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Block
+
+_SEARCH_NUMBERS = 1 << 19
+DROP_ADVICE = 'Pass missing="drop" to skip such rows.'
+
+
+def _row_norms(table: Table) -> Floats:
+    """NaN for a row that has a NaN, else inf for a row that has an infinite or huge value."""
+    width = shape_of(table)[1]
+    return current_backend().row_norms(table, np.zeros(width), np.ones(width))
+
+
+def drop_missing(block: Block) -> Block:
+    """Give weight zero to the rows that have a missing value, and count them."""
+    gaps = np.isnan(_row_norms(block.x)) | np.isnan(_row_norms(block.y))
+    if block.weights is not None:
+        gaps = (gaps | np.isnan(block.weights)) & (block.weights != 0) & ~(block.weights < 0)
+    if not gaps.any():
+        return block
+    weights = ~gaps if block.weights is None else np.where(gaps, 0, block.weights)
+    return replace(block, weights=weights, dropped=block.dropped + int(np.count_nonzero(gaps)))
+
+
+def _describe(value: float, advice: str) -> tuple[str, str]:
+    if np.isnan(value):
+        return "NaN", f"A value is missing there (NaN, null or masked). {advice}"
+    return str(value), "Remove or replace infinite values."
+
+
+def raise_for_bad_value(block: Block, advice: str = DROP_ADVICE) -> None:
+    """Raise for the first value that is not finite, or weight that is negative, if there is one."""
+    width = shape_of(block.x)[1] + shape_of(block.y)[1]
+    for part in spans(len(block), _SEARCH_NUMBERS // max(width, 1)):
+        with np.errstate(over="ignore"):
+            norms = _row_norms(rows_of(block.x, part)) + _row_norms(rows_of(block.y, part))
+        suspect = ~np.isfinite(norms)
+        if block.weights is not None:
+            weights = block.weights[part].astype(np.float64)
+            for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1]:
+                where = block.locate(part.start + int(row))
+                if np.isfinite(weights[row]):
+                    raise ValueError(
+                        f"weights has the negative value {weights[row]} at {where}. "
+                        "Weights must be 0 or more."
+                    )
+                word, remedy = _describe(weights[row], advice)
+                raise ValueError(f"weights has {word} at {where}. {remedy}")
+            suspect &= weights != 0
+        rows = part.start + np.flatnonzero(suspect)
+        values = np.hstack([dense(block.x, rows), dense(block.y, rows)])
+        for row, column in np.argwhere(~np.isfinite(values))[:1]:
+            argument, name = block.schema.describe(int(column))
+            word, remedy = _describe(values[row, column], advice)
+            where = block.locate(int(rows[row]))
+            raise ValueError(f"{argument} has {word} at {where}, {name}. {remedy}")

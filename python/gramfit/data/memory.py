@@ -1,0 +1,132 @@
+"""Data that is all in memory, or mapped into it, as a Source."""
+
+import itertools
+import sys
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gramfit._tables import spans
+from gramfit._types import Array, DataLike
+from gramfit.data.arrays import ArrayReader
+from gramfit.data.bad_values import drop_missing
+from gramfit.data.reader import Reader
+from gramfit.data.source import Block, Schema, SerialSource
+
+# The most numbers that a block copies: 8 MB.
+_COPIED_NUMBERS = 1 << 20
+# Shorter blocks of wide data would spend their time merging d by d sums.
+_LEAST_ROWS_PER_COLUMN = 2
+_MOST_WIDE_ROWS = 4096
+# Stands for y in a pass that needs none.
+NO_TARGETS = object()
+
+
+def open_reader(data: DataLike, argument: str, wanted: Sequence[str] | None = None) -> Reader:
+    """Open an array or a frame. Of a frame, only the `wanted` columns are read, in that order."""
+    if not isinstance(data, np.ndarray | list | tuple):
+        # Imported here because narwhals is slow to load, and arrays do not need it.
+        from gramfit.data.frames import open_frame
+
+        if frame := open_frame(data, argument, wanted):
+            return frame
+    return ArrayReader(data, argument)
+
+
+def open_features(data: DataLike, schema: Schema) -> Reader:
+    """Open an X that must have the features of `schema`. A frame's are matched by name."""
+    reader = open_reader(data, "X", schema.feature_names)
+    if reader.n_cols != schema.n_features:
+        hint = " For one row, pass a 2-D array such as [row]." if reader.flat else ""
+        raise ValueError(
+            f"X has {reader.n_cols} column(s), but {schema.n_features} were fitted.{hint}"
+        )
+    return reader
+
+
+def block_spans(readers: Sequence[Reader], scratch: int = 0) -> Iterator[slice]:
+    """Ranges of rows that copy little when read. `scratch` counts the caller's numbers per row."""
+    n_rows = readers[0].n_rows
+    copied = scratch + sum(reader.copied_cols for reader in readers)
+    least = min(_LEAST_ROWS_PER_COLUMN * readers[0].n_cols, _MOST_WIDE_ROWS, n_rows // 16)
+    step = max(_COPIED_NUMBERS // copied, least) if copied else n_rows
+    cuts = sorted({0, n_rows}.union(*(reader.cuts for reader in readers)))
+    for start, stop in itertools.pairwise(cuts):
+        for part in spans(stop - start, step):
+            yield slice(start + part.start, start + part.stop)
+    if n_rows == 0:
+        yield slice(0, 0)
+
+
+def _check_indexes(arguments: dict[str, DataLike]) -> None:
+    if (pandas := sys.modules.get("pandas")) is None:
+        return
+    indexes = [
+        (name, data.index)
+        for name, data in arguments.items()
+        if isinstance(data, pandas.Series | pandas.DataFrame)
+    ]
+    for (first, expected), (name, index) in itertools.pairwise(indexes):
+        if not index.equals(expected):
+            raise ValueError(
+                f"{name} and {first} have different pandas indexes, so their rows may not match. "
+                f"Align them with {name}.loc[{first}.index], or pass {name}.to_numpy() to pair "
+                "rows by position."
+            )
+
+
+class MemorySource(SerialSource):
+    """Arrays and frames. If `like` is given, the columns must be its columns."""
+
+    def __init__(
+        self,
+        X: DataLike,
+        y: DataLike,
+        weights: DataLike = None,
+        *,
+        clusters: DataLike = None,
+        drop: bool = False,
+        like: Schema | None = None,
+    ) -> None:
+        x = open_reader(X, "X") if like is None else open_features(X, like)
+        targets = open_reader(np.empty((x.n_rows, 0)) if y is NO_TARGETS else y, "y")
+        if like and like.target_names and set(like.target_names) == set(targets.names or ()):
+            targets = open_reader(y, "y", like.target_names)
+        readers = {"X": x, "y": targets}
+        if weights is not None:
+            readers["weights"] = open_reader(weights, "weights")
+            if readers["weights"].n_cols != 1:
+                raise ValueError("weights must have one number for each row.")
+        self._clusters = None if clusters is None else np.asarray(clusters)
+        if self._clusters is not None and self._clusters.shape != (x.n_rows,):
+            raise ValueError(
+                f"clusters must have one label for each of the {x.n_rows} rows; "
+                f"got shape {self._clusters.shape}."
+            )
+        for name, reader in readers.items():
+            if reader.n_rows != x.n_rows:
+                raise ValueError(
+                    f"X has {x.n_rows} rows but {name} has {reader.n_rows}. They must be equal."
+                )
+            if reader.n_cols == 0 and not (name == "y" and y is NO_TARGETS):
+                raise ValueError(f"{name} has no columns.")
+        if like and targets.n_cols != like.n_targets:
+            raise ValueError(f"y has {targets.n_cols} column(s), but {like.n_targets} were fitted.")
+        _check_indexes({"X": X, "y": y, "weights": weights, "clusters": clusters})
+        self.schema = like or Schema(x.n_cols, targets.n_cols, targets.flat, x.names, targets.names)
+        self.n_rows = x.n_rows
+        self._readers, self._drop = list(readers.values()), drop
+        # Dropping makes new weights, and norms to find the rows by.
+        self.spans = list(block_spans(self._readers, scratch=3 if drop else 0))
+
+    def block(self, rows: slice) -> Block:
+        x, y, *rest = (reader.read(rows) for reader in self._readers)
+        weights: Array | None = None
+        if rest:
+            weights = rest[0][0] if isinstance(rest[0], tuple) else rest[0][:, 0]
+        clusters = None if self._clusters is None else self._clusters[rows]
+        block = Block(x, y, weights, self.schema, rows.start, clusters=clusters)
+        return drop_missing(block) if self._drop else block
+
+    def blocks(self) -> Iterator[Block]:
+        return map(self.block, self.spans)

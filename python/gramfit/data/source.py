@@ -1,0 +1,90 @@
+"""The one idea that every kind of data is reduced to: blocks of rows, and passes over them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import reduce
+from typing import TypeVar
+
+from gramfit._tables import shape_of
+from gramfit._types import Array, Table
+from gramfit.backends.protocol import Rows
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The columns of a problem. Names are None for data that has none."""
+
+    n_features: int
+    n_targets: int
+    single_target: bool  # y was 1-D, so results have no axis for the targets
+    feature_names: tuple[str, ...] | None = None
+    target_names: tuple[str, ...] | None = None
+
+    def labels(self) -> tuple[str, ...]:
+        """The features' names, or x0, x1, ... if they have none."""
+        return self.feature_names or tuple(f"x{j}" for j in range(self.n_features))
+
+    def describe(self, column: int) -> tuple[str, str]:
+        """For a message: the argument that holds a column of [X | y], and the column's name."""
+        if column < self.n_features:
+            argument, names = "X", self.feature_names
+        else:
+            argument, names, column = "y", self.target_names, column - self.n_features
+        return argument, f"column {names[column]!r}" if names else f"column {column}"
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some rows, in dtypes that the back ends read. A missing value is NaN."""
+
+    x: Table
+    y: Table
+    weights: Array | None
+    schema: Schema
+    first_row: int = 0
+    place: str = "row {}"  # formatted with a row's number, for messages
+    clusters: Array | None = None  # a label for each row
+    dropped: int = 0  # rows whose weight was set to zero for a missing value
+
+    def __len__(self) -> int:
+        return shape_of(self.x)[0]
+
+    @property
+    def rows(self) -> Rows:
+        return Rows(self.x, self.y, self.weights)
+
+    def locate(self, row: int) -> str:
+        return self.place.replace("{}", str(self.first_row + row), 1)
+
+
+class Source(ABC):
+    """Data that can run a pass: a function of one block, whose results merge."""
+
+    schema: Schema
+    rereadable = True
+    passes = 0
+
+    def run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """Visit every block and merge the results, in row order but in any grouping.
+
+        There is always at least one block, which may be empty. Both functions must pickle, and
+        `merge` must leave its arguments as they were.
+        """
+        self.passes += 1
+        return self._run(visit, merge)
+
+    @abstractmethod
+    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T: ...
+
+
+class SerialSource(Source):
+    """A Source whose blocks come one after another in this process."""
+
+    @abstractmethod
+    def blocks(self) -> Iterator[Block]: ...
+
+    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return reduce(merge, map(visit, self.blocks()))

@@ -1,0 +1,1 @@
+"""What a fit returns: the model, its statistics and its saved form."""

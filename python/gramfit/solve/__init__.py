@@ -1,0 +1,1 @@
+"""The optimisers, written once over any back end and any Source."""

@@ -1,0 +1,68 @@
+"""What every exact solver returns, and the warnings that they share."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from gramfit import _doubled as doubled
+from gramfit._doubled import Doubled
+from gramfit._errors import AccuracyWarning, RankWarning, list_names, warn
+from gramfit._types import Flags, Floats
+from gramfit.data.source import Schema
+from gramfit.solve.equations import Frame
+from gramfit.solve.factor import Factor
+
+# The relative error that the coefficients stay within, and the goal that leaves a margin for it.
+PROMISE = 1e-9
+GOAL = PROMISE / 4
+# Far enough past float64 for small coefficients, and an intercept that cancels, to be right too.
+LAST_DIGIT = 1e-22
+
+
+@dataclass(frozen=True)
+class Line:
+    """Predicts (x - centre) @ coef.T + level, which keeps its digits when x is far from zero."""
+
+    coef: Floats  # (k, d)
+    intercept: Floats  # (k,)
+    centre: Floats  # (d,)
+    level: Floats  # (k,)
+
+    @classmethod
+    def of(cls, frame: Frame, models: Doubled) -> "Line":
+        d = len(frame.spread)
+        coef, centre = models.hi[:, :d].copy(), frame.origin[:d]
+        product = doubled.scale(doubled.take(models, np.s_[:, :d]), -centre)
+        parts = [frame.origin[d:, None], models.hi[:, d:], models.lo[:, d:], *product]
+        intercept = np.array([math.fsum(row) for row in np.concatenate(parts, axis=1).tolist()])
+        return cls(coef, intercept, centre, frame.origin[d:] + models.hi[:, d])
+
+
+@dataclass(frozen=True)
+class Solution:
+    """The last four fields say what is known of X. Each is None if the solver did not find it."""
+
+    line: Line
+    rss: Floats  # (k,)
+    solver: str
+    factor: Factor | None = None  # of the Gram matrix, when there is no penalty
+    gram: Floats | None = None  # kept when there is one, for rank and condition on first use
+    rank: int | None = None
+    dependent: Flags | None = None
+
+
+def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:
+    labels = schema.labels()
+    names = list_names([labels[j] for j in np.flatnonzero(dependent)])
+    extent = "" if rank is None else f" (rank {rank} of {len(labels)})"
+    warn(
+        f"Columns {names} are constant or linearly dependent{extent}, so their coefficients are "
+        "not identified. This is the fit of least norm. Remove redundant columns, or set alpha.",
+        RankWarning,
+    )
+
+
+def warn_of_error(error: float, reason: str, subject: str = "the coefficients") -> None:
+    digits = math.floor(-math.log10(error)) if 0 < error < 1 else 0
+    warn(f"Trust about {digits} digits of {subject}: {reason}", AccuracyWarning)

@@ -1,0 +1,56 @@
+"""The small state that one pass leaves, and how two such states merge."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gramfit._doubled import exact_sum
+from gramfit._types import Flags, Floats
+
+
+@dataclass(frozen=True)
+class State:
+    """Weighted moments of the d + k columns of [X | y], about their means."""
+
+    mean: Floats
+    mean_error: Floats  # the exact mean is mean + mean_error
+    cross: Floats  # (d + k, d); (d + k, 0) if only columns were measured
+    squares: Floats
+    varies: Flags  # squares can underflow to zero, so this is kept apart
+    weight: float
+    n_rows: int  # whose weight is not zero
+    log_weight: float  # the sum of the logarithms of those weights
+    n_dropped: int = 0
+    merges: int = 0  # each adds a rounding error
+
+
+def merge(a: State, b: State) -> State:
+    """The state of both sets of rows. It is exact in any order, but for rounding."""
+    dropped = a.n_dropped + b.n_dropped
+    if b.weight > a.weight:
+        a, b = b, a
+    if b.n_rows == 0:
+        return replace(a, n_dropped=dropped)
+    weight = a.weight + b.weight
+    share = b.weight / weight
+    # Overflow is reported, with its column, when the state is used.
+    with np.errstate(all="ignore"):
+        gap = (b.mean - a.mean) + (b.mean_error - a.mean_error)
+        mean, mean_error = exact_sum(a.mean, a.mean_error + gap * share)
+        between = gap * np.sqrt(a.weight * share)
+        cross = np.outer(between, between[: a.cross.shape[1]])
+        cross += b.cross
+        cross += a.cross
+        squares = a.squares + b.squares + between**2
+    return State(
+        mean,
+        mean_error,
+        cross,
+        squares,
+        a.varies | b.varies | (gap != 0),
+        weight,
+        a.n_rows + b.n_rows,
+        a.log_weight + b.log_weight,
+        dropped,
+        a.merges + b.merges + 1,
+    )

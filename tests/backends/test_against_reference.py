@@ -1,0 +1,160 @@
+"""Each native routine against the NumPy one, at sizes that leave every kind of remainder."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import gramfit
+from gramfit._doubled import Doubled
+from gramfit.backends.protocol import Regression, Rows
+from gramfit.backends.reference import ReferenceBackend
+from gramfit.backends.settings import current_backend
+
+pytestmark = pytest.mark.usefixtures("native")
+reference = ReferenceBackend()
+WIDTHS = [1, 2, 7, 9, 25, 130, 203]
+DTYPES = ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
+
+
+def unaligned(x):
+    return np.frombuffer(b"\0" + x.tobytes(), x.dtype, offset=1).reshape(x.shape)
+
+
+LAYOUTS = {
+    "c": np.ascontiguousarray,
+    "fortran": np.asfortranarray,
+    "every other column": lambda x: np.repeat(x, 2, axis=1)[:, ::2],
+    "part of a wider array": lambda x: np.pad(x, ((1, 0), (3, 2)))[1:, 3:-2],
+    "backwards": lambda x: x[::-1, ::-1].copy()[::-1, ::-1],
+    "rows backwards": lambda x: x[::-1].copy()[::-1],
+    "unaligned": unaligned,
+    "columns": lambda x: tuple(x.T.copy()),
+}
+
+
+def make_rows(rng, n, d, layout, dtype="f8", weighted=True, k=2):
+    """Small integers, and weights with whole roots: every sum is exact in any order."""
+    x = rng.integers(0, 9, (n, d)).astype(dtype)
+    weights = rng.choice([0, 1, 4, 9], n).astype(float) if weighted else None
+    if weighted and x.dtype.kind == "f":
+        x[weights == 0] = np.nan
+    return Rows(LAYOUTS[layout](x), rng.integers(-9, 9, (n, k)).astype(float), weights)
+
+
+def assert_same_moments(rows, origin):
+    ours = current_backend().moments(rows, origin, centre=False)
+    expected = reference.moments(rows, origin, centre=False)
+    for got, wanted in zip(ours[:-1], expected[:-1], strict=True):
+        assert_array_equal(got, wanted)
+    assert ours.log_weight == pytest.approx(expected.log_weight, rel=1e-12, abs=1e-12)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f8", "f4"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_moments_are_exact_on_integers(rng, layout, dtype, weighted):
+    for d in WIDTHS:
+        for n in [0, 1, 37, 1201]:
+            rows = make_rows(rng, n, d, layout, dtype, weighted)
+            assert_same_moments(rows, rng.integers(0, 5, d + 2).astype(float))
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_every_dtype_is_read_as_its_value(rng, dtype):
+    for d in [7, 203]:
+        for layout in ["c", "columns", "unaligned"]:
+            assert_same_moments(make_rows(rng, 300, d, layout, dtype), np.ones(d + 2))
+
+
+@pytest.mark.parametrize("k", [0, 1, 3, 4, 11, 200])
+def test_any_number_of_targets(rng, k):
+    for d in [5, 170]:
+        assert_same_moments(make_rows(rng, 3300, d, "c", k=k), np.ones(d + k))
+
+
+@pytest.mark.parametrize("layout", ["c", "fortran"])
+@pytest.mark.parametrize("d", WIDTHS)
+def test_centred_and_whitened_moments(rng, layout, d):
+    rows, origin = make_rows(rng, 700, d, layout), rng.uniform(3, 5, d + 2)
+    lower = np.eye(d) * 2 + np.tril(rng.standard_normal((d, d))) / (4 * d)
+    ours = current_backend().moments(rows, origin, centre=True, lower=lower)
+    expected = reference.moments(rows, origin, centre=True, lower=lower)
+    for got, wanted in zip(ours, expected, strict=True):
+        assert_allclose(got, wanted, rtol=1e-12, atol=1e-9)
+
+
+@pytest.mark.parametrize("layout", ["c", "columns"])
+@pytest.mark.parametrize("d", WIDTHS)
+def test_residual_sums_agree_far_past_float64(rng, layout, d):
+    rows, origin = make_rows(rng, 333, d, layout), rng.uniform(3, 5, d + 2)
+    count = 18 if d < 10 else 2
+    hi = rng.standard_normal((count, d + 1))
+    arguments = rows, origin, Doubled(hi, hi * 1e-17), rng.integers(-1, d + 2, count)
+    ours, residuals = current_backend().residual_sums(*arguments, keep=True)
+    expected, expected_residuals = reference.residual_sums(*arguments, keep=True)
+    gap = (ours.hi - expected.hi) + (ours.lo - expected.lo)
+    assert np.abs(gap[:, :-1]).max() < 1e-28 * np.abs(expected.hi).max()
+    assert_allclose(ours.hi[:, -1], expected.hi[:, -1], rtol=1e-13)
+    assert_allclose(residuals, expected_residuals, rtol=1e-15)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
+def test_rowwise_routines_are_exact_on_integers(rng, layout, dtype):
+    for d, count in [(1, 1), (7, 100), (25, 5), (1030, 2)]:
+        x = make_rows(rng, 301, d, layout, dtype, weighted=False).x
+        shift, *models = rng.integers(-4, 5, (count + 1, d)).astype(float)
+        calls = {
+            "project": (x, shift, np.array(models), np.arange(count, dtype=float)),
+            "row_norms": (x, shift, models[0]),
+            "group_sums": (x, shift, rng.integers(0, 3, 301) * 1.0, rng.integers(0, 6, 301), 6),
+        }
+        for name, arguments in calls.items():
+            expected = getattr(reference, name)(*arguments)
+            assert_array_equal(getattr(current_backend(), name)(*arguments), expected)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("dtype", ["f8", "f4", "u1"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_gradients_are_exact_on_integers(rng, layout, dtype, weighted):
+    for d in WIDTHS:
+        for count in [1, 3, 7]:
+            rows = make_rows(rng, 531, d, layout, dtype, weighted)
+            problem = Regression(*rows, np.ones(d + 2), rng.integers(-1, 2, count))
+            coef = rng.integers(-3, 4, (count, d)).astype(float)
+            ours, expected = (b.gradient(problem, coef) for b in (current_backend(), reference))
+            assert_array_equal(ours[0], expected[0])
+            assert_array_equal(ours[1], expected[1])
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (5, 9, 3), (401, 200, 211), (0, 3, 2), (3, 0, 2)])
+def test_cross_product_is_exact_on_integers(rng, shape):
+    a, b = (rng.integers(-9, 9, (shape[0], width)).astype(float) for width in shape[1:])
+    assert_array_equal(current_backend().cross_product(a, np.asfortranarray(b)), a.T @ b)
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (9, 4), (4, 9), (150, 150)])
+def test_pivoted_qr(rng, shape):
+    columns = rng.standard_normal((shape[1] + 2, shape[0]))
+    ours, order = current_backend().pivoted_qr(columns, shape[1])
+    expected, expected_order = reference.pivoted_qr(columns, shape[1])
+    assert_array_equal(order, expected_order)
+    assert_allclose(ours, expected, atol=1e-10)
+    reordered = columns[[*order, -2, -1]]
+    assert_allclose(ours @ ours.T, reordered @ reordered.T, atol=1e-10)
+
+
+@pytest.mark.parametrize(("n", "d"), [(200_001, 7), (40_000, 33), (7000, 170), (1300, 420)])
+def test_any_thread_count_gives_the_same_bits(rng, n, d):
+    X, weights = rng.standard_normal((n, d)), rng.uniform(0, 2, n)
+    X[:, 1] = X[:, 0] + 1e-8 * X[:, 1]
+    y = X.sum(axis=1) + rng.standard_normal(n)
+    results = set()
+    for threads in [1, 2, 3, 8]:
+        with gramfit.config_context(n_threads=threads):
+            fit = gramfit.fit(X, y, weights=weights)
+            gram = gramfit.gram(X)
+            parts = fit.coef, fit.rss, fit.predict(X), gram, gramfit.linalg.pinv(gram)
+        results.add(b"".join(np.asarray(part).tobytes() for part in parts))
+    assert len(results) == 1

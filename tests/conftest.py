@@ -1,0 +1,66 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gramfit
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=25,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
+settings.load_profile("seeded")
+
+ISAS = gramfit.info()["available_isas"]
+
+
+def use(name):
+    if name == "numpy":
+        return gramfit.config_context(backend="numpy")
+    return gramfit.config_context(backend="native", isa=name)
+
+
+@pytest.fixture(params=["numpy", *ISAS])
+def backend(request):
+    """Runs a test on the NumPy back end and on each instruction set."""
+    with use(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=["numpy", *ISAS[:1]])
+def either_backend(request):
+    """For slow tests of code above the kernels: NumPy, and the best instruction set."""
+    with use(request.param):
+        yield request.param
+
+
+@pytest.fixture(params=ISAS or [None])
+def native(request):
+    """Runs a test on each instruction set."""
+    if request.param is None:
+        pytest.skip("this install has no compiled core")
+    with use(request.param):
+        yield request.param
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    """The folder of NIST and real data sets, which are not ours to ship."""
+    if named := os.environ.get("GRAMFIT_TEST_DATA"):
+        assert Path(named).is_dir(), f"GRAMFIT_TEST_DATA names no folder: {named}"
+        return Path(named)
+    folder = Path(__file__).resolve().parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public data sets are absent; set GRAMFIT_TEST_DATA to their folder")
+    return folder

@@ -1,0 +1,112 @@
+"""Dependent columns: which are named, and the fit of least norm."""
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import gramfit
+from support.problems import assert_promise, conditioned, easy, exact_fit
+
+pytestmark = pytest.mark.usefixtures("backend")
+SIZES = [40, 9000]
+
+
+def fit_dependent(X, y, **options):
+    with pytest.warns(gramfit.RankWarning) as caught:
+        fit = gramfit.fit(X, y, **options)
+    assert len(caught) == 1
+    assert all(repr(name) in str(caught[0].message) for name in fit.dependent[:12])
+    return fit
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_all_levels_of_a_dummy(rng, n):
+    X = np.column_stack([rng.standard_normal(n), np.eye(3)[np.arange(n) % 7 % 3]])
+    y = X @ [2, 1, 5, 9] + rng.standard_normal(n)
+    fit = fit_dependent(X, y)
+    assert (fit.rank, fit.dependent, fit.solver) == (3, ("x1", "x2", "x3"), "pinv")
+    assert fit.condition == np.inf
+    assert fit.intercept == pytest.approx(assert_promise(fit, X, y).intercept, rel=1e-11)
+    assert gramfit.fit(X, y, intercept=False).rank == 4
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("factor", [1, -3, 2.0**-30, 2.0**40])
+@pytest.mark.parametrize("other", [1, 1e-9, 1e9])
+def test_least_norm_is_in_the_users_units(rng, n, factor, other):
+    X = np.round(rng.standard_normal((n, 3)) * 1024) / 1024
+    y = X @ [1, 2, 3] + rng.standard_normal(n)
+    X = np.column_stack([X * [1, other, 1], factor * X[:, 0]])
+    fit = fit_dependent(X, y)
+    assert fit.dependent == ("x0", "x3")
+    assert_promise(fit, X, y)
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_a_shifted_copy_is_dependent_despite_its_rounding(rng, n):
+    X, y = easy(rng, n, 2)
+    alone = gramfit.fit(X, y)
+    fit = fit_dependent(np.column_stack([X[:, 0], X[:, 0] + 2, X[:, 1]]), y)
+    assert fit.dependent == ("x0", "x1")
+    assert_allclose(fit.coef, alone.coef[[0, 0, 1]] * [0.5, 0.5, 1], rtol=1e-11)
+
+
+@pytest.mark.parametrize("n", SIZES)
+def test_a_duplicate_beside_ill_conditioned_columns(rng, n):
+    X, y = conditioned(rng, n, 3, 1e8)
+    extra = rng.standard_normal(n)
+    X, y = np.column_stack([X, extra, extra]), y + extra
+    fit = fit_dependent(X, y)
+    assert (fit.rank, fit.dependent) == (4, ("x3", "x4"))
+    assert_promise(fit, X, y)
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_constant_column(rng, n, weighted):
+    X, y = easy(rng, n, 4)
+    weights = rng.uniform(0.1, 3, n) if weighted else None
+    fit = fit_dependent(np.insert(X, 1, 0.1, axis=1), y, weights=weights)
+    alone = gramfit.fit(X, y, weights=weights)
+    assert (fit.coef[1], fit.rank, fit.dependent) == (0, 4, ("x1",))
+    assert_allclose([*np.delete(fit.coef, 1), fit.intercept], [*alone.coef, alone.intercept], 1e-12)
+
+
+@pytest.mark.parametrize(("n", "d"), [(5, 8), (2, 3), (8, 8), (6, 14)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_fewer_rows_than_columns(rng, n, d, intercept):
+    X, y = easy(rng, n, d + (not intercept))
+    X *= 10.0 ** rng.integers(-3, 4, X.shape[1])
+    fit = fit_dependent(X, y, intercept=intercept)
+    assert fit.rank == n - intercept
+    assert_promise(fit, X, y, intercept=intercept)
+
+
+def test_one_row():
+    fit = fit_dependent([[1.0, 2.0]], [5.0])
+    assert (list(fit.coef), fit.intercept, fit.rank) == ([0, 0], 5, 0)
+    assert_allclose(fit_dependent([[1.0, 2.0]], [5.0], intercept=False).coef, [1, 2], rtol=1e-15)
+
+
+def test_the_cholesky_solver_refuses_dependent_columns(rng):
+    X, y = easy(rng)
+    with pytest.raises(ValueError, match="'x0', 'x5' are constant or linearly dependent"):
+        gramfit.fit(np.c_[X, X[:, 0]], y, solver="cholesky")
+
+
+@pytest.mark.parametrize("alpha", [1e-30, 1e-12, 1.0])
+def test_ridge_needs_no_warning_and_still_reports_rank(rng, alpha):
+    X, y = easy(rng, 50, 2)
+    X = np.c_[X, X[:, 0], np.ones(50)]
+    fit = gramfit.fit(X, y, alpha=alpha)
+    assert_allclose(fit.coef, exact_fit(X, y, alpha=alpha).coef, rtol=1e-10)
+    assert (fit.rank, fit.dependent) == (2, ("x0", "x2", "x3"))
+
+
+def test_wide_panels_find_the_same_dependence(rng):
+    X, y = easy(rng, 900, 210)
+    X[:, 200] = X[:, 3] - 2 * X[:, 77]
+    fit = fit_dependent(X, y)
+    assert fit.dependent == ("x3", "x77", "x200")
+    expected = np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-10)[0]
+    assert_allclose(fit.coef, expected, atol=1e-10)
