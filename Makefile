@@ -1,0 +1,49 @@
+# Each target sets up what it needs in $(VENV). docs/development.md describes them all.
+PYTHON ?= python3
+VENV ?= .venv
+BUILD ?= build
+# Further arguments for pytest, as in: make test ARGS="tests/solve -k ladder"
+ARGS ?=
+
+BIN := $(abspath $(VENV))/bin
+export PATH := $(BIN):$(PATH)
+export BUILD
+
+CHECKS := check-asan check-core-asan check-tsan check-cross check-baseline check-clang check-symbols
+.PHONY: demo test lint bench check-packaging $(CHECKS) clean
+.NOTPARALLEL:
+
+demo: $(VENV)/with-sklearn
+	$(BIN)/gramfit demo
+
+test: $(VENV)/with-test
+	$(BIN)/pytest -n auto --dist worksteal $(ARGS)
+
+lint: $(VENV)/with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/clang-format --dry-run --Werror $$(find cpp tests/cpp -name '*.?pp')
+
+bench: $(VENV)/with-bench
+	$(BIN)/pytest tests/benchmarks $(ARGS)
+
+check-packaging: $(VENV)/with-test
+	$(BIN)/pytest tests/packaging $(ARGS)
+
+check-asan check-baseline check-clang check-symbols: $(VENV)/with-test
+$(CHECKS): check-%: $(VENV)/build-tools
+	scripts/check.sh $* $(ARGS)
+
+clean:
+	rm -rf $(BUILD) $(VENV)/with-*
+
+$(VENV)/build-tools:
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet scikit-build-core pybind11 cmake ninja
+	touch $@
+
+# An editable install with one extra. The folders are listed so that removing a file counts too.
+$(VENV)/with-%: $(VENV)/build-tools pyproject.toml CMakeLists.txt $(shell find cpp)
+	scripts/install.sh $*
+	touch $@

@@ -1,0 +1,102 @@
+#!/usr/bin/env bash
+# Checks of the compiled core. Run them through make: `make check-tsan` calls check_tsan.
+set -euo pipefail
+
+host=$(uname -m)
+editable=$BUILD/editable
+
+need() {
+  command -v "$1" >/dev/null || { echo "This check needs $1 (Debian package: $2)." >&2; exit 1; }
+}
+
+# Builds $BUILD/$1/selftest. Further arguments go to CMake.
+build_selftest() {
+  cmake -S . -B "$BUILD/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
+    -DGRAMFIT_SELFTEST=ON -DGRAMFIT_WERROR=ON "${@:2}"
+  cmake --build "$BUILD/$1"
+}
+
+# Sanitized kernels take several times longer to compile at -O3.
+run_sanitized_selftest() {
+  need clang++ "clang libclang-rt-dev"
+  build_selftest "$1" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+    -DGRAMFIT_SANITIZE="$2"
+  "$BUILD/$1/selftest"
+}
+
+# Installs another build in $BUILD/$1/venv, which borrows every other package from the main
+# environment. Further arguments go to CMake.
+install_variant() {
+  local python=$BUILD/$1/venv/bin/python
+  local site='import sysconfig; print(sysconfig.get_path("purelib"))'
+  python -m venv --without-pip "$BUILD/$1/venv"
+  python -c "$site" >"$("$python" -c "$site")/borrowed.pth"
+  CMAKE_ARGS="${*:2}" GRAMFIT_REQUIRE_NATIVE=1 GRAMFIT_WERROR=ON SKBUILD_INSTALL_STRIP=false \
+    SKBUILD_BUILD_DIR="$BUILD/$1/cmake" \
+    "$python" -m pip install --quiet --no-build-isolation --no-deps --ignore-installed .
+}
+
+check_asan() {
+  need g++ g++
+  CXX=g++ install_variant asan -DGRAMFIT_SANITIZE=address,undefined -DCMAKE_CXX_FLAGS_RELEASE=-O1
+  # Python does not link libstdc++, and ASan must find it at start-up to follow exceptions.
+  # Python also leaks at exit by design; check_core_asan looks for the core's leaks.
+  LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
+    ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
+    "$BUILD/asan/venv/bin/python" -m pytest -n auto --dist worksteal --capture=sys "$@"
+}
+
+check_core_asan() { run_sanitized_selftest core-asan address,undefined; }
+
+check_tsan() { run_sanitized_selftest tsan thread; }
+
+check_clang() {
+  need clang++ clang
+  CXX=clang++ install_variant clang
+  "$BUILD/clang/venv/bin/python" -m pytest -n auto tests/backends tests/test_linalg.py "$@"
+  weak_symbols_in "$BUILD/clang/cmake"
+}
+
+check_cross() {
+  local other=aarch64 isas=(neon baseline)
+  # QEMU does not emulate AVX-512, so those kernels are only compiled.
+  [[ $host == x86_64 ]] || other=x86_64 isas=(avx2 baseline)
+  need "$other-linux-gnu-g++" "g++-${other/_/-}-linux-gnu"
+  need "qemu-$other" qemu-user
+  build_selftest "$other" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR="$other" \
+    -DCMAKE_CXX_COMPILER="$other-linux-gnu-g++"
+  weak_symbols_in "$BUILD/$other"
+  "qemu-$other" -L "/usr/$other-linux-gnu" -cpu max "$BUILD/$other/selftest" --quick "${isas[@]}"
+}
+
+check_baseline() {
+  need qemu-x86_64 qemu-user
+  # The first x86-64 CPUs had nothing past SSE2. This model has one instruction set more.
+  local old_cpu=(qemu-x86_64 -cpu qemu64)
+  if [[ $host == x86_64 ]]; then
+    # The same objects as in the installed extension, linked in the same order.
+    "${CXX:-c++}" -std=c++17 -O1 -ffp-contract=off -pthread -Icpp -x c++ - -x none \
+      "$editable/libcore.a" -o "$BUILD/baseline" < <(printf '#include "%s"\n' tests/cpp/*.cpp)
+    "${old_cpu[@]}" "$BUILD/baseline" --quick baseline
+  else
+    check_cross
+    "${old_cpu[@]}" -L /usr/x86_64-linux-gnu "$BUILD/x86_64/selftest" --quick baseline
+  fi
+}
+
+# The linker keeps one copy of a weak symbol, and could give AVX-512 code to the baseline.
+weak_symbols_in() {
+  local object exported
+  for object in "$1"/CMakeFiles/kernels_*.dir/cpp/kernels/*.o; do
+    exported=$(nm --demangle --extern-only --defined-only --format=just-symbols "$object")
+    if [[ ! $exported =~ ^gramfit::kernels_[a-z0-9]+$ ]]; then
+      printf '%s must export its table alone, but exports:\n%s\n' "$object" "$exported" >&2
+      exit 1
+    fi
+    echo "$exported is the only symbol of its object"
+  done
+}
+
+check_symbols() { weak_symbols_in "$editable"; }
+
+"check_${1//-/_}" "${@:2}"
