@@ -1,14 +1,17 @@
 """The result of an exact fit."""
 
 import math
+import os
 from functools import cached_property
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gramfit._types import DataLike, Floats
-from gramfit.model import predict
+from gramfit.model import inference, predict
+from gramfit.model.page import Summary
 from gramfit.model.record import Record
+from gramfit.model.summary import summarise
 from gramfit.solve.factor import Factor
 from gramfit.solve.rank import factor_of_gram
 
@@ -25,7 +28,9 @@ def per_target(values: Floats, single_target: bool) -> Any:
 class Fit:
     """A fitted linear model. It is immutable and holds no rows.
 
-    With a 2-D y, each per-target value has a last axis of length k.
+    With a 2-D y, each per-target value has a last axis of length k. Statistics are computed on
+    first use. One that does not exist for the data is NaN; one that does not apply to the fit
+    (ridge, or solver "cg") raises ValueError.
     """
 
     _record: Record
@@ -39,6 +44,10 @@ class Fit:
     def __delattr__(self, name: str) -> NoReturn:
         raise AttributeError(f"A Fit is immutable, so {name} cannot be deleted.")
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out what was computed on first use."""
+        return {name: value for name, value in vars(self).items() if not hasattr(Fit, name)}
+
     def __repr__(self) -> str:
         schema = self._record.schema
         return (
@@ -48,6 +57,13 @@ class Fit:
 
     def _show(self, values: Floats) -> Any:
         return per_target(values, self._record.schema.single_target)
+
+    def _features(self, X: DataLike) -> DataLike:
+        """The columns that the coefficients apply to. A formula fit builds them here."""
+        return X
+
+    def _data(self, X: DataLike, y: DataLike) -> tuple[DataLike, DataLike]:
+        return X, y
 
     # The model
 
@@ -68,11 +84,12 @@ class Fit:
 
     def predict(self, X: DataLike) -> Floats:
         """Predict each row of X. A frame's columns are matched by name, and others ignored."""
-        return predict.predict(self._record.solution.line, self._record.schema, X)
+        return predict.predict(self._record.solution.line, self._record.schema, self._features(X))
 
     def score(self, X: DataLike, y: DataLike) -> Any:
         """R² on these rows, always about their mean."""
-        return self._show(predict.score(self._record.solution.line, self._record.schema, X, y))
+        record = self._record
+        return self._show(predict.score(record.solution.line, record.schema, *self._data(X, y)))
 
     # How it went
 
@@ -92,7 +109,7 @@ class Fit:
 
     @property
     def passes(self) -> int:
-        """How many times the solver went through the data."""
+        """How many times the data was read. A robust covariance adds one."""
         return self._record.passes
 
     @cached_property
@@ -141,5 +158,109 @@ class Fit:
     @property
     def r2(self) -> Any:
         """About the mean of y; about zero if there is no intercept. NaN if y does not vary."""
-        total = self._record.squares[self._record.schema.n_features :]
-        return self._show(1 - self._record.solution.rss / np.where(total > 0, total, np.nan))
+        return self._show(1 - self._record.solution.rss / inference.total_squares(self._record))
+
+    # Likelihood
+
+    @cached_property
+    def _stats(self) -> inference.Inference:
+        return inference.Inference(self._record)
+
+    @property
+    def df_resid(self) -> float:
+        """The rows, or the sum of frequency weights, less the rank and the intercept."""
+        return self._stats.df_resid
+
+    @property
+    def r2_adjusted(self) -> Any:
+        return self._show(self._stats.r2_adjusted())
+
+    @property
+    def sigma(self) -> Any:
+        """The noise in a row of weight 1: sqrt(rss / df_resid)."""
+        return self._show(self._stats.sigma)
+
+    @property
+    def sigma_mle(self) -> Any:
+        """The noise that maximises the likelihood: sqrt(rss / rows)."""
+        return self._show(inference.sigma_mle(self._record))
+
+    @property
+    def loglik(self) -> Any:
+        """The Gaussian log-likelihood at its maximum."""
+        return self._show(inference.loglik(self._record))
+
+    @property
+    def aic(self) -> Any:
+        """Counts the rank and the intercept as parameters, and not sigma."""
+        return self._show(self._stats.aic())
+
+    @property
+    def bic(self) -> Any:
+        return self._show(self._stats.bic())
+
+    @property
+    def f_statistic(self) -> Any:
+        """Tests that all of `coef` is zero. With a robust covariance, it is Wald's test."""
+        return self._show(self._stats.f_statistic)
+
+    @property
+    def f_pvalue(self) -> Any:
+        return self._show(self._stats.f_pvalue())
+
+    # Per term
+
+    @property
+    def terms(self) -> tuple[str, ...]:
+        """The features' names, after "intercept" if one was fitted."""
+        return ("intercept",) * self._record.options.intercept + self.feature_names
+
+    @property
+    def params(self) -> Any:
+        """The coefficient of each term."""
+        return self._show(inference.params_of(self._record))
+
+    @property
+    def cov(self) -> Any:
+        """The covariance of `params`, of the kind that was asked for when fitting."""
+        return self._show(self._stats.cov)
+
+    @property
+    def stderr(self) -> Any:
+        """NaN for a term that is not identified."""
+        return self._show(self._stats.stderr)
+
+    @property
+    def tvalues(self) -> Any:
+        return self._show(self._stats.tvalues)
+
+    @property
+    def pvalues(self) -> Any:
+        """Two-sided, from Student's t."""
+        return self._show(self._stats.pvalues())
+
+    def conf_int(self, level: float = 0.95) -> Any:
+        """The low and high bound of each term: (terms, 2), or (terms, 2, k)."""
+        return self._show(self._stats.conf_int(level))
+
+    # More
+
+    def predict_interval(
+        self, X: DataLike, level: float = 0.95, kind: str = "observation"
+    ) -> tuple[Floats, Floats]:
+        """The low and high bounds for a new "observation" of weight 1, or for the "mean" of y.
+
+        They are NaN at a row that breaks a linear dependence of the fitted columns.
+        """
+        return self._stats.predict_interval(self._features(X), level, kind)
+
+    def summary(self) -> Summary:
+        """A table of the fit. It is a str, and shows as HTML in a notebook."""
+        stats = None if inference.why_no_inference(self._record) else self._stats
+        return summarise(self._record, stats, self.terms)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a file that `gramfit.load` opens."""
+        from gramfit.model.saving import save_record
+
+        save_record(self._record, path)

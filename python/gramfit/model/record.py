@@ -20,6 +20,7 @@ class Record:
     n_rows: int
     n_dropped: int
     passes: int
-    # Unless options.cov is "classical": (k, terms, terms), the intercept first if there is one.
+    # (k, terms, terms), if options.cov is not "classical" and the covariance exists. It is in the
+    # coordinates of solve.basis, where it cannot overflow or cancel, and padded with zeros.
     robust_cov: Floats | None = None
     n_clusters: int = 0
