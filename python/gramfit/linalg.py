@@ -43,7 +43,7 @@ def _symmetric(data: DataLike) -> Floats:
 
 
 def cholesky(A: DataLike) -> Floats:
-    """The lower triangular L with L @ L.T == A. Raises LinAlgError unless A is positive definite."""
+    """The lower triangular L with L @ L.T == A. Raises unless A is positive definite."""
     lower = current_backend().cholesky(_symmetric(A))
     if lower is None:
         raise np.linalg.LinAlgError("A is not positive definite. Use gramfit.linalg.pinv.")

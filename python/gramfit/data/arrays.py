@@ -6,7 +6,7 @@ from gramfit._tables import spans
 from gramfit._types import Array, DataLike, Table
 from gramfit.data.reader import Reader
 
-_READ_IN_PLACE = frozenset(np.dtype(code) for code in ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"])
+_READ_IN_PLACE = frozenset(map(np.dtype, "df?" + np.typecodes["AllInteger"]))
 _ADVICE = {
     "c": "complex numbers. Fit the real and imaginary parts as separate columns",
     "M": "dates. Convert them to numbers first, such as days since a start",

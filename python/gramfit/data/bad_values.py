@@ -11,6 +11,7 @@ from gramfit.data.source import Block
 
 _SEARCH_NUMBERS = 1 << 19
 DROP_ADVICE = 'Pass missing="drop" to skip such rows.'
+FILL_ADVICE = "Remove or fill such rows first."
 
 
 def _row_norms(table: Table) -> Floats:

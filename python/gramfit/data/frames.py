@@ -127,7 +127,7 @@ def open_frame(data: DataLike, argument: str, wanted: Sequence[str] | None) -> R
         return FrameReader([frame], argument, flat=True)
     if not isinstance(frame, nw.DataFrame):
         return None
-    columns = {str(series.name): series for series in frame.iter_columns()}
+    columns: dict[str, Any] = {str(series.name): series for series in frame.iter_columns()}
     if len(columns) < len(frame.columns):
         raise ValueError(f"{argument} has column names that are the same as text. Rename them.")
     if absent := [name for name in wanted or () if name not in columns]:

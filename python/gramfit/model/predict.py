@@ -3,16 +3,14 @@
 import numpy as np
 
 from gramfit._types import DataLike, Floats
-from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import raise_for_bad_value
+from gramfit.data.bad_values import FILL_ADVICE, raise_for_bad_value
 from gramfit.data.memory import MemorySource, block_spans, open_features
 from gramfit.data.source import Block, Schema
 from gramfit.solve.measure import measure_columns
 from gramfit.solve.solution import Line
 from gramfit.solve.state import merge
-
-_ADVICE = "Remove or fill such rows first."
+from gramfit.solve.surface import gradient_pass
 
 
 def predict(line: Line, schema: Schema, X: DataLike) -> Floats:
@@ -27,7 +25,7 @@ def predict(line: Line, schema: Schema, X: DataLike) -> Floats:
             suspect = not np.isfinite(values[0].sum())
         if suspect:
             no_targets = np.empty((values.shape[1], 0))
-            raise_for_bad_value(Block(x, no_targets, None, schema, rows.start), _ADVICE)
+            raise_for_bad_value(Block(x, no_targets, None, schema, rows.start), FILL_ADVICE)
         if len(parts) == 1:
             out = values
         else:
@@ -37,14 +35,11 @@ def predict(line: Line, schema: Schema, X: DataLike) -> Floats:
 
 def score(line: Line, schema: Schema, X: DataLike, y: DataLike, weights: DataLike = None) -> Floats:
     """Each target's R² on these rows, about their own mean. NaN if the target is constant."""
-    backend, source = current_backend(), MemorySource(X, y, weights, like=schema)
-    state = source.run(lambda block: measure_columns(block, _ADVICE), merge)
+    source = MemorySource(X, y, weights, like=schema)
+    state = source.run(lambda block: measure_columns(block, FILL_ADVICE), merge)
     if state.n_rows == 0:
         raise ValueError("There is nothing to score: X has no rows, or all weights are zero.")
     origin, targets = np.r_[line.centre, line.level], np.arange(schema.n_targets, dtype=np.int64)
-    rss = source.run(
-        lambda block: backend.gradient(Regression(*block.rows, origin, targets), line.coef)[1],
-        np.add,
-    )
+    _, rss = gradient_pass(source, origin, line.coef, targets)
     total = np.where(state.varies, state.squares, np.nan)[schema.n_features :]
     return np.asarray(1 - rss / total)

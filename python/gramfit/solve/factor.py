@@ -67,7 +67,8 @@ class Factor:
 
 def _inverse_times(lower: Floats, vector: Floats) -> Floats:
     backend = current_backend()
-    return backend.solve_lower(lower, backend.solve_lower(lower, vector[None]), transposed=True)[0]
+    half = backend.solve_lower(lower, vector[None])
+    return backend.solve_lower(lower, half, transposed=True).ravel()
 
 
 def estimate_inverse_norm(lower: Floats) -> float:

@@ -6,7 +6,7 @@ import numpy as np
 
 from gramfit._types import DataLike, Floats
 from gramfit.backends.protocol import Sums
-from gramfit.data.bad_values import raise_for_bad_value
+from gramfit.data.bad_values import FILL_ADVICE, raise_for_bad_value
 from gramfit.data.memory import NO_TARGETS, MemorySource
 from gramfit.data.source import Block
 from gramfit.solve.limits import check_memory
@@ -16,7 +16,7 @@ from gramfit.solve.rank import add_sums, sum_block
 def _checked_sums(origin: Floats, block: Block) -> Sums:
     sums = sum_block(origin, None, block)
     if not np.isfinite(sums.squares).all():
-        raise_for_bad_value(block, "Remove or fill such rows first.")
+        raise_for_bad_value(block, FILL_ADVICE)
     return sums
 
 

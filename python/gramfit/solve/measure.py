@@ -45,7 +45,7 @@ def _guess_origin(block: Block) -> Floats:
     if not len(rows):
         return np.zeros(sample.shape[1])
     sample.sort(axis=0)
-    return sample[len(rows) // 2].copy()
+    return np.array(sample[len(rows) // 2])
 
 
 def _all_sums(block: Block, origin: Floats) -> Sums:
@@ -79,7 +79,7 @@ def _find_varying(block: Block, origin: Floats, squares: Floats) -> Flags:
     for table, own in ((block.x, slice(d)), (block.y, slice(d, None))):
         for part in spans(len(block) if unsure[own].any() else 0, _ROWS_AT_ONCE):
             norms = current_backend().row_norms(
-                rows_of(table, part), origin[own], unsure[own] * 1e300
+                rows_of(table, part), origin[own], np.where(unsure[own], 1e300, 0.0)
             )
             used = True if block.weights is None else block.weights[part] != 0
             moved = part.start + np.flatnonzero((norms > 0) & used)

@@ -74,4 +74,4 @@ def eigh(a: Floats) -> tuple[Floats, Floats]:
 def pinv(a: Floats, cutoff: float) -> Floats:
     values, vectors = eigh(a)
     kept = np.abs(values) > cutoff * np.abs(values).max(initial=0)
-    return (vectors[kept].T / values[kept]) @ vectors[kept]
+    return np.asarray((vectors[kept].T / values[kept]) @ vectors[kept])

@@ -1,0 +1,120 @@
+"""The quadratic loss of a problem, evaluated from its Gram matrix or from its rows.
+
+The loss is (sum of w r^2 + alpha |coef|^2) / (2 sum of w), about the frame's origin.
+"""
+
+import functools
+from abc import ABC, abstractmethod
+
+import numpy as np
+
+from gramfit._types import Floats, Ints
+from gramfit.backends.protocol import Bowl, Regression, StepRule, StopRule, Walkers
+from gramfit.backends.reference.descent import descend
+from gramfit.backends.settings import current_backend
+from gramfit.data.memory import MemorySource
+from gramfit.data.source import Block, Source
+from gramfit.solve.equations import Equations, Frame
+from gramfit.solve.lanczos import largest_eigenvalue
+
+
+class Surface(ABC):
+    """A target is a column of y, or -1 for zeros."""
+
+    def __init__(self, frame: Frame) -> None:
+        self.frame = frame
+        self.penalty = frame.alpha / frame.weight
+        squares = frame.squares[: len(frame.spread)]
+        # The diagonal of the Hessian, and one over its root; zero where a column is constant.
+        self.diagonal = np.where(squares > 0, squares / frame.weight + self.penalty, 0.0)
+        self.standard = (squares > 0) / np.sqrt(np.where(squares > 0, self.diagonal, 1.0))
+
+    @abstractmethod
+    def _unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]: ...
+
+    @abstractmethod
+    def walk(
+        self, targets: Ints, step: StepRule, stop: StopRule, walkers: Walkers, steps: int
+    ) -> Floats:
+        """Take full-batch steps, and return the loss after each."""
+
+    def at(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        """Each model's gradient and loss."""
+        gradient, loss = self._unpenalised(coef, targets)
+        pull = self.penalty * coef
+        return gradient + pull, loss + (pull * coef).sum(axis=1) / 2
+
+    def hessian_times(self, rows: Floats) -> Floats:
+        return self.at(rows, np.full(len(rows), -1, dtype=np.int64))[0]
+
+    def curvature(self, scale: Floats, tolerance: float) -> float:
+        """The largest eigenvalue of the Hessian with each side multiplied by `scale`."""
+        return largest_eigenvalue(
+            lambda v: self.hessian_times((v * scale)[None])[0] * scale, len(scale), tolerance
+        )
+
+
+class GramSurface(Surface):
+    """Each evaluation costs O(d^2)."""
+
+    def __init__(self, equations: Equations) -> None:
+        super().__init__(frame := equations.frame)
+        d = len(equations.gram)
+        self._hessian = equations.gram / frame.weight
+        # The last row serves target -1.
+        self._linear = np.vstack([equations.rhs, np.zeros(d)]) / frame.weight
+        self._constants = np.append(frame.squares[d:], 0) / (2 * frame.weight)
+
+    def _unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        linear = self._linear[targets]
+        origin = np.zeros(len(self._hessian))
+        gradient = current_backend().project(self._hessian, origin, coef, np.zeros(len(coef)))
+        gradient -= linear
+        loss = self._constants[targets] + (coef * (gradient - linear)).sum(axis=1) / 2
+        return gradient, np.maximum(loss, 0)
+
+    def walk(
+        self, targets: Ints, step: StepRule, stop: StopRule, walkers: Walkers, steps: int
+    ) -> Floats:
+        bowl = Bowl(self._hessian, self._linear[targets], self._constants[targets])
+        return current_backend().descend_bowl(bowl, step, stop, walkers, steps)
+
+
+def _block_gradient(
+    origin: Floats, coef: Floats, targets: Ints, block: Block
+) -> tuple[Floats, Floats]:
+    return current_backend().gradient(Regression(*block.rows, origin, targets.copy()), coef)
+
+
+def _add_pairs(a: tuple[Floats, Floats], b: tuple[Floats, Floats]) -> tuple[Floats, Floats]:
+    return a[0] + b[0], a[1] + b[1]
+
+
+def gradient_pass(
+    source: Source, origin: Floats, coef: Floats, targets: Ints
+) -> tuple[Floats, Floats]:
+    """For each model, the sums of w r (x - origin) and of w r r."""
+    origin = np.array(origin)
+    return source.run(functools.partial(_block_gradient, origin, coef, targets), _add_pairs)
+
+
+class RowSurface(Surface):
+    """Each evaluation is a pass, and nothing larger than O(d) is kept."""
+
+    def __init__(self, source: Source, frame: Frame) -> None:
+        super().__init__(frame)
+        self._source = source
+
+    def _unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
+        gradient, squares = gradient_pass(self._source, self.frame.origin, coef, targets)
+        return gradient / self.frame.weight, squares / (2 * self.frame.weight)
+
+    def walk(
+        self, targets: Ints, step: StepRule, stop: StopRule, walkers: Walkers, steps: int
+    ) -> Floats:
+        source, frame = self._source, self.frame
+        if isinstance(source, MemorySource) and len(source.spans) == 1:
+            problem = Regression(*source.block(source.spans[0]).rows, frame.origin, targets)
+            return current_backend().descend_rows(problem, frame.weight, step, stop, walkers, steps)
+        # The blocks are not all at hand, so only the O(d) update between passes is left to NumPy.
+        return descend(lambda coef: self._unpenalised(coef, targets), step, stop, walkers, steps)
