@@ -3,7 +3,6 @@
 set -euo pipefail
 
 host=$(uname -m)
-editable=$BUILD/editable
 
 need() {
   command -v "$1" >/dev/null || { echo "This check needs $1 (Debian package: $2)." >&2; exit 1; }
@@ -21,7 +20,7 @@ run_sanitized_selftest() {
   need clang++ "clang libclang-rt-dev"
   build_selftest "$1" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
     -DGRAMFIT_SANITIZE="$2"
-  "$BUILD/$1/selftest"
+  "$BUILD/$1/selftest" "${@:3}"
 }
 
 # Installs another build in $BUILD/$1/venv, which borrows every other package from the main
@@ -46,9 +45,9 @@ check_asan() {
     "$BUILD/asan/venv/bin/python" -m pytest -n auto --dist worksteal --capture=sys "$@"
 }
 
-check_core_asan() { run_sanitized_selftest core-asan address,undefined; }
+check_core_asan() { run_sanitized_selftest core-asan address,undefined "$@"; }
 
-check_tsan() { run_sanitized_selftest tsan thread; }
+check_tsan() { run_sanitized_selftest tsan thread "$@"; }
 
 check_clang() {
   need clang++ clang
@@ -57,31 +56,33 @@ check_clang() {
   weak_symbols_in "$BUILD/clang/cmake"
 }
 
+# Runs the self-test for architecture $1 on QEMU's CPU model $2, which must get the kernels named
+# by the further arguments.
+emulate() {
+  local compiler=$1-linux-gnu-g++
+  [[ $1 != "$host" ]] || compiler=g++
+  need "$compiler" "g++-${1/_/-}-linux-gnu"
+  need "qemu-$1" qemu-user
+  build_selftest "$1" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR="$1" \
+    -DCMAKE_CXX_COMPILER="$compiler" -DCMAKE_EXE_LINKER_FLAGS=-static
+  weak_symbols_in "$BUILD/$1"
+  "qemu-$1" -cpu "$2" "$BUILD/$1/selftest" --quick "${@:3}"
+}
+
 check_cross() {
-  local other=aarch64 isas=(neon baseline)
-  # QEMU does not emulate AVX-512, so those kernels are only compiled.
-  [[ $host == x86_64 ]] || other=x86_64 isas=(avx2 baseline)
-  need "$other-linux-gnu-g++" "g++-${other/_/-}-linux-gnu"
-  need "qemu-$other" qemu-user
-  build_selftest "$other" -DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR="$other" \
-    -DCMAKE_CXX_COMPILER="$other-linux-gnu-g++"
-  weak_symbols_in "$BUILD/$other"
-  "qemu-$other" -L "/usr/$other-linux-gnu" -cpu max "$BUILD/$other/selftest" --quick "${isas[@]}"
+  if [[ $host == x86_64 ]]; then
+    emulate aarch64 cortex-a72 neon baseline
+  else
+    # QEMU does not emulate AVX-512, so those kernels are only compiled.
+    emulate x86_64 max avx2 baseline
+  fi
 }
 
 check_baseline() {
-  need qemu-x86_64 qemu-user
-  # The first x86-64 CPUs had nothing past SSE2. This model has one instruction set more.
-  local old_cpu=(qemu-x86_64 -cpu qemu64)
-  if [[ $host == x86_64 ]]; then
-    # The same objects as in the installed extension, linked in the same order.
-    "${CXX:-c++}" -std=c++17 -O1 -ffp-contract=off -pthread -Icpp -x c++ - -x none \
-      "$editable/libcore.a" -o "$BUILD/baseline" < <(printf '#include "%s"\n' tests/cpp/*.cpp)
-    "${old_cpu[@]}" "$BUILD/baseline" --quick baseline
-  else
-    check_cross
-    "${old_cpu[@]}" -L /usr/x86_64-linux-gnu "$BUILD/x86_64/selftest" --quick baseline
-  fi
+  emulate x86_64 qemu64 baseline
+  [[ $host == x86_64 ]] || return 0
+  # The installed extension too, on the oldest CPU that NumPy runs on.
+  qemu-x86_64 -cpu Nehalem "$(command -v python)" -m pytest tests/test_linalg.py "$@"
 }
 
 # The linker keeps one copy of a weak symbol, and could give AVX-512 code to the baseline.
@@ -97,6 +98,6 @@ weak_symbols_in() {
   done
 }
 
-check_symbols() { weak_symbols_in "$editable"; }
+check_symbols() { weak_symbols_in "$BUILD/editable"; }
 
 "check_${1//-/_}" "${@:2}"

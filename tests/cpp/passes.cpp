@@ -1,0 +1,147 @@
+#include <numeric>
+
+#include "core/moments.hpp"
+#include "core/residual.hpp"
+#include "core/rowwise.hpp"
+#include "samples.hpp"
+
+namespace gramfit::selftest {
+namespace {
+
+struct Summed {
+  Summed(Trial& trial, const MomentJob& job, bool centre)
+      : cross(job.rows.cols() + 1, job.rows.x.cols),
+        vectors(2, job.rows.cols()),
+        out{cross, vectors[0], vectors[1], {}} {
+    moments(trial.context, job, centre, out);
+  }
+
+  Vector cross_times(const Vector& probe) const {
+    return times(cross.block(0, 0, cross.rows - 1, cross.cols), probe);
+  }
+
+  Dense cross, vectors;
+  MomentSums out;
+};
+
+const Check moments_check("moments", [](Trial& trial) {
+  for (const Form form : forms()) {
+    const Sample s(trial, form);
+    const Summed summed(trial, {s.rows, s.origin.data(), nullptr}, false);
+    const Vector probe = trial.whole(s.d, 1, 1000);
+    expect_all(trial, "a cross product", summed.cross_times(probe).data(),
+               transpose_times(s.z, s.weighted(times(s.features(), probe))));
+    expect_all(trial, "a sum", summed.out.sums, transpose_times(s.z, s.weights));
+    Vector squares(s.z.cols);
+    WeightTotals totals{};
+    for (Index i = 0; i < s.n; ++i) {
+      const double weight = s.weights[i];
+      if (weight > 0) add(totals, {weight, std::log(weight), 1});
+      for (Index j = 0; j < s.z.cols; ++j) squares[j] += weight * s.z[i][j] * s.z[i][j];
+    }
+    expect_all(trial, "a sum of squares", summed.out.squares, squares);
+    trial.expect("the weight", summed.out.weights.sum, totals.sum);
+    trial.expect("the count", summed.out.weights.count, totals.count);
+    trial.expect("the log weight", summed.out.weights.log_sum, totals.log_sum, 1e-11 * s.n);
+  }
+});
+
+// Rows of lower * z, whitened by `lower`, are those of z. Centring then rounds.
+const Check whitening_check("whitened and centred moments", [](Trial& trial) {
+  for (const Index d : {1, 9, 25, 170}) {
+    const Sample s(trial, {401, d, Layout::rows, Dtype::f64, true});
+    const Dense lower(d, d), mixed(s.n, d);
+    fill_unit_lower(trial, lower);
+    for (Index i = 0; i < s.n; ++i) {
+      for (Index j = 0; j < d; ++j) mixed[i][j] = plain_dot(lower[j], s.z[i], j + 1) + s.origin[j];
+    }
+    const Rows rows{mixed.table(), s.rows.y, s.rows.weights};
+    const Summed summed(trial, {rows, s.origin.data(), lower.data}, true);
+    const Vector probe = trial.whole(d, 1, 9);
+    Vector along = times(s.features(), probe);
+    const double mean = plain_dot(along.data(), s.weights.data(), s.n) /
+                        std::accumulate(s.weights.begin(), s.weights.end(), 0.0);
+    for (double& value : along) value -= mean;
+    expect_all(trial, "a cross product", summed.cross_times(probe).data(),
+               transpose_times(s.z, s.weighted(along)), 1e-8 * d);
+  }
+});
+
+// The constant's low part is too small for float64 to see beside the residual.
+const Check residual_check("residual sums", [](Trial& trial) {
+  constexpr double kTiny = 0x1p-60;
+  for (const Form form : forms()) {
+    const Sample s(trial, form);
+    const Vector coef = trial.whole(s.d, -3, 4), zeros(s.d);
+    const Dense hi(1, s.d + 2), lo(1, s.d + 2), kept(1, s.n);
+    residual_sums(trial.context, s.rows, s.origin.data(),
+                  {{coef.data(), zeros.data(), 0.5, kTiny, s.d + 1}}, hi, lo, kept);
+    Vector r = times(s.features(), coef);
+    for (Index i = 0; i < s.n; ++i) {
+      r[i] = s.z[i][s.d + 1] - r[i] - 0.5;
+      if (s.weights[i] > 0) trial.expect("a residual", kept[0][i], r[i]);
+    }
+    const Vector wr = s.weighted(r);
+    Vector large = transpose_times(s.features(), wr);
+    Vector small = transpose_times(s.features(), s.weights);
+    large.push_back(std::accumulate(wr.begin(), wr.end(), 0.0));
+    small.push_back(std::accumulate(s.weights.begin(), s.weights.end(), 0.0));
+    for (Index j = 0; j <= s.d; ++j) {
+      trial.expect("what float64 loses", (hi[0][j] - large[j]) + lo[0][j], -kTiny * small[j]);
+    }
+    trial.expect("the sum of squares", hi[0][s.d + 1], plain_dot(wr.data(), r.data(), s.n));
+  }
+});
+
+const Check projection_check("projections", [](Trial& trial) {
+  for (const Form form : forms(false)) {
+    const Sample s(trial, form);
+    const Index count = s.n > 1000 ? 2 : s.d == 2 ? 101 : trial.draw(1, 9);
+    const Dense models(count, s.d, trial.whole(count * s.d, -3, 4)), out(count, s.n);
+    const Vector bias = trial.whole(count, -9, 9), probe = trial.whole(count, 1, 1000);
+    project(trial.context, s.rows.x, s.origin.data(), models, bias.data(), out);
+    Vector wanted = times(s.features(), transpose_times(models, probe));
+    for (double& value : wanted) value += plain_dot(bias.data(), probe.data(), count);
+    expect_all(trial, "a projection", transpose_times(out, probe).data(), wanted);
+  }
+});
+
+const Check rowwise_check("row norms and group sums", [](Trial& trial) {
+  constexpr Index kGroups = 5;
+  for (const Form form : forms(false)) {
+    const Sample s(trial, form);
+    const Vector scale = trial.whole(s.d, 1, 4), factor = trial.whole(s.n, 0, 3);
+    Vector norms(s.n), wanted_norms(s.n), wanted_sums(kGroups * s.d);
+    std::vector<Index> groups(s.n);
+    for (Index i = 0; i < s.n; ++i) {
+      groups[i] = trial.draw(0, kGroups);
+      for (Index j = 0; j < s.d; ++j) {
+        const double value = s.z[i][j];
+        wanted_norms[i] += value * value * scale[j] * scale[j];
+        wanted_sums[groups[i] * s.d + j] += factor[i] * value;
+      }
+    }
+    row_norms(trial.context, s.rows.x, s.origin.data(), scale.data(), norms.data());
+    expect_all(trial, "a row's norm", norms.data(), wanted_norms);
+    const Dense sums(kGroups, s.d);
+    group_sums(trial.context, s.rows.x, s.origin.data(), factor.data(), groups.data(), sums);
+    expect_all(trial, "a group's sum", sums.data, wanted_sums);
+  }
+});
+
+// Exact sums cannot show a change of order, so here the origin is not whole.
+const Check rounding_check("rounded moments", [](Trial& trial) {
+  for (const Form form : forms()) {
+    if (form.n < 1000) continue;
+    const Sample s(trial, form);
+    const Vector origin(s.z.cols, 1 / 3.0);
+    const Summed summed(trial, {s.rows, origin.data(), nullptr}, true);
+    for (Index i = 0; i < s.d; ++i) {
+      for (Index j = 0; j <= i; ++j)
+        trial.expect("a mirror", summed.cross[i][j], summed.cross[j][i]);
+    }
+  }
+});
+
+}  // namespace
+}  // namespace gramfit::selftest
