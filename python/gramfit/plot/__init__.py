@@ -1,0 +1,13 @@
+"""Pictures of fits and of descent. Each function takes `ax=` and returns the axes it drew on."""
+
+from gramfit._errors import missing_extra
+
+try:
+    import matplotlib  # noqa: F401
+except ModuleNotFoundError as error:
+    raise missing_extra("plot", "gramfit.plot") from error
+
+from gramfit.plot._descent import convergence, learning_rates, surface
+from gramfit.plot._fits import fit, residuals
+
+__all__ = ["convergence", "fit", "learning_rates", "residuals", "surface"]

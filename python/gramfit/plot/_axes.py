@@ -1,0 +1,41 @@
+"""Axes and their labels."""
+
+from typing import Any, TypeAlias
+
+# Flat or three-dimensional, and matplotlib has no types for the latter.
+Axes: TypeAlias = Any
+
+MODEL_COLOUR = "tab:red"
+_LONGEST_LABEL = 60
+
+
+def axes_or_new(ax: Axes, *, solid: bool = False, size: tuple[float, float] | None = None) -> Axes:
+    if ax is not None:
+        return ax
+    # Only here, so that a caller with a Figure of its own starts no window system.
+    from matplotlib import pyplot
+
+    figure = pyplot.figure(figsize=size, layout="constrained")
+    return figure.add_subplot(projection="3d" if solid else None)
+
+
+def is_solid(ax: Axes) -> bool:
+    return bool(ax.name == "3d")
+
+
+def label_axes(ax: Axes, *labels: str) -> None:
+    """Label x, y and z. A name such as "cost $a_$" is shown as it is, not read as mathematics."""
+    for axis, label in zip("xyz", labels, strict=False):
+        shown = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
+        getattr(ax, f"set_{axis}label")(shown, parse_math=False, usetex=False)
+    if is_solid(ax):
+        # Layout engines leave no room for the label of z.
+        ax.set_box_aspect(None, zoom=0.88)
+
+
+def plain_legend(ax: Axes, lines: list[Any]) -> None:
+    """Labels are set afterwards, since matplotlib would parse them, and hide any like "_a"."""
+    if lines:
+        legend = ax.legend(lines, [""] * len(lines), loc="upper right", fontsize="small")
+        for text, line in zip(legend.get_texts(), lines, strict=True):
+            text.set(text=line.get_label(), parse_math=False, usetex=False)
