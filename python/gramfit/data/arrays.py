@@ -1,5 +1,7 @@
 """NumPy arrays and whatever converts to one."""
 
+import datetime
+
 import numpy as np
 
 from gramfit._tables import spans
@@ -14,6 +16,12 @@ _ADVICE = {
     "V": "records. Pass a data frame, or use numpy.lib.recfunctions.structured_to_unstructured",
 }
 _TEXT = "text. Convert it to numbers, or encode categories with gramfit.fit_formula"
+_REFUSED_OBJECTS: tuple[tuple[tuple[type, ...], str], ...] = (
+    ((str, bytes), _TEXT),
+    ((complex, np.complexfloating), _ADVICE["c"]),
+    ((datetime.date, datetime.time, np.datetime64), _ADVICE["M"]),
+    ((datetime.timedelta, np.timedelta64), _ADVICE["m"]),
+)
 
 
 def reads_in_place(array: Array) -> bool:
@@ -24,10 +32,9 @@ def _check_objects(array: Array, argument: str) -> None:
     """NumPy would read "1.5" as a number, and a date as a count of days."""
     for part in spans(len(array), (1 << 16) // max(array.shape[1], 1)):
         for kind in set(map(type, array[part].flat)):
-            if issubclass(kind, str | bytes):
-                raise TypeError(f"{argument} holds {_TEXT}.")
-            if issubclass(kind, complex | np.complexfloating | np.datetime64 | np.timedelta64):
-                raise TypeError(f"{argument} holds {_ADVICE[np.dtype(kind).kind]}.")
+            for refused, advice in _REFUSED_OBJECTS:
+                if issubclass(kind, refused):
+                    raise TypeError(f"{argument} holds {advice}.")
 
 
 class ArrayReader(Reader):
@@ -62,16 +69,16 @@ class ArrayReader(Reader):
         if masked or not reads_in_place(array):
             self.copied_cols = self.n_cols
 
-    def read(self, rows: slice) -> Table:
+    def read(self, rows: slice, columns: slice = slice(None)) -> Table:
         if not self.copied_cols:
-            return self._array[rows]
+            return self._array[rows, columns]
         try:
             with np.errstate(over="ignore"):
-                values = self._array[rows].astype(np.float64)
+                values = self._array[rows, columns].astype(np.float64)
         except (TypeError, ValueError, OverflowError) as error:
             raise TypeError(
                 f"{self._argument} holds a value that is not a number: {error}."
             ) from error
         if self._mask is not None:
-            values[self._mask[rows]] = np.nan
+            values[self._mask[rows, columns]] = np.nan
         return values

@@ -37,13 +37,16 @@ class _Viewed:
 class _Converted:
     """A column with nulls, or in a form that NumPy cannot view."""
 
-    def __init__(self, series: nw.Series[Any]) -> None:
-        self.series = series
+    def __init__(self, series: nw.Series[Any], argument: str) -> None:
+        self.series, self.argument = series, argument
 
     def read(self, rows: slice) -> Array:
         part = self.series[rows]
         if part.implementation.is_pandas_like():
-            return np.asarray(part.to_native().to_numpy(dtype=np.float64, na_value=np.nan))
+            try:
+                return np.asarray(part.to_native().to_numpy(dtype=np.float64, na_value=np.nan))
+            except (TypeError, ValueError) as error:
+                raise _refuse(self.series, self.argument) from error
         return np.asarray(part.cast(nw.Float64).to_numpy(), dtype=np.float64)
 
 
@@ -68,7 +71,7 @@ def _open_column(series: nw.Series[Any], argument: str) -> _Viewed | _Converted:
         if values.dtype.kind in "fO":
             # Raises if the objects are not numbers.
             ArrayReader(values, f"{argument} column {series.name!r}")
-            return _Converted(series)
+            return _Converted(series, argument)
     dtype = series.dtype
     if not (dtype.is_numeric() or dtype == nw.Boolean or series.null_count() == len(series)):
         raise _refuse(series, argument)
@@ -76,7 +79,7 @@ def _open_column(series: nw.Series[Any], argument: str) -> _Viewed | _Converted:
         dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
     )
     if pandas_like or not plain or series.null_count() or not len(series):
-        return _Converted(series)
+        return _Converted(series, argument)
     chunks = native.get_chunks() if series.implementation.is_polars() else native.chunks
     return _Viewed([chunk.to_numpy() for chunk in chunks if len(chunk)])
 
@@ -96,8 +99,8 @@ class FrameReader(Reader):
         else:
             self.copied_cols += sum(len(starts) > 2 for starts in layouts)
 
-    def read(self, rows: slice) -> Table:
-        return tuple(column.read(rows) for column in self._columns)
+    def read(self, rows: slice, columns: slice = slice(None)) -> Table:
+        return tuple(column.read(rows) for column in self._columns[columns])
 
 
 def _as_narwhals(data: DataLike, argument: str) -> Any:

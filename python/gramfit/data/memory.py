@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gramfit._tables import spans
-from gramfit._types import Array, DataLike
+from gramfit._types import Array, DataLike, Table
 from gramfit.data.arrays import ArrayReader
 from gramfit.data.bad_values import drop_missing
 from gramfit.data.reader import Reader
@@ -127,6 +127,10 @@ class MemorySource(SerialSource):
         clusters = None if self._clusters is None else self._clusters[rows]
         block = Block(x, y, weights, self.schema, rows.start, clusters=clusters)
         return drop_missing(block) if self._drop else block
+
+    def features(self, columns: slice) -> Table:
+        """Some columns of X, with all their rows."""
+        return self._readers[0].read(slice(0, self.n_rows), columns)
 
     def blocks(self) -> Iterator[Block]:
         return map(self.block, self.spans)

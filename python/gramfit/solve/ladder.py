@@ -68,7 +68,7 @@ def _first_estimate(
     return estimate, rss_error
 
 
-def _refine_expansion(source: Source, frame: Frame, factored: Factored) -> Factored:
+def refine_expansion(source: Source, frame: Frame, factored: Factored) -> Factored:
     """Regress the dropped columns on the kept ones, to the last digit."""
     factor = factored.factor
     units = factor.scale[factor.dropped, None] / factor.scale[factor.kept]
@@ -127,7 +127,7 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
     if len(factored.factor.dropped):
         drift = equations.noise * factored.factor.inverse_norm * sensitivity(factored.factor)
         if source and (drift > GOAL or options.refine is True):
-            factored, drift = _refine_expansion(source, frame, factored), 0.0
+            factored, drift = refine_expansion(source, frame, factored), 0.0
         shared = least_norm(factored.factor, estimate.coef)
         models = doubled.widen(np.concatenate([shared, models.hi[:, d:]], axis=1))
         error, doubt = max(error, drift), _doubt_of_rank(state, frame, factored)

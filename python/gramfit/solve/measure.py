@@ -17,6 +17,9 @@ from gramfit.solve.state import State
 # Sums of squares below this may have lost terms to underflow.
 TINY = 1e-280
 _SAMPLE_ROWS = 31
+# On very wide data, a full sample would be a large part of X.
+_WIDEST_FULL_SAMPLE = 1 << 15
+_SHORT_SAMPLE_ROWS = 7
 # Centring cancels about this factor of the sums. Past it, the pass is run again about the mean.
 _MOST_CANCELLED = 16
 _MOST_TRIES = 4
@@ -41,6 +44,8 @@ def _guess_origin(block: Block) -> Floats:
             if len(used := np.flatnonzero(block.weights[part])):
                 rows = part.start + used[_sample_rows(len(used))]
                 break
+    if block.schema.n_features > _WIDEST_FULL_SAMPLE:
+        rows = rows[:_SHORT_SAMPLE_ROWS]
     sample = np.concatenate([dense(block.x, rows), dense(block.y, rows)], axis=1)
     if not len(rows):
         return np.zeros(sample.shape[1])

@@ -1,0 +1,1 @@
+"""Timing gramfit beside its peers, and beside the limits of the machine."""

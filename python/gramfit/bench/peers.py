@@ -1,0 +1,36 @@
+"""Other ways to fit X and y. Those that are not installed are left out."""
+
+import importlib
+import importlib.util
+from collections.abc import Callable
+
+import numpy as np
+
+from gramfit._types import Array
+
+Peer = Callable[[Array, Array], object]
+
+
+def normal_equations(X: Array, y: Array) -> Array:
+    return np.linalg.solve(X.T @ X, X.T @ y)
+
+
+def lstsq(X: Array, y: Array) -> Array:
+    return np.linalg.lstsq(X, y, rcond=None)[0]
+
+
+def _estimator(name: str, package: str) -> dict[str, Peer]:
+    if importlib.util.find_spec(package) is None:
+        return {}
+    model = importlib.import_module(f"{package}.linear_model").LinearRegression
+    return {name: lambda X, y: model().fit(X, y)}
+
+
+def fast_peers() -> dict[str, Peer]:
+    """Those that solve the normal equations."""
+    return {"NumPy": normal_equations, **_estimator("intelex", "sklearnex")}
+
+
+def careful_peers() -> dict[str, Peer]:
+    """Those that take a singular value decomposition."""
+    return {"lstsq": lstsq, **_estimator("scikit-learn", "sklearn")}

@@ -1,0 +1,40 @@
+"""The generated problems that are timed."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._types import Array
+
+
+class Shape(NamedTuple):
+    n: int
+    d: int
+    dtype: str = "float64"
+
+    def __str__(self) -> str:
+        rows = str(self.n)
+        for unit, letter in ((10**3, "k"), (10**6, "M")):
+            if self.n % unit == 0:
+                rows = f"{self.n // unit}{letter}"
+        return f"{rows} × {self.d}" + ("" if self.dtype == "float64" else f" {self.dtype}")
+
+
+SHAPES = (
+    Shape(5_000_000, 8),
+    Shape(2_000_000, 32),
+    Shape(500_000, 128),
+    Shape(100_000, 512),
+    Shape(20_000, 2048),
+    Shape(2_000_000, 32, "float32"),
+    Shape(500_000, 128, "float32"),
+)
+
+
+def generate(shape: Shape) -> tuple[Array, Array]:
+    """Standard normal features and coefficients, and noise of 1."""
+    rng = np.random.default_rng(0)
+    dtype = np.float32 if shape.dtype == "float32" else np.float64
+    X = rng.standard_normal((shape.n, shape.d), dtype=dtype)
+    noise = rng.standard_normal(shape.n, dtype=dtype)
+    return X, X @ rng.standard_normal(shape.d, dtype=dtype) + noise

@@ -1,0 +1,127 @@
+import datetime
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+
+import gramfit
+
+pytestmark = pytest.mark.usefixtures("either_backend")
+
+
+def in_chunks(table):
+    """Each column is cut in its own places."""
+    return pa.table(
+        {
+            name: pa.chunked_array([column[:cut].chunk(0), column[cut:].chunk(0)])
+            for cut, (name, column) in enumerate(zip(table.schema.names, table, strict=True), 1)
+        }
+    )
+
+
+LIBRARIES = {
+    "pandas": lambda table: table.to_pandas(),
+    "pandas nullable": lambda table: table.to_pandas().convert_dtypes(),
+    "pandas on Arrow": lambda table: table.to_pandas(types_mapper=pd.ArrowDtype),
+    "polars": pl.from_arrow,
+    "polars in chunks": lambda table: pl.from_arrow(in_chunks(table), rechunk=False),
+    "Arrow": lambda table: table,
+    "Arrow in chunks": in_chunks,
+    "Arrow batch": lambda table: table.to_batches()[0],
+}
+
+
+@pytest.fixture(params=LIBRARIES)
+def frame_of(request):
+    return lambda columns: LIBRARIES[request.param](pa.table(columns))
+
+
+@pytest.fixture
+def columns(rng):
+    return {
+        "a": rng.standard_normal(100),
+        "b": rng.integers(0, 250, 100, dtype=np.uint8),
+        "c": rng.standard_normal(100, dtype=np.float32),
+        "d": rng.random(100) < 0.5,
+    }
+
+
+def matrix(columns):
+    return np.column_stack(list(columns.values()))
+
+
+def test_mixed_types_keep_their_names(rng, frame_of, columns):
+    y, weights = rng.standard_normal(100), rng.uniform(1, 2, 100)
+    others = frame_of({"y": y, "w": weights})
+    fit = gramfit.fit(frame_of(columns), others["y"], weights=others["w"])
+    assert fit.feature_names == ("a", "b", "c", "d")
+    expected = gramfit.fit(matrix(columns), y, weights=weights)
+    np.testing.assert_allclose(fit.params, expected.params, rtol=1e-12)
+
+
+def test_predict_matches_by_name(rng, frame_of, columns):
+    fit = gramfit.fit(frame_of(columns), rng.standard_normal(100))
+    shuffled = frame_of({"note": ["text"] * 100, **{name: columns[name] for name in "cdab"}})
+    np.testing.assert_allclose(fit.predict(shuffled), fit.predict(matrix(columns)), atol=1e-14)
+    with pytest.raises(ValueError, match=r"lacks the column\(s\) 'b'"):
+        fit.predict(frame_of({name: columns[name] for name in "acd"}))
+
+
+@pytest.mark.parametrize("name", "abcd")
+def test_nulls_raise_or_drop(rng, frame_of, columns, name):
+    y, gaps = rng.standard_normal(100), np.isin(np.arange(100), [17, 60])
+    X = frame_of({**columns, name: pa.array(columns[name], mask=gaps)})
+    with pytest.raises(ValueError, match=f"X has NaN at row 17, column '{name}'.*missing="):
+        gramfit.fit(X, y)
+    fit = gramfit.fit(X, y, missing="drop")
+    assert (fit.n_rows, fit.n_dropped) == (98, 2)
+    expected = gramfit.fit(matrix(columns)[~gaps], y[~gaps])
+    np.testing.assert_allclose(fit.params, expected.params, rtol=1e-12)
+
+
+@pytest.mark.parametrize(
+    "values",
+    [
+        pa.array(["1.5"] * 100),
+        pa.array(["u", "v"] * 50).dictionary_encode(),
+        pa.array([datetime.datetime(2020, 1, 1)] * 100),
+        pa.array([datetime.date(2020, 1, 1)] * 100),
+        pa.array([datetime.timedelta(1)] * 100),
+    ],
+    ids=lambda values: str(values.type),
+)
+def test_other_columns_are_named(frame_of, columns, values):
+    with pytest.raises(TypeError, match=r"X column 'odd' holds .*(Convert|convert)"):
+        gramfit.fit(frame_of({**columns, "odd": values}), np.arange(100))
+
+
+def test_numeric_categories_are_not_taken_for_numbers(columns):
+    with pytest.raises(TypeError, match="'b' holds categories"):
+        gramfit.fit(pd.DataFrame(columns).astype({"b": "category"}), np.arange(100))
+
+
+def test_an_index_in_another_order_is_an_error(columns):
+    frame = pd.DataFrame(columns)
+    with pytest.raises(ValueError, match="different pandas indexes"):
+        gramfit.fit(frame[["a", "b"]], frame["c"].sort_values())
+
+
+def test_repeated_names_and_lazy_frames(columns):
+    with pytest.raises(ValueError, match="repeated column names"):
+        gramfit.fit(pd.DataFrame(columns)[["a", "a"]], np.arange(100))
+    with pytest.raises(TypeError, match="lazy"):
+        gramfit.fit(pl.LazyFrame(columns), np.arange(100))
+
+
+def test_the_frame_is_not_copied(rng, frame_of):
+    base = rng.standard_normal(400_016)
+    X = frame_of({f"x{j}": base[j : j + 400_000] for j in range(16)})
+    tracemalloc.start()
+    fit = gramfit.fit(X, base[16:])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert fit.n_rows == 400_000
+    assert peak < 16 * base.nbytes / 2
