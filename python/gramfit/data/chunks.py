@@ -1,5 +1,6 @@
 """Chunks of rows that arrive apart, and must have the same columns."""
 
+from collections.abc import Sized
 from dataclasses import replace
 
 from gramfit._errors import list_names
@@ -57,6 +58,12 @@ def column_order(joined: Schema, schema: Schema) -> list[int]:
     return order
 
 
+def _is_blank(X: DataLike) -> bool:
+    if isinstance(X, list | tuple):
+        return not X
+    return getattr(X, "shape", None) in ((0,), (0, 0))
+
+
 def open_chunk(
     known: Schema | None,
     X: DataLike,
@@ -70,9 +77,9 @@ def open_chunk(
 
     Returns None for an empty chunk such as [], whose shape says nothing about the columns.
     """
-    chunk = MemorySource(X, y, weights, clusters=clusters, drop=drop)
-    if chunk.n_rows == 0 and len(getattr(X, "shape", ())) < 2:
+    if _is_blank(X) and isinstance(y, Sized) and getattr(y, "ndim", 1) and len(y) == 0:
         return None
+    chunk = MemorySource(X, y, weights, clusters=clusters, drop=drop)
     if known is None or chunk.schema == known:
         return chunk
     joined = join_schemas(known, chunk.schema)

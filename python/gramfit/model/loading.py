@@ -98,13 +98,13 @@ def _options(fields: _Fields) -> Options:
         return Options(
             intercept=fields.value("has_intercept", bool),
             weight_kind=fields.value("weight_kind", str),
-            alpha=fields.value("alpha", float),
+            alpha=fields.value("alpha", float, int),
             solver=fields.value("solver", str),
             refine=fields.value("refine", bool, str),
             missing=fields.value("missing", str),
             cov=fields.value("cov", str),
         )
-    except ValueError as error:
+    except (ValueError, OverflowError) as error:
         raise DamagedError(str(error).removesuffix(".")) from error
 
 
@@ -112,15 +112,13 @@ def _factor(fields: _Fields, d: int) -> Factor:
     kept, dropped = fields.indexes("kept"), fields.indexes("dropped")
     columns = np.concatenate([kept, dropped])
     _require((columns < d).all() and len(np.unique(columns)) == len(columns), "kept")
-    # With no dropped column, the expansion may have no width either.
-    narrow = not len(dropped) and np.shape(fields.arrays.get("expansion", 0)) == (0, 0)
     return Factor(
         scale=fields.array("scale", d),
         kept=kept,
         lower=fields.array("lower", len(kept), len(kept)),
         inverse_norm=float(fields.array("inverse_norm")),
         dropped=dropped,
-        expansion=fields.array("expansion", len(dropped), 0 if narrow else len(kept)),
+        expansion=fields.array("expansion", len(dropped), len(kept)),
     )
 
 

@@ -12,6 +12,7 @@ from gramfit.data.chunks import column_order, join_schemas, open_chunk
 from gramfit.data.source import Schema
 from gramfit.model.fit import Fit
 from gramfit.model.fitting import fit_state
+from gramfit.model.rereading import refuse_rereading
 from gramfit.model.saving import Summary, save_summary
 from gramfit.solve.limits import check_memory, check_state
 from gramfit.solve.measure import measure
@@ -111,15 +112,13 @@ class Moments:
     ) -> Fit:
         """Solve for the rows so far, with the options of `gramfit.fit`.
 
-        The rows cannot be read again, so hard data gets an AccuracyWarning, and solver="cg"
-        and robust covariances are refused.
+        The rows cannot be read again, so hard data gets an AccuracyWarning, and solver="cg",
+        refine=True and robust covariances are refused.
         """
         options = Options(intercept, weight_kind, alpha, solver, refine, cov=cov)
-        if need := options_that_reread(options):
-            raise ValueError(
-                f"{need} reads the rows again, and Moments keeps none. "
-                "Use gramfit.fit_batches with a list or a function."
-            )
+        refuse_rereading(
+            options, "Moments keeps none. Use gramfit.fit_batches with a list or a function."
+        )
         if self._summary is None:
             raise ValueError("There is nothing to fit: these Moments have no rows. Call update.")
         return fit_state(self._summary.state, self._summary.schema, None, options)
@@ -127,10 +126,3 @@ class Moments:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `gramfit.load`, whole or not at all."""
         save_summary(self._summary, path)
-
-
-def options_that_reread(options: Options) -> str | None:
-    """The first option, as it is typed, that cannot work in one pass."""
-    if options.solver == "cg":
-        return 'solver="cg"'
-    return None if options.cov == "classical" else f'cov="{options.cov}"'

@@ -87,6 +87,6 @@ def save_record(record: Record, path: str | os.PathLike[str]) -> None:
             "lower": factor.lower,
             "inverse_norm": float(factor.inverse_norm),
             "dropped": factor.dropped,
-            "expansion": factor.expansion,
+            "expansion": factor.expansion.reshape(len(factor.dropped), factor.rank),
         }
     write_container(path, header, arrays)

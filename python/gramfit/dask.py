@@ -1,0 +1,43 @@
+"""Fitting Dask arrays and data frames, on any scheduler."""
+
+from importlib.util import find_spec
+
+from gramfit._errors import missing_extra
+from gramfit._types import DataLike
+from gramfit.model.fit import Fit
+from gramfit.model.fitting import fit_source
+from gramfit.model.rereading import Verified
+from gramfit.solve.options import Options
+
+__all__ = ["fit"]
+
+_ADVICE = "Persist the data first, or pass refine=False to read it once."
+
+
+def fit(
+    X: DataLike,
+    y: DataLike,
+    *,
+    intercept: bool = True,
+    weights: DataLike = None,
+    weight_kind: str = "precision",
+    alpha: float = 0.0,
+    solver: str = "auto",
+    refine: bool | str = "auto",
+    missing: str = "raise",
+    cov: str = "classical",
+    clusters: DataLike = None,
+) -> Fit:
+    """`gramfit.fit` for Dask arrays and data frames. It computes at once.
+
+    The arguments may be chunked differently, and some may be in memory: rows pair by position.
+    Each pass computes them again, so persist data that is costly to make. A task uses one thread,
+    unless `config_context` asks for more.
+    """
+    if find_spec("dask") is None:
+        raise missing_extra("dask", "gramfit.dask.fit")
+    from gramfit.data.partitions import DaskSource
+
+    options = Options(intercept, weight_kind, alpha, solver, refine, missing, cov)
+    source = DaskSource(X, y, weights, clusters, drop=missing == "drop")
+    return fit_source(Verified(source, _ADVICE), options)

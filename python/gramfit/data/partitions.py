@@ -1,0 +1,96 @@
+"""Dask arrays and data frames as a Source, whose passes are tree reductions."""
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, Generic, TypeVar
+
+import dask
+
+from gramfit._tables import spans
+from gramfit._types import DataLike
+from gramfit.backends.settings import config_context, current_settings
+from gramfit.data.alignment import no_rows, pair_by_number, pair_by_row, prepare
+from gramfit.data.memory import MemorySource
+from gramfit.data.source import Block, Source
+
+T = TypeVar("T")
+
+# The results that one task merges, and so holds at once.
+_FAN_IN = 8
+
+
+class _UnpairedError(Exception):
+    """Partitions that were guessed to hold the same rows may not."""
+
+
+class _Pass(Generic[T]):
+    """What every task of a pass needs. It is one node of the graph, so a worker gets it once."""
+
+    def __init__(
+        self, source: "DaskSource", visit: Callable[[Block], T], merge: Callable[[T, T], T]
+    ) -> None:
+        self.visit, self.merge = visit, merge
+        self.names, self.schema = list(source.arguments), source.schema
+        self.drop, self.guessed = source.drop, source.guessed
+        settings = current_settings()
+        # Dask already runs a task on each core.
+        self.settings = settings._replace(n_threads=settings.n_threads or 1)
+
+
+def _visit_partition(job: _Pass[T], parts: Sequence[DataLike], number: int, first_row: int) -> T:
+    with config_context(*job.settings):
+        try:
+            given = dict(zip(job.names, parts, strict=True))
+            chunk = MemorySource(**given, drop=job.drop, like=job.schema)
+        except ValueError as error:
+            if job.guessed:
+                raise _UnpairedError("gramfit will count the rows, and pair them anew.") from error
+            raise ValueError(f"In partition {number}: {error}") from error
+        place = f"row {{}} of partition {number}"
+        blocks = (
+            replace(block, place=place, first_row=first_row + block.first_row)
+            for block in chunk.blocks()
+        )
+        return functools.reduce(job.merge, map(job.visit, blocks))
+
+
+def _merge_results(job: _Pass[T], *results: T) -> T:
+    with config_context(*job.settings):
+        return functools.reduce(job.merge, results)
+
+
+class DaskSource(Source):
+    """Rows stay where Dask has them: only what a pass makes of each partition travels."""
+
+    def __init__(
+        self, X: DataLike, y: DataLike, weights: DataLike, clusters: DataLike, *, drop: bool
+    ) -> None:
+        optional = {"weights": weights, "clusters": clusters}
+        given = {"X": X, "y": y} | {name: v for name, v in optional.items() if v is not None}
+        self.arguments = {name: prepare(name, data) for name, data in given.items()}
+        self.schema = MemorySource(*(no_rows(self.arguments[name]) for name in "Xy")).schema
+        self.drop = drop
+        guess = pair_by_number(self.arguments)
+        self.guessed = guess is not None
+        self._partitions = guess or pair_by_row(self.arguments)
+
+    def _reduce(self, job: _Pass[T]) -> T:
+        shared = dask.delayed(job, traverse=False)
+        visit, merge = dask.delayed(_visit_partition), dask.delayed(_merge_results)
+        level: list[Any] = [visit(shared, *partition) for partition in self._partitions]
+        while len(level) > 1:
+            level = [merge(shared, *level[group]) for group in spans(len(level), _FAN_IN)]
+        # A limit on BLAS is the whole process's. Tasks on this one's threads would end it in any
+        # order, and could leave it in force.
+        with config_context(*job.settings):
+            result: T = level[0].compute()
+        return result
+
+    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        try:
+            return self._reduce(_Pass(self, visit, merge))
+        except _UnpairedError:
+            self.guessed = False
+        self._partitions = pair_by_row(self.arguments)
+        return self._reduce(_Pass(self, visit, merge))
