@@ -1,0 +1,88 @@
+"""The arguments that the commands which read files share."""
+
+import argparse
+import csv
+import errno
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, TypeAlias
+
+if TYPE_CHECKING:
+    from gramfit.data.files.table import ReadOptions
+
+Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
+
+
+def name_list(text: str) -> list[str]:
+    """Split A,B at its commas. A name that has one goes in double quotes."""
+    cells = next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
+    if not (names := [cell.strip() for cell in cells if cell.strip()]):
+        raise argparse.ArgumentTypeError("it is empty")
+    return names
+
+
+def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "files",
+        nargs="+",
+        metavar="FILE",
+        help="CSV or TSV (either may be gzipped), Parquet or Arrow; columns are matched by name",
+    )
+    parser.add_argument(
+        "--progress",
+        action=argparse.BooleanOptionalAction,
+        help="show a progress bar (default: on a terminal)",
+    )
+    group = parser.add_argument_group("reading text files (by default, each file shows its own)")
+    group.add_argument(
+        "--sep",
+        type=lambda sep: _SEPARATOR_NAMES.get(sep, sep),
+        metavar="CHAR",
+        help="the separator: a character, 'tab' or 'space'",
+    )
+    group.add_argument("--decimal", choices=(".", ","), metavar="MARK", help="'.' or ','")
+    group.add_argument("--encoding", metavar="NAME", help="such as utf-8 or cp1252")
+    group.add_argument(
+        "--header", action=argparse.BooleanOptionalAction, help="whether a row names the columns"
+    )
+    group.add_argument("--skip-rows", type=int, metavar="N", help="lines above the table")
+    group.add_argument(
+        "--skip-footer", type=int, metavar="N", help="lines below it, blank ones not counted"
+    )
+    group.add_argument(
+        "--na-values",
+        type=name_list,
+        action="extend",
+        metavar="A,B",
+        help="more cells that mean missing, as in --na-values=-999,unknown",
+    )
+
+
+def read_options(args: argparse.Namespace) -> "ReadOptions":
+    from gramfit.data.files.table import ReadOptions
+
+    return ReadOptions(
+        args.sep,
+        args.decimal,
+        args.encoding,
+        args.header,
+        args.skip_rows,
+        args.skip_footer,
+        tuple(args.na_values or ()),
+    )
+
+
+def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str]) -> None:
+    """Refuse, before the long work, to write where we cannot or over what we read."""
+    paths = [path for path in outputs if path is not None]
+    if len(set(map(os.path.realpath, paths))) < len(paths):
+        raise ValueError(f"{paths[0]} is given for two outputs. Give each its own name.")
+    for path in paths:
+        if os.path.isdir(path or "."):
+            raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), path or ".")
+        if not os.path.isdir(folder := os.path.dirname(path) or "."):
+            raise ValueError(f"{path} cannot be written: there is no folder {folder}.")
+        if os.path.exists(path) and any(os.path.samefile(path, read) for read in inputs):
+            raise ValueError(f"{path} is also an input, and would be lost. Choose another name.")

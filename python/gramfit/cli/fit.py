@@ -1,0 +1,113 @@
+"""gramfit fit"""
+
+import argparse
+import contextlib
+import json
+
+from gramfit._atomic import atomic_write
+from gramfit.cli import picture
+from gramfit.cli.arguments import (
+    Subparsers,
+    add_reading_arguments,
+    check_outputs,
+    name_list,
+    read_options,
+)
+from gramfit.cli.report import report
+from gramfit.model.files import fit_opened
+from gramfit.solve.options import COVARIANCES, Options
+
+_EXAMPLES = """examples:
+  gramfit fit houses.csv --target price
+  gramfit fit sales-*.parquet -t revenue --features ads,visits --cov HC1 --json
+  gramfit fit houses.csv -t price --drop-missing --save price.gramfit --plot price.png
+
+A column is given by its name, in any letter case, or by its position from 0
+(-1 is the last). A file with no header has the columns x0, x1, ..."""
+
+
+def add_parser(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser(
+        "fit",
+        help="fit a linear model to files",
+        description="Fit a linear model to one or more files, and print its summary.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument_group("columns").add_argument
+    add(
+        "-t",
+        "--target",
+        required=True,
+        action="append",
+        metavar="COL",
+        help="the column to predict; repeat it for several",
+    )
+    add(
+        "-f",
+        "--features",
+        type=name_list,
+        action="extend",
+        metavar="A,B",
+        help="the columns to predict from (default: the other numeric columns)",
+    )
+    add("--weights", metavar="COL", help="a weight for each row")
+    add("--clusters", metavar="COL", help="labels for cluster-robust standard errors")
+    add("--drop-missing", action="store_true", help="skip rows that lack a value in a used column")
+
+    add = parser.add_argument_group("model").add_argument
+    add("--no-intercept", action="store_true", help="fit through the origin")
+    add("--alpha", "--ridge", type=float, default=0.0, metavar="A", help="the ridge penalty")
+    spellings = {name.lower(): name for name in COVARIANCES}
+    add(
+        "--cov",
+        type=lambda name: spellings.get(name.lower(), name),
+        choices=COVARIANCES,
+        help="the kind of standard errors; HC0 to HC3 are robust to uneven noise",
+    )
+    add(
+        "--weight-kind",
+        choices=("precision", "frequency"),
+        default="precision",
+        help="whether a weight is 1/variance (the default) or a count of rows",
+    )
+    add("--solver", choices=("auto", "cholesky", "pinv", "cg"), default="auto", help="the method")
+
+    add = parser.add_argument_group("output").add_argument
+    add("--json", action="store_true", help="print one JSON object in place of the table")
+    add("--save", metavar="MODEL", help="write the model, for 'gramfit predict'")
+    add("--plot", metavar="IMAGE", help="draw the fit and its residuals, as .png, .svg or .pdf")
+    add_reading_arguments(parser)
+
+
+def run(args: argparse.Namespace) -> None:
+    from gramfit.data.files.source import FileSource, Roles
+
+    options = Options(
+        intercept=not args.no_intercept,
+        weight_kind=args.weight_kind,
+        alpha=args.alpha,
+        solver=args.solver,
+        missing="drop" if args.drop_missing else "raise",
+        cov=args.cov or ("classical" if args.clusters is None else "cluster"),
+    )
+    if args.plot is not None:
+        picture.check_format(args.plot)
+    roles = Roles(args.target, len(args.target) == 1, args.features, args.weights, args.clusters)
+    source = FileSource(
+        args.files, roles, read_options(args), drop=args.drop_missing, progress=args.progress
+    )
+    check_outputs([args.save, args.plot], [file.path for file in source.files])
+    fit = fit_opened(source, options)
+    if args.json:
+        result = json.dumps(report(fit, source.schema, source.notes()), indent=2, allow_nan=False)
+    else:
+        result = str(fit.summary())
+    # The picture is put in place last, so that a failure leaves neither file.
+    with contextlib.ExitStack() as outputs:
+        if args.plot is not None:
+            picture.draw(fit, source, args.plot, outputs.enter_context(atomic_write(args.plot)))
+        if args.save is not None:
+            fit.save(args.save)
+    print(result)

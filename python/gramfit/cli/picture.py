@@ -1,0 +1,56 @@
+"""The picture of gramfit fit --plot."""
+
+import importlib.util
+import os
+from typing import BinaryIO
+
+import numpy as np
+
+from gramfit._errors import missing_extra
+from gramfit._tables import dense
+from gramfit._types import Floats
+from gramfit.data.source import SerialSource
+from gramfit.model.fit import Fit
+
+_FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
+_MOST_ROWS = 50_000
+_MOST_NUMBERS = 1 << 22
+
+
+def _format(path: str) -> str:
+    return os.path.splitext(path)[1][1:].lower()
+
+
+def check_format(path: str) -> None:
+    if not importlib.util.find_spec("matplotlib"):
+        raise missing_extra("plot", "--plot")
+    if _format(path) not in _FORMATS:
+        raise ValueError(f"The name for --plot must end in .png, .svg, .pdf or .jpg; got {path!r}.")
+
+
+def sample_rows(source: SerialSource, share: float) -> tuple[Floats, Floats]:
+    """X and y at about this share of the rows that were fitted, the same on every run."""
+    rng, xs, ys = np.random.default_rng(0), [], []
+    for block in source.blocks():
+        chosen = rng.random(len(block)) < share
+        rows = np.flatnonzero(chosen if block.weights is None else chosen & (block.weights != 0))
+        xs.append(dense(block.x, rows))
+        ys.append(dense(block.y, rows))
+    return np.concatenate(xs), np.concatenate(ys)
+
+
+def draw(fit: Fit, source: SerialSource, path: str, file: BinaryIO) -> None:
+    """The fit beside its residuals, with a row of panels for each target."""
+    from matplotlib.figure import Figure
+
+    from gramfit import plot
+
+    d, k = source.schema.n_features, source.schema.n_targets
+    X, y = sample_rows(source, min(_MOST_ROWS, _MOST_NUMBERS / (d + k)) / fit.n_rows)
+    figure = Figure(figsize=(11, 4.5 * k), layout="constrained")
+    for target, (left, right) in enumerate(figure.subplots(k, 2, squeeze=False)):
+        plot.fit(fit, X, y, target=target, ax=left)
+        plot.residuals(fit, X, y, target=target, ax=right)
+    if len(X) < fit.n_rows:
+        figure.suptitle(f"A sample of {len(X):,} of the {fit.n_rows:,} rows")
+    figure.savefig(file, format=_format(path), dpi=120)

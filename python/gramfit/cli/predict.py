@@ -1,0 +1,133 @@
+"""gramfit predict"""
+
+import argparse
+import contextlib
+import csv
+import io
+import math
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
+from typing import IO, TYPE_CHECKING
+
+import numpy as np
+
+from gramfit._atomic import atomic_write
+from gramfit._types import Floats
+from gramfit.cli.arguments import (
+    Subparsers,
+    add_reading_arguments,
+    check_outputs,
+    name_list,
+    read_options,
+)
+from gramfit.cli.messages import say
+from gramfit.model.fit import Fit
+
+if TYPE_CHECKING:
+    from gramfit.data.files.table import Piece
+
+# A cell starts after a semicolon or a tab too, for a spreadsheet that splits at those.
+_FORMULA = re.compile(r"""(^|[;\t\n])(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
+_SIGNED_NUMBER = re.compile(r"[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
+
+
+def add_parser(subparsers: Subparsers) -> None:
+    parser = subparsers.add_parser(
+        "predict",
+        help="apply a saved model to files",
+        description="Write CSV with a prediction for each row of the files, in their order.",
+        epilog="example: gramfit predict price.gramfit new.csv --keep id -o prices.csv",
+    )
+    parser.set_defaults(run=run)
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="written by 'gramfit fit --save' or Fit.save")
+    add("-o", "--output", metavar="OUT", help="the CSV file to write (default: stdout)")
+    add(
+        "--keep",
+        type=name_list,
+        action="extend",
+        metavar="A,B",
+        help="columns to copy to the output, such as an ID",
+    )
+    add(
+        "--allow-missing",
+        "--drop-missing",
+        action="store_true",
+        help="leave the prediction empty where a feature is missing",
+    )
+    add_reading_arguments(parser)
+
+
+def _inert(text: str) -> str:
+    """Keep a spreadsheet from running text as a formula."""
+    if _SIGNED_NUMBER.fullmatch(text):
+        return text
+    return _FORMULA.sub(r"\1'", text.replace("\r\n", "\n").replace("\r", "\n"))
+
+
+def _write_rows(file: IO[bytes], rows: Iterable[Sequence[object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(rows)
+    file.write(text.getvalue().encode())
+
+
+@contextlib.contextmanager
+def _whole_output(path: str | None) -> Iterator[IO[bytes]]:
+    """Nothing reaches the file, or stdout, until all of it is ready."""
+    if path is not None:
+        with atomic_write(path) as file:
+            yield file
+        return
+    with tempfile.TemporaryFile() as spool:
+        yield spool
+        spool.seek(0)
+        shutil.copyfileobj(spool, sys.stdout.buffer)
+
+
+def _predict(fit: Fit, piece: "Piece", *, allow_missing: bool) -> Floats:
+    """(k, rows), with NaN for a row that lacks a feature."""
+    X = np.array(piece.numbers, dtype=np.float64).T
+    for row, column in np.argwhere(np.isinf(X) if allow_missing else ~np.isfinite(X))[:1]:
+        fault = "is infinite. Remove or replace it"
+        if np.isnan(X[row, column]):
+            fault = "has no value. Pass --allow-missing to leave such a row's prediction empty"
+        raise ValueError(f"{piece.locate(int(row))}, column {fit.feature_names[column]!r} {fault}.")
+    gaps = np.isnan(X).any(axis=1)
+    X[gaps] = 0
+    return np.where(gaps, np.nan, np.atleast_2d(fit.predict(X).T))
+
+
+def _load(path: str) -> Fit:
+    from gramfit.model.loading import load
+
+    if not isinstance(model := load(path), Fit):
+        raise ValueError(f"{path} holds Moments, not a model. Call its fit(), and save the result.")
+    return model
+
+
+def run(args: argparse.Namespace) -> None:
+    from gramfit.data.files.opening import open_files
+    from gramfit.data.files.selection import note_units, select, select_fitted
+    from gramfit.data.files.source import read_pieces
+
+    fit, options, keep = _load(args.model), read_options(args), args.keep or []
+    schema, output = fit._record.schema, None if args.output == "-" else args.output
+    files = open_files(args.files, options, [*fit.feature_names, *keep])
+    check_outputs([output], [args.model, *(file.path for file in files)])
+    kept = select(files, keep)
+    features = select_fitted(files, schema, kept)
+    note_units(files, features)
+    targets = schema.target_names or [f"y{i}" for i in range(schema.n_targets)]
+    headings = ["prediction"] if schema.single_target else [f"predicted {y}" for y in targets]
+    with _whole_output(output) as out:
+        _write_rows(out, [[_inert(name) for name in (*kept.names, *headings)]])
+        for piece in read_pieces(files, [features], kept, options, args.progress):
+            values = _predict(fit, piece, allow_missing=args.allow_missing).tolist()
+            numbers = [[None if math.isnan(v) else v for v in column] for column in values]
+            _write_rows(out, zip(*(map(_inert, c) for c in piece.texts), *numbers, strict=True))
+    for file in files:
+        for note in file.notes:
+            say("note", note)

@@ -1,0 +1,50 @@
+"""A fit as plain values, for JSON."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gramfit.data.source import Schema
+from gramfit.model.fit import Fit
+
+_PER_TARGET = ("r2", "r2_adjusted", "rss", "mse", "sigma", "f_statistic", "f_pvalue")
+_LIKELIHOOD = ("loglik", "aic", "bic")
+_PER_TERM = ("stderr", "tvalues", "pvalues")
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no NaN or infinity, so they become null."""
+    values = np.asarray(value, dtype=np.float64)
+    return np.where(np.isfinite(values), values.astype(object), np.array(None)).tolist()
+
+
+def _statistic(fit: Fit, name: str, terms: Sequence[str] | None = None) -> Any:
+    try:
+        value = _plain(getattr(fit, name))
+    except ValueError:  # It does not apply to this fit, as standard errors do not to ridge.
+        return None
+    return value if terms is None else dict(zip(terms, value, strict=True))
+
+
+def report(fit: Fit, schema: Schema, notes: Sequence[str]) -> dict[str, Any]:
+    """With several targets, each value that depends on the target is a list."""
+    targets, terms = schema.target_names or (), list(fit.terms)
+    # A feature may be called "intercept" too. Keys must differ, and the feature keeps its name.
+    while len(terms) > schema.n_features and terms[0] in fit.feature_names:
+        terms[0] = f"({terms[0]})"
+    return {
+        "target": targets[0] if schema.single_target else targets,
+        "coef": _statistic(fit, "coef", fit.feature_names),
+        "intercept": _statistic(fit, "intercept"),
+        "n_rows": fit.n_rows,
+        "n_dropped": fit.n_dropped,
+        "rank": fit.rank,
+        "dependent": fit.dependent,
+        **{name: _statistic(fit, name) for name in (*_PER_TARGET, *_LIKELIHOOD, "df_resid")},
+        **{name: _statistic(fit, name, terms) for name in _PER_TERM},
+        "condition": _statistic(fit, "condition"),
+        "solver": fit.solver,
+        "passes": fit.passes,
+        "notes": notes,
+    }
