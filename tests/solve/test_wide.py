@@ -87,6 +87,11 @@ def test_units_that_hide_columns_take_the_square_form_or_warn(always_dual, rng, 
         assert wide_fit(X, y).rank == 6
 
 
+def test_a_repeat_of_the_first_row_alone(always_dual, rng):
+    X, y = rng.standard_normal((3, 8))[[0, 0, 1, 2]], rng.standard_normal(4)
+    assert_promise(wide_fit(X, y), X, y)
+
+
 def test_one_row(rng):
     X = rng.standard_normal((1, 600))
     fit = wide_fit(X, [2.0])

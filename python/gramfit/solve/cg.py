@@ -102,9 +102,10 @@ def _refine(source: Source, frame: Frame, start: _Start, goal: float, rounds: in
         size, coef = row_norms(rhs), models.hi[:, :d]
         error = relative(frame, reach * size, coef, targets)
         allowed = RSS_GOAL * rss + EPS**2 * frame.squares[targets] + np.finfo(float).tiny
-        excess = np.maximum(
-            error / goal, size * np.sqrt(start.inverse_norm * frame.weight) / np.sqrt(allowed)
-        )
+        # RSS is flat at the least-squares fit, but has a slope at a ridge fit.
+        slope = 2 * row_norms(frame.alpha * coef * hessian.scale)
+        rss_error = start.inverse_norm * size * (frame.weight * size + slope)
+        excess = np.maximum(error / goal, np.sqrt(rss_error) / np.sqrt(allowed))
         rounds -= 1
         if not rounds or not 1 < excess.max() < last / 2:
             if start.entangled.any():
@@ -113,7 +114,7 @@ def _refine(source: Source, frame: Frame, start: _Start, goal: float, rounds: in
                 error += relative(frame, EPS * reach * row_norms(scaled), coef, targets)
             return Estimate(models, rss, error)
         last = excess.max()
-        step = hessian.solve(rhs, np.maximum(0.1 / np.maximum(excess, 0.1), _REDUCTION)).solution
+        step = hessian.solve(rhs, np.maximum(0.1 / np.clip(excess, 0.1, 1e9) ** 2, _REDUCTION)).solution
         models = corrected(frame, models, step * hessian.scale, mean)
 
 

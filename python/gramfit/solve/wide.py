@@ -20,6 +20,7 @@ from gramfit.data.transposed import TransposedSource, WideRows
 from gramfit.solve.equations import EPS, Equations, Frame, rounding_noise
 from gramfit.solve.factor import Factor
 from gramfit.solve.ladder import MOST_CONTRACTION, climb, refine_expansion
+from gramfit.solve.lanczos import start_vector
 from gramfit.solve.limits import fits_in_memory
 from gramfit.solve.measure import measure
 from gramfit.solve.options import Options
@@ -61,7 +62,7 @@ def _reachable(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     design = np.zeros((len(rows.index), factor.rank))
     design[rows.intercept + factor.kept, np.arange(factor.rank)] = 1
     units = factor.scale[factor.dropped, None] / factor.scale[factor.kept]
-    design[rows.intercept + factor.dropped] = factor.expansion * units
+    design[rows.intercept + factor.dropped] = factor.expansion.reshape(units.shape) * units
     small = MemorySource(design, y.T, rows.weights)
     options = Options(intercept=rows.intercept, refine=True)
     solution = climb(small.run(measure, merge), small.schema, small, options)
@@ -116,6 +117,22 @@ def _interpolate(
     return coef, (multipliers.hi * slack) ** 2 @ rows.weights, float(error)
 
 
+def _error_of_dependent_rows(
+    rows: WideRows, state: State, frame: Frame, factored: Factored, coef: Floats
+) -> float:
+    """The predictions that were aimed at are rounded. See how far such rounding moves coef."""
+    d, factor = len(frame.spread), factored.factor
+    offset = np.linalg.norm(frame.origin[:d]) * math.sqrt(state.weight / frame.squares[:d].sum())
+    if factored.gap > factored.resolution + 8 * EPS * (1 + offset):
+        return 1.0
+    spread = row_norms(rows.differences(rows.y.T).T)
+    rounding = np.outer(4 * EPS * spread, start_vector(len(factor.scale)))
+    dual = doubled.widen(factor.backward(factor.forward(rounding)))
+    moved = _expand(rows, _with_base(rows, dual), np.zeros(len(rows.index)))[0]
+    targets = np.arange(d, d + len(coef), dtype=np.int64)
+    return float(relative(frame, row_norms(moved * frame.spread), coef, targets).max())
+
+
 def solve_wide(state: State, source: MemorySource, options: Options) -> Solution | None:
     """`state` need hold only means and squares. None means that the d by d form is better."""
     schema, d = source.schema, source.schema.n_features
@@ -132,22 +149,25 @@ def solve_wide(state: State, source: MemorySource, options: Options) -> Solution
         independent = rank == turned.schema.n_features
         if options.alpha or not independent:
             rank = _standard_rank(rows, frame)
+        drift = factored.resolution * factored.factor.inverse_norm
         if rank > factored.factor.rank:
             # Units so unequal that the large columns hide the small ones.
-            if fits_in_memory(d):
-                return None
             error = 1.0
-        elif len(factored.factor.dropped) and factored.resolution**2 > EPS * GOAL:
+        elif len(factored.factor.dropped) and drift > GOAL:
             factored = refine_expansion(turned, turned_frame, factored)
         aims, rss = _reachable(rows, factored.factor)
         coef, slack_rss, left = _interpolate(rows, frame, factored.factor, aims, slack, options)
         rss, error = rss + slack_rss, max(error, left)
+        if not independent:
+            error = max(error, _error_of_dependent_rows(rows, state, frame, factored, coef))
 
+    if not error <= PROMISE:
+        if options.refine and fits_in_memory(d):
+            return None
+        advice = "Rescale the columns to similar sizes" if options.refine else "Leave refine on"
+        warn_of_error(error, f"the rows are too nearly dependent in these units. {advice}.")
     dependent = ~live | (rank < np.count_nonzero(live))
     if not options.alpha:
         warn_of_dependence(schema, dependent, rank)
-    if not error <= PROMISE:
-        advice = "Rescale the columns to similar sizes" if options.refine else "Leave refine on"
-        warn_of_error(error, f"the rows are too nearly dependent in these units. {advice}.")
     line = Line.of(frame, models_of(frame, coef, targets))
     return Solution(line, rss, "dual", rank=rank, dependent=dependent)
