@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from gramfit._types import DataLike, Floats
+from gramfit.data.memory import MemorySource
 from gramfit.model import inference, predict
 from gramfit.model.page import Summary
 from gramfit.model.record import Record
@@ -64,6 +65,11 @@ class Fit:
 
     def _data(self, X: DataLike, y: DataLike) -> tuple[DataLike, DataLike]:
         return X, y
+
+    def _source(self, X: DataLike, y: DataLike, weights: DataLike) -> MemorySource:
+        """Rows to check the model on, with missing values treated as they were when fitting."""
+        drop = self._record.options.missing == "drop"
+        return MemorySource(X, y, weights, drop=drop, like=self._record.schema)
 
     # The model
 
@@ -237,7 +243,7 @@ class Fit:
     @property
     def pvalues(self) -> Any:
         """Two-sided, from Student's t."""
-        return self._show(self._stats.pvalues())
+        return self._show(self._stats.pvalues)
 
     def conf_int(self, level: float = 0.95) -> Any:
         """The low and high bound of each term: (terms, 2), or (terms, 2, k)."""

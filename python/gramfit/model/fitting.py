@@ -1,10 +1,14 @@
 """From data to a Fit."""
 
 from gramfit._types import DataLike
+from gramfit.data.derived import DerivedSource
+from gramfit.data.labels import as_labels, drop_unlabelled
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Schema, Source
 from gramfit.model.fit import Fit
+from gramfit.model.inference import check_frequencies
 from gramfit.model.record import Record
+from gramfit.model.robust import check_clusters, check_robust, with_robust_cov
 from gramfit.solve.equations import Frame
 from gramfit.solve.exact import solve_source, solve_state
 from gramfit.solve.options import Options
@@ -17,30 +21,39 @@ def _finish(
 ) -> Fit:
     frame = Frame.of(state, schema.n_features, intercept=options.intercept, alpha=options.alpha)
     passes = source.passes if source else 1
-    return Fit(
-        Record(
-            schema,
-            options,
-            solution,
-            state.mean,
-            frame.squares,
-            state.weight,
-            state.log_weight,
-            state.n_rows,
-            state.n_dropped,
-            passes,
-        )
+    record = Record(
+        schema,
+        options,
+        solution,
+        state.mean,
+        frame.squares,
+        state.weight,
+        state.log_weight,
+        state.n_rows,
+        state.n_dropped,
+        passes,
     )
+    if options.weight_kind == "frequency":
+        check_frequencies(record)
+    if options.cov != "classical" and source:
+        record = with_robust_cov(record, source)
+    return Fit(record)
 
 
 def fit_source(source: Source, options: Options) -> Fit:
     """Fit any Source. It must already drop missing values if `options` asks for that."""
+    if options.cov != "classical":
+        check_robust(options, source)
+        if options.cov == "cluster" and options.missing == "drop":
+            source = DerivedSource(source, 1, drop_unlabelled)
     state, solution = solve_source(source, options)
     return _finish(state, source.schema, source, options, solution)
 
 
 def fit_state(state: State, schema: Schema, source: Source | None, options: Options) -> Fit:
     """Fit moments that are already known. `source` holds their rows, if they are at hand."""
+    if options.cov != "classical":
+        check_robust(options, source)
     return _finish(state, schema, source, options, solve_state(state, schema, source, options))
 
 
@@ -79,9 +92,13 @@ def fit(
         Read the data again as the accuracy promise needs, until the last digit, or never.
     missing : "raise" or "drop"
     cov : "classical", "HC0" to "HC3", or "cluster"
+        The covariance behind standard errors. A robust one reads the data once more.
     clusters : (n,), optional
         A label for each row, with cov="cluster".
     """
     options = Options(intercept, weight_kind, alpha, solver, refine, missing, cov)
+    if clusters is not None or cov == "cluster":
+        check_clusters(options, clusters is not None)
+        clusters = as_labels(clusters)
     source = MemorySource(X, y, weights, clusters=clusters, drop=missing == "drop")
     return fit_source(source, options)

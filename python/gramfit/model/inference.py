@@ -28,14 +28,21 @@ _NO_FACTOR = (
     'Fit with solver="cholesky" or "pinv", on fewer columns if memory is short.'
 )
 _ROW_NUMBERS = 1 << 18
-# A robust covariance whose eigenvalues differ by more than this cannot test all terms at once.
+# Far above the rounding in a sum of weights.
+_COUNT_SLACK = 1e-12
+# A robust variance this far below the largest one, or the classical one, is only rounding.
 _SINGULAR_BELOW = 1e-13
 
 
-def why_no_inference(record: Record) -> str | None:
-    if record.options.alpha:
+def why_not_for(alpha: float, solver: str) -> str | None:
+    """Why a fit with these settings has no standard errors, if it has none."""
+    if alpha:
         return _RIDGE
-    return _NO_FACTOR if record.solution.solver == "cg" or record.solution.rank is None else None
+    return _NO_FACTOR if solver == "cg" else None
+
+
+def why_no_inference(record: Record) -> str | None:
+    return why_not_for(record.options.alpha, record.solution.solver)
 
 
 def sample_size(record: Record) -> float:
@@ -44,6 +51,18 @@ def sample_size(record: Record) -> float:
 
 def residual_df(record: Record) -> float:
     return sample_size(record) - record.options.intercept - (record.solution.rank or 0)
+
+
+def check_frequencies(record: Record) -> None:
+    """Counts that leave nothing to estimate the noise from are nearly always not counts."""
+    if why_no_inference(record) or residual_df(record) > _COUNT_SLACK * record.weight:
+        return
+    fitted = record.options.intercept + (record.solution.rank or 0)
+    raise ValueError(
+        f"The frequency weights sum to {record.weight:g}, which leaves no degrees of freedom after "
+        f"{fitted} fitted term(s). They must count rows; for relative weights, use "
+        'weight_kind="precision".'
+    )
 
 
 def basis_of(record: Record) -> Basis | None:
@@ -124,11 +143,16 @@ class Inference:
     def _deviations(self, whitened: Floats) -> Floats:
         """The standard deviation of the estimate along each row of coordinates."""
         rows, size = _unit_rows(whitened)
+        lengths = np.linalg.norm(rows, axis=1)
+        if self.record.options.cov == "classical":
+            return np.outer(self.sigma, size * lengths)
         if self._robust is None:
-            return np.outer(self.sigma, size * np.linalg.norm(rows, axis=1))
+            return np.full((len(self.sigma), len(rows)), np.nan)
         product = current_backend().cross_product
-        variances = [(product(rows.T, cov) * rows).sum(axis=1) for cov in self._robust]
-        return np.asarray(size * np.sqrt(np.maximum(variances, 0)))
+        variances = np.array([(product(rows.T, cov) * rows).sum(axis=1) for cov in self._robust])
+        largest = np.maximum(self._robust.max(axis=(1, 2)), self.sigma**2)
+        seen = variances >= np.outer(_SINGULAR_BELOW * largest, lengths**2)
+        return np.asarray(size * np.sqrt(np.where(seen, variances, np.nan)))
 
     @cached_property
     def identified(self) -> Flags:
@@ -143,7 +167,7 @@ class Inference:
     def _terms(self) -> Floats:
         if self.basis is None:
             return np.empty((len(self.identified), 0))
-        return self.basis.of_terms(self.basis.origin)
+        return self.basis.of_terms()
 
     @cached_property
     def stderr(self) -> Floats:
@@ -157,12 +181,12 @@ class Inference:
         if self.basis is None:
             return cov
         product, (rows, size) = current_backend().cross_product, _unit_rows(self._terms)
-        size = np.where(self.identified, size, np.nan)
         for i, sigma in enumerate(self.sigma):
+            scale = np.where(np.isnan(self.stderr[i]), np.nan, size)
             if self._robust is None:
-                inner, scale = product(rows.T, rows.T), size * sigma
+                inner, scale = product(rows.T, rows.T), scale * sigma
             else:
-                inner, scale = product(product(self._robust[i], rows.T), rows.T), size
+                inner = product(product(self._robust[i], rows.T), rows.T)
             with np.errstate(over="ignore"):
                 half = inner / 2 * scale * scale[:, None]
                 cov[i] = half + half.T
@@ -180,17 +204,18 @@ class Inference:
         visible = np.abs(self._params) > rounding * _unit_rows(self._terms)[1]
         return np.where(noisy | visible, t, np.nan)
 
+    @cached_property
     def pvalues(self) -> Floats:
         from scipy.special import stdtr
 
         return np.asarray(2 * stdtr(self.df_test, -np.abs(self.tvalues)))
 
-    def _wald(self, slopes: Floats, cov: Floats) -> float:
+    def _wald(self, slopes: Floats, cov: Floats, sigma: float) -> float:
         if 0 < self.record.n_clusters <= self.rank:
             return math.nan
         backend = current_backend()
         values, vectors = backend.eigh(cov)
-        if values[0] <= _SINGULAR_BELOW * values[-1]:
+        if values[0] <= _SINGULAR_BELOW * max(values[-1], sigma**2):
             return math.nan
         return float(((backend.cross_product(vectors.T, slopes[:, None]).T ** 2) / values).sum())
 
@@ -206,7 +231,8 @@ class Inference:
             return np.full(len(rss), np.nan)
         slopes = self.basis.of_slopes(self.record.solution.line.coef)
         covs = self._robust[:, -self.rank :, -self.rank :]
-        return np.where(total > 0, list(map(self._wald, slopes, covs)), np.nan) / self.rank
+        wald = list(map(self._wald, slopes, covs, self.sigma))
+        return np.where(total > 0, wald, np.nan) / self.rank
 
     def f_pvalue(self) -> Floats:
         from scipy.special import fdtrc

@@ -66,7 +66,8 @@ class Section(NamedTuple):
         half = (len(self.facts) + 1) // 2
         pairs = itertools.zip_longest(_aligned(self.facts[:half]), _aligned(self.facts[half:]))
         headings, *body = _aligned(self.rows)
-        yield from (printable(self.title), "")
+        yield printable(self.title)
+        yield from [""] * bool(self.facts)
         yield from (f"{left}     {right or ''}".rstrip() for left, right in pairs)
         yield from ("", headings, "-" * len(headings), *body)
 

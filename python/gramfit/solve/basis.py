@@ -40,12 +40,17 @@ class Basis:
     def of_rows(self, x: Floats) -> Floats:
         return self._whiten(np.ones(len(x)), x - self.origin)
 
-    def of_terms(self, mean: Floats) -> Floats:
-        """The matrix that maps [1, x] to u, for an x whose mean is `mean`. A row for each term."""
-        rows = np.eye(len(mean))
-        if self.intercept:
-            rows = np.vstack([-mean, rows])
-        return self._whiten(np.eye(1, len(rows))[0], rows)
+    def from_centred(self) -> Floats:
+        """The (d + 1, size) matrix that maps [1, x - origin] to u."""
+        rows = np.eye(len(self.origin) + 1)
+        return self._whiten(rows[:, 0], rows[:, 1:])
+
+    def of_terms(self) -> Floats:
+        """A row for each term: its estimate is that row times the coefficients of u."""
+        slopes = self.from_centred()[1:]
+        if not self.intercept:
+            return slopes
+        return np.vstack([self.of_rows(np.zeros((1, len(slopes)))), slopes])
 
     def of_slopes(self, coef: Floats) -> Floats:
         """The (k, rank) coefficients that give the same predictions from u as `coef` from x."""
