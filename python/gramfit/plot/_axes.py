@@ -36,6 +36,6 @@ def label_axes(ax: Axes, *labels: str) -> None:
 def plain_legend(ax: Axes, lines: list[Any]) -> None:
     """Labels are set afterwards, since matplotlib would parse them, and hide any like "_a"."""
     if lines:
-        legend = ax.legend(lines, [""] * len(lines), loc="upper right", fontsize="small")
+        legend = ax.legend(lines, [""] * len(lines), loc="best", fontsize="small")
         for text, line in zip(legend.get_texts(), lines, strict=True):
             text.set(text=line.get_label(), parse_math=False, usetex=False)

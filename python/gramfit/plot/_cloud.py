@@ -64,6 +64,5 @@ def draw_cloud(ax: Axes, x: Floats, y: Floats) -> tuple[float, float]:
     ax.figure.colorbar(mesh, ax=ax, label="rows in a cell")
     ax.set(xlim=across[[0, -1]], ylim=up[[0, -1]])
     if hidden := len(x) - shown.sum():
-        note = f"{hidden:,} far-off row(s) lie outside the view"
-        ax.text(0.01, 0.01, note, transform=ax.transAxes, fontsize="small")
+        ax.set_title(f"{hidden:,} far-off row(s) not shown", loc="right", fontsize="small")
     return across[0], across[-1]

@@ -97,10 +97,11 @@ def surface(bowl: Quadratic, paths: Any = (), *, ax: Axes = None) -> Axes:
     for (label, whole), path in zip(named, shown, strict=True):
         if len(path) < len(whole):
             label = f"{label} (leaves the view)".strip()
-        lines += ax.plot(*place(path), "o-", markersize=3.5, linewidth=1.2, label=label)
+        drawn = ax.plot(*place(path), "o-", markersize=3.5, linewidth=1.2, label=label)
+        lines += drawn if label else []
         ax.plot(*place(path[:1]), "o", color="black", markerfacecolor="white", zorder=4)
     ax.plot(*place(centre[None]), "*", color="black", markersize=9, zorder=4)
-    plain_legend(ax, [line for line in lines if not line.get_label().startswith("_child")])
+    plain_legend(ax, lines)
     return ax
 
 

@@ -122,11 +122,12 @@ def fit(
 
 
 def _trend(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
-    """For each band of x that has enough rows: the mean of x, and the mean and spread of y."""
+    """For each band of x with enough rows in view: the mean of x, and the mean and spread of y."""
     edges = edges_of(x, min(round(len(x) ** (1 / 3)) + 2, _MOST_BANDS))
+    low, high = edges_of(y, 1)
     sums = np.zeros((4, len(edges) + 1))
     for rows in spans(len(x), _ROWS_AT_ONCE):
-        bands = cell_of(x[rows], edges)
+        bands = cell_of(x[rows], edges) * ((low <= y[rows]) & (y[rows] <= high))
         for total, terms in zip(sums, (None, x[rows], y[rows], y[rows] ** 2), strict=True):
             total += np.bincount(bands, terms, len(total))
     sums = sums[:, 1:-1]

@@ -1,0 +1,76 @@
+"""`ridge_cv` and its result."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from gramfit._checks import check_count, check_number
+from gramfit._types import DataLike, Floats
+from gramfit.data.bad_values import DROP_ADVICE
+from gramfit.data.memory import MemorySource
+from gramfit.model.fit import Fit, per_target
+from gramfit.model.fitting import fit_state
+from gramfit.solve.folds import cuts_among_present, even_cuts, split_at
+from gramfit.solve.limits import check_state
+from gramfit.solve.options import Options
+from gramfit.solve.ridge import path_coefs
+from gramfit.solve.validation import held_out_mse
+
+
+@dataclass(frozen=True, eq=False)
+class RidgePath:
+    """Ridge fits for m penalties. With a 2-D y, `coefs` and `cv_mse` gain a last axis."""
+
+    alpha: float  # the first with the least `cv_mse`, averaged over targets
+    fit: Fit  # to all rows, at `alpha`
+    alphas: Floats = field(repr=False)  # (m,), in the order given
+    coefs: Floats = field(repr=False)  # (m, d), each fitted to all rows
+    cv_mse: Floats = field(repr=False)  # (m,): the mean over folds of the held-out MSE
+
+
+def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
+    values = np.atleast_1d(np.asarray(alphas, dtype=object))
+    if values.ndim != 1 or not len(values):
+        raise ValueError(f"{name} must be a flat list of penalties; got shape {values.shape}.")
+    return np.array([check_number(f"Each of {name}", value) for value in values])
+
+
+def ridge_cv(
+    X: DataLike,
+    y: DataLike,
+    alphas: DataLike,
+    *,
+    folds: int = 5,
+    intercept: bool = True,
+    weights: DataLike = None,
+    missing: str = "raise",
+) -> RidgePath:
+    """Choose a ridge penalty by k-fold cross-validation, for all `alphas` from one pass.
+
+    The scores are those of refitting. Where moments cannot give that, the rows are read again.
+
+    Parameters
+    ----------
+    X, y, intercept, weights, missing
+        As for `gramfit.fit`. Weights also weigh the held-out errors.
+    alphas : (m,)
+        The penalties to try, each at least 0.
+    folds : int
+        Folds are contiguous, as scikit-learn's `KFold` makes them, so shuffle sorted rows first.
+        Rows that are dropped, or whose weight is 0, do not count.
+    """
+    options, penalties = Options(intercept=intercept, missing=missing), check_alphas(alphas)
+    folds = check_count("folds", folds, 2)
+    source = MemorySource(X, y, weights, drop=missing == "drop")
+    complete = weights is None and missing == "raise"
+    cuts = even_cuts(source.n_rows, folds) if complete else cuts_among_present(source, folds)
+    whole, splits = split_at(source, cuts, DROP_ADVICE)
+    check_state(whole.state, source.schema, centred=options.intercept)
+    mse = np.mean([held_out_mse(split, penalties, options.intercept) for split in splits], axis=0)
+    alpha = float(penalties[mse.mean(axis=1).argmin()])
+    best = fit_state(whole.state, source.schema, source, replace(options, alpha=alpha))
+    coefs, flat = path_coefs(whole, penalties, options.intercept), source.schema.single_target
+    penalties.flags.writeable = False
+    return RidgePath(
+        alpha, best, penalties, per_target(coefs.swapaxes(0, 1), flat), per_target(mse.T, flat)
+    )
