@@ -1,0 +1,144 @@
+import subprocess
+import sys
+from functools import partial
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from sklearn.linear_model import LinearRegression
+
+import gramfit
+from gramfit.bench.peers import fast_peers, lstsq, normal_equations
+from gramfit.bench.problems import SHAPES, Shape
+from support.problems import conditioned
+
+GOALS = dict(zip(SHAPES, [4.5, 3.3, 2, 1.35, 1.1, 2.2, 1.2], strict=True))
+WIDTHS = [1, 2, 3, 4, 12, 13, 16, 48, 50, 96, 100, 288, 300]
+
+
+def peers(X, y):
+    return {name: partial(solve, X, y) for name, solve in fast_peers().items()}
+
+
+def assert_finds_the_noise(fit):
+    assert fit.sigma == pytest.approx(1, rel=0.1)
+
+
+def fit_with(X, y, **settings):
+    with gramfit.config_context(**settings):
+        return gramfit.fit(X, y)
+
+
+@pytest.mark.parametrize("shape", SHAPES, ids=str)
+def test_fit(race, problem, shape):
+    X, y = problem(shape)
+    fit = race(f"fit, {shape}", partial(gramfit.fit, X, y), peers(X, y), at_least=GOALS[shape])
+    assert_finds_the_noise(fit)
+    assert fit.passes == 1
+
+
+@pytest.mark.parametrize("d", WIDTHS)
+def test_width(race, problem, d):
+    X, y = problem(shape := Shape(40_000 // (d + 1) * 1000, d))
+    assert_finds_the_noise(race(f"fit, {shape}", partial(gramfit.fit, X, y), peers(X, y), rounds=5))
+
+
+LAYOUTS = {
+    "Fortran order": lambda X: {"X": np.asfortranarray(X)},
+    "pandas": lambda X: {"X": pd.DataFrame(np.asfortranarray(X))},
+    "polars": lambda X: {"X": pl.DataFrame(X)},
+    "weights": lambda X: {"X": X, "weights": np.linspace(0.9, 1.1, len(X))},
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("shape", SHAPES[:4], ids=str)
+def test_layout(race, problem, shape, layout):
+    X, y = problem(shape)
+    ours = partial(gramfit.fit, y=y, **LAYOUTS[layout](X))
+    plain = {"C order": partial(gramfit.fit, X, y)}
+    assert_finds_the_noise(race(f"{layout}, {shape}", ours, plain, at_most=1.25))
+
+
+@pytest.mark.parametrize("shape", SHAPES[:5], ids=str)
+def test_two_threads(race, problem, shape):
+    on = partial(fit_with, *problem(shape))
+    one = {"one thread": partial(on, n_threads=1)}
+    assert_finds_the_noise(
+        race(f"two threads, {shape}", partial(on, n_threads=2), one, at_least=1.8)
+    )
+
+
+@pytest.mark.parametrize("shape", SHAPES[:4], ids=str)
+def test_avx2(race, problem, shape):
+    """Run with OPENBLAS_CORETYPE=Haswell to hold NumPy to the same instructions."""
+    if "avx2" not in gramfit.info()["available_isas"]:
+        pytest.skip("this CPU has no AVX2")
+    X, y = problem(shape)
+    ours, rival = partial(fit_with, X, y, isa="avx2"), {"NumPy": partial(normal_equations, X, y)}
+    assert_finds_the_noise(race(f"AVX2, {shape}", ours, rival, at_least=1))
+
+
+@pytest.mark.parametrize("shape", SHAPES[:3], ids=str)
+def test_fallback(race, problem, shape):
+    X, y = problem(shape)
+    ours, rival = partial(fit_with, X, y, backend="numpy"), {"lstsq": partial(lstsq, X, y)}
+    assert_finds_the_noise(race(f"NumPy back end, {shape}", ours, rival, at_least=4, rounds=3))
+
+
+def dummy_trap(X, y):
+    X = X.copy()
+    X[:, -4:] = np.eye(4)[np.argmax(X[:, -4:], axis=1)]
+    return X, y
+
+
+HARD = {
+    "refined": (lambda X, y: (X, y), {"refine": True}, 3),
+    "dummy trap": (dummy_trap, {}, 4),
+    "condition 1e9": (lambda X, y: conditioned(np.random.default_rng(0), *X.shape, 1e9), {}, 10),
+}
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
+@pytest.mark.parametrize("against", ["easy fit", "lstsq"])
+@pytest.mark.parametrize("kind", HARD)
+def test_hard(race, problem, kind, against):
+    easy, (make, options, cost) = problem(SHAPES[1]), HARD[kind]
+    hard = make(*easy)
+    label, ours = f"{kind}, {SHAPES[1]}", partial(gramfit.fit, *hard, **options)
+    if against == "lstsq":
+        fit = race(label, ours, {against: partial(lstsq, *hard)}, at_least=1, rounds=3)
+    else:
+        fit = race(label, ours, {against: partial(gramfit.fit, *easy)}, at_most=cost)
+    assert fit.passes > 1
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
+def test_wide(race, problem):
+    X, y = problem(shape := Shape(2000, 50_000))
+    rival = {"NumPy, n × n form": lambda: np.linalg.solve(X @ X.T, y) @ X}
+    fit = race(f"fit, {shape}", partial(gramfit.fit, X, y), rival, rounds=3)
+    np.testing.assert_allclose(fit.predict(X), y, atol=1e-8)
+
+
+def test_small(race, problem):
+    X, y = problem(Shape(1000, 10))
+    fits = race(
+        "200 fits, 1k × 10",
+        lambda: [gramfit.fit(X, y) for _ in range(200)],
+        {"scikit-learn": lambda: [LinearRegression().fit(X, y) for _ in range(200)]},
+        at_least=3,
+    )
+    assert_finds_the_noise(fits[-1])
+
+
+def test_import(benchmark, report):
+    code = "import numpy, time; t = time.perf_counter(); import gramfit; print(time.perf_counter() - t)"
+    seconds = []
+    benchmark.pedantic(
+        lambda: seconds.append(float(subprocess.check_output([sys.executable, "-c", code]))),
+        rounds=9,
+    )
+    report("import, after NumPy", f"{np.median(seconds) * 1e3:.0f}", "", "", "", "100 ms")
+    assert seconds
