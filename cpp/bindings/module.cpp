@@ -39,6 +39,7 @@ double multiply(const Engine& engine, int rounds) {
 }  // namespace
 
 PYBIND11_MODULE(_gramfit_core, module) {
+  find_main_thread();
   module.def("available_isas", available_isas);
   py::class_<Engine> engine(module, "Engine");
   engine.def(py::init(&make_engine)).def("probe_read", read_all).def("probe_multiply", multiply);
