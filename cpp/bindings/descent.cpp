@@ -17,7 +17,7 @@ const py::tuple& sized(const py::tuple& fields, const char* name, std::size_t si
 class RegressionView {
  public:
   RegressionView(const py::tuple& fields, Matrix coef)
-      : view_(sized(fields, "problem", 5)[0], fields[1], fields[2]),
+      : view_{sized(fields, "problem", 5)[0], fields[1], fields[2]},
         targets_(indices_of(fields[4], "targets", coef.rows, -1, view_.rows.y.cols)) {
     require(coef.cols == view_.rows.x.cols && coef.cols > 0, "coef", "has the wrong shape");
     problem = {view_.rows, doubles_of(fields[3], "origin", view_.rows.cols()), targets_.data()};

@@ -5,12 +5,18 @@
 namespace gramfit::bindings {
 namespace {
 
+// A broadcast view can be far larger than memory. Below this, no size computed from one overflows.
+constexpr Index kLongestAxis = Index{1} << 48;
+
 py::array array_of(py::handle source, const char* name, int dimensions) {
   if (!py::isinstance<py::array>(source)) {
     throw py::type_error(std::string(name) + " must be a NumPy array");
   }
   auto array = py::reinterpret_borrow<py::array>(source);
   require(array.ndim() == dimensions, name, "has the wrong number of dimensions");
+  for (int axis = 0; axis < dimensions; ++axis) {
+    require(array.shape(axis) <= kLongestAxis, name, "is too large");
+  }
   return array;
 }
 
