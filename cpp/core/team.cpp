@@ -1,6 +1,7 @@
 #include "core/team.hpp"
 
 #include <algorithm>
+#include <cstdlib>
 #include <utility>
 
 namespace gramfit {
@@ -14,6 +15,16 @@ constexpr double kWorthWaking = 15e3;
 // Rounds of a factorisation follow each other faster than a sleeping thread wakes.
 constexpr auto kSpin = std::chrono::microseconds(500);
 constexpr auto kWatchPeriod = std::chrono::milliseconds(50);
+
+// A thread's first exception allocates its record of exceptions, and glibc ends the process if
+// that fails. So a helper makes the record at once, and takes no work if there is no room for it.
+bool prepare_to_throw() {
+  void* volatile room = std::malloc(64 << 10);
+  if (!room) return false;
+  std::free(room);
+  [[maybe_unused]] volatile int in_flight = std::uncaught_exceptions();
+  return true;
+}
 
 }  // namespace
 
@@ -62,10 +73,11 @@ void Team::recruit(Index wanted) {
 }
 
 void Team::serve(int worker, Index round) {
+  const bool able = prepare_to_throw();
   for (;; ++round) {
     await([&] { return round_ != round; });
     if (!task_) return;
-    work(worker);
+    if (able) work(worker);
     if (--busy_ == 0) announce();
   }
 }
