@@ -12,7 +12,13 @@ need() {
 build_selftest() {
   cmake -S . -B "$BUILD/$1" -G Ninja --log-level=WARNING -DCMAKE_BUILD_TYPE=Release \
     -DGRAMFIT_SELFTEST=ON -DGRAMFIT_WERROR=ON "${@:2}"
-  cmake --build "$BUILD/$1"
+  cmake --build "$BUILD/$1" -- --quiet
+}
+
+# Older sanitizers crash at random under the address randomisation of newer kernels. Some
+# containers forbid turning it off.
+without_aslr() {
+  if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
 }
 
 # Sanitized kernels take several times longer to compile at -O3.
@@ -20,7 +26,7 @@ run_sanitized_selftest() {
   need clang++ "clang libclang-rt-dev"
   build_selftest "$1" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
     -DGRAMFIT_SANITIZE="$2"
-  "$BUILD/$1/selftest" "${@:3}"
+  without_aslr "$BUILD/$1/selftest" "${@:3}"
 }
 
 # Installs another build in $BUILD/$1/venv, which borrows every other package from the main
@@ -42,7 +48,7 @@ check_asan() {
   # Python also leaks at exit by design; check_core_asan looks for the core's leaks.
   LD_PRELOAD="$(g++ -print-file-name=libasan.so) $(g++ -print-file-name=libstdc++.so)" \
     ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1 \
-    "$BUILD/asan/venv/bin/python" -m pytest -n auto --dist worksteal --capture=sys "$@"
+    without_aslr "$BUILD/asan/venv/bin/python" -m pytest -n auto --dist worksteal --capture=sys "$@"
 }
 
 check_core_asan() { run_sanitized_selftest core-asan address,undefined "$@"; }
