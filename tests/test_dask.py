@@ -66,7 +66,7 @@ def test_options(either_backend, rng, cov):
     X, y = easy(rng)
     Y, weights = np.column_stack([y, y**2]), rng.integers(0, 4, 200)
     X[[0, 80], 1] = np.nan
-    clusters = rng.integers(0, 20, 200) if cov == "cluster" else None
+    clusters = [None, *rng.integers(0, 20, 199)] if cov == "cluster" else None
     options = {"cov": cov, "missing": "drop", "weight_kind": "frequency", "clusters": clusters}
     fit = gramfit.dask.fit(
         da.from_array(X, (UNEVEN, 5)),
@@ -142,6 +142,8 @@ def test_bad_input(rng):
         gramfit.dask.fit(unsized(X, 100), unsized(y[1:], 100))
     with pytest.raises(ValueError, match="nothing to fit"):
         gramfit.dask.fit(lazy[:0], y[:0])
+    with pytest.raises(ValueError, match="needs clusters"):
+        gramfit.dask.fit(lazy, y, cov="cluster")
     with pytest.raises(ValueError, match="1 or 2 dimensions"):
         gramfit.dask.fit(lazy[:, :, None], y)
     with pytest.raises(TypeError, match="y must be an array or a data frame; got Delayed"):

@@ -7,6 +7,7 @@ from gramfit._types import DataLike
 from gramfit.model.fit import Fit
 from gramfit.model.fitting import fit_source
 from gramfit.model.rereading import Verified
+from gramfit.model.robust import check_clusters
 from gramfit.solve.options import Options
 
 __all__ = ["fit"]
@@ -39,5 +40,6 @@ def fit(
     from gramfit.data.partitions import DaskSource
 
     options = Options(intercept, weight_kind, alpha, solver, refine, missing, cov)
+    check_clusters(options, clusters is not None)
     source = DaskSource(X, y, weights, clusters, drop=missing == "drop")
     return fit_source(Verified(source, _ADVICE), options)

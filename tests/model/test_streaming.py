@@ -41,6 +41,11 @@ def test_clusters_may_span_batches(rng):
     batches = [(x, target, None, group) for x, target, group in cut(CUTS, X, y, labels)]
     expected = gramfit.fit(X, y, cov="cluster", clusters=labels)
     assert_same_statistics(fit_batches(batches, cov="cluster"), expected)
+    gappy = [None, np.nan, *labels[2:].tolist()]
+    options = {"cov": "cluster", "missing": "drop"}
+    fit = fit_batches(cut(CUTS, X, y, np.ones(200), gappy), **options)
+    assert fit.n_dropped == 2
+    assert_same_statistics(fit, gramfit.fit(X, y, clusters=gappy, **options))
     with pytest.raises(ValueError, match="Batch 1 has cluster labels"):
         fit_batches(batches)
     with pytest.raises(ValueError, match="Batch 0 has no cluster labels"):

@@ -6,8 +6,9 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import dask
 import numpy as np
+from dask.base import is_dask_collection
+from dask.delayed import delayed
 
 from gramfit._types import DataLike
 
@@ -32,7 +33,7 @@ def prepare(name: str, data: DataLike) -> DataLike:
     if _is_frame(data):
         return data
     if not _is_array(data):
-        if dask.is_dask_collection(data):
+        if is_dask_collection(data):
             raise TypeError(f"{name} must be an array or a data frame; got {type(data).__name__}.")
         data = data if hasattr(data, "shape") else np.asarray(data)
     if len(data.shape) not in (1, 2):
@@ -48,7 +49,7 @@ def prepare(name: str, data: DataLike) -> DataLike:
 
 
 def _rows(data: DataLike, start: int, stop: int) -> DataLike:
-    return getattr(data, "iloc", data)[start:stop]
+    return (data.iloc if hasattr(data, "iloc") else data)[start:stop]
 
 
 def no_rows(data: DataLike) -> DataLike:
@@ -81,7 +82,7 @@ def pair_by_number(arguments: Mapping[str, DataLike]) -> list[Partition] | None:
     Returns None if there is no need to guess, or the guess is plainly wrong.
     """
     first, *rest = every = list(arguments.values())
-    if not all(map(dask.is_dask_collection, every)) or all(map(_known_lengths, every)):
+    if not all(map(is_dask_collection, every)) or all(map(_known_lengths, every)):
         return None
     if all(map(_is_frame, every)):
         if any(data.npartitions != first.npartitions for data in rest):
@@ -101,20 +102,20 @@ def pair_by_number(arguments: Mapping[str, DataLike]) -> list[Partition] | None:
 def _cut(pieces: list[Any], starts: list[int], start: int, stop: int) -> Any:
     at = bisect.bisect_right(starts, start) - 1
     piece, rows = pieces[at], (start - starts[at], stop - starts[at])
-    if not dask.is_dask_collection(piece):
-        return dask.delayed(_rows(piece, *rows), traverse=False)
-    return piece if rows == (0, starts[at + 1] - starts[at]) else dask.delayed(_rows)(piece, *rows)
+    if not is_dask_collection(piece):
+        return delayed(_rows(piece, *rows), traverse=False)
+    return piece if rows == (0, starts[at + 1] - starts[at]) else delayed(_rows)(piece, *rows)
 
 
 def pair_by_row(arguments: Mapping[str, DataLike]) -> list[Partition]:
     """Cut every argument wherever any is cut. Unknown lengths cost a reading."""
     pieces = [_pieces(data) for data in arguments.values()]
-    lengths = dask.compute(
-        *(
-            _known_lengths(data) or [dask.delayed(len)(piece) for piece in own]
-            for data, own in zip(arguments.values(), pieces, strict=True)
-        )
-    )
+    lengths = [
+        _known_lengths(data) or [delayed(len)(piece) for piece in own]
+        for data, own in zip(arguments.values(), pieces, strict=True)
+    ]
+    if not all(map(_known_lengths, arguments.values())):
+        lengths = delayed(lengths).compute()
     starts = [[0, *itertools.accumulate(own)] for own in lengths]
     for name, own in zip(arguments, starts, strict=True):
         if own[-1] != starts[0][-1]:

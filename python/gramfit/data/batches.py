@@ -2,11 +2,10 @@
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 from gramfit._types import DataLike
-from gramfit.data.chunks import open_chunk
+from gramfit.data.chunks import open_chunk, placed_blocks
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Block, Schema, SerialSource
 
@@ -75,8 +74,7 @@ class BatchSource(SerialSource):
             chunk = _open_batch(number, batch, known, drop=self._drop, clustered=self._clustered)
             if chunk is not None:
                 self.schema = known = chunk.schema
-                for block in chunk.blocks():
-                    yield replace(block, place=f"row {{}} of batch {number}")
+                yield from placed_blocks(chunk, f"batch {number}", drop=self._drop)
 
     def blocks(self) -> Iterator[Block]:
         reading, self._begun = self._begun, None

@@ -1,12 +1,15 @@
 """Chunks of rows that arrive apart, and must have the same columns."""
 
-from collections.abc import Sized
+from collections.abc import Iterator
 from dataclasses import replace
+
+import numpy as np
 
 from gramfit._errors import list_names
 from gramfit._types import DataLike
+from gramfit.data.labels import as_labels, drop_unlabelled
 from gramfit.data.memory import MemorySource
-from gramfit.data.source import Schema
+from gramfit.data.source import Block, Schema
 
 Names = tuple[str, ...] | None
 
@@ -77,10 +80,20 @@ def open_chunk(
 
     Returns None for an empty chunk such as [], whose shape says nothing about the columns.
     """
-    if _is_blank(X) and isinstance(y, Sized) and getattr(y, "ndim", 1) and len(y) == 0:
+    if _is_blank(X) and np.shape(y)[:1] == (0,):
         return None
+    clusters = as_labels(clusters)
     chunk = MemorySource(X, y, weights, clusters=clusters, drop=drop)
     if known is None or chunk.schema == known:
         return chunk
     joined = join_schemas(known, chunk.schema)
     return MemorySource(X, y, weights, clusters=clusters, drop=drop, like=joined)
+
+
+def placed_blocks(
+    chunk: MemorySource, name: str, first_row: int = 0, *, drop: bool
+) -> Iterator[Block]:
+    """The blocks of a chunk, which messages call `name`. With `drop`, unlabelled rows go too."""
+    for block in chunk.blocks():
+        placed = replace(block, place=f"row {{}} of {name}", first_row=first_row + block.first_row)
+        yield drop_unlabelled(placed) if drop and block.clusters is not None else placed

@@ -2,15 +2,16 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, Generic, TypeVar
 
-import dask
+from dask.delayed import delayed
 
 from gramfit._tables import spans
 from gramfit._types import DataLike
 from gramfit.backends.settings import config_context, current_settings
 from gramfit.data.alignment import no_rows, pair_by_number, pair_by_row, prepare
+from gramfit.data.chunks import placed_blocks
+from gramfit.data.labels import as_labels
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Block, Source
 
@@ -42,16 +43,13 @@ def _visit_partition(job: _Pass[T], parts: Sequence[DataLike], number: int, firs
     with config_context(*job.settings):
         try:
             given = dict(zip(job.names, parts, strict=True))
-            chunk = MemorySource(**given, drop=job.drop, like=job.schema)
+            labels = as_labels(given.pop("clusters", None))
+            chunk = MemorySource(**given, clusters=labels, drop=job.drop, like=job.schema)
         except ValueError as error:
             if job.guessed:
                 raise _UnpairedError("gramfit will count the rows, and pair them anew.") from error
             raise ValueError(f"In partition {number}: {error}") from error
-        place = f"row {{}} of partition {number}"
-        blocks = (
-            replace(block, place=place, first_row=first_row + block.first_row)
-            for block in chunk.blocks()
-        )
+        blocks = placed_blocks(chunk, f"partition {number}", first_row, drop=job.drop)
         return functools.reduce(job.merge, map(job.visit, blocks))
 
 
@@ -66,7 +64,7 @@ class DaskSource(Source):
     def __init__(
         self, X: DataLike, y: DataLike, weights: DataLike, clusters: DataLike, *, drop: bool
     ) -> None:
-        optional = {"weights": weights, "clusters": clusters}
+        optional = {"weights": weights, "clusters": as_labels(clusters)}
         given = {"X": X, "y": y} | {name: v for name, v in optional.items() if v is not None}
         self.arguments = {name: prepare(name, data) for name, data in given.items()}
         self.schema = MemorySource(*(no_rows(self.arguments[name]) for name in "Xy")).schema
@@ -76,8 +74,8 @@ class DaskSource(Source):
         self._partitions = guess or pair_by_row(self.arguments)
 
     def _reduce(self, job: _Pass[T]) -> T:
-        shared = dask.delayed(job, traverse=False)
-        visit, merge = dask.delayed(_visit_partition), dask.delayed(_merge_results)
+        shared = delayed(job, traverse=False)
+        visit, merge = delayed(_visit_partition), delayed(_merge_results)
         level: list[Any] = [visit(shared, *partition) for partition in self._partitions]
         while len(level) > 1:
             level = [merge(shared, *level[group]) for group in spans(len(level), _FAN_IN)]

@@ -36,7 +36,10 @@ def write_container(
     text = f"gramfit format {VERSION}\n{json.dumps({**header, 'arrays': index})}\n"
     checksum = 0
     with atomic_write(path) as file:
-        for part in (text.encode("ascii"), *(array.ravel().data for array in stored.values())):
+        for part in (
+            memoryview(text.encode("ascii")),
+            *(array.ravel().data for array in stored.values()),
+        ):
             file.write(part)
             checksum = zlib.crc32(part, checksum)
         file.write(checksum.to_bytes(_CHECKSUM_BYTES, "little"))

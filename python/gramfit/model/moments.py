@@ -20,11 +20,14 @@ from gramfit.solve.options import Options
 from gramfit.solve.state import State, merge
 
 _WAY_OUT = 'Use gramfit.fit_batches with solver="cg", which needs no such matrix.'
+# Sums within this are far inside float64's range, so each update is spared the full check.
+_ORDINARY = 1e100
 
 
 def _checked(schema: Schema, state: State) -> Summary:
     """Refuse sums that overflowed. More rows may yet cure having none, or squares too small."""
-    if state.n_rows:
+    ordinary = 1 / _ORDINARY < state.weight < _ORDINARY and state.squares.max() < _ORDINARY
+    if state.n_rows and not ordinary:
         check_state(replace(state, varies=np.zeros_like(state.varies)), schema, centred=True)
     return Summary(schema, state)
 

@@ -63,7 +63,8 @@ class Verified(Source):
     """Raises if a later reading does not have the moments of the first.
 
     The first pass finds those anyway, so a fit of one pass pays nothing. Rows may come in another
-    order, and in other blocks. `advice` ends the message.
+    order, and in other blocks. A pass must take the rows as `source` gives them, with none
+    dropped or changed. `advice` ends the message.
     """
 
     def __init__(self, source: Source, advice: str) -> None:
