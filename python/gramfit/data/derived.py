@@ -37,12 +37,15 @@ class DerivedSource(Source):
         derive: Callable[[Block], Block] | None = None,
         schema: Schema | None = None,
     ) -> None:
-        self.schema = schema or source.schema
+        self.schema, self._own_schema = schema or source.schema, schema
         self.rereadable, self.passes = source.rereadable, source.passes
         self._source, self._width, self._derive = source, width, derive
 
     def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return self._source.run(partial(_visit, self._width, self._derive, visit, merge), merge)
+        result = self._source.run(partial(_visit, self._width, self._derive, visit, merge), merge)
+        # Reading may have taught the source the names of its columns.
+        self.schema = self._own_schema or self._source.schema
+        return result
 
 
 def _visit(

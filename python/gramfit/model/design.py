@@ -71,6 +71,9 @@ class Columns:
             raise ValueError(f"The frame lacks the column {name!r}.")
         return self._added[name] if name in self._added else _to_pandas(self._frame[name])
 
+    def is_temporal(self, name: str) -> bool:
+        return name not in self._added and self._frame[name].dtype.is_temporal()
+
     def aligned(self, name: str) -> pd.Series:
         """A column with the frame's own index."""
         return self[name] if self.index is None else self[name].set_axis(self.index)
@@ -82,7 +85,7 @@ class Columns:
                 f"{name} and the frame have different pandas indexes, so their rows may not match."
             )
         if values.ndim != 1:
-            raise ValueError(f"{name} has several columns. Put each into the frame.")
+            raise ValueError(f"{name} is a table of its own. Use columns of the frame instead.")
         self._added[name] = pd.Series(values).reset_index(drop=True)
         self._known.add(name)
 
@@ -96,22 +99,23 @@ def _explained(formula: str) -> Iterator[None]:
 
 
 def _uses(part: Any) -> Iterator[tuple[str, str]]:
-    """Each name that one side of a formula reads, as a "function", a "label" or a "number"."""
+    """Each name that one side reads, and as what: a whole "term", or in code as a "function",
+    the "label" inside C(), or an "operand"."""
     for factor in (factor for term in part for factor in term.factors):
         if factor.eval_method.value == "lookup":
-            yield factor.expr, "number"
+            yield factor.expr, "term"
         elif factor.eval_method.value == "python":
             code = _QUOTED.sub(lambda match: match[1] or f"Q({match[2]!r})", factor.expr)
             roles: dict[ast.AST, str] = {}
             for node in ast.walk(ast.parse(code.strip(), mode="eval")):
                 if isinstance(node, ast.Name):
-                    yield node.id, roles.get(node, "number")
+                    yield node.id, roles.get(node, "operand")
                 elif isinstance(node, ast.Call):
                     roles[node.func], callee = "function", getattr(node.func, "id", None)
                     if callee == "C" and node.args:
                         roles[node.args[0]] = "label"
                     elif callee == "Q" and node.args and isinstance(node.args[0], ast.Constant):
-                        yield str(node.args[0].value), roles.get(node, "number")
+                        yield str(node.args[0].value), roles.get(node, "operand")
 
 
 def _is_text(column: pd.Series) -> bool:
@@ -123,6 +127,8 @@ def _plain(column: pd.Series, *, number: bool) -> pd.Series:
     if isinstance(column.dtype, pd.CategoricalDtype):
         return column.cat.remove_unused_categories()
     column = column.infer_objects()
+    if column.dtype == object and pd.api.types.infer_dtype(column) == "decimal":
+        return column.astype(np.float64)
     if _is_text(column):
         return column.astype(object)
     if column.dtype.kind in "iuf" and number:
@@ -173,16 +179,21 @@ class Design:
             if role == "function":
                 variables |= {name: value} if callable(value) else {}
                 continue
-            per_row = isinstance(value, np.ndarray | pd.Series) and value.ndim
+            per_row = isinstance(value, np.ndarray | pd.Series | pd.DataFrame) and value.ndim
             if name not in columns and per_row and len(value) == columns.n_rows:  # type: ignore[arg-type]
                 columns.add(name, value)
             if name in columns:
                 reads[side][name] = None
+                if role == "term" and columns.is_temporal(name):
+                    raise TypeError(
+                        f"Column {name!r} holds dates or times. Convert it to a number, such as "
+                        "days since a start, or put it in C() to make each value a category."
+                    )
             elif isinstance(value, types.ModuleType):
                 modules[name] = value.__name__
             elif name in scope:
                 variables[name] = copy.copy(value)
-        numbers = frozenset(name for _, name, role in uses if role == "number")
+        numbers = frozenset(name for _, name, role in uses if role in ("term", "operand"))
         return cls(
             formula, sides, {s: list(r) for s, r in reads.items()}, numbers, variables, modules
         )
