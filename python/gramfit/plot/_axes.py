@@ -10,7 +10,10 @@ _LONGEST_LABEL = 60
 
 
 def axes_or_new(ax: Axes, *, solid: bool = False, size: tuple[float, float] | None = None) -> Axes:
+    """`solid` says whether this picture can be drawn in three dimensions."""
     if ax is not None:
+        if is_solid(ax) and not solid:
+            raise ValueError("This picture has no third dimension. Pass flat axes.")
         return ax
     # Only here, so that a caller with a Figure of its own starts no window system.
     from matplotlib import pyplot

@@ -85,9 +85,7 @@ def surface(bowl: Quadratic, paths: Any = (), *, ax: Axes = None) -> Axes:
     named = _named_paths(paths, d)
     shown = [_visible(path, centre) for _, path in named]
     reach = max((np.abs(path - centre).max() for path in shown), default=0)
-    ax = axes_or_new(ax)
-    if is_solid(ax) and d == 1:
-        raise ValueError("Three-dimensional axes need a surface over two weights. Pass flat axes.")
+    ax = axes_or_new(ax, solid=d == 2 and ax is not None)
     _draw_bowl(ax, bowl, 1.15 * (reach or np.abs(centre).max() or 1))
 
     def place(points: Floats) -> list[Floats]:

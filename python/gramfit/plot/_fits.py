@@ -107,8 +107,6 @@ def fit(
     count, name = len(points.features), points.target_name
     ax = axes_or_new(ax, solid=count == 2)
     if is_solid(ax):
-        if count != 2:
-            raise ValueError("Three-dimensional axes need a fit of two features. Pass flat axes.")
         _draw_plane(ax, points)
     elif count == 1:
         ends = np.array(draw_cloud(ax, points.features[0], points.observed))

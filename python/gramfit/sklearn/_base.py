@@ -1,0 +1,98 @@
+"""What the estimators share: scikit-learn's conventions for input, attributes and prediction."""
+
+import contextlib
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
+from sklearn.base import BaseEstimator, MultiOutputMixin, RegressorMixin
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
+
+from gramfit._checks import check_flag
+from gramfit._types import DataLike, Floats
+from gramfit.data.source import Schema
+from gramfit.model.predict import predict
+from gramfit.solve.solution import Line
+
+
+def _unscanned(data: DataLike, name: str, *, ensure_2d: bool) -> DataLike:
+    """scikit-learn's checks of shape and type. A value that is not finite shows later, in a sum."""
+    if np.ma.is_masked(data):
+        raise ValueError(f"{name} has masked values. Remove or fill such rows first.")
+    return check_array(data, ensure_all_finite=False, ensure_2d=ensure_2d, input_name=name)
+
+
+def join_lines(lines: Sequence[Line]) -> Line:
+    """Target j of lines[j], for fits to the same rows."""
+    return Line(
+        np.array([line.coef[j] for j, line in enumerate(lines)]),
+        np.array([line.intercept[j] for j, line in enumerate(lines)]),
+        lines[0].centre,
+        np.array([line.level[j] for j, line in enumerate(lines)]),
+    )
+
+
+class LinearEstimator(MultiOutputMixin, RegressorMixin, BaseEstimator):  # type: ignore[misc]
+    fit_intercept: bool
+    coef_: Floats
+    intercept_: Any
+    # scikit-learn's Ridge gives a y of shape (n, 1) flat coefficients; its LinearRegression not.
+    _flattens_one_target = True
+
+    @contextlib.contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A fit that fails leaves the estimator as it was."""
+        before = dict(vars(self))
+        try:
+            check_flag("fit_intercept", self.fit_intercept)
+            yield
+        except BaseException:
+            vars(self).clear()
+            vars(self).update(before)
+            raise
+
+    def _features(self, X: DataLike, *, reset: bool) -> DataLike:
+        # Making an array of a frame would copy it.
+        checked = X if is_into_dataframe(X) else _unscanned(X, "X", ensure_2d=True)
+        return validate_data(self, checked, reset=reset, skip_check_array=True)
+
+    def _data(
+        self, X: DataLike, y: DataLike, weights: DataLike, *, reset: bool = True
+    ) -> tuple[DataLike, DataLike, DataLike]:
+        """y and the weights become arrays, so that rows pair by position, as in scikit-learn."""
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        X, y = self._features(X, reset=reset), _unscanned(y, "y", ensure_2d=False)
+        if isinstance(weights, numbers.Real):
+            weights = np.broadcast_to(float(weights), len(y))
+        elif weights is not None:
+            weights = _unscanned(weights, "sample_weight", ensure_2d=False)
+        return X, y, weights
+
+    def _adopt(self, line: Line, schema: Schema) -> None:
+        flat = schema.single_target or (self._flattens_one_target and schema.n_targets == 1)
+        self._line = line
+        self.coef_ = np.array(line.coef[0] if flat else line.coef)
+        self.intercept_ = line.intercept[0] if schema.single_target else line.intercept.copy()
+        if not self.fit_intercept:
+            self.intercept_ = 0.0
+
+    def _current_line(self) -> Line:
+        """The fitted line keeps more digits than `intercept_`, but users may set the attributes."""
+        coef = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64))
+        intercept = np.full(len(coef), self.intercept_, dtype=np.float64)
+        fitted: Line | None = getattr(self, "_line", None)
+        if fitted and np.array_equal(coef, fitted.coef) and (intercept == fitted.intercept).all():
+            return fitted
+        return Line(coef, intercept, np.zeros(coef.shape[1]), intercept)
+
+    def predict(self, X: DataLike) -> Floats:
+        """(n,), or (n, k) for several targets."""
+        check_is_fitted(self, "coef_")
+        line = self._current_line()
+        k, d = line.coef.shape
+        return predict(line, Schema(d, k, np.ndim(self.coef_) == 1), self._features(X, reset=False))

@@ -1,0 +1,213 @@
+"""The estimators that solve exactly, at once or a chunk at a time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from gramfit._checks import check_choice, check_flag
+from gramfit._types import DataLike, Floats
+from gramfit.data.bad_values import FILL_ADVICE
+from gramfit.data.memory import MemorySource
+from gramfit.data.source import Schema
+from gramfit.model.fit import Fit
+from gramfit.model.fitting import fit_source, fit_state
+from gramfit.model.ridge_path import check_alphas
+from gramfit.sklearn._base import LinearEstimator, join_lines
+from gramfit.solve.folds import sample_of
+from gramfit.solve.limits import check_memory, fits_in_memory
+from gramfit.solve.options import Options
+from gramfit.solve.spectrum import spectrum
+from gramfit.solve.state import State, merge
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+# With more columns than this and than rows, d by d moments would cost far more than the fit.
+_WIDEST_KEPT = 512
+_SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+
+
+class Penalised(LinearEstimator):
+    result_: Fit | None
+
+    def _solve(self, schema: Schema, alphas: Floats, solve: Callable[[Options], Fit]) -> None:
+        """`alphas` has one penalty for all targets, or one for each."""
+        if len(alphas) not in (1, schema.n_targets):
+            raise ValueError(
+                f"alpha has {len(alphas)} penalties, but y has {schema.n_targets} target(s). "
+                "Give one penalty, or one for each target."
+            )
+        fits = {a: solve(Options(self.fit_intercept, alpha=a)) for a in np.unique(alphas).tolist()}
+        self._keep([fits[alpha] for alpha in np.broadcast_to(alphas, schema.n_targets)])
+
+    def _keep(self, fits: list[Fit]) -> None:
+        """Take target j from fits[j]."""
+        self.result_ = fits[0] if len(set(fits)) == 1 else None
+        lines = [fit._record.solution.line for fit in fits]
+        self._adopt(join_lines(lines), fits[0]._record.schema)
+
+
+class _Incremental(Penalised, ABC):
+    positive: bool
+    _state: State | None
+    _schema: Schema
+
+    @abstractmethod
+    def _penalties(self) -> Floats: ...
+
+    def _checked_penalties(self) -> Floats:
+        if check_flag("positive", self.positive):
+            raise ValueError(
+                "positive=True is not supported: gramfit does not constrain coefficients. "
+                "Use scikit-learn's own estimator for that."
+            )
+        return self._penalties()
+
+    def fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
+        """Fit these rows alone. X is neither copied nor written to."""
+        with self._all_or_nothing():
+            alphas = self._checked_penalties()
+            source = MemorySource(*self._data(X, y, sample_weight))
+            self._schema = schema = source.schema
+            d = schema.n_features
+            if d <= max(source.n_rows, _WIDEST_KEPT) and fits_in_memory(d):
+                self._state = state = sample_of(source, FILL_ADVICE).state
+                self._solve(schema, alphas, lambda how: fit_state(state, schema, source, how))
+            else:
+                self._state = None
+                self._solve(schema, alphas, lambda how: fit_source(source, how))
+        return self
+
+    def partial_fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
+        """Add rows to those seen by `fit` or `partial_fit`, and solve exactly for them all.
+
+        Earlier rows cannot be read again, so hard data gets an AccuracyWarning. If this raises,
+        nothing has changed.
+        """
+        first, seen = not hasattr(self, "_schema"), getattr(self, "_state", None)
+        if seen is None and not first:
+            raise ValueError(
+                "partial_fit cannot go on from fit: X was too wide for its moments to be kept. "
+                "Use partial_fit for the first rows too."
+            )
+        with self._all_or_nothing():
+            alphas = self._checked_penalties()
+            data = self._data(X, y, sample_weight, reset=first)
+            source = MemorySource(*data, like=None if first else self._schema)
+            self._schema = schema = source.schema
+            check_memory(schema.n_features, "Use fit, or GradientDescentRegressor.")
+            state = sample_of(source, FILL_ADVICE).state
+            self._state = state = merge(seen, state) if seen else state
+            rows = source if first else None
+            self._solve(schema, alphas, lambda how: fit_state(state, schema, rows, how))
+        return self
+
+
+class LinearRegression(_Incremental):
+    """Least squares, by `gramfit.fit`.
+
+    Parameters
+    ----------
+    fit_intercept : bool
+    copy_X, tol, n_jobs
+        Accepted, and without effect: X is never written to, rank does not depend on units, and
+        threads are set by `gramfit.config_context`.
+    positive : False
+
+    Attributes
+    ----------
+    coef_ : (d,) or (k, d)
+    intercept_ : float or (k,)
+    rank_, singular_
+        Of X, centred if there is an intercept.
+    result_ : gramfit.Fit
+        With standard errors, intervals and `summary()`.
+    n_features_in_, feature_names_in_
+    """
+
+    _flattens_one_target = False
+
+    def __init__(
+        self,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        tol: float = 1e-6,
+        n_jobs: int | None = None,
+        positive: bool = False,
+    ) -> None:
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.tol = tol
+        self.n_jobs = n_jobs
+        self.positive = positive
+
+    def _penalties(self) -> Floats:
+        return np.zeros(1)
+
+    @property
+    def rank_(self) -> int | None:
+        return self.result_.rank if self.result_ else None
+
+    @property
+    def singular_(self) -> Floats:
+        """Descending. Computed when asked for, in O(d³)."""
+        fit = self.result_
+        if fit is None or (factor := fit._record.solution.factor) is None:
+            raise AttributeError("singular_ is not known: X was too wide for a d by d matrix.")
+        return np.sqrt(spectrum(factor)[::-1][: fit.n_rows])
+
+
+class Ridge(_Incremental):
+    """Least squares with the penalty alpha * sum(coef**2), by `gramfit.fit`.
+
+    Parameters
+    ----------
+    alpha : float or (k,)
+    fit_intercept : bool
+    copy_X, max_iter, tol, solver, random_state
+        Accepted, and without effect: the result is the minimiser that every solver aims for.
+    positive : False
+
+    Attributes
+    ----------
+    coef_ : (d,) or (k, d)
+    intercept_ : float or (k,)
+    result_ : gramfit.Fit
+        None if the targets have different penalties.
+    n_iter_, solver_
+        The passes over X, and `Fit.solver`.
+    n_features_in_, feature_names_in_
+    """
+
+    def __init__(
+        self,
+        alpha: DataLike = 1.0,
+        *,
+        fit_intercept: bool = True,
+        copy_X: bool = True,
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        solver: str = "auto",
+        positive: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.alpha = alpha
+        self.fit_intercept = fit_intercept
+        self.copy_X = copy_X
+        self.max_iter = max_iter
+        self.tol = tol
+        self.solver = solver
+        self.positive = positive
+        self.random_state = random_state
+
+    def _penalties(self) -> Floats:
+        check_choice("solver", self.solver, _SOLVERS)
+        return check_alphas(self.alpha, "alpha")
+
+    def _keep(self, fits: list[Fit]) -> None:
+        super()._keep(fits)
+        self.n_iter_ = max(fit.passes for fit in fits)
+        self.solver_ = fits[0].solver

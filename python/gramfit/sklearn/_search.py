@@ -1,0 +1,150 @@
+"""The estimator that chooses its own ridge penalty."""
+
+import numbers
+from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from sklearn.model_selection import KFold, check_cv
+
+from gramfit._checks import check_count, check_flag
+from gramfit._types import DataLike, Floats
+from gramfit.data.bad_values import FILL_ADVICE
+from gramfit.data.memory import MemorySource
+from gramfit.model.fitting import fit_state
+from gramfit.model.ridge_path import check_alphas
+from gramfit.sklearn._exact import Penalised
+from gramfit.solve.folds import Sample, Split, even_cuts, sample_of, split_at
+from gramfit.solve.limits import check_memory, check_state
+from gramfit.solve.validation import held_out_mse, leave_one_out_sse
+
+if TYPE_CHECKING:
+    from typing_extensions import Self
+
+_MSE, _RMSE = "neg_mean_squared_error", "neg_root_mean_squared_error"
+
+
+def _chosen_splits(cv: Any, X: DataLike, y: DataLike, weights: DataLike) -> Iterator[Split]:
+    """Rows are picked by their weights, so that X is not copied."""
+
+    def sample(rows: DataLike) -> Sample:
+        counts = np.bincount(np.arange(len(y))[rows], minlength=len(y))
+        chosen = counts if weights is None else counts * weights.ravel()
+        return sample_of(MemorySource(X, y, chosen), FILL_ADVICE)
+
+    return (Split(sample(train), sample(test)) for train, test in cv.split(X, y))
+
+
+def _fold_scores(scoring: str | None, mse: Floats, test: Sample) -> Floats:
+    if scoring in (_MSE, _RMSE):
+        return -mse if scoring == _MSE else -np.sqrt(mse)
+    if test.state.n_rows < 2:
+        raise ValueError(f'R² needs 2 rows in each fold. Use fewer folds, or scoring="{_MSE}".')
+    k = mse.shape[1]
+    varies = test.state.varies[-k:]
+    variance = np.where(varies, test.state.squares[-k:] / test.state.weight, 1)
+    # For a constant target, scikit-learn gives 1 to a perfect prediction and 0 to any other.
+    return np.where(varies, 1 - mse / variance, mse == 0)
+
+
+class RidgeCV(Penalised):
+    """Ridge regression whose penalty is chosen by cross-validation.
+
+    Parameters
+    ----------
+    alphas : (m,)
+    fit_intercept : bool
+    scoring : None, "r2", "neg_mean_squared_error" or "neg_root_mean_squared_error"
+        None is R² for folds and the negative MSE for leave-one-out, as in scikit-learn.
+    cv : int, splitter, iterable of (train, test), or None
+        Contiguous folds take one pass over X in all, so the default is 5. Other splits take two
+        passes each. None is leave-one-out, scikit-learn's default, and takes a slower second pass.
+    gcv_mode
+        Accepted, and without effect.
+    store_cv_results : False
+    alpha_per_target : bool
+
+    Attributes
+    ----------
+    alpha_, best_score_ : float, or (k,) with `alpha_per_target`
+    coef_, intercept_, result_, n_features_in_, feature_names_in_
+        As for `Ridge`.
+    """
+
+    def __init__(
+        self,
+        alphas: DataLike = (0.1, 1.0, 10.0),
+        *,
+        fit_intercept: bool = True,
+        scoring: str | None = None,
+        cv: Any = 5,
+        gcv_mode: str | None = None,
+        store_cv_results: bool = False,
+        alpha_per_target: bool = False,
+    ) -> None:
+        self.alphas = alphas
+        self.fit_intercept = fit_intercept
+        self.scoring = scoring
+        self.cv = cv
+        self.gcv_mode = gcv_mode
+        self.store_cv_results = store_cv_results
+        self.alpha_per_target = alpha_per_target
+
+    def _check_options(self) -> None:
+        check_flag("alpha_per_target", self.alpha_per_target)
+        if check_flag("store_cv_results", self.store_cv_results):
+            raise ValueError(
+                "store_cv_results=True is not supported: gramfit keeps nothing for each row. "
+                "gramfit.ridge_cv gives the score of each alpha."
+            )
+        if self.scoring not in (None, "r2", _MSE, _RMSE):
+            raise ValueError(
+                f'scoring={self.scoring!r} is not supported: only "r2", "{_MSE}" and "{_RMSE}" '
+                "follow from moments. Use GridSearchCV over gramfit.sklearn.Ridge."
+            )
+
+    def _splits(
+        self, source: MemorySource, data: tuple[Any, ...]
+    ) -> tuple[Sample, Iterable[Split]]:
+        cv = self.cv
+        if type(cv) is KFold and not cv.shuffle:
+            cv = cv.n_splits
+        if isinstance(cv, numbers.Integral):
+            if (folds := check_count("cv", cv, 2)) > source.n_rows:
+                raise ValueError(f"cv={cv} is more than n_samples={source.n_rows}.")
+            return split_at(source, even_cuts(source.n_rows, folds), FILL_ADVICE)
+        check_memory(source.schema.n_features, "Use GridSearchCV over gramfit.sklearn.Ridge.")
+        splits = () if cv is None else _chosen_splits(check_cv(cv), *data)
+        return sample_of(source, FILL_ADVICE), splits
+
+    def _scores(self, whole: Sample, splits: Iterable[Split], alphas: Floats, n: int) -> Floats:
+        """(m, k); the higher the better."""
+        if self.cv is None:
+            sse = leave_one_out_sse(whole, alphas, self.fit_intercept)
+            # Only its default score does scikit-learn divide by the rows, and not by the weight.
+            if self.scoring is None:
+                return -sse / n
+            return _fold_scores(self.scoring, sse / whole.state.weight, whole)
+        scores = [
+            _fold_scores(self.scoring, held_out_mse(split, alphas, self.fit_intercept), split.test)
+            for split in splits
+        ]
+        if not scores:
+            raise ValueError("cv gave no splits. If it is a generator, it may be used up.")
+        return np.asarray(np.mean(scores, axis=0))
+
+    def fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
+        """Score each alpha, then fit all rows at the best. X is neither copied nor written to."""
+        with self._all_or_nothing():
+            self._check_options()
+            alphas, data = check_alphas(self.alphas), self._data(X, y, sample_weight)
+            source = MemorySource(*data)
+            schema, (whole, splits) = source.schema, self._splits(source, data)
+            check_state(whole.state, schema, centred=self.fit_intercept)
+            scores = self._scores(whole, splits, alphas, source.n_rows)
+            if not (self.alpha_per_target and schema.n_targets > 1):
+                scores = scores.mean(axis=1)
+            self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
+            best = np.atleast_1d(self.alpha_)
+            self._solve(schema, best, lambda how: fit_state(whole.state, schema, source, how))
+        return self

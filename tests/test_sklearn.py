@@ -1,0 +1,282 @@
+import inspect
+import pickle
+import tracemalloc
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import scipy.sparse
+from sklearn import exceptions, linear_model
+from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV, KFold, ShuffleSplit, TimeSeriesSplit
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.utils.estimator_checks import check_dataframe_column_names_consistency, check_estimator
+
+import gramfit
+from gramfit import sklearn as ours
+from gramfit.data.memory import MemorySource
+from gramfit.sklearn import GradientDescentRegressor, LinearRegression, Ridge, RidgeCV
+from support.problems import conditioned, easy, exact_fit, promise_error
+
+ALL = [LinearRegression, Ridge, RidgeCV, GradientDescentRegressor]
+TWINS = ["LinearRegression", "Ridge", "RidgeCV"]
+ALPHAS = np.geomspace(0.01, 300, 12)
+
+
+def assert_same(model, twin, X, names=("coef_", "intercept_")):
+    pairs = [(getattr(model, name), getattr(twin, name)) for name in names]
+    for got, expected in [*pairs, (model.predict(X), twin.predict(X))]:
+        assert np.shape(got) == np.shape(expected)
+        np.testing.assert_allclose(got, expected, rtol=1e-8, atol=1e-11)
+
+
+def targets(rng, y, k):
+    return y if k is None else y[:, None] + rng.standard_normal((len(y), k)) * 8 ** np.arange(k)
+
+
+# The checks fit rank-deficient and exact data on purpose.
+@pytest.mark.filterwarnings("ignore::gramfit.RankWarning", "ignore::gramfit.AccuracyWarning")
+@pytest.mark.parametrize("model", [*(kind() for kind in ALL), RidgeCV(cv=None)], ids=repr)
+def test_scikit_learns_own_checks(either_backend, model):
+    results = check_estimator(model, on_skip=None, on_fail=None)
+    failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
+    assert not failed
+    assert sum(r["status"] == "passed" for r in results) > 45
+    check_dataframe_column_names_consistency(type(model).__name__, model)
+
+
+@pytest.mark.parametrize("name", TWINS)
+def test_every_parameter_of_scikit_learns_is_there_with_its_default(name):
+    theirs, own = getattr(linear_model, name)().get_params(), getattr(ours, name)().get_params()
+    differing = {key for key, value in theirs.items() if own[key] != value}
+    assert differing == ({"cv"} if name == "RidgeCV" else set())
+    first = [
+        next(iter(inspect.signature(getattr(m, name)).parameters)) for m in (linear_model, ours)
+    ]
+    assert first[0] == first[1]
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize("k", [None, 1, 3])
+@pytest.mark.parametrize("name", TWINS)
+def test_values_and_shapes_are_scikit_learns(either_backend, rng, name, k, weighted, intercept):
+    X, y = easy(rng, 60, 4)
+    data = X, targets(rng, y, k), rng.uniform(0.5, 3, 60) if weighted else None
+    options, names = {"fit_intercept": intercept}, ["coef_", "intercept_", "n_features_in_"]
+    if name == "RidgeCV":
+        options, names = options | {"cv": 3}, [*names, "alpha_", "best_score_"]
+    elif name == "LinearRegression":
+        names += ["rank_", "singular_"]
+    model, twin = (getattr(m, name)(**options).fit(*data) for m in (ours, linear_model))
+    assert_same(model, twin, X, names)
+    assert model.score(*data) == pytest.approx(twin.score(*data))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"cv": None},
+        {"cv": None, "fit_intercept": False},
+        {"cv": None, "alpha_per_target": True},
+        {"cv": None, "scoring": "r2"},
+        {"cv": None, "scoring": "neg_root_mean_squared_error"},
+        {"cv": 3, "scoring": "neg_mean_squared_error"},
+        {"cv": KFold(3), "scoring": "neg_root_mean_squared_error"},
+        {"cv": KFold(3, shuffle=True, random_state=1)},
+        {"cv": ShuffleSplit(2, random_state=1)},
+        {"cv": TimeSeriesSplit(2)},
+        {"cv": [(np.r_[:30, :10], np.r_[30:50])]},
+    ],
+    ids=str,
+)
+@pytest.mark.parametrize("weighted", [False, True])
+def test_ridge_cv_chooses_as_scikit_learn_does(either_backend, rng, options, weighted):
+    X, y = easy(rng, 50, 6, noise=2)
+    data = X, targets(rng, y, 2), rng.uniform(0.5, 3, 50) if weighted else None
+    model, twin = (m.RidgeCV(ALPHAS[::2], **options).fit(*data) for m in (ours, linear_model))
+    assert_same(model, twin, X, ("coef_", "intercept_", "alpha_", "best_score_"))
+
+
+def test_leave_one_out_is_refitting_on_badly_scaled_and_offset_columns(either_backend, rng):
+    X, y = easy(rng, 25, 3)
+    X = X * [1e-7, 1e7, 1] + [0, 0, 1.7e9]
+    weights = np.r_[np.ones(25), 0]
+    model = RidgeCV([1e-15, 1, 1e9], cv=None, scoring="neg_mean_squared_error")
+    model.fit(np.vstack([X, np.full(3, np.nan)]), np.r_[y, 0], weights)
+    path = gramfit.ridge_cv(X, y, model.alphas, folds=25)
+    assert model.alpha_ == path.alpha
+    assert -model.best_score_ == pytest.approx(path.cv_mse.min(), rel=1e-9)
+
+
+def test_leave_one_out_warns_when_rounding_decides_it(rng):
+    with pytest.warns(gramfit.AccuracyWarning, match="leave-one-out"):
+        RidgeCV([1e-12], cv=None).fit(*easy(rng, 6, 9))
+
+
+def test_a_penalty_for_each_target(rng):
+    X, y = easy(rng)
+    model, twin = (m.Ridge([50, 0.1, 50]).fit(X, np.c_[y, -y, y**2]) for m in (ours, linear_model))
+    assert_same(model, twin, X)
+    assert model.result_ is None
+    with pytest.raises(ValueError, match="3 penalties, but y has 1"):
+        model.fit(X, y)
+
+
+def test_pipelines_searches_clones_and_pickles(rng):
+    X, y = easy(rng, 80, 3, noise=2)
+    frame = pd.DataFrame(X, columns=list("abc"))
+    grid = [
+        {"model": [kind() for kind in ALL], "model__fit_intercept": [True, False]},
+        {"model": [Ridge()], "model__alpha": [0.1, 100]},
+    ]
+    pipeline = make_pipeline(StandardScaler().set_output(transform="pandas"))
+    pipeline.steps.append(("model", Ridge()))
+    search = GridSearchCV(pipeline, grid, n_jobs=2, cv=3, error_score="raise").fit(frame, y)
+    alone = clone(search).set_params(n_jobs=1).fit(frame, y)
+    scores = search.cv_results_["mean_test_score"]
+    np.testing.assert_allclose(scores, alone.cv_results_["mean_test_score"], rtol=1e-12)
+    assert scores[6] == pytest.approx(scores[0], rel=1e-6)
+    revived = pickle.loads(pickle.dumps(search.best_estimator_))
+    np.testing.assert_array_equal(revived.predict(frame), search.predict(frame))
+
+
+@pytest.mark.parametrize("start", ["fit", "partial_fit"])
+@pytest.mark.parametrize("kind", [LinearRegression, Ridge])
+def test_partial_fit_is_the_fit_of_all_rows_so_far(either_backend, rng, kind, start):
+    X, y = easy(rng, 100, 3)
+    X[:, 0] += 1.7e9
+    weights = rng.uniform(0, 2, 100)
+    weights[20] = 0
+    model = getattr(kind(), start)(X[:20], y[:20], weights[:20])
+    for rows in (slice(20, 21), slice(21, 22), slice(22, 100)):
+        model = pickle.loads(pickle.dumps(model)).partial_fit(X[rows], y[rows], weights[rows])
+    exact = exact_fit(X, y, weights, alpha=getattr(model, "alpha", 0))
+    assert promise_error(model.coef_, exact.coef, X) <= 1e-9
+    assert model.result_.n_rows == 99
+    assert model.fit(X[:30], y[:30]).result_.n_rows == 30
+
+
+def test_partial_fit_warns_on_data_that_needs_a_second_reading(rng):
+    X, y = conditioned(rng, 200, 4, 1e6)
+    model = LinearRegression().partial_fit(X[:100], y[:100])
+    with pytest.warns(gramfit.AccuracyWarning):
+        model.partial_fit(X[100:], y[100:])
+
+
+def test_a_call_that_fails_changes_nothing(rng):
+    X, y = easy(rng, 40, 3)
+    model = Ridge().fit(X[:20], y[:20])
+    for method, data, message in [
+        (model.partial_fit, (X, np.r_[y[1:], np.nan]), "y has NaN at row 39.*Remove or fill"),
+        (model.partial_fit, (X * 1e200, y), "overflow"),
+        (model.partial_fit, (X[:, :2], y), "expecting 3 features"),
+        (model.partial_fit, (X, np.c_[y, y]), "y has 2 column"),
+        (model.fit, (np.full((40, 7), np.inf), y), "X has inf at row 0"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            method(*data)
+    assert_same(model.partial_fit(X[20:], y[20:]), Ridge().fit(X, y), X)
+
+
+def test_very_wide_data_is_fitted_without_its_moments(rng):
+    X, y = easy(rng, 10, 600)
+    model = Ridge().fit(X, y)
+    assert_same(model, linear_model.Ridge().fit(X, y), X)
+    assert len(pickle.dumps(model)) < 600 * 600
+    with pytest.raises(ValueError, match="too wide"):
+        model.partial_fit(X, y)
+
+
+@pytest.mark.parametrize("form", ["array", "float32", "pandas", "polars"])
+@pytest.mark.parametrize("kind", ALL)
+def test_x_is_read_once_and_not_copied(rng, monkeypatch, kind, form):
+    X, y = easy(rng, 200_000, 16)
+    names = [f"c{j}" for j in range(16)]
+    data = {
+        "array": lambda: X,
+        "float32": lambda: X.astype(np.float32),
+        "pandas": lambda: pd.DataFrame(X, columns=names).astype({"c0": np.float32}),
+        "polars": lambda: pl.DataFrame(X, schema=names),
+    }[form]()
+    kind().fit(data[:100], y[:100])
+    read, block = [], MemorySource.block
+    monkeypatch.setattr(MemorySource, "block", lambda s, rows: read.append(rows) or block(s, rows))
+    # scikit-learn's own search for NaN would be a second reading.
+    monkeypatch.delattr("sklearn.utils.validation._assert_all_finite")
+    tracemalloc.start()
+    kind().fit(data, y).predict(data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert sum(rows.stop - rows.start for rows in read) == len(X)
+    assert peak < X.nbytes / 3
+
+
+def test_rows_pair_by_position_and_names_reach_the_summary(rng):
+    X, y = easy(rng, 30, 2)
+    frame = pd.DataFrame(X, columns=["area", "age"])
+    model = LinearRegression().fit(frame, pd.Series(y, index=np.arange(30)[::-1]), 2.0)
+    np.testing.assert_allclose(model.result_.stderr, gramfit.fit(X, y).stderr)
+    assert "area" in model.result_.summary()
+
+
+def test_predictions_keep_their_digits_and_follow_attributes_that_are_set(rng):
+    X, y = easy(rng, 30, 2)
+    far = X + 1e12
+    near = LinearRegression().fit(far - 1e12, y)
+    np.testing.assert_allclose(
+        LinearRegression().fit(far, y).predict(far), near.predict(far - 1e12)
+    )
+    near.coef_[0], near.intercept_ = 0, 5
+    np.testing.assert_allclose(near.predict(X), X[:, 1] * near.coef_[1] + 5)
+
+
+def test_descent_reaches_ridge_and_starts_warm(either_backend, rng):
+    X, y = easy(rng)
+    model = GradientDescentRegressor(alpha=3, warm_start=True).fit(X, np.c_[y, -y])
+    np.testing.assert_allclose(model.coef_, Ridge(3).fit(X, np.c_[y, -y]).coef_, rtol=1e-6)
+    assert model.n_iter_ > 2 > model.fit(X, np.c_[y, -y]).n_iter_
+
+
+def test_descent_is_seeded_and_warns_in_its_own_words(rng):
+    X, y = easy(rng)
+    short = GradientDescentRegressor(batch_size=8, max_iter=1, tol=None)
+    seeds = [1, 1, np.random.RandomState(0), None]
+    coefs = [tuple(short.set_params(random_state=seed).fit(X, y).coef_) for seed in seeds]
+    assert coefs[0] == coefs[1] != coefs[2] != coefs[3]
+    for category in (exceptions.ConvergenceWarning, gramfit.ConvergenceWarning):
+        with pytest.warns(category, match="Raise max_iter"):
+            GradientDescentRegressor(max_iter=1).fit(X, y)
+
+
+@pytest.mark.parametrize(
+    ("model", "error", "message"),
+    [
+        (LinearRegression(positive=True), ValueError, "positive=True is not supported"),
+        (Ridge(positive=True), ValueError, "positive=True is not supported"),
+        (Ridge(solver="magic"), ValueError, "solver must be"),
+        (Ridge(-1), ValueError, "alpha must be finite and at least 0"),
+        (Ridge(fit_intercept="no"), TypeError, "fit_intercept"),
+        (RidgeCV(store_cv_results=True), ValueError, "store_cv_results=True is not supported"),
+        (RidgeCV(scoring="neg_mean_absolute_error"), ValueError, "GridSearchCV"),
+        (RidgeCV(cv=1), ValueError, "cv must be at least 2"),
+        (RidgeCV(cv=15), ValueError, "2 rows in each fold"),
+        (RidgeCV(cv=[]), ValueError, "no splits"),
+        (RidgeCV(cv=[([0, 1, 2], np.arange(0))]), ValueError, "none to test"),
+        (GradientDescentRegressor(max_iter=0), ValueError, "max_iter"),
+        (GradientDescentRegressor(lr=50), gramfit.DivergenceError, "stable rate"),
+    ],
+)
+def test_options_that_cannot_be_met(rng, model, error, message):
+    with pytest.raises(error, match=message):
+        model.fit(*easy(rng, 20, 2))
+    assert not hasattr(model, "n_features_in_")
+
+
+def test_sparse_and_masked_input_is_refused():
+    with pytest.raises(TypeError, match="toarray"):
+        Ridge().fit(scipy.sparse.eye(3), [1, 2, 3])
+    with pytest.raises(ValueError, match="masked"):
+        Ridge().fit(np.ma.masked_equal(np.eye(3), 1), [1, 2, 3])
