@@ -134,11 +134,9 @@ def test_small(race, problem):
 
 
 def test_import(benchmark, report):
-    code = "import numpy, time; t = time.perf_counter(); import gramfit; print(time.perf_counter() - t)"
+    code = "import numpy; from time import time; t = time(); import gramfit; print(time() - t)"
+    command = [sys.executable, "-c", code]
     seconds = []
-    benchmark.pedantic(
-        lambda: seconds.append(float(subprocess.check_output([sys.executable, "-c", code]))),
-        rounds=9,
-    )
+    benchmark.pedantic(lambda: seconds.append(float(subprocess.check_output(command))), rounds=9)
     report("import, after NumPy", f"{np.median(seconds) * 1e3:.0f}", "", "", "", "100 ms")
-    assert seconds
+    assert len(seconds) == benchmark.stats.stats.rounds
