@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from statsmodels.stats.diagnostic import het_breuschpagan
-from support.statistics import assert_close, uneven, with_constant
 
 import gramfit
+from support.statistics import assert_close, uneven, with_constant
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 

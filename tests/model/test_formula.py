@@ -9,9 +9,9 @@ import polars as pl
 import pyarrow as pa
 import pytest
 import statsmodels.formula.api as smf
-from support.statistics import assert_close, assert_same_statistics
 
 import gramfit
+from support.statistics import assert_close, assert_same_statistics
 
 
 @pytest.fixture
@@ -32,6 +32,7 @@ def convert(request):
     [
         "y ~ x + I(x**2) + C(group)",
         "np.exp(y / 9) ~ x * group + z",
+        "y ~ cr(x, df=5, constraints='center')",
         "y ~ 0 + np.log(x) + x:z",
         "y ~ bs(x, df=5) + C(k) + center(z)",
     ],

@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 import statsmodels.api as sm
 from scipy import optimize, stats
+
+import gramfit
 from support.nist import correct_digits, load_nist
 from support.statistics import (
     OVERALL,
@@ -13,8 +15,6 @@ from support.statistics import (
     uneven,
     with_constant,
 )
-
-import gramfit
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 

@@ -1,4 +1,5 @@
 import datetime
+import itertools
 import pickle
 import tracemalloc
 
@@ -7,7 +8,6 @@ import pandas as pd
 import polars as pl
 import pytest
 import statsmodels.api as sm
-from support.statistics import assert_close, assert_same_statistics, uneven, with_constant
 
 import gramfit
 from gramfit.data.memory import MemorySource
@@ -17,6 +17,7 @@ from gramfit.model.fitting import fit_source, fit_state
 from gramfit.solve.measure import measure
 from gramfit.solve.options import Options
 from gramfit.solve.state import merge
+from support.statistics import assert_close, assert_same_statistics, uneven, with_constant
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 ROBUST = ["HC0", "HC1", "HC2", "HC3", "cluster"]
@@ -42,7 +43,7 @@ class Tree(Source):
 
 
 def cut(source, cuts):
-    return [source.block(slice(*ends)) for ends in zip(cuts, cuts[1:], strict=False)]
+    return [source.block(slice(*ends)) for ends in itertools.pairwise(cuts)]
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -4,9 +4,9 @@ from xml.etree import ElementTree
 import numpy as np
 import pandas as pd
 import pytest
-from support.statistics import assert_close, uneven
 
 import gramfit
+from support.statistics import assert_close, uneven
 
 
 def table_of(summary):

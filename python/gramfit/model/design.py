@@ -5,6 +5,9 @@ unknown category as the reference level. So the rows are cleaned before it sees 
 warning is an error.
 """
 
+# formulaic has no py.typed marker.
+# mypy: disable-error-code="import-untyped"
+
 import ast
 import copy
 import importlib
@@ -173,7 +176,7 @@ class Design:
                 raise ValueError(f'A formula has the form "y ~ x + z"; got {formula!r}.')
             uses = [(side, *use) for side, part in sides.items() for use in _uses(part)]
         reads: dict[str, dict[str, None]] = {side: {} for side in sides}
-        variables, modules = {}, {}
+        variables, modules = dict[str, Any](), dict[str, str]()
         for side, name, role in uses:
             value = scope.get(name)
             if role == "function":

@@ -191,7 +191,7 @@ class _ClusterPass:
         labels, codes[present] = factorise(labels_of(block)[present])
         if not len(labels):
             return ()
-        backend, sums = current_backend(), []
+        backend, sums = current_backend(), list[Array]()
         for pull in residuals(self.line, block):
             if block.weights is not None:
                 pull *= block.weights
