@@ -10,6 +10,7 @@ from gramfit._tables import spans
 from gramfit._types import Array, DataLike, Table
 from gramfit.data.arrays import ArrayReader
 from gramfit.data.bad_values import drop_missing
+from gramfit.data.labels import as_labels
 from gramfit.data.reader import Reader
 from gramfit.data.source import Block, Schema, SerialSource
 
@@ -97,7 +98,7 @@ class MemorySource(SerialSource):
             readers["weights"] = open_reader(weights, "weights")
             if readers["weights"].n_cols != 1:
                 raise ValueError("weights must have one number for each row.")
-        self._clusters = None if clusters is None else np.asarray(clusters)
+        self._clusters = None if clusters is None else np.asarray(as_labels(clusters))
         if self._clusters is not None and self._clusters.shape != (x.n_rows,):
             raise ValueError(
                 f"clusters must have one label for each of the {x.n_rows} rows; "

@@ -2,7 +2,7 @@
 
 from gramfit._types import DataLike
 from gramfit.data.derived import DerivedSource
-from gramfit.data.labels import as_labels, drop_unlabelled
+from gramfit.data.labels import drop_unlabelled
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Schema, Source
 from gramfit.model.fit import Fit
@@ -99,6 +99,5 @@ def fit(
     options = Options(intercept, weight_kind, alpha, solver, refine, missing, cov)
     if clusters is not None or cov == "cluster":
         check_clusters(options, clusters is not None)
-        clusters = as_labels(clusters)
     source = MemorySource(X, y, weights, clusters=clusters, drop=missing == "drop")
     return fit_source(source, options)
