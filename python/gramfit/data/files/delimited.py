@@ -15,7 +15,8 @@ import pyarrow.csv
 from gramfit._types import Floats
 from gramfit.backends.settings import info
 from gramfit.data.files import cells, text
-from gramfit.data.files.layout import find_layout, total_label, without_last_line
+from gramfit.data.files.footer import refuse_totals, total_label, without_last_line
+from gramfit.data.files.layout import find_layout
 from gramfit.data.files.names import Key
 from gramfit.data.files.table import EMPTY, Piece, ReadOptions, TableFile
 from gramfit.data.files.text import Chunk, Record, TextFile
@@ -201,8 +202,10 @@ class DelimitedFile(TableFile):
         for chunk in self._chunks():
             if not any(sign in chunk.text for sign in signs):
                 continue
+            if self._parse(chunk, dict.fromkeys(columns, pa.int64())):
+                continue
             plain = self._sep == "," and '"' not in chunk.text
-            if plain and not doubt and self._has_fraction(chunk, columns):
+            if plain and not doubt and self._parse(chunk, dict.fromkeys(columns, pa.float64())):
                 return "."
             votes: Counter[str] = Counter()
             points = False
@@ -228,10 +231,6 @@ class DelimitedFile(TableFile):
                 "if as 1,5."
             )
         return "."
-
-    def _has_fraction(self, chunk: Chunk, columns: Sequence[int]) -> bool:
-        parsed = self._parse(chunk, dict.fromkeys(columns, pa.float64())) or {}
-        return any(pc.not_equal(c, pc.floor(c)).true_count for c in parsed.values())
 
     # Reading
 
@@ -281,4 +280,6 @@ class DelimitedFile(TableFile):
         if (key := tuple(numbers)) not in self._decimals:
             self._judge_empty(numbers)
             self._decimals[key] = self._options.decimal or self._find_decimal(numbers)
-        return _map_ahead(partial(self._read, numbers, texts, self._decimals[key]), self._chunks())
+        read = partial(self._read, numbers, texts, self._decimals[key])
+        pieces = _map_ahead(read, self._chunks())
+        return refuse_totals(pieces) if self._options.skip_footer is None else pieces

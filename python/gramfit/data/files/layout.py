@@ -18,8 +18,10 @@ _LEAST_LINES = 16
 _SAMPLE_ROWS = 300
 _HEADER_ROWS = 100  # the header is among this many
 _SCORED_CELLS = 32
+_DATE_NAME = re.compile(r"(?<![a-z])(date|day|datum|fecha)(?![a-z])")
+# A spreadsheet's count of days, from 1982 to 2064, or yyyymmdd.
+_DATE_NUMBER = re.compile(r"[345][0-9]{4}([.,][0-9]+)?|(19|20)[0-9]{2}[01][0-9][0-3][0-9]")
 _ASK_HEADER = "Pass header=True if it names the columns, or header=False if it is data."
-_TOTAL = re.compile(r"(grand |sub)?totals?|sum(me|ma)?|gesamt|totaal|totale|average|mean|合計|合计")
 
 
 class Layout(NamedTuple):
@@ -89,6 +91,14 @@ def _kinds(rows: Sequence[Record], width: int, missing: frozenset[str]) -> list[
     return [
         kind_of((row.cells[j] for row in rows if j < len(row.cells)), missing) for j in range(width)
     ]
+
+
+def _is_dates(name: str, column: int, rows: Sequence[Record]) -> bool:
+    """Dates that were saved as plain numbers. The name alone, or the values alone, prove little."""
+    if not _DATE_NAME.search(fold(name)):
+        return False
+    cells = [cell for row in rows for cell in row.cells[column : column + 1] if cell]
+    return bool(cells) and all(map(_DATE_NUMBER.fullmatch, cells))
 
 
 def _over_numbers(rows: Sequence[Record], missing: frozenset[str]) -> tuple[list[str], int]:
@@ -187,21 +197,8 @@ def find_layout(
     else:
         rows, first_line = rows[top:], first.line
         names = [f"x{j}" for j in range(_usual_width(rows))]
-    return Layout(sep, names, has_header, first_line, _kinds(rows, len(names), missing), notes)
-
-
-def without_last_line(text: str, sep: str) -> str:
-    """Cut off the last line that is not blank."""
-    return text[: text.rstrip(f' \t\n"\0{sep}').rfind("\n") + 1]
-
-
-def total_label(above: str, line: str, sep: str) -> str | None:
-    """The label of a last line that sums up those above, if it is one."""
-    for row in records(line, sep):
-        label = next(filter(None, row.cells))
-        if _TOTAL.fullmatch(fold(label).rstrip(": ")):
-            # A label that other rows have too is a category.
-            edge = re.escape(sep)
-            again = rf'(?<![^\n{edge}])[ "]*{re.escape(label)}[ "]*(?![^\n{edge}])'
-            return None if re.search(again, above) else label
-    return None
+    kinds = [
+        Kind("dates written as numbers") if _is_dates(names[j], j, rows) else kind
+        for j, kind in enumerate(_kinds(rows, len(names), missing))
+    ]
+    return Layout(sep, names, has_header, first_line, kinds, notes)

@@ -16,6 +16,8 @@ CHUNK_CHARS = 1 << 21
 # The longest row. Past it, a quote is unclosed or the file is no table.
 MOST_ROW_CHARS = 1 << 24
 _ENCODING_SAMPLE = 1 << 16
+# A table of numbers has too few words to choose among more, or to be judged as prose.
+_ENCODINGS = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 
 
 class Record(NamedTuple):
@@ -49,11 +51,11 @@ def _guess_encoding(path: str) -> str:
         # End the sample on a whole character: a byte below "0" never leaves one unfinished.
         ends = (end for end in range(len(sample), 0, -4) if sample[end - 1] < ord("0"))
         sample = sample[: next(ends, None)]
-    match = charset_normalizer.from_bytes(sample, cp_exclusion=["ascii"]).best()
+    match = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=1).best()
     if match is None:
         raise ValueError(
             f"{path} is not CSV, Parquet or Arrow. If it is text, name its encoding, "
-            'as in encoding="cp1252".'
+            'as in encoding="cp932".'
         )
     return match.encoding
 

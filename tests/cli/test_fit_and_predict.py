@@ -1,0 +1,178 @@
+import csv
+import io
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import gramfit
+from gramfit.cli import picture
+from gramfit.cli.main import main
+from gramfit.data.memory import MemorySource
+
+X = np.array([[1, 4], [2, 1], [3, 5], [4, 2], [5, 9], [6, 3.5]])
+Y = np.array([2, 5, 6, 9, 8.5, 13])
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = (f"{'pq'[i % 2]},{a},{b},{y}\n" for i, (a, b, y) in enumerate(np.c_[X, Y]))
+    Path("data.csv").write_text("id,a,b,y\n" + "".join(rows))
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, status=0):
+        assert main(command.split()) == status
+        return capsys.readouterr()
+
+    return run
+
+
+@pytest.fixture
+def model(run):
+    run("fit data.csv -t y --save model")
+    return gramfit.fit(X, Y)
+
+
+def strict_json(text):
+    return json.loads(text, parse_constant=pytest.fail)
+
+
+def table(text):
+    return list(csv.reader(io.StringIO(text)))
+
+
+def test_results_go_to_stdout_and_notes_to_stderr(run, model):
+    out, err = run("fit data.csv --target Y")
+    assert out.strip() == gramfit.load("model").summary().strip()
+    assert err == "gramfit: note: Left out of the features: 'id' (text, such as 'p').\n"
+
+
+@pytest.mark.parametrize(
+    ("flags", "options"),
+    [
+        ("", {}),
+        ("--cov hc1", {"cov": "HC1"}),
+        ("--clusters id", {"cov": "cluster", "clusters": [0, 1] * 3}),
+        ("--no-intercept", {"intercept": False}),
+        ("--weights a --weight-kind frequency", {"weights": X[:, 0], "weight_kind": "frequency"}),
+    ],
+)
+def test_json(either_backend, run, flags, options):
+    result = strict_json(run(f"fit data.csv -t y --features a,b --json {flags}").out)
+    expected = gramfit.fit(X, Y, **options)
+    assert result["coef"] == pytest.approx(dict(zip("ab", expected.coef, strict=True)))
+    assert list(result["stderr"].values()) == pytest.approx(expected.stderr)
+    for name in ("intercept", "n_rows", "rank", "r2"):
+        assert result[name] == pytest.approx(getattr(expected, name))
+
+
+def test_json_has_null_for_what_does_not_exist(run):
+    ridge = strict_json(run("fit data.csv -t y --json --alpha 2").out)
+    assert ridge["stderr"] is None
+    assert list(ridge["coef"].values()) == pytest.approx(gramfit.fit(X, Y, alpha=2).coef)
+    Path("flat.csv").write_text("intercept,b,y\n1,1,3\n2,2,3\n4,4,3\n")
+    out, err = run("fit flat.csv -t y --json")
+    assert strict_json(out)["r2"] is None
+    assert list(strict_json(out)["stderr"]) == ["(intercept)", "intercept", "b"]
+    assert "gramfit: warning:" in err
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("fit absent.csv -t y", "absent.csv: No such file"),
+        ("fit data.csv -t z", "no column 'z'"),
+        ("fit data.csv -t sep=x", "no column 'sep=x'"),
+        ("fit gap.csv -t y --save m", "Pass --drop-missing"),
+        ("fit either.csv -t y", '--decimal ","'),
+        ("fit data.csv -t y --alpha -1", "alpha must be"),
+        ("fit data.csv -t y --cov cluster", "cluster"),
+        ("fit data.csv -t y --save data.csv", "also an input"),
+        ("fit data.csv -t y --save no/m --plot p.png", "no folder"),
+        ("fit data.csv -t y --save m --plot p.txt", ".png"),
+        ("predict data.csv data.csv", "data.csv"),
+        ("predict model gap.csv", "gap.csv, line 3, column 'b' has no value"),
+        ("predict model gap.csv -o either.csv", "--allow-missing"),
+        ("predict model either.csv", "no column 'b'"),
+        ("predict model data.csv -o model", "also an input"),
+    ],
+)
+def test_a_mistake_gets_one_line_and_changes_nothing(run, model, command, message):
+    Path("gap.csv").write_text("a,b,y\n1,2,3\n4,,6\n")
+    Path("either.csv").write_text("a;y\n1,234;2\n")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    out, err = run(command, status=1)
+    assert (out, err.count("\n")) == ("", 1)
+    assert message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_plot(run):
+    run("fit data.csv -t y --plot fit.PNG")
+    assert Path("fit.PNG").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_plot_samples_only_fitted_rows():
+    x = np.arange(10_000.0)
+    sample, _ = picture.sample_rows(MemorySource(x, x, x % 2), 0.1)
+    assert 400 < len(sample) < 600
+    assert (sample % 2 == 1).all()
+
+
+def test_progress(run):
+    assert "%|" in run("fit data.csv -t y --progress").err
+
+
+@pytest.mark.parametrize("content", ["B;A\n4;1\n3,5;6\n", "1,4\n6,3.5\n", "y,a,b\n,1,4\n\n,6,3.5"])
+def test_predict(either_backend, run, model, content):
+    Path("new.csv").write_text(content)
+    out = run("predict model new.csv").out
+    assert out.startswith("prediction\n")
+    assert np.array(out.split()[1:], float) == pytest.approx(model.predict(X[[0, 5]]), rel=1e-13)
+    assert run("predict model new.csv -o out.csv").out == ""
+    assert Path("out.csv").read_text() == out
+
+
+def test_predict_keeps_rows_in_line(run, model):
+    Path("new.csv").write_text("id,a,b\n007,1,NA\n8,1,4\n")
+    rows = table(run("predict model new.csv --keep id --allow-missing").out)
+    assert rows[:2] == [["id", "prediction"], ["007", ""]]
+    assert float(rows[2][1]) == pytest.approx(model.predict(X)[0])
+
+
+def test_predict_with_a_model_of_arrays_and_two_targets(run):
+    fit = gramfit.fit(X, np.c_[Y, -Y])
+    fit.save("arrays")
+    Path("new.csv").write_text("p,q\n1,4\n")
+    out, err = run("predict arrays new.csv")
+    assert table(out)[0] == ["predicted y0", "predicted y1"]
+    assert np.array(table(out)[1], float) == pytest.approx(fit.predict(X)[0])
+    assert "in that order" in err
+
+
+def test_text_stays_text_in_a_spreadsheet(run, model):
+    written = {"=1+1": "'=1+1", "@x": "'@x", "-a": "'-a", "a;=1": "a;'=1", "-5": "-5", "a-b": "a-b"}
+    Path("new.csv").write_text("+id,a,b\n" + "".join(f"{cell},1,2\n" for cell in written))
+    rows = table(run("predict model new.csv --keep +id").out)
+    assert [row[0] for row in rows] == ["'+id", *written.values()]
+
+
+@pytest.mark.parametrize("command", ["", "fit", "predict", "demo", "bench", "info"])
+def test_help(capsys, command):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert f"usage: gramfit {command}" in capsys.readouterr().out
+
+
+def test_as_a_module_on_an_ascii_terminal():
+    Path("data.csv").write_text("größe,y\n1,2\n2,3\n4,9\n", encoding="utf-8")
+    command = [sys.executable, "-m", "gramfit", "fit", "data.csv", "-t", "y"]
+    out = subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+    assert rb"gr\xf6\xdfe" in out
