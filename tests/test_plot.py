@@ -78,6 +78,16 @@ def test_columns_and_targets_are_found_by_name_and_incomplete_rows_left_out(rng)
     assert ax.get_ylabel() == "observed down"
 
 
+def test_a_formula_fit_takes_the_raw_frame(rng):
+    frame = pd.DataFrame({"x": rng.random(40), "group": ["a", "b"] * 20, "y": rng.random(40) + 1})
+    frame.loc[5, "x"] = np.nan
+    fit = gramfit.fit_formula("log(y) ~ x + I(x**2) + group", frame, missing="drop")
+    rows = frame.dropna()
+    for ax in (plot.fit(fit, frame), plot.fit(fit, frame, np.log(frame["y"]))):
+        drawn = ax.collections[0].get_offsets()
+        np.testing.assert_allclose(drawn, np.c_[fit.predict(rows), np.log(rows["y"])])
+
+
 def test_many_rows_become_a_density_that_an_outlier_cannot_flatten(rng):
     x = rng.standard_normal(300_000)
     y = x + (x**2 - 1) / 2 + rng.standard_normal(len(x))
@@ -169,6 +179,7 @@ def test_bad_input_opens_no_figure():
     solid = Figure().add_subplot(projection="3d")
     for call, error, message in [
         (lambda: plot.fit(x, x, y), TypeError, "Fit or Descent"),
+        (lambda: plot.fit(fit, x), TypeError, "y must be an array"),
         (lambda: plot.fit(wild, x, y), ValueError, "diverged"),
         (lambda: plot.fit(fit, np.eye(3), y), ValueError, "1 were fitted"),
         (lambda: plot.fit(fit, x, y, target=1), ValueError, "below 1"),

@@ -91,7 +91,7 @@ def surface(bowl: Quadratic, paths: Any = (), *, ax: Axes = None) -> Axes:
     def place(points: Floats) -> list[Floats]:
         return [*points.T, bowl.value(points)] if d == 1 or is_solid(ax) else [*points.T]
 
-    lines = []
+    lines: list[Any] = []
     for (label, whole), path in zip(named, shown, strict=True):
         if len(path) < len(whole):
             label = f"{label} (leaves the view)".strip()

@@ -13,6 +13,7 @@ from gramfit.data.memory import MemorySource
 from gramfit.data.source import Schema
 from gramfit.model.descent import Descent
 from gramfit.model.fit import Fit
+from gramfit.model.formula import FormulaFit
 from gramfit.plot._axes import MODEL_COLOUR, Axes, axes_or_new, is_solid, label_axes, plain_legend
 from gramfit.plot._cloud import MOST_DOTS, cell_of, draw_cloud, edges_of, sample_rows
 from gramfit.solve.solution import Line
@@ -52,7 +53,7 @@ def _pick_target(schema: Schema, target: int | str) -> tuple[int, str]:
 
 def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -> _Points:
     if isinstance(model, Fit):
-        line, schema, (X, y) = model._record.solution.line, model._record.schema, model._data(X, y)
+        line, schema = model._record.solution.line, model._record.schema
     elif not isinstance(model, Descent):
         raise TypeError(f"fit must be a gramfit Fit or Descent; got {type(model).__name__}.")
     elif model.diverged:
@@ -61,7 +62,10 @@ def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -
         line, schema = model._line, model._schema
     j, name = _pick_target(schema, target)
     line = Line(line.coef[[j]], line.intercept[[j]], line.centre, line.level[[j]])
-    source = MemorySource(X, y, drop=True, like=schema)
+    if isinstance(model, FormulaFit):
+        source = model._source(X, y, None)
+    else:
+        source = MemorySource(X, y, drop=True, like=schema)
     shown = schema.n_features if schema.n_features <= 2 else 0
     table, count = np.empty((shown + 2, source.n_rows)), 0
     for block in source.blocks():
@@ -96,12 +100,13 @@ def _draw_plane(ax: Axes, points: _Points) -> None:
 
 
 def fit(
-    fit: Fit | Descent, X: DataLike, y: DataLike, *, target: int | str = 0, ax: Axes = None
+    fit: Fit | Descent, X: DataLike, y: DataLike = None, *, target: int | str = 0, ax: Axes = None
 ) -> Axes:
     """Draw the data with the fitted line (one feature) or plane (two).
 
     With more features, or with two on flat axes, draw observed against predicted values. Rows with
-    a missing value are left out. `target` picks a column of a 2-D y, by position or name.
+    a missing value are left out. `target` picks a column of a 2-D y, by position or name. A formula
+    fit takes the raw frame, and needs no y.
     """
     points = _points(fit, X, y, target)
     count, name = len(points.features), points.target_name
@@ -135,7 +140,7 @@ def _trend(x: Floats, y: Floats) -> tuple[Floats, Floats, Floats]:
 
 
 def residuals(
-    fit: Fit | Descent, X: DataLike, y: DataLike, *, target: int | str = 0, ax: Axes = None
+    fit: Fit | Descent, X: DataLike, y: DataLike = None, *, target: int | str = 0, ax: Axes = None
 ) -> Axes:
     """Draw residuals against predictions, with their local mean and spread.
 
