@@ -188,6 +188,9 @@ def test_very_wide_data_is_fitted_without_its_moments(rng):
     assert len(pickle.dumps(model)) < 600 * 600
     with pytest.raises(ValueError, match="too wide"):
         model.partial_fit(X, y)
+    for cv in (2, KFold(2, shuffle=True, random_state=0)):
+        model, twin = (m.RidgeCV([1, 1e3], cv=cv).fit(X, y) for m in (ours, linear_model))
+        assert_same(model, twin, X, ("coef_", "alpha_", "best_score_"))
 
 
 @pytest.mark.parametrize("form", ["array", "float32", "pandas", "polars"])

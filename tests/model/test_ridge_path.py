@@ -145,6 +145,24 @@ def test_singular_folds(rng, kind):
     np.testing.assert_allclose(path.cv_mse, exact_scores(X, y, alphas, folds), rtol=1e-7)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_very_wide_data_needs_no_square_matrix(rng, weighted):
+    X, y = easy(rng, 13, 4000)
+    w, alphas = rng.uniform(1, 3, 13) if weighted else np.ones(13), [0.1, 1e4]
+    expected = np.zeros(2)
+    for train, test in KFold(3).split(X):
+        for i, alpha in enumerate(alphas):
+            errors = Ridge(alpha).fit(X[train], y[train], w[train]).predict(X[test]) - y[test]
+            expected[i] += np.average(errors**2, weights=w[test]) / 3
+    tracemalloc.start()
+    path = gramfit.ridge_cv(X, y, alphas, folds=3, weights=w if weighted else None)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 8 * 4000**2 / 4
+    np.testing.assert_allclose(path.cv_mse, expected, rtol=1e-9)
+    np.testing.assert_allclose(path.coefs[1], Ridge(1e4).fit(X, y, w).coef_, atol=1e-12)
+
+
 def test_dependent_columns_with_no_penalty_warn_and_get_the_least_norm(rng):
     X, y = easy(rng, 30, 2)
     X = X[:, [0, 1, 0]]

@@ -9,8 +9,8 @@ from gramfit._types import DataLike, Floats
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.memory import MemorySource
 from gramfit.model.fit import Fit, per_target
-from gramfit.model.fitting import fit_state
-from gramfit.solve.folds import cuts_among_present, even_cuts, split_at
+from gramfit.model.fitting import fit_source, fit_state
+from gramfit.solve.folds import Sample, cuts_among_present, even_cuts, split_at
 from gramfit.solve.limits import check_state
 from gramfit.solve.options import Options
 from gramfit.solve.ridge import path_coefs
@@ -35,6 +35,12 @@ def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
     return np.array([check_number(f"Each of {name}", value) for value in values])
 
 
+def fit_sample(sample: Sample, options: Options) -> Fit:
+    if not sample.has_gram:
+        return fit_source(sample.source, options)
+    return fit_state(sample.state, sample.source.schema, sample.source, options)
+
+
 def ridge_cv(
     X: DataLike,
     y: DataLike,
@@ -48,6 +54,7 @@ def ridge_cv(
     """Choose a ridge penalty by k-fold cross-validation, for all `alphas` from one pass.
 
     The scores are those of refitting. Where moments cannot give that, the rows are read again.
+    With more columns than rows, and more than 512, each fold is refitted for each penalty.
 
     Parameters
     ----------
@@ -68,7 +75,7 @@ def ridge_cv(
     check_state(whole.state, source.schema, centred=options.intercept)
     mse = np.mean([held_out_mse(split, penalties, options.intercept) for split in splits], axis=0)
     alpha = float(penalties[mse.mean(axis=1).argmin()])
-    best = fit_state(whole.state, source.schema, source, replace(options, alpha=alpha))
+    best = fit_sample(whole, replace(options, alpha=alpha))
     coefs, flat = path_coefs(whole, penalties, options.intercept), source.schema.single_target
     penalties.flags.writeable = False
     return RidgePath(

@@ -94,6 +94,9 @@ def _draw_plane(ax: Axes, points: _Points) -> None:
     ax.plot_surface(
         *grid, points.predict(*grid), color=MODEL_COLOUR, alpha=0.25, edgecolor=MODEL_COLOUR, lw=0.3
     )
+    # Look up the slope and a little from the side, so that the plane is never seen edge-on.
+    rise = points.line.coef[0] * np.ptp(features, axis=1)
+    ax.view_init(azim=np.degrees(np.arctan2(-rise[1], -rise[0])) + 50)
     label_axes(ax, *points.feature_names, points.target_name)
     if len(rows) < count:
         ax.set_title(f"{len(rows):,} of {count:,} rows", fontsize="small")

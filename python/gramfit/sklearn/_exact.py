@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,11 +13,11 @@ from gramfit.data.bad_values import FILL_ADVICE
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Schema
 from gramfit.model.fit import Fit
-from gramfit.model.fitting import fit_source, fit_state
-from gramfit.model.ridge_path import check_alphas
+from gramfit.model.fitting import fit_state
+from gramfit.model.ridge_path import check_alphas, fit_sample
 from gramfit.sklearn._base import LinearEstimator, join_lines
-from gramfit.solve.folds import sample_of
-from gramfit.solve.limits import check_memory, fits_in_memory
+from gramfit.solve.folds import sample_of, suits_gram
+from gramfit.solve.limits import check_memory
 from gramfit.solve.options import Options
 from gramfit.solve.spectrum import spectrum
 from gramfit.solve.state import State, merge
@@ -24,8 +25,6 @@ from gramfit.solve.state import State, merge
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-# With more columns than this and than rows, d by d moments would cost far more than the fit.
-_WIDEST_KEPT = 512
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
 
 
@@ -70,14 +69,9 @@ class _Incremental(Penalised, ABC):
         with self._all_or_nothing():
             alphas = self._checked_penalties()
             source = MemorySource(*self._data(X, y, sample_weight))
-            self._schema = schema = source.schema
-            d = schema.n_features
-            if d <= max(source.n_rows, _WIDEST_KEPT) and fits_in_memory(d):
-                self._state = state = sample_of(source, FILL_ADVICE).state
-                self._solve(schema, alphas, lambda how: fit_state(state, schema, source, how))
-            else:
-                self._state = None
-                self._solve(schema, alphas, lambda how: fit_source(source, how))
+            sample = sample_of(source, FILL_ADVICE, gram=suits_gram(source))
+            self._schema, self._state = source.schema, sample.state if sample.has_gram else None
+            self._solve(source.schema, alphas, partial(fit_sample, sample))
         return self
 
     def partial_fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
@@ -98,10 +92,10 @@ class _Incremental(Penalised, ABC):
             source = MemorySource(*data, like=None if first else self._schema)
             self._schema = schema = source.schema
             check_memory(schema.n_features, "Use fit, or GradientDescentRegressor.")
-            state = sample_of(source, FILL_ADVICE).state
+            state = sample_of(source, FILL_ADVICE, gram=True).state
             self._state = state = merge(seen, state) if seen else state
             rows = source if first else None
-            self._solve(schema, alphas, lambda how: fit_state(state, schema, rows, how))
+            self._solve(schema, alphas, partial(fit_state, state, schema, rows))
         return self
 
 

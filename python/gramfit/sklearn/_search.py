@@ -2,6 +2,7 @@
 
 import numbers
 from collections.abc import Iterable, Iterator
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,10 +12,9 @@ from gramfit._checks import check_count, check_flag
 from gramfit._types import DataLike, Floats
 from gramfit.data.bad_values import FILL_ADVICE
 from gramfit.data.memory import MemorySource
-from gramfit.model.fitting import fit_state
-from gramfit.model.ridge_path import check_alphas
+from gramfit.model.ridge_path import check_alphas, fit_sample
 from gramfit.sklearn._exact import Penalised
-from gramfit.solve.folds import Sample, Split, even_cuts, sample_of, split_at
+from gramfit.solve.folds import Sample, Split, even_cuts, sample_of, split_at, suits_gram
 from gramfit.solve.limits import check_memory, check_state
 from gramfit.solve.validation import held_out_mse, leave_one_out_sse
 
@@ -30,7 +30,8 @@ def _chosen_splits(cv: Any, X: DataLike, y: DataLike, weights: DataLike) -> Iter
     def sample(rows: DataLike) -> Sample:
         counts = np.bincount(np.arange(len(y))[rows], minlength=len(y))
         chosen = counts if weights is None else counts * weights.ravel()
-        return sample_of(MemorySource(X, y, chosen), FILL_ADVICE)
+        source = MemorySource(X, y, chosen)
+        return sample_of(source, FILL_ADVICE, gram=suits_gram(source))
 
     return (Split(sample(train), sample(test)) for train, test in cv.split(X, y))
 
@@ -113,9 +114,11 @@ class RidgeCV(Penalised):
             if (folds := check_count("cv", cv, 2)) > source.n_rows:
                 raise ValueError(f"cv={cv} is more than n_samples={source.n_rows}.")
             return split_at(source, even_cuts(source.n_rows, folds), FILL_ADVICE)
-        check_memory(source.schema.n_features, "Use GridSearchCV over gramfit.sklearn.Ridge.")
-        splits = () if cv is None else _chosen_splits(check_cv(cv), *data)
-        return sample_of(source, FILL_ADVICE), splits
+        if cv is None:
+            check_memory(source.schema.n_features, "Use k folds, such as cv=5.")
+            return sample_of(source, FILL_ADVICE, gram=True), ()
+        whole = sample_of(source, FILL_ADVICE, gram=suits_gram(source))
+        return whole, _chosen_splits(check_cv(cv), *data)
 
     def _scores(self, whole: Sample, splits: Iterable[Split], alphas: Floats, n: int) -> Floats:
         """(m, k); the higher the better."""
@@ -146,5 +149,5 @@ class RidgeCV(Penalised):
                 scores = scores.mean(axis=1)
             self.alpha_, self.best_score_ = alphas[scores.argmax(axis=0)], scores.max(axis=0)
             best = np.atleast_1d(self.alpha_)
-            self._solve(schema, best, lambda how: fit_state(whole.state, schema, source, how))
+            self._solve(schema, best, partial(fit_sample, whole))
         return self

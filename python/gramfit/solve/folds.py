@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -11,8 +12,9 @@ from gramfit._tables import spans
 from gramfit._types import Ints
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Block, SerialSource, Source
-from gramfit.solve.limits import check_memory
-from gramfit.solve.measure import measure
+from gramfit.solve.exact import _WIDEST_ALWAYS_SQUARE
+from gramfit.solve.limits import check_memory, fits_in_memory
+from gramfit.solve.measure import measure, measure_columns
 from gramfit.solve.state import State, merge
 
 _ROWS_AT_ONCE = 1 << 18
@@ -26,15 +28,39 @@ class Sample(NamedTuple):
     state: State
     source: Source
 
+    @property
+    def has_gram(self) -> bool:
+        return self.state.cross.size > 0
+
 
 class Split(NamedTuple):
     train: Sample
     test: Sample
 
 
-def sample_of(source: Source, advice: str) -> Sample:
+def suits_gram(source: MemorySource) -> bool:
+    """Whether d by d moments fit in memory, and cost little more than a fit would."""
+    d = source.schema.n_features
+    return d <= max(source.n_rows, _WIDEST_ALWAYS_SQUARE) and fits_in_memory(d)
+
+
+def sample_of(source: Source, advice: str, *, gram: bool) -> Sample:
     """One pass. `advice` ends the message about a missing value."""
-    return Sample(source.run(partial(measure, advice=advice), merge), source)
+    visit = partial(measure if gram else measure_columns, advice=advice)
+    return Sample(source.run(visit, merge), source)
+
+
+class _Without(MemorySource):
+    """Some rows get weight 0. The n by n solver needs a MemorySource, which `_Ranges` is not."""
+
+    def __init__(self, whole: MemorySource, start: int, stop: int) -> None:
+        vars(self).update(vars(whole), passes=0)
+        self._start, self._stop = start, stop
+
+    def block(self, rows: slice) -> Block:
+        block, index = super().block(rows), np.arange(rows.start, rows.stop)
+        kept = (index < self._start) | (index >= self._stop)
+        return replace(block, weights=kept if block.weights is None else kept * block.weights)
 
 
 class _Ranges(SerialSource):
@@ -79,10 +105,11 @@ def split_at(
     source: MemorySource, cuts: Sequence[int], advice: str
 ) -> tuple[Sample, Iterator[Split]]:
     """From one pass: all the rows, and each fold against the rest."""
-    ranges = list(itertools.pairwise(cuts))
-    matrices = 2 * len(ranges) + _WORKING_MATRICES
-    check_memory(source.schema.n_features, "Use fewer folds or columns.", matrices)
-    tests = [sample_of(_Ranges(source, rows), advice) for rows in ranges]
+    ranges, gram = list(itertools.pairwise(cuts)), suits_gram(source)
+    if gram:
+        matrices = 2 * len(ranges) + _WORKING_MATRICES
+        check_memory(source.schema.n_features, "Use fewer folds or columns.", matrices)
+    tests = [sample_of(_Ranges(source, rows), advice, gram=gram) for rows in ranges]
     source.passes += 1
     # Taking a fold away from the whole would cancel, so the others are merged instead.
     tails = list(itertools.accumulate((test.state for test in reversed(tests)), merge))
@@ -91,7 +118,8 @@ def split_at(
         head: list[State] = []
         for (start, stop), test in zip(ranges, tests, strict=True):
             tails.pop()
-            rest = _Ranges(source, (0, start), (stop, source.n_rows))
+            others = (0, start), (stop, source.n_rows)
+            rest = _Ranges(source, *others) if gram else _Without(source, start, stop)
             yield Split(Sample(reduce(merge, head + tails[-1:]), rest), test)
             head = [reduce(merge, head, test.state)]
 

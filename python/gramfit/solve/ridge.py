@@ -17,7 +17,7 @@ import numpy as np
 from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.solve.equations import Equations, Frame
-from gramfit.solve.exact import solve_state
+from gramfit.solve.exact import solve_source, solve_state
 from gramfit.solve.folds import Sample
 from gramfit.solve.limits import check_state
 from gramfit.solve.options import Options
@@ -99,11 +99,15 @@ def stretches(sample: Sample, alphas: Floats, intercept: bool) -> Iterator[Stret
 def refit(sample: Sample, alpha: float, intercept: bool) -> Floats:
     """The (k, d) coefficients by the accuracy ladder, which may read the rows again."""
     options = Options(intercept=intercept, alpha=float(alpha))
+    if not sample.has_gram:
+        return solve_source(sample.source, options)[1].line.coef
     return solve_state(sample.state, sample.source.schema, sample.source, options).line.coef
 
 
 def path_coefs(sample: Sample, alphas: Floats, intercept: bool) -> Floats:
     """The (m, k, d) coefficients, each within the accuracy promise."""
+    if not sample.has_gram:
+        return np.array([refit(sample, alpha, intercept) for alpha in alphas])
     schema, spread = sample.source.schema, frame_of(sample, intercept).spread
     coefs = np.empty((len(alphas), schema.n_targets, schema.n_features))
     for stretch in stretches(sample, alphas, intercept):

@@ -12,7 +12,7 @@ from gramfit.data.source import Block
 from gramfit.solve.equations import Equations, Frame
 from gramfit.solve.folds import Sample, Split
 from gramfit.solve.refine import RSS_GOAL, models_of, residual_pass
-from gramfit.solve.ridge import Stretch, frame_of, refit, stretches, times
+from gramfit.solve.ridge import Stretch, frame_of, path_coefs, refit, stretches, times
 from gramfit.solve.solution import warn_of_error
 
 _NUMBERS_AT_ONCE = 1 << 17
@@ -28,9 +28,8 @@ def _rss_from_rows(frame: Frame, test: Sample, coef: Floats) -> Floats:
     m, k, d = coef.shape
     targets = np.tile(np.arange(d, d + k, dtype=np.int64), m)
     models = models_of(frame, coef.reshape(m * k, d), targets)
-    return residual_pass(test.source, replace(frame, intercept=False), models, targets)[2].reshape(
-        m, k
-    )
+    _, _, rss = residual_pass(test.source, replace(frame, intercept=False), models, targets)
+    return rss.reshape(m, k)
 
 
 def _effect_of_drift(stretch: Stretch, sums: Equations, slope: Floats) -> Floats:
@@ -52,6 +51,8 @@ def held_out_mse(split: Split, alphas: Floats, intercept: bool) -> Floats:
     if not (train.state.n_rows and test.state.n_rows):
         raise ValueError("A fold has no rows to fit, or none to test, whose weight is above zero.")
     frame = frame_of(train, intercept)
+    if not train.has_gram:
+        return _rss_from_rows(frame, test, path_coefs(train, alphas, intercept)) / test.state.weight
     sums, d = _seen_from(frame, test), len(frame.spread)
     norms, total = np.sqrt(sums.frame.squares[:d]), sums.frame.squares[d:]
     result = np.empty((len(alphas), len(total)))
