@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("either_backend")
 @pytest.fixture
 def always_dual(monkeypatch):
     """Exact arithmetic is too slow for the widths at which the n by n form normally starts."""
-    monkeypatch.setattr(exact, "_WIDEST_ALWAYS_SQUARE", 0)
+    monkeypatch.setattr(exact, "WIDEST_ALWAYS_SQUARE", 0)
 
 
 def wide_fit(X, y, **options):

@@ -16,7 +16,7 @@ from gramfit.solve.wide import solve_wide
 
 WAY_OUT = 'Use gramfit.fit with solver="cg", or gramfit.descend: neither needs such a matrix.'
 # Up to this width the d by d form is quick whatever the rows, and it tells more about the columns.
-_WIDEST_ALWAYS_SQUARE = 512
+WIDEST_ALWAYS_SQUARE = 512
 
 
 def _accept(state: State, schema: Schema, options: Options) -> State:
@@ -62,7 +62,7 @@ def solve_source(source: Source, options: Options) -> tuple[State, Solution]:
         return _solve_by_cg(source, options)
     if (
         isinstance(source, MemorySource)
-        and d > max(source.n_rows, _WIDEST_ALWAYS_SQUARE)
+        and d > max(source.n_rows, WIDEST_ALWAYS_SQUARE)
         and (solved := _solve_wide(source, options))
     ):
         return solved

@@ -12,7 +12,7 @@ from gramfit._tables import spans
 from gramfit._types import Ints
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Block, SerialSource, Source
-from gramfit.solve.exact import _WIDEST_ALWAYS_SQUARE
+from gramfit.solve.exact import WIDEST_ALWAYS_SQUARE
 from gramfit.solve.limits import check_memory, fits_in_memory
 from gramfit.solve.measure import measure, measure_columns
 from gramfit.solve.state import State, merge
@@ -41,7 +41,7 @@ class Split(NamedTuple):
 def suits_gram(source: MemorySource) -> bool:
     """Whether d by d moments fit in memory, and cost little more than a fit would."""
     d = source.schema.n_features
-    return d <= max(source.n_rows, _WIDEST_ALWAYS_SQUARE) and fits_in_memory(d)
+    return d <= max(source.n_rows, WIDEST_ALWAYS_SQUARE) and fits_in_memory(d)
 
 
 def sample_of(source: Source, advice: str, *, gram: bool) -> Sample:
