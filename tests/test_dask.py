@@ -107,13 +107,22 @@ def test_frames_pair_with_other_frames_and_arrays(rng):
         gramfit.dask.fit(X, dd.from_pandas(frame.y[::-1], 3, sort=False))
 
 
-def test_parquet_whose_partitions_dask_regroups(rng, tmp_path):
-    frame = table(rng)
+@pytest.mark.parametrize("unused", [0, 30])
+def test_parquet_whose_partitions_dask_regroups(rng, tmp_path, unused):
+    frame = table(rng).assign(**{f"unused{j}": 0.0 for j in range(unused)})
     dd.from_pandas(frame, 6).to_parquet(tmp_path / "all")
     dd.from_pandas(frame[["y"]], 6).to_parquet(tmp_path / "y")
     lazy, expected = dd.read_parquet(tmp_path / "all"), gramfit.fit(frame[["a", "b"]], frame.y)
     for y in (lazy.y, dd.read_parquet(tmp_path / "y").y):
         assert_same_statistics(gramfit.dask.fit(lazy[["a", "b"]], y), expected)
+
+
+@pytest.mark.parametrize("weights", [None, np.ones(200)])
+def test_columns_of_one_shuffled_frame_stay_paired(rng, weights):
+    frame = table(rng)
+    lazy = dd.from_pandas(frame, 5).shuffle("w").reset_index(drop=True)
+    fit = gramfit.dask.fit(lazy[list("abc")], lazy.y, weights=weights)
+    assert_same_statistics(fit, gramfit.fit(frame[list("abc")], frame.y))
 
 
 @pytest.mark.parametrize("kind", ["array", "frame"])
@@ -229,9 +238,9 @@ def client(cluster):
 
 def test_a_cluster_fits_hard_data_and_frames(client, rng):
     X, y = HARD["condition 1e9"](rng)
-    assert_promise(gramfit.dask.fit(unsized(X, 110), unsized(y, 110)), X, y)
+    assert_promise(gramfit.dask.fit(client.persist(unsized(X, 110)), unsized(y, 120)), X, y)
     frame = table(rng)
-    lazy = dd.from_pandas(frame, 3)
+    lazy = client.persist(dd.from_pandas(frame, 3))
     fit = gramfit.dask.fit(lazy[list("abc")], lazy.y, cov="HC1")
     assert_same_statistics(fit, gramfit.fit(frame[list("abc")], frame.y, cov="HC1"))
 

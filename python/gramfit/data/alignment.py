@@ -4,17 +4,17 @@ import bisect
 import itertools
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from dask.base import is_dask_collection
-from dask.delayed import delayed
 
 from gramfit._types import DataLike
+from gramfit.data.task_graph import Key, TaskGraph
 
 
 class Partition(NamedTuple):
-    parts: Any  # computes to a tuple, with the same rows of each argument
+    parts: list[Key]  # the same rows of each argument
     number: int  # of the partition of X that they lie in
     first_row: int = 0  # within that partition
 
@@ -59,13 +59,6 @@ def no_rows(data: DataLike) -> DataLike:
     return data._meta if _is_frame(data) else _rows(data, 0, 0)
 
 
-def _pieces(data: DataLike) -> list[Any]:
-    if _is_array(data):
-        # Optimised apart, X and y would each repeat the work that they share.
-        return list(data.to_delayed(optimize_graph=False).ravel())
-    return data.to_delayed() if _is_frame(data) else [data]
-
-
 def _known_lengths(data: DataLike) -> Sequence[int] | None:
     if _is_array(data):
         return None if math.isnan(data.shape[0]) else data.chunks[0]
@@ -76,55 +69,80 @@ def _together(*parts: DataLike) -> tuple[DataLike, ...]:
     return parts
 
 
-def pair_by_number(arguments: Mapping[str, DataLike]) -> list[Partition] | None:
-    """Guess that partitions of unknown length match one to one, which saves a reading.
+def _pick(parts: tuple[DataLike, ...], index: int) -> DataLike:
+    return parts[index]
 
-    Returns None if there is no need to guess, or the guess is plainly wrong.
+
+class Alignment:
+    """The partitions of each argument, as tasks of `graph`, and two ways to pair them.
+
+    Optimised apart, X and y would each repeat the work that they share, and a shuffle in it could
+    order their rows differently. So frames are optimised together, and arrays not at all.
     """
-    first, *rest = every = list(arguments.values())
-    if not all(map(is_dask_collection, every)) or all(map(_known_lengths, every)):
-        return None
-    if all(map(_is_frame, every)):
-        if any(data.npartitions != first.npartitions for data in rest):
-            return None
-        # As one expression, they read a shared file once, and Dask regroups them alike.
-        groups = first.map_partitions(
-            _together, *rest, meta=first._meta, enforce_metadata=False, align_dataframes=False
-        ).to_delayed()
-    else:
-        pieces = list(map(_pieces, every))
-        if len(set(map(len, pieces))) > 1:
+
+    def __init__(self, arguments: Mapping[str, DataLike]) -> None:
+        self.graph = graph = TaskGraph()
+        self._arguments = arguments
+        self._lengths = {name: _known_lengths(data) for name, data in arguments.items()}
+        self._pieces: dict[str, list[Key]] = {}  # none for data in memory
+        frames: dict[int, list[str]] = {}
+        for name, data in arguments.items():
+            if _is_frame(data):
+                frames.setdefault(data.npartitions, []).append(name)
+            elif _is_array(data):
+                self._pieces[name] = graph.include(list(data.to_delayed(optimize_graph=False).flat))
+        for names in frames.values():
+            first, *rest = (arguments[name] for name in names)
+            joined = first.map_partitions(
+                _together, *rest, meta=first._meta, enforce_metadata=False, align_dataframes=False
+            )
+            groups = graph.include(joined.to_delayed())
+            for index, name in enumerate(names):
+                self._pieces[name] = [graph.call(_pick, group, index=index) for group in groups]
+
+    def pair_by_number(self) -> list[Partition] | None:
+        """Guess that partitions of unknown length match one to one, which saves a reading.
+
+        Returns None if there is no need to guess, or the guess is plainly wrong.
+        """
+        pieces = [self._pieces.get(name, []) for name in self._arguments]
+        if all(self._lengths.values()) or len(set(map(len, pieces))) > 1:
             return None
         groups = zip(*pieces, strict=True)
-    return [Partition(parts, number) for number, parts in enumerate(groups)]
+        return [Partition(list(parts), number) for number, parts in enumerate(groups)]
 
+    def _starts(self) -> dict[str, list[int]]:
+        """The first row of each piece, and then the number of rows."""
+        lengths = {name: known for name, known in self._lengths.items() if known}
+        if unknown := [name for name in self._arguments if name not in lengths]:
+            graph = TaskGraph(self.graph)
+            counts = [[graph.call(len, key) for key in self._pieces[name]] for name in unknown]
+            lengths.update(zip(unknown, graph.compute(graph.call(_together, *counts)), strict=True))
+        return {name: [0, *itertools.accumulate(lengths[name])] for name in self._arguments}
 
-def _cut(pieces: list[Any], starts: list[int], start: int, stop: int) -> Any:
-    at = bisect.bisect_right(starts, start) - 1
-    piece, rows = pieces[at], (start - starts[at], stop - starts[at])
-    if not is_dask_collection(piece):
-        return delayed(_rows(piece, *rows), traverse=False)
-    return piece if rows == (0, starts[at + 1] - starts[at]) else delayed(_rows)(piece, *rows)
+    def _cut(self, name: str, starts: list[int], start: int, stop: int) -> Key:
+        if name not in self._pieces:
+            return self.graph.constant(_rows(self._arguments[name], start, stop))
+        at = bisect.bisect_right(starts, start) - 1
+        piece, first = self._pieces[name][at], starts[at]
+        if (start, stop) == (first, starts[at + 1]):
+            return piece
+        return self.graph.call(_rows, piece, start=start - first, stop=stop - first)
 
-
-def pair_by_row(arguments: Mapping[str, DataLike]) -> list[Partition]:
-    """Cut every argument wherever any is cut. Unknown lengths cost a reading."""
-    pieces = [_pieces(data) for data in arguments.values()]
-    lengths = [
-        _known_lengths(data) or [delayed(len)(piece) for piece in own]
-        for data, own in zip(arguments.values(), pieces, strict=True)
-    ]
-    if not all(map(_known_lengths, arguments.values())):
-        lengths = delayed(lengths).compute()
-    starts = [[0, *itertools.accumulate(own)] for own in lengths]
-    for name, own in zip(arguments, starts, strict=True):
-        if own[-1] != starts[0][-1]:
-            raise ValueError(
-                f"X has {starts[0][-1]} rows but {name} has {own[-1]}. They must be equal."
-            )
-    partitions = []
-    for start, stop in itertools.pairwise(sorted(set().union(*starts))):
-        number = bisect.bisect_right(starts[0], start) - 1
-        parts = tuple(_cut(*own, start, stop) for own in zip(pieces, starts, strict=True))
-        partitions.append(Partition(parts, number, start - starts[0][number]))
-    return partitions or [Partition(tuple(map(no_rows, arguments.values())), 0)]
+    def pair_by_row(self) -> list[Partition]:
+        """Cut every argument wherever any is cut. Unknown lengths cost a reading."""
+        starts = self._starts()
+        for name, own in starts.items():
+            if own[-1] != starts["X"][-1]:
+                raise ValueError(
+                    f"X has {starts['X'][-1]} rows but {name} has {own[-1]}. They must be equal."
+                )
+        partitions = []
+        for start, stop in itertools.pairwise(sorted(set().union(*starts.values()))):
+            number = bisect.bisect_right(starts["X"], start) - 1
+            parts = [self._cut(name, own, start, stop) for name, own in starts.items()]
+            partitions.append(Partition(parts, number, start - starts["X"][number]))
+        if not partitions:
+            empty = [self.graph.constant(no_rows(data)) for data in self._arguments.values()]
+            return [Partition(empty, 0)]
+        return partitions

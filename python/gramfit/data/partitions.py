@@ -2,18 +2,17 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, Generic, TypeVar
-
-from dask.delayed import delayed
+from typing import Generic, TypeVar
 
 from gramfit._tables import spans
 from gramfit._types import DataLike
 from gramfit.backends.settings import config_context, current_settings
-from gramfit.data.alignment import no_rows, pair_by_number, pair_by_row, prepare
+from gramfit.data.alignment import Alignment, no_rows, prepare
 from gramfit.data.chunks import placed_blocks
 from gramfit.data.labels import as_labels
 from gramfit.data.memory import MemorySource
 from gramfit.data.source import Block, Source
+from gramfit.data.task_graph import TaskGraph
 
 T = TypeVar("T")
 
@@ -69,20 +68,25 @@ class DaskSource(Source):
         self.arguments = {name: prepare(name, data) for name, data in given.items()}
         self.schema = MemorySource(*(no_rows(self.arguments[name]) for name in "Xy")).schema
         self.drop = drop
-        guess = pair_by_number(self.arguments)
+        self._alignment = Alignment(self.arguments)
+        guess = self._alignment.pair_by_number()
         self.guessed = guess is not None
-        self._partitions = guess or pair_by_row(self.arguments)
+        self._partitions = guess or self._alignment.pair_by_row()
 
     def _reduce(self, job: _Pass[T]) -> T:
-        shared = delayed(job, traverse=False)
-        visit, merge = delayed(_visit_partition), delayed(_merge_results)
-        level: list[Any] = [visit(shared, *partition) for partition in self._partitions]
+        graph = TaskGraph(self._alignment.graph)
+        shared = graph.constant(job)
+        level = [
+            graph.call(_visit_partition, shared, parts, number=number, first_row=first_row)
+            for parts, number, first_row in self._partitions
+        ]
         while len(level) > 1:
-            level = [merge(shared, *level[group]) for group in spans(len(level), _FAN_IN)]
+            groups = spans(len(level), _FAN_IN)
+            level = [graph.call(_merge_results, shared, *level[group]) for group in groups]
         # A limit on BLAS is the whole process's. Tasks on this one's threads would end it in any
         # order, and could leave it in force.
         with config_context(*job.settings):
-            result: T = level[0].compute()
+            result: T = graph.compute(level[0])
         return result
 
     def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
@@ -90,5 +94,5 @@ class DaskSource(Source):
             return self._reduce(_Pass(self, visit, merge))
         except _UnpairedError:
             self.guessed = False
-        self._partitions = pair_by_row(self.arguments)
+        self._partitions = self._alignment.pair_by_row()
         return self._reduce(_Pass(self, visit, merge))

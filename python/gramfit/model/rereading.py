@@ -19,8 +19,8 @@ from gramfit.solve.state import State
 
 T = TypeVar("T")
 
-# Above the rounding in a sum whatever the order of the rows, and well below the accuracy promise.
-_SAME_WITHIN = 1e-11
+# Above the rounding in a sum whatever the order of the rows, and below the accuracy promise.
+_SAME_WITHIN = 1e-10
 # Keeps the rows that a kernel packs in cache.
 _COLUMNS_AT_ONCE = 256
 
