@@ -32,7 +32,7 @@ def write(frame, path):
 
 @pytest.fixture(autouse=True)
 def small_pieces(monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_CHARS", 1000)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 1000)
     monkeypatch.setattr(columnar, "_MOST_ROWS", 128)
 
 
@@ -160,7 +160,7 @@ def test_bad_arguments(tmp_path, frame):
 _PEAK = """
 import sys, gramfit, pyarrow
 from gramfit.data.files import columnar, text
-text.CHUNK_CHARS, columnar._MOST_ROWS, columnar._BUFFER_BYTES = 1 << 16, 4096, 1 << 16
+text.CHUNK_BYTES, columnar._MOST_ROWS, columnar._BUFFER_BYTES = 1 << 16, 4096, 1 << 16
 for path in sys.argv[1:]:
     with gramfit.config_context(n_threads=1):
         gramfit.fit_file(path, "y")

@@ -45,8 +45,8 @@ def fit(tmp_path):
 
 @pytest.fixture
 def small_chunks(monkeypatch):
-    monkeypatch.setattr(text, "CHUNK_CHARS", 1000)
-    monkeypatch.setattr(delimited, "_CHARS_PER_COLUMN", 0)
+    monkeypatch.setattr(text, "CHUNK_BYTES", 1000)
+    monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 0)
 
 
 def assert_fits(fit, numbers=NUMBERS):
@@ -138,6 +138,7 @@ REFUSED = {
     "infinite": (CLEAN.replace(",4,", ",inf,"), "inf at .*line 4, column 'rooms'"),
     "comma either way": ('x,price\n1,2\n"1,234",5\n', "line 3, column 'x' has '1,234'.*decimal="),
     "point either way": ("x;price\n1;2\n1.234;5\n", "line 3, column 'x' has '1.234'.*decimal="),
+    "point with tabs": ("x\tprice\n1\t2.100\n2\t1.800\n", "line 2, column 'price'.*decimal="),
     "both marks": (GERMAN.replace("980,25", "980.25"), "line 3, .*'980.25'.*decimal mark"),
     "long row": (CLEAN.replace("1500", "1,500"), "line 4 has 4 cell"),
     "short row": (CLEAN + "Source: a survey\n", "line 8 has 1 cell.*skip_footer"),
@@ -201,6 +202,10 @@ def test_missing_values_count_only_in_used_columns(fit, gap):
     assert_fits(fit(content, features="área", **options), NUMBERS[:, [0, 2]])
 
 
+def test_a_lone_sign_outside_ascii_is_utf8(fit):
+    assert_fits(fit(CLEAN.replace("á", "a").replace("-", "\u2212")))
+
+
 def test_true_and_false_are_one_and_zero(fit):
     result = fit(with_column("new", lambda i: i % 3 == 0))
     assert_fits(result, np.insert(NUMBERS, 2, [0, 0, 1, 0, 0, 1], axis=1))
@@ -233,10 +238,11 @@ class TestManyChunks:
 
     def test_line_breaks_in_quotes(self, fit, numbers):
         content = with_column("c", lambda i: '"a\n""b"",\n1,2,3,"', "\n".join(self.lines(numbers)))
+        content = content.replace(',3,"\n', ',3,","x\ny"\n').replace("price,c", "price,c,d")
         assert_fits(fit(content, features=["a", "b"]), numbers)
 
     @pytest.mark.parametrize("cell", ["oops", "", "inf"])
-    @pytest.mark.parametrize("end", ["\n", "\r\n"])
+    @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
     def test_a_late_fault_has_its_line(self, fit, numbers, cell, end):
         lines = self.lines(numbers)
         lines[5], lines[1290], lines[1300] = "", ",,", f"1,{cell},3"

@@ -24,7 +24,7 @@ from gramfit.data.files.text import Chunk, Record, TextFile
 # Each thread holds a few chunks' worth of memory.
 _MOST_THREADS = 8
 # Wide rows get longer chunks, or merging d by d sums would take most of the time.
-_CHARS_PER_COLUMN = 1 << 12
+_BYTES_PER_COLUMN = 1 << 12
 _LONGEST_CHUNK = 1 << 23
 
 
@@ -76,8 +76,8 @@ class DelimitedFile(TableFile):
     # Chunks, and places in them
 
     def _chunks(self) -> Iterator[Chunk]:
-        wide = min(len(self.names) * _CHARS_PER_COLUMN, _LONGEST_CHUNK)
-        for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_CHARS, wide)):
+        wide = min(len(self.names) * _BYTES_PER_COLUMN, _LONGEST_CHUNK)
+        for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_BYTES, wide)):
             yield self._without_footer(chunk) if chunk.last else chunk
 
     def _without_footer(self, chunk: Chunk) -> Chunk:
@@ -97,7 +97,7 @@ class DelimitedFile(TableFile):
             if not rows:
                 raise ValueError(f"skip_footer={count} leaves too little of {self.path}.")
             rows = without_last_line(rows, self._sep)
-        return chunk._replace(text=rows)
+        return chunk._replace(data=rows.encode())
 
     def _place(self, chunk: Chunk, line: int) -> str:
         return f"{self.path}, line {self._text.line_at(chunk.offset) + line}"
@@ -123,13 +123,12 @@ class DelimitedFile(TableFile):
         self, chunk: Chunk, types: dict[int, pa.DataType], decimal: str = "."
     ) -> dict[int, pa.Array] | None:
         """Returns None if a cell is not of its type, or the rows are uneven or may be blank."""
-        rows, sep = chunk.text, self._sep
+        data, sep = chunk.data, self._sep
         if sep == " ":
-            rows = text.squeeze(rows)
+            data = text.squeeze(chunk.text).encode()
         # pyarrow takes a quote after a space for part of the cell.
-        elif '"' in rows and (f'{sep} "' in rows or '  "' in rows):
+        elif b'"' in data and (f'{sep} "'.encode() in data or b'  "' in data):
             return None
-        data = rows.encode()
         try:
             table = pyarrow.csv.read_csv(
                 pa.py_buffer(data),
@@ -198,13 +197,13 @@ class DelimitedFile(TableFile):
             return "."
         doubt = None
         # In a file of commas, only a quoted cell can hold one.
-        signs = '."' if self._sep == "," else ".,"
+        signs = b'."' if self._sep == "," else b".,"
         for chunk in self._chunks():
-            if not any(sign in chunk.text for sign in signs):
+            if not any(sign in chunk.data for sign in signs):
                 continue
             if self._parse(chunk, dict.fromkeys(columns, pa.int64())):
                 continue
-            plain = self._sep == "," and '"' not in chunk.text
+            plain = self._sep == "," and b'"' not in chunk.data
             if plain and not doubt and self._parse(chunk, dict.fromkeys(columns, pa.float64())):
                 return "."
             votes: Counter[str] = Counter()
@@ -215,8 +214,8 @@ class DelimitedFile(TableFile):
                 )
                 votes.update(marks.votes)
                 for mark, row in marks.unsure.items():
-                    # Semicolons are the separator where 1.234 is over a thousand.
-                    if mark == "." and self._sep != ";":
+                    # Spreadsheets for which 1.234 is over a thousand save with these.
+                    if mark == "." and self._sep not in ";\t":
                         points = True
                     elif doubt is None:
                         doubt = partial(self._describe, chunk, row, j, column[row].as_py())

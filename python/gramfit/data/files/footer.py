@@ -1,10 +1,12 @@
 """Rows under a table, such as totals, which would wreck a fit if taken for data."""
 
+import math
 import re
 from collections.abc import Iterator
 
 import numpy as np
 
+from gramfit._types import Array
 from gramfit.data.files.names import fold
 from gramfit.data.files.table import Piece
 from gramfit.data.files.text import records
@@ -33,13 +35,18 @@ def total_label(above: str, line: str, sep: str) -> str | None:
     return None
 
 
+def _sum_present(column: Array) -> float:
+    total = float(column.sum())
+    return float(np.nansum(column)) if math.isnan(total) else total
+
+
 def refuse_totals(pieces: Iterator[Piece]) -> Iterator[Piece]:
     """Pass a file's pieces on, then raise if its last row is the sum of the others."""
     sums, count, final = np.zeros(1), 0, None
     for piece in pieces:
         if len(piece.numbers) > 1 and len(piece.numbers[0]):
             with np.errstate(all="ignore"):
-                sums = sums + [column.sum(where=~np.isnan(column)) for column in piece.numbers]
+                sums = sums + [_sum_present(column) for column in piece.numbers]
             count, final = count + len(piece.numbers[0]), piece
         yield piece
     if final is None or count <= _LEAST_SUMMED:
