@@ -147,6 +147,15 @@ def test_predict_keeps_rows_in_line(run, model):
     assert float(rows[2][1]) == pytest.approx(model.predict(X)[0])
 
 
+def test_predict_from_one_column(run):
+    run("fit data.csv -t y -f a --save line")
+    Path("new.csv").write_text('a\n1,5\n""\n2\n')
+    out, err = run("predict line new.csv")
+    expected = gramfit.fit(X[:, 0], Y).predict([1.5, 2])
+    assert np.array(out.split()[1:], float) == pytest.approx(expected)
+    assert "all empty have no row" in err
+
+
 def test_predict_with_a_model_of_arrays_and_two_targets(run):
     fit = gramfit.fit(X, np.c_[Y, -Y])
     fit.save("arrays")

@@ -129,5 +129,7 @@ def run(args: argparse.Namespace) -> None:
             numbers = [[None if math.isnan(v) else v for v in column] for column in values]
             _write_rows(out, zip(*(map(_inert, c) for c in piece.texts), *numbers, strict=True))
     for file in files:
+        if file.has_empty_rows:
+            file.note(f"Rows of {file.path} whose cells are all empty have no row in the output.")
         for note in file.notes:
             say("note", note)

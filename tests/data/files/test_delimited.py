@@ -62,6 +62,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "aligned": each_line(CLEAN, lambda i, line: "".join(f"{c:>10}" for c in line.split(","))),
+    "savetxt": "# " + CLEAN.replace(",", " "),
     "padded": CLEAN.replace(",", " , "),
     "quoted": each_line(CLEAN, lambda i, line: '"' + line.replace(",", '","') + '"'),
     "padded quotes": each_line(CLEAN, lambda i, line: '"' + line.replace(",", '", "') + '"'),
@@ -107,6 +108,7 @@ NOTED = {
     "pandas index": (each_line(CLEAN, lambda i, r: f"{i or 'Unnamed: 0'},{r}"), "no name"),
     "R labels": (HEADER + each_line(BODY, lambda i, row: f'"{i}",{row}'), "no name"),
     "text": (with_column("city", lambda i: '"Paris,\nFR"'), "'city' .text, such as"),
+    "long text": (with_column("shape", lambda i: "a" * (200_000 if i == 1 else 1)), "'shape'"),
     "inches": (with_column("part", lambda i: '5" pipe' if i == 1 else "nut"), "'part' .text"),
     "dates": (with_column("when", lambda i: f"0{i}.01.2024"), "'when' .dates"),
     "serial dates": (with_column("Date", lambda i: 45290 + i), "dates written as numbers"),
@@ -190,6 +192,7 @@ def test_names(fit):
     assert_fits(fit("Title\n" + CLEAN, -1))
     assert_fits(fit("2019,2020,2021\n" + BODY, "2021"))
     assert_fits(fit(unicodedata.normalize("NFD", CLEAN), features=[" ÁREA", "rooms"]))
+    assert_fits(fit("# " + CLEAN, features=["área", "rooms"]))
     assert fit("a,A,price\n" + BODY).feature_names == ("a", "A")
 
 

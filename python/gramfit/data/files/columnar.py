@@ -93,6 +93,12 @@ class _TypedFile(TableFile):
                     f"{self.path}, column {self.names[j]!r} holds {held}. "
                     "Convert it to numbers, or leave it out."
                 )
+        for j in texts:
+            if pa.types.is_nested(self._types[j]):
+                raise ValueError(
+                    f"{self.path}, column {self.names[j]!r} holds {self._types[j]} values, "
+                    "which cannot be read as text. Choose another column."
+                )
         columns = sorted({*numbers, *texts})
         rows = min(max(_PIECE_NUMBERS // len(columns), _LEAST_ROWS), _MOST_ROWS)
         first = 0

@@ -2,6 +2,7 @@
 
 import csv
 import itertools
+import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -84,10 +85,7 @@ class DelimitedFile(TableFile):
         rows, count = chunk.text, self._options.skip_footer
         if count is None:
             above = without_last_line(rows, self._sep)
-            last = rows[len(above) :]
-            if len(last) < csv.field_size_limit() and (
-                label := total_label(above, last, self._sep)
-            ):
+            if above and (label := total_label(above, rows[len(above) :], self._sep)):
                 self.note(
                     f"Skipped the last row of {self.path}, labelled {label!r}. "
                     "Pass skip_footer=0 if it is data."
@@ -164,6 +162,9 @@ class DelimitedFile(TableFile):
         if parsed := self._parse(chunk, types):
             return parsed
         rows = list(self._records(chunk))
+        marks = f'"{self._sep.strip()}'
+        if re.search(rf"(?m)^ *[{re.escape(marks)}][ {re.escape(marks)}]*$", chunk.text):
+            self.has_empty_rows = True
         named = max((j + 1 for j, name in enumerate(self.names) if name), default=width)
         for row in rows:
             if len(row.cells) < named or any(row.cells[width:]):
@@ -171,7 +172,7 @@ class DelimitedFile(TableFile):
                     f"{self._place(chunk, row.line)} has {len(row.cells)} cell(s), but the table "
                     f"has {width} columns: {cells.quoted(self._sep.join(row.cells))}. Correct the "
                     f"line, and quote cells that hold {self._sep!r}. For notes under the table, "
-                    "use skip_footer=...; for another separator, sep=..."
+                    "pass skip_footer=...; sep=... sets the separator."
                 )
         return _transpose(rows, types)
 

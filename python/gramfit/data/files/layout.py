@@ -74,8 +74,9 @@ def _split(
 ) -> tuple[str, list[Record]]:
     if hint := re.match(r'"?sep=([ -~\t])"?[,;\t]*\n', head, re.IGNORECASE):
         sep, head, line = sep or hint[1], head[hint.end() :], line + 1
+    # A semicolon that is absent still competes, for a lone column with decimal commas.
     tables, fault = {}, "has no rows"
-    for each in sep or [each for each in _SEPARATORS if each == "," or each in head]:
+    for each in sep or [each for each in _SEPARATORS if each in ",;" or each in head]:
         try:
             if rows := list(itertools.islice(records(head, each, line), _SAMPLE_ROWS)):
                 tables[each] = rows
@@ -158,6 +159,8 @@ def _is_units_row(rows: Sequence[Record], missing: frozenset[str]) -> bool:
 def _pad_names(names: list[str], rows: Sequence[Record], sep: str, head: str) -> list[str]:
     """Make the header as wide as the rows, where the cells that differ carry no data."""
     width = _usual_width(rows) if rows else len(names)
+    if names[0] == "#" and len(names) == width + 1:  # as numpy.savetxt writes a header
+        names = names[1:]
     if not any(names[width:]):
         names = names[:width]
     if width > len(names) and not any(any(row.cells[len(names) :]) for row in rows):

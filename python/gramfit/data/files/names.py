@@ -11,7 +11,8 @@ Key = str | int
 
 def fold(name: str) -> str:
     """A name without what people do not see as a difference: case, padding, composed accents."""
-    return " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+    # numpy.savetxt starts a header with "# ".
+    return " ".join(unicodedata.normalize("NFKC", name).casefold().split()).removeprefix("# ")
 
 
 def position_in(key: Key, width: int) -> int | None:

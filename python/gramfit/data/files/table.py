@@ -69,6 +69,7 @@ class TableFile(ABC):
 
     names: Sequence[str]
     has_header = True
+    has_empty_rows = False  # rows of empty cells have been skipped
 
     def __init__(self, path: str) -> None:
         self.path = path

@@ -92,6 +92,7 @@ def squeeze(text: str) -> str:
 
 def records(text: str, sep: str, first_line: int = 1) -> Iterator[Record]:
     """The rows that are not blank, with the padding taken off their cells."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_BYTES))
     lines = io.StringIO((squeeze(text) if sep == " " else text).replace("\0", ""))
     reader, line = csv.reader(lines, delimiter=sep, skipinitialspace=True), first_line
     for row in reader:
