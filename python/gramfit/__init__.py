@@ -10,49 +10,48 @@ from gramfit._errors import (
 )
 from gramfit._version import __version__
 from gramfit.backends.settings import config_context, info
+from gramfit.model.descent import Descent, descend, sweep
+from gramfit.model.diagnostics import Diagnostics, diagnose
+from gramfit.model.files import fit_file
 from gramfit.model.fit import Fit
 from gramfit.model.fitting import fit
+from gramfit.model.formula import fit_formula
+from gramfit.model.loading import load
+from gramfit.model.loss import gradient, log_likelihood, mse, quadratic_loss
+from gramfit.model.moments import Moments
+from gramfit.model.quadratic import Quadratic
+from gramfit.model.ridge_path import RidgePath, ridge_cv
+from gramfit.model.streaming import fit_batches
 from gramfit.solve.gram import gram
 
 __all__ = [
     "AccuracyWarning",
     "ConvergenceWarning",
+    "Descent",
+    "Diagnostics",
     "DivergenceError",
     "FallbackWarning",
     "Fit",
+    "Moments",
+    "Quadratic",
     "RankWarning",
+    "RidgePath",
     "__version__",
     "config_context",
+    "descend",
+    "diagnose",
     "fit",
+    "fit_batches",
+    "fit_file",
+    "fit_formula",
+    "gradient",
     "gram",
     "info",
     "linalg",
+    "load",
+    "log_likelihood",
+    "mse",
+    "quadratic_loss",
+    "ridge_cv",
+    "sweep",
 ]
-
-_LAZY = {
-    "Diagnostics": "gramfit.model.diagnostics",
-    "diagnose": "gramfit.model.diagnostics",
-    "fit_formula": "gramfit.model.formula",
-    "Moments": "gramfit.model.moments",
-    "fit_batches": "gramfit.model.streaming",
-    "load": "gramfit.model.loading",
-    "fit_file": "gramfit.model.files",
-    "RidgePath": "gramfit.model.ridge_path",
-    "ridge_cv": "gramfit.model.ridge_path",
-    "Quadratic": "gramfit.model.quadratic",
-    "quadratic_loss": "gramfit.model.loss",
-    "mse": "gramfit.model.loss",
-    "gradient": "gramfit.model.loss",
-    "log_likelihood": "gramfit.model.loss",
-    "Descent": "gramfit.model.descent",
-    "descend": "gramfit.model.descent",
-    "sweep": "gramfit.model.descent",
-}
-
-
-def __getattr__(name: str) -> object:
-    import importlib
-
-    if name not in _LAZY:
-        raise AttributeError(name)
-    return getattr(importlib.import_module(_LAZY[name]), name)

@@ -17,7 +17,7 @@ class WideRows(NamedTuple):
     """The rows whose weight is not zero. With an intercept, the first is the base: the heaviest."""
 
     source: MemorySource
-    index: Ints
+    used: Ints
     y: Floats  # (k, rows)
     weights: Floats
     intercept: bool
@@ -29,14 +29,14 @@ class WideRows(NamedTuple):
             for block in source.blocks()
         ]
         y, weights = (np.concatenate(part, dtype=np.float64) for part in zip(*parts, strict=True))
-        index = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
-        return cls(source, index, y[index].T, weights[index], intercept)
+        used = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
+        return cls(source, used, y[used].T, weights[used], intercept)
 
     def columns(self) -> Iterator[tuple[slice, Floats]]:
         """Copies of a few columns at a time. Fewer would spend their time merging sums."""
-        count = len(self.index)
+        count = len(self.used)
         for part in spans(self.source.schema.n_features, max(_COPIED_NUMBERS // count, 2 * count)):
-            yield part, dense(self.source.features(part), self.index)
+            yield part, dense(self.source.features(part), self.used)
 
     def differences(self, values: Floats) -> Floats:
         """Rows less the base row. Unlike centring, this keeps independent rows independent."""
@@ -52,7 +52,7 @@ class TransposedSource(SerialSource):
     def __init__(
         self, rows: WideRows, *, slack: Floats | None = None, importance: Floats | None = None
     ) -> None:
-        self.schema = Schema(len(rows.index) - rows.intercept, 0, False)
+        self.schema = Schema(len(rows.used) - rows.intercept, 0, False)
         self._rows, self._slack, self._importance = rows, slack, importance
 
     def _block(self, values: Floats, weights: Floats | None) -> Block:

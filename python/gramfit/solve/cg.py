@@ -114,7 +114,9 @@ def _refine(source: Source, frame: Frame, start: _Start, goal: float, rounds: in
                 error += relative(frame, EPS * reach * row_norms(scaled), coef, targets)
             return Estimate(models, rss, error)
         last = excess.max()
-        step = hessian.solve(rhs, np.maximum(0.1 / np.clip(excess, 0.1, 1e9) ** 2, _REDUCTION)).solution
+        step = hessian.solve(
+            rhs, np.maximum(0.1 / np.clip(excess, 0.1, 1e9) ** 2, _REDUCTION)
+        ).solution
         models = corrected(frame, models, step * hessian.scale, mean)
 
 

@@ -41,7 +41,7 @@ class Batching:
     source: MemorySource
     size: int
     mean_weight: float
-    rng: np.random.Generator | None
+    rng: "np.random.Generator | None"
 
     def curvature(self, surface: Surface, scale: Floats, whole: float) -> float:
         """Bounds what a batch sees: between the `whole` data's and the steepest single row's."""

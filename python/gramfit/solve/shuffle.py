@@ -26,7 +26,7 @@ def independent_rows(batch: int, n: int, d: int) -> int:
     return min(batch, max(_LANES, batch // run_length(n, d)))
 
 
-def _shuffled(n: int, d: int, piece: int, rng: np.random.Generator) -> Iterator[Ints]:
+def _shuffled(n: int, d: int, piece: int, rng: "np.random.Generator") -> Iterator[Ints]:
     run = run_length(n, d)
     starts = rng.permutation(-(-n // (run * _LANES)) * _LANES) * run
     for part in spans(len(starts), max(piece // (run * _LANES), 1) * _LANES):
@@ -35,7 +35,7 @@ def _shuffled(n: int, d: int, piece: int, rng: np.random.Generator) -> Iterator[
 
 
 def epoch_order(
-    n: int, d: int, weights: Array | None, batch: int, piece: int, rng: np.random.Generator | None
+    n: int, d: int, weights: Array | None, batch: int, piece: int, rng: "np.random.Generator | None"
 ) -> Iterator[Ints]:
     """Each row of weight above zero once, about `piece` at a time, in whole batches to the end."""
     in_order = (np.arange(part.start, part.stop) for part in spans(n, piece))

@@ -56,10 +56,10 @@ def _reachable(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     """
     y, size = rows.y, len(factor.scale)
     if factor.rank == size:
-        aims = doubled.exact_sum(y[:, 1:], -y[:, :1]) if rows.intercept else doubled.widen(y)
-        return aims, np.zeros(len(y))
+        exact = doubled.exact_sum(y[:, 1:], -y[:, :1]) if rows.intercept else doubled.widen(y)
+        return exact, np.zeros(len(y))
     aims = np.zeros((len(y), size))
-    design = np.zeros((len(rows.index), factor.rank))
+    design = np.zeros((len(rows.used), factor.rank))
     design[rows.intercept + factor.kept, np.arange(factor.rank)] = 1
     units = factor.scale[factor.dropped, None] / factor.scale[factor.kept]
     design[rows.intercept + factor.dropped] = factor.expansion.reshape(units.shape) * units
@@ -128,7 +128,7 @@ def _error_of_dependent_rows(
     spread = row_norms(rows.differences(rows.y.T).T)
     rounding = np.outer(4 * EPS * spread, start_vector(len(factor.scale)))
     dual = doubled.widen(factor.backward(factor.forward(rounding)))
-    moved = _expand(rows, _with_base(rows, dual), np.zeros(len(rows.index)))[0]
+    moved = _expand(rows, _with_base(rows, dual), np.zeros(len(rows.used)))[0]
     targets = np.arange(d, d + len(coef), dtype=np.int64)
     return float(relative(frame, row_norms(moved * frame.spread), coef, targets).max())
 
