@@ -40,6 +40,9 @@ double multiply(const Engine& engine, int rounds) {
 
 PYBIND11_MODULE(_gramfit_core, module) {
   find_main_thread();
+  // pybind11 releases the GIL when it first looks for NumPy. On a daemon thread, while Python shuts
+  // down, that would abort the process.
+  py::dtype::of<double>();
   module.def("available_isas", available_isas);
   py::class_<Engine> engine(module, "Engine");
   engine.def(py::init(&make_engine)).def("probe_read", read_all).def("probe_multiply", multiply);
