@@ -155,3 +155,19 @@ def test_a_named_solver_keeps_the_promise(rng, solver):
     fit = gramfit.fit(X, y, solver=solver)
     assert fit.solver == solver
     assert_promise(fit, X, y)
+
+
+def test_one_pass_keeps_the_promise_on_columns_of_two_values(rng):
+    """Equal terms all round the same way, so their errors add up faster than random ones."""
+    n, passes = 100_000, set()
+    for unlike in np.repeat([2, 4, 6, 8, 12], 3):
+        flags = np.repeat(rng.random((n, 1)) < 0.5, 2, axis=1)
+        flags[:unlike, 0] ^= True
+        levels = rng.uniform(0.1, 1, 2)
+        fit = gramfit.fit(flags * levels, flags @ [1.0, 1.0] + (np.arange(n) % 2))
+        rows, counts = np.unique(flags @ [1, 2] + 4 * (np.arange(n) % 2), return_counts=True)
+        bits = rows[:, None] >> np.arange(3) & 1
+        exact = exact_fit(bits[:, :2] * levels, bits.sum(axis=1), weights=counts)
+        assert promise_error(fit.coef, exact.coef, flags * levels) <= 1e-9
+        passes.add(fit.passes)
+    assert passes == {1, 2}

@@ -58,7 +58,8 @@ def _start_of(start: DataLike, schema: Schema) -> Floats:
     values = np.atleast_1d(np.asarray(start, dtype=np.float64))
     if values.shape not in [(d,), (d, k)]:
         raise ValueError(
-            f"start must have one coefficient for each of the {d} features; got shape {values.shape}."
+            f"start must have one coefficient for each of the {d} features; "
+            f"got shape {values.shape}."
         )
     if not np.isfinite(values).all():
         raise ValueError("start has NaN or an infinite value.")

@@ -17,6 +17,9 @@ _BLOCK = 1 << 16
 _DOUBLED_BLOCK = 1 << 14
 # BLAS needs this many rows to reach its speed on wide data.
 _LEAST_PRODUCT_ROWS = 1024
+# Terms are added in runs of this many. Equal terms, as in a dummy column, all round the same way,
+# so the error of one long sum would outgrow the estimate that the accuracy promise rests on.
+_RUN = 128
 
 
 def row_spans(table: Table, extra: int = 0, size: int = _BLOCK, least: int = 1) -> Iterator[slice]:
@@ -36,29 +39,43 @@ def present(rows: Rows, part: slice | Ints) -> tuple[Floats, Floats, Floats | No
     return x, y, weights
 
 
+def _in_runs(block: Floats) -> Floats:
+    """The rows as a stack of runs, with zeros to fill the last."""
+    if short := -len(block) % _RUN:
+        block = np.vstack([block, np.zeros((short, block.shape[1]))])
+    return block.reshape(len(block) // _RUN, _RUN, block.shape[1])
+
+
+def _sum_runs(a: Floats, b: Floats) -> Floats:
+    return np.asarray((a.transpose(0, 2, 1) @ b).sum(axis=0))
+
+
 def moments(rows: Rows, origin: Floats, *, centre: bool, lower: Floats | None = None) -> Sums:
     (n, d), k = shape_of(rows.x), shape_of(rows.y)[1]
     cross, sums, squares = np.zeros((d + k, d)), np.zeros(d + k), np.zeros(d + k)
     weight, count, log_weight = (float(n), n, 0.0) if rows.weights is None else (0.0, 0, 0.0)
+    step = max(_BLOCK // (d + k + 1) // _RUN * _RUN, _LEAST_PRODUCT_ROWS)
     with np.errstate(all="ignore"):
-        for part in row_spans(rows.x, k, least=_LEAST_PRODUCT_ROWS):
+        for part in spans(n, step):
             x, y, weights = present(rows, part)
             x, y = x - origin[:d], y - origin[d:]
             if lower is not None:
                 x = solve_lower(lower, x)
-            if weights is None:
-                root = np.ones(len(x))
-            else:
-                root = np.sqrt(weights)
-                x, y = x * root[:, None], y * root[:, None]
+            root = np.ones((len(x), 1))
+            if weights is not None:
+                root = np.sqrt(weights)[:, None]
+                x, y = x * root, y * root
                 weight += weights.sum()
                 count += int(np.count_nonzero(weights))
                 log_weight += np.log(weights[weights != 0]).sum()
-            cross[:d] += x.T @ x
-            cross[d:] += y.T @ x
-            sums[:d] += root @ x
-            sums[d:] += root @ y
-            squares[d:] += np.einsum("ij,ij->j", y, y)
+            # BLAS cuts a wide product into runs by itself.
+            wide = x.T @ x if d > _RUN else None
+            x, y, root = (_in_runs(block) for block in (x, y, root))
+            cross[:d] += _sum_runs(x, x) if wide is None else wide
+            cross[d:] += _sum_runs(y, x)
+            sums[:d] += _sum_runs(root, x)[0]
+            sums[d:] += _sum_runs(root, y)[0]
+            squares[d:] += np.einsum("rij,rij->rj", y, y).sum(axis=0)
         squares[:d] = cross.diagonal()
         if centre and weight > 0:
             spread = sums / np.sqrt(weight)
