@@ -43,6 +43,7 @@ class Settings(NamedTuple):
 
 
 _settings = ContextVar("gramfit_settings", default=Settings())  # noqa: B039 (it is immutable)
+_held: ContextVar[Backend | None] = ContextVar("gramfit_backend", default=None)
 
 
 def current_settings() -> Settings:
@@ -74,8 +75,20 @@ def _threads() -> int:
 
 
 def current_backend() -> Backend:
+    if held := _held.get():
+        return held
     isa = _native_isa()
     return _REFERENCE if isa is None else NativeBackend(isa, _threads())
+
+
+@contextlib.contextmanager
+def hold_backend() -> Iterator[None]:
+    """Choose the back end once. Reading the environment at each step would slow a small fit."""
+    token = _held.set(current_backend())
+    try:
+        yield
+    finally:
+        _held.reset(token)
 
 
 @contextlib.contextmanager
@@ -104,6 +117,7 @@ def config_context(
     with contextlib.ExitStack() as stack:
         inner = Settings(backend or outer.backend, n_threads or outer.n_threads, isa or outer.isa)
         stack.callback(_settings.reset, _settings.set(inner))
+        stack.callback(_held.reset, _held.set(None))
         if _native_isa() is None and inner.n_threads:
             stack.enter_context(threadpoolctl.threadpool_limits(inner.n_threads, "blas"))
         yield

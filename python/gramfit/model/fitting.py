@@ -1,6 +1,7 @@
 """From data to a Fit."""
 
 from gramfit._types import DataLike
+from gramfit.backends.settings import hold_backend
 from gramfit.data.derived import DerivedSource
 from gramfit.data.labels import drop_unlabelled
 from gramfit.data.memory import MemorySource
@@ -46,7 +47,8 @@ def fit_source(source: Source, options: Options) -> Fit:
         check_robust(options, source)
         if options.cov == "cluster" and options.missing == "drop":
             source = DerivedSource(source, 1, drop_unlabelled)
-    state, solution = solve_source(source, options)
+    with hold_backend():
+        state, solution = solve_source(source, options)
     return _finish(state, source.schema, source, options, solution)
 
 
