@@ -5,9 +5,11 @@
 namespace gramfit {
 namespace {
 
-// A strip fits in L1 if it can. Below the least length, finishing each dot product costs too much.
-constexpr Index kStripBytes = 20 << 10;
+// A strip and the next one fit in L2. In a short strip, finishing each dot product costs too much;
+// in a long one, rounding errors build up.
+constexpr Index kStripBytes = 256 << 10;
 constexpr Index kLeastStrip = 128;
+constexpr Index kMostStrip = 512;
 
 }  // namespace
 
@@ -16,7 +18,7 @@ void sum_by_strips(Context context, const MomentJob& job, MomentSums& out) {
   const Index n = job.rows.count(), d = job.rows.x.cols, k = job.rows.y.cols, cols = d + k;
   const Index stride = round_up(d, 4) + 4;
   const Index sums = (cols + 1) * stride, squares = sums + k, weights = squares + k;
-  const Walk walk(n, cols + 1, kStripBytes, kLeastStrip);
+  const Walk walk(n, cols + 1, kStripBytes, kLeastStrip, kMostStrip);
   PerWorker<StripPacker> packers(context.team);
   const Buffer total = reduce_sum(
       context, walk.chunks, cost_of(n * cols, d), weights + 3,

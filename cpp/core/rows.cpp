@@ -29,10 +29,10 @@ Index size_of(Dtype dtype) {
 
 }  // namespace
 
-Walk::Walk(Index count, Index width, Index strip_bytes, Index least_strip) : rows(count) {
+Walk::Walk(Index count, Index width, Index strip_bytes, Index least_strip, Index most_strip)
+    : rows(count) {
   const Index row_bytes = std::max<Index>(width, 1) * 8;
-  strip =
-      std::clamp(strip_bytes / row_bytes / kStripGrain * kStripGrain, least_strip, kMaxPackedRows);
+  strip = std::clamp(strip_bytes / row_bytes / kStripGrain * kStripGrain, least_strip, most_strip);
   strip = lesser(strip, round_up(std::max<Index>(rows, 1), kStripGrain));
   chunk = strip * std::max(kChunkBytes / (strip * row_bytes), kLeastStripsPerChunk);
   chunks = ceil_div(rows, chunk);

@@ -22,7 +22,8 @@ inline Rows rows_of(const Table& x) { return {x, Table{}, Table{}}; }
 
 struct Walk {
   // Strips of `width` packed columns, of about `strip_bytes` each.
-  Walk(Index rows, Index width, Index strip_bytes, Index least_strip = 32);
+  Walk(Index rows, Index width, Index strip_bytes, Index least_strip = 32,
+       Index most_strip = kMaxPackedRows);
 
   // Calls visit(row, count) for each strip of a chunk.
   template <class Visit>

@@ -53,6 +53,8 @@ Index pack_contiguous(const char* from, Index count, double shift, const double*
                       double* out) {
   Index i = 0;
   for (; i + kWidth <= count; i += kWidth) {
+    // The same row of the next strip: the hardware cannot follow many columns by itself.
+    prefetch(from, (i + count) * static_cast<Index>(sizeof(T)));
     store(out + i, weigh<Weighted>(load_as<T>(from + i * sizeof(T)) - shift, root, i));
   }
   return i;
@@ -79,12 +81,13 @@ void pack_column(Column column, Index row, Index done, Index count, double shift
 
 // One square of kWidth rows and Cols columns, turned on its side.
 template <class T, bool Weighted, int Cols>
-GRAMFIT_INLINE void pack_square(const char* from, Index row_stride, Vec shift, const double* root,
-                                Index i, double* out, Index out_stride) {
+GRAMFIT_INLINE void pack_square(const char* from, Index row_stride, Index ahead, Vec shift,
+                                const double* root, Index i, double* out, Index out_stride) {
   Vec square[kWidth];
   GRAMFIT_UNROLL
   for (int r = 0; r < kWidth; ++r) {
     const char* row = from + r * row_stride;
+    prefetch(row, ahead);
     square[r] = (Cols == kWidth ? load_as<T>(row) : load_first<T>(row, Cols)) - shift;
   }
   transpose(square);
@@ -100,9 +103,11 @@ Index pack_squares(const Table& table, Index row, Index count, const double* shi
   const Index rows = count / kWidth * kWidth, whole = cols / kWidth * kWidth;
   const char* base = table.first.data + row * stride;
   // A band of rows stays in L1 while its columns are taken a square at a time.
-  const Index band = cols <= 16 ? 64 : 16;
-  for (Index top = 0; top < rows; top += band) {
-    const Index bottom = lesser(top + band, rows);
+  constexpr Index kBand = 64;
+  // On narrow data, the arithmetic between two strips is too short to fetch the next by itself.
+  const Index ahead = count / 4 * stride;
+  for (Index top = 0; top < rows; top += kBand) {
+    const Index bottom = lesser(top + kBand, rows);
     const auto pack_band = [&](Index j, auto width) {
       constexpr int kCols = decltype(width)::value;
       const char* shifts = reinterpret_cast<const char*>(shift ? shift + j : nullptr);
@@ -110,8 +115,8 @@ Index pack_squares(const Table& table, Index row, Index count, const double* shi
                      : kCols == kWidth ? load_as<double>(shifts)
                                        : load_first<double>(shifts, kCols);
       for (Index i = top; i < bottom; i += kWidth) {
-        pack_square<T, Weighted, kCols>(base + i * stride + j * sizeof(T), stride, by, root, i,
-                                        out.data + j * out.stride + i, out.stride);
+        pack_square<T, Weighted, kCols>(base + i * stride + j * sizeof(T), stride, ahead, by, root,
+                                        i, out.data + j * out.stride + i, out.stride);
       }
     };
     for (Index j = 0; j < whole; j += kWidth) pack_band(j, Count<kWidth>{});

@@ -170,8 +170,9 @@ GRAMFIT_INLINE void add_sums(const Vec (&four)[4], double* out) {
   store(out, load(out) + fold<2>(front, back));
 #else
   const Vec halves = fold<2>(front, back);
-  const Vec whole = fold<4>(halves, halves);
-  for (int i = 0; i < 4; ++i) out[i] += whole[i];
+  const __m256d low = _mm512_maskz_extractf64x4_pd(0xf, halves, 0);
+  const __m256d high = _mm512_maskz_extractf64x4_pd(0xf, halves, 1);
+  _mm256_storeu_pd(out, _mm256_loadu_pd(out) + (low + high));
 #endif
 }
 
