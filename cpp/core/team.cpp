@@ -4,6 +4,11 @@
 #include <cstdlib>
 #include <utility>
 
+#if defined(__linux__)
+#include <pthread.h>
+#include <sched.h>
+#endif
+
 namespace gramfit {
 namespace {
 
@@ -24,6 +29,20 @@ bool prepare_to_throw() {
   std::free(room);
   [[maybe_unused]] volatile int in_flight = std::uncaught_exceptions();
   return true;
+}
+
+// Linux often starts a thread on its parent's CPU, and moves it only some milliseconds later. This
+// moves it at once, and leaves it free to go anywhere.
+void move_off_this_cpu([[maybe_unused]] std::thread& helper) {
+#if defined(__linux__)
+  cpu_set_t allowed;
+  const int cpu = sched_getcpu();
+  if (cpu < 0 || sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
+  cpu_set_t others = allowed;
+  CPU_CLR(cpu, &others);
+  if (pthread_setaffinity_np(helper.native_handle(), sizeof others, &others) != 0) return;
+  pthread_setaffinity_np(helper.native_handle(), sizeof allowed, &allowed);
+#endif
 }
 
 }  // namespace
@@ -66,6 +85,7 @@ void Team::recruit(Index wanted) {
     while (static_cast<Index>(helpers_.size()) + 1 < wanted) {
       helpers_.emplace_back(&Team::serve, this, static_cast<int>(helpers_.size()) + 1,
                             round_.load());
+      move_off_this_cpu(helpers_.back());
     }
   } catch (const std::exception&) {
     // The system has no more threads to give. Those that exist reach the same result.
