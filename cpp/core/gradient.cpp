@@ -9,12 +9,9 @@ namespace {
 
 constexpr Index kPieceRows = 256;
 constexpr Index kCopyBytes = 128 << 10;
-// Rows listed past the end of a piece, for the kernel to fetch ahead.
-constexpr Index kRowsAhead = 128;
-constexpr Index kStripBytes = 20 << 10;
 // Rows are used where they lie unless they are too short to fill vectors, or so many models share
 // them that packing pays.
-constexpr Index kLeastColsInPlace = 4;
+constexpr Index kLeastColsInPlace = 5;
 constexpr Index kMostModelsInPlace = 3;
 
 class StripGradient {
@@ -62,7 +59,7 @@ RowGradient::RowGradient(const Kernels& kernels, const Regression& problem, Inde
       y_(rows_.y.cols + 1, kPieceRows),
       weights_(1, kPieceRows),
       counting_(kPieceRows),
-      run_(kPieceRows + kRowsAhead) {
+      run_(kPieceRows + kGradientRowsAhead) {
   std::copy_n(problem.origin, rows_.x.cols, origin_.data);
   std::iota(counting_.begin(), counting_.end(), Index{0});
   for (Index m = first_model; m < first_model + models; ++m) {
@@ -98,7 +95,7 @@ void RowGradient::add_listed(const Index* order, Index count, Index known, Matri
 void RowGradient::add_run(Index row, Index count, Matrix coef, double* gradient, double* squares) {
   for (const Index end = row + count; row < end; row += kPieceRows) {
     const Index size = lesser(kPieceRows, end - row);
-    const Index known = lesser(size + kRowsAhead, rows_.count() - row);
+    const Index known = lesser(size + kGradientRowsAhead, rows_.count() - row);
     std::iota(run_.begin(), run_.begin() + known, row);
     if (rows_.weighted()) {
       kernels_.pack_strip(rows_.weights, row, size, nullptr, nullptr, weights_.strip(size));
@@ -123,9 +120,9 @@ void gradient(Context context, const Regression& problem, const Index* order, In
   const Index d = coef.cols, models = coef.rows;
   const OwnedMatrix padded(models, d);
   for (Index m = 0; m < models; ++m) std::copy_n(coef[m], d, padded[m]);
-  const bool row_major = is_row_major(problem.rows.x);
-  const bool in_place = row_major && d >= kLeastColsInPlace && models <= kMostModelsInPlace;
-  const Walk walk(count, problem.rows.cols() + models, kStripBytes, row_major ? 32 : 64);
+  const bool in_place =
+      is_row_major(problem.rows.x) && d >= kLeastColsInPlace && models <= kMostModelsInPlace;
+  const Walk walk = light_walk(problem.rows.x, count, problem.rows.cols() + models);
   const Index size = models * padded.stride;
   PerWorker<RowGradient> by_rows(context.team);
   PerWorker<StripGradient> by_strips(context.team);

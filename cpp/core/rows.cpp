@@ -38,6 +38,11 @@ Walk::Walk(Index count, Index width, Index strip_bytes, Index least_strip, Index
   chunks = ceil_div(rows, chunk);
 }
 
+Walk light_walk(const Table& x, Index rows, Index width) {
+  // Rows are one stream, and their strips can stay in L1. Columns are read fast only in long runs.
+  return is_row_major(x) ? Walk(rows, width, 20 << 10) : Walk(rows, width, 256 << 10, 64, 512);
+}
+
 void Scout::add(const Table& table, Index row, Index count) {
   if (table.cols == 0) return;
   const Column first = table.first;

@@ -38,6 +38,9 @@ struct Walk {
   Index chunks;
 };
 
+// For a pass over `x` that does little with each number, so that memory sets its pace.
+Walk light_walk(const Table& x, Index rows, Index width);
+
 // Lists the memory of some rows, for a kernel to fetch while it works on the rows before them.
 class Scout {
  public:

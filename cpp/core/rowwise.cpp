@@ -3,7 +3,6 @@
 namespace gramfit {
 namespace {
 
-constexpr Index kStripBytes = 16 << 10;
 // Wider tables are taken this many columns at a time, so that a strip stays in L2.
 constexpr Index kMostCols = 512;
 constexpr Index kMostOutputs = 96;
@@ -19,7 +18,7 @@ struct Scratch {
 template <class Visit>
 void each_strip(Context context, const Table& x, const double* shift, Index outputs, Visit visit) {
   const Index width = lesser(x.cols, kMostCols);
-  const Walk walk(x.rows, x.cols + outputs, kStripBytes, is_row_major(x) ? 32 : 128);
+  const Walk walk = light_walk(x, x.rows, x.cols + outputs);
   PerWorker<Scratch> scratches(context.team);
   context.team.run(
       walk.chunks, cost_of(x.rows * x.cols, 2 * outputs), [&](Index chunk, int worker) {

@@ -7,19 +7,28 @@
 namespace gramfit {
 namespace {
 
-// How far ahead rows are fetched: enough to cover memory latency at full bandwidth.
-constexpr Index kGradientLookaheadBytes = 4096;
+typedef double Four __attribute__((vector_size(32)));
 
-template <class T, int Rows>
-GRAMFIT_INLINE void gradient_group(const GradientJob& job, Index first, Index ahead) {
-  const Index whole = job.x.cols / kWidth * kWidth;
+// How far ahead rows are fetched: enough to cover memory latency at full bandwidth.
+constexpr Index kGradientLookaheadBytes = 16 << 10;
+// Rows of up to this many whole vectors get loops of a fixed length.
+constexpr int kMostUnrolled = 4;
+
+// `Whole` counts the whole vectors in a row, or is -1 if only the job knows.
+template <class T, int Rows, int Whole>
+GRAMFIT_INLINE void gradient_group(const GradientJob& job, Index model, Index first, Index ahead,
+                                   Four& squares) {
+  const Index whole = Whole < 0 ? job.x.cols / kWidth * kWidth : Whole * kWidth;
   const int tail = static_cast<int>(job.x.cols - whole);
   const char *row[Rows], *later[Rows];
+  const Index* coming = job.rows + lesser(first + ahead, job.known - Rows);
   GRAMFIT_UNROLL
   for (int r = 0; r < Rows; ++r) {
     const Column x = job.x.first;
     row[r] = x.data + job.rows[first + r] * x.stride;
-    later[r] = x.data + job.rows[lesser(first + r + ahead, job.known - 1)] * x.stride;
+    later[r] = x.data + coming[r] * x.stride;
+    // A row that does not start a cache line ends in one more.
+    if (model == 0) prefetch(later[r], job.x.cols * static_cast<Index>(sizeof(T)) - 1);
   }
   const auto each_vector = [&](auto body) __attribute__((always_inline)) {
     Vec z[Rows];
@@ -36,47 +45,61 @@ GRAMFIT_INLINE void gradient_group(const GradientJob& job, Index first, Index ah
     }
     body(whole, z);
   };
-  for (Index model = 0; model < job.models; ++model) {
-    const double* coef = job.coef + model * job.stride;
-    double* gradient = job.gradient + model * job.stride;
-    Vec dots[4] = {};
-    each_vector([&](Index j, const Vec(&z)[Rows]) __attribute__((always_inline)) {
-      const Vec factor = load(coef + j);
-      GRAMFIT_UNROLL
-      for (int r = 0; r < Rows; ++r) dots[r] = fma(z[r], factor, dots[r]);
-    });
-    double residual[4] = {};
-    add_sums(dots, residual);
-    Vec pull[Rows];
-    double squares = 0;
+  const double* coef = job.coef + model * job.stride;
+  double* gradient = job.gradient + model * job.stride;
+  Vec dots[4] = {};
+  each_vector([&](Index j, const Vec(&z)[Rows]) __attribute__((always_inline)) {
+    const Vec factor = load(coef + j);
     GRAMFIT_UNROLL
-    for (int r = 0; r < Rows; ++r) {
-      const double error = residual[r] - job.targets[model][first + r];
-      const double weighted = job.weights ? error * job.weights[first + r] : error;
-      squares += weighted * error;
-      pull[r] = splat(weighted);
-    }
-    job.squares[model] += squares;
-    each_vector([&](Index j, const Vec(&z)[Rows]) __attribute__((always_inline)) {
-      if (model == 0 && j * sizeof(T) % kCacheLine == 0) {
-        GRAMFIT_UNROLL
-        for (int r = 0; r < Rows; ++r) prefetch(later[r] + j * sizeof(T));
-      }
-      Vec total = z[0] * pull[0];
+    for (int r = 0; r < Rows; ++r) dots[r] = fma(z[r], factor, dots[r]);
+  });
+  Four error{}, pull{};
+  std::memcpy(&error, job.targets[model] + first, Rows * sizeof(double));
+  error = -error;
+  add_sums(dots, reinterpret_cast<double*>(&error));
+  if (job.weights) std::memcpy(&pull, job.weights + first, Rows * sizeof(double));
+  pull = job.weights ? pull * error : error;
+  squares += pull * error;
+  Vec pulls[Rows];
+  GRAMFIT_UNROLL
+  for (int r = 0; r < Rows; ++r) pulls[r] = splat(pull[r]);
+  each_vector([&](Index j, const Vec(&z)[Rows]) __attribute__((always_inline)) {
+    if (model == 0 && j * sizeof(T) % kCacheLine == 0) {
       GRAMFIT_UNROLL
-      for (int r = 1; r < Rows; ++r) total = fma(z[r], pull[r], total);
-      store(gradient + j, load(gradient + j) + total);
-    });
+      for (int r = 0; r < Rows; ++r) prefetch(later[r] + j * sizeof(T));
+    }
+    Vec total = z[0] * pulls[0];
+    GRAMFIT_UNROLL
+    for (int r = 1; r < Rows; ++r) total = fma(z[r], pulls[r], total);
+    store(gradient + j, load(gradient + j) + total);
+  });
+}
+
+template <class T, int Whole>
+__attribute__((noinline)) void gradient_rows(const GradientJob job) {
+  const Index row_bytes = job.x.cols * static_cast<Index>(sizeof(T));
+  const Index ahead =
+      lesser(round_up(ceil_div(kGradientLookaheadBytes, row_bytes), 4), kGradientRowsAhead);
+  // Several models share each band of rows while it is in L1.
+  const Index band = job.models == 1 ? job.count : ahead;
+  for (Index top = 0; top < job.count; top += band) {
+    const Index bottom = lesser(top + band, job.count);
+    for (Index model = 0; model < job.models; ++model) {
+      Four squares{};
+      Index i = top;
+      for (; i + 4 <= bottom; i += 4) gradient_group<T, 4, Whole>(job, model, i, ahead, squares);
+      for (; i < bottom; ++i) gradient_group<T, 1, -1>(job, model, i, ahead, squares);
+      job.squares[model] += (squares[0] + squares[1]) + (squares[2] + squares[3]);
+    }
   }
 }
 
 template <class T>
-void row_gradient_as(const GradientJob job) {
-  const Index row_bytes = job.x.cols * static_cast<Index>(sizeof(T));
-  const Index ahead = round_up(ceil_div(kGradientLookaheadBytes, row_bytes), 4);
-  Index i = 0;
-  for (; i + 4 <= job.count; i += 4) gradient_group<T, 4>(job, i, ahead);
-  for (; i < job.count; ++i) gradient_group<T, 1>(job, i, ahead);
+void row_gradient_as(const GradientJob& job) {
+  const Index whole = job.x.cols / kWidth;
+  if (whole > kMostUnrolled) return gradient_rows<T, -1>(job);
+  with_count<kMostUnrolled + 1>(
+      whole + 1, [&](auto count) { gradient_rows<T, decltype(count)::value - 1>(job); });
 }
 
 // With z = x - origin and r = z * coef - target, adds w r z to each model's gradient and w r r to

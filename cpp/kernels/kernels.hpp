@@ -14,6 +14,8 @@ namespace gramfit {
 
 // The most rows that one call may pack.
 constexpr Index kMaxPackedRows = 1024;
+// The most rows that `row_gradient` fetches ahead.
+constexpr Index kGradientRowsAhead = 128;
 
 struct Strip {
   double* data;

@@ -21,7 +21,7 @@ from gramfit.solve.state import State, merge
 from gramfit.solve.surface import GramSurface, RowSurface, Surface
 
 # Building the Gram matrix costs about one gradient pass for this many columns.
-_COLUMNS_PER_PASS = 40
+_COLUMNS_PER_PASS = 20
 # What a run that may stop early is expected to take.
 _LIKELY_EPOCHS = 100
 # Lanczos finds the curvature to 1%, and from below.
