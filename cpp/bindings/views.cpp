@@ -7,6 +7,7 @@ namespace {
 
 // A broadcast view can be far larger than memory. Below this, no size computed from one overflows.
 constexpr Index kLongestAxis = Index{1} << 48;
+constexpr char kForeignOrder = __BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__ ? '>' : '<';
 
 py::array array_of(py::handle source, const char* name, int dimensions) {
   if (!py::isinstance<py::array>(source)) {
@@ -31,7 +32,7 @@ Dtype dtype_of(const py::array& array, const char* name) {
       {'i', 2, Dtype::i16}, {'i', 1, Dtype::i8},  {'u', 8, Dtype::u64},    {'u', 4, Dtype::u32},
       {'u', 2, Dtype::u16}, {'u', 1, Dtype::u8},  {'b', 1, Dtype::boolean}};
   const py::dtype dtype = array.dtype();
-  if (dtype.attr("isnative").cast<bool>()) {
+  if (dtype.byteorder() != kForeignOrder) {
     for (const Known& known : kKnown) {
       if (known.kind == dtype.kind() && known.size == dtype.itemsize()) return known.dtype;
     }

@@ -15,7 +15,7 @@ class Doubled(NamedTuple):
 
 
 def widen(values: Floats) -> Doubled:
-    return Doubled(values, np.zeros_like(values))
+    return Doubled(values, np.zeros(values.shape))
 
 
 def exact_sum(a: Floats, b: Floats) -> Doubled:

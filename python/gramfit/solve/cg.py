@@ -13,7 +13,7 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.data.source import Source
-from gramfit.solve.equations import EPS, Frame
+from gramfit.solve.equations import EPS, LEAST_NORMAL, Frame
 from gramfit.solve.krylov import ScaledHessian, Solved
 from gramfit.solve.lanczos import start_vector
 from gramfit.solve.options import Options
@@ -101,7 +101,7 @@ def _refine(source: Source, frame: Frame, start: _Start, goal: float, rounds: in
             return Estimate(models, rss, np.ones(k))
         size, coef = row_norms(rhs), models.hi[:, :d]
         error = relative(frame, reach * size, coef, targets)
-        allowed = RSS_GOAL * rss + EPS**2 * frame.squares[targets] + np.finfo(float).tiny
+        allowed = RSS_GOAL * rss + EPS**2 * frame.squares[targets] + LEAST_NORMAL
         # RSS is flat at the least-squares fit, but has a slope at a ridge fit.
         slope = 2 * row_norms(frame.alpha * coef * hessian.scale)
         rss_error = start.inverse_norm * size * (frame.weight * size + slope)

@@ -9,6 +9,7 @@ from gramfit._types import Floats
 from gramfit.solve.state import State
 
 EPS = 2.0**-53
+LEAST_NORMAL = 2.0**-1022
 
 
 @dataclass(frozen=True)

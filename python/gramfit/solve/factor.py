@@ -79,5 +79,5 @@ def estimate_inverse_norm(lower: Floats) -> float:
     with np.errstate(all="ignore"):
         for _ in range(_POWER_STEPS):
             vector = _inverse_times(lower, vector / norm)
-            norm = float(np.sqrt(vector @ vector))
+            norm = math.sqrt(vector.dot(vector))
     return norm if math.isfinite(norm) else math.inf

@@ -15,7 +15,7 @@ from gramfit._errors import list_names
 from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Schema, Source
-from gramfit.solve.equations import EPS, Equations, Frame
+from gramfit.solve.equations import EPS, LEAST_NORMAL, Equations, Frame
 from gramfit.solve.least_norm import least_norm, sensitivity
 from gramfit.solve.options import Options
 from gramfit.solve.rank import Factored, factorise, tidy
@@ -63,7 +63,7 @@ def _first_estimate(
     pull = float((np.sqrt(frame.squares[: len(factor.scale)]) / factor.scale).max())
     size, aim = row_norms(coef * factor.scale), np.sqrt(total)
     error = equations.noise * factor.inverse_norm * share * (size + pull * aim)
-    rss_error = equations.noise * (size + aim) ** 2 / (rss + EPS**2 * total + np.finfo(float).tiny)
+    rss_error = equations.noise * (size + aim) ** 2 / (rss + EPS**2 * total + LEAST_NORMAL)
     estimate = Estimate(models_of(frame, coef, targets), rss, relative(frame, error, coef, targets))
     return estimate, rss_error
 

@@ -57,7 +57,7 @@ def check_state(state: State, schema: Schema, *, centred: bool) -> None:
             squares, matters = squares + state.weight * state.mean**2, matters | (state.mean != 0)
     large = ~(squares < _HUGE * min(state.weight, 1))
     small = matters & (squares < TINY * max(state.weight, 1))
-    for column in np.flatnonzero(large | small)[:1]:
+    for column in (large | small).nonzero()[0][:1]:
         argument, name = schema.describe(int(column))
         fault = "large that their squares overflow"
         if small[column]:

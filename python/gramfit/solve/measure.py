@@ -1,6 +1,7 @@
 """The first pass: a block's moments, about an origin near its mean."""
 
 import functools
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -76,6 +77,8 @@ def _column_sums(block: Block, origin: Floats) -> Sums:
 def _find_varying(block: Block, origin: Floats, squares: Floats) -> Flags:
     """Tell constant columns from those whose squares underflow, by magnifying them."""
     varies = squares > 0
+    if varies.all():
+        return varies
     # Next to a larger origin, the smallest step in float64 still has a square.
     unsure = ~varies & ((np.abs(origin) < 1e-100) | (block.weights is not None))
     if not unsure.any():
@@ -97,7 +100,7 @@ def _measure(block: Block, add_up: Callable[[Block, Floats], Sums], advice: str)
     mean = _guess_origin(block)
     for _ in range(_MOST_TRIES):
         origin, sums = mean, add_up(block, mean)
-        finite = bool(np.isfinite(sums.squares).all() and np.isfinite(sums.weight))
+        finite = bool(np.isfinite(sums.squares).all()) and math.isfinite(sums.weight)
         if sums.n_rows and not finite:
             raise_for_bad_value(block, advice)
         # Overflow is reported, with its column, when the state is used.

@@ -32,7 +32,7 @@ class Factored:
 
 def _scale_of(equations: Equations) -> tuple[Floats, Ints]:
     squares = equations.frame.squares[: len(equations.gram)]
-    live = np.flatnonzero(squares)
+    live = squares.nonzero()[0]
     return np.sqrt(np.where(squares > 0, squares + equations.frame.alpha, 1.0)), live
 
 

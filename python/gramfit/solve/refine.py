@@ -11,7 +11,7 @@ from gramfit._doubled import Doubled
 from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
-from gramfit.solve.equations import EPS, Frame
+from gramfit.solve.equations import EPS, LEAST_NORMAL, Frame
 from gramfit.solve.rank import Factored
 
 # A tenth of the promise on RSS.
@@ -43,7 +43,7 @@ def models_of(frame: Frame, coef: Floats, targets: Ints) -> Doubled:
 
 def relative(frame: Frame, error: Floats, coef: Floats, targets: Ints) -> Floats:
     """An error as a share of the coefficients, or of rounding in the target if they are zero."""
-    floor = EPS * np.sqrt(frame.squares[targets]) * _shrinkage(frame) + np.finfo(float).tiny
+    floor = EPS * np.sqrt(frame.squares[targets]) * _shrinkage(frame) + LEAST_NORMAL
     with np.errstate(over="ignore"):
         return np.asarray(error / np.maximum(row_norms(coef * frame.spread), floor))
 
@@ -108,7 +108,7 @@ def refine(
         rss[active] = before - size**2
         if frame.alpha:
             rss[active] -= (frame.alpha * step * (2 * current.hi[:, :-1] + step)).sum(axis=1)
-        seen = size / np.maximum(last[active], np.finfo(float).tiny)
+        seen = size / np.maximum(last[active], LEAST_NORMAL)
         contraction = np.minimum(np.maximum(factored.contraction, seen), 1)
         error[active] = relative(frame, contraction * size * reach, moved.hi[:, :-1], aims)
         rss_doubt = contraction * size**2 + 8 * EPS * before
