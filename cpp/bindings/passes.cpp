@@ -2,6 +2,7 @@
 #include "core/moments.hpp"
 #include "core/residual.hpp"
 #include "core/rowwise.hpp"
+#include "core/small_fit.hpp"
 
 namespace gramfit::bindings {
 namespace {
@@ -44,6 +45,27 @@ py::tuple sum_residuals(const Engine& engine, handle x, handle y, handle weights
   return py::make_tuple(sum_hi.array, sum_lo.array, residuals.array);
 }
 
+py::object fit_at_once(const Engine& engine, handle x, handle y, handle weights, handle start,
+                       double noise, double most_cancelled, double most_contraction, double goal,
+                       double rss_goal) {
+  const RowsView view(x, y, weights);
+  const Index d = view.rows.x.cols, k = view.rows.y.cols;
+  const double* first = doubles_of(start, "start", d);
+  if (view.rows.count() == 0 || d == 0) return py::none();
+  const Output cross(d + k + 1, d), vectors(5, d + k), lower(d, d), hi(k, d + 1), lo(k, d + 1);
+  const Matrix row = vectors.matrix;
+  const MomentSums sums{cross.matrix, row[0], row[1], {}};
+  SmallFit fit{sums, row[2], row[3], lower.matrix, hi.matrix, lo.matrix, row[4], 0};
+  const SmallFitLimits limits{noise, most_cancelled, most_contraction, goal, rss_goal};
+  const auto run = [&](Context context) {
+    return fit_small(context, view.rows, first, limits, fit);
+  };
+  if (!engine.run(run)) return py::none();
+  const WeightTotals totals = fit.sums.weights;
+  return py::make_tuple(cross.array, vectors.array, lower.array, hi.array, lo.array,
+                        fit.inverse_norm, totals.sum, totals.count, totals.log_sum);
+}
+
 py::array project_rows(const Engine& engine, handle x, handle shift, handle models, handle bias) {
   const TableView view(x, "x");
   const double* by = doubles_of(shift, "shift", view.table.cols);
@@ -82,6 +104,7 @@ py::array sum_groups(const Engine& engine, handle x, handle shift, handle factor
 void bind_passes(py::class_<Engine>& engine) {
   engine.def("moments", sum_moments)
       .def("residual_sums", sum_residuals)
+      .def("fit_small", fit_at_once)
       .def("project", project_rows)
       .def("row_norms", norms)
       .def("group_sums", sum_groups);

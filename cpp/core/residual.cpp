@@ -10,13 +10,6 @@ constexpr Index kLeastStrip = 64;
 // Bounds the memory of the partial sums, and the time between looks for Ctrl-C.
 constexpr Index kModelsPerPass = 16;
 
-void add_exactly(double& hi, double& lo, double term_hi, double term_lo) {
-  const double sum = hi + term_hi, from_term = sum - hi;
-  const double error = (hi - (sum - from_term)) + (term_hi - from_term) + (lo + term_lo);
-  hi = sum + error;
-  lo = error - (hi - sum);
-}
-
 struct Scratch {
   Scratch(Index cols, Index rows) : hi(cols, rows), lo(cols, rows), extra(3, rows) {}
   OwnedMatrix hi, lo, extra;

@@ -6,6 +6,13 @@
 
 namespace gramfit {
 
+inline void add_exactly(double& hi, double& lo, double term_hi, double term_lo) {
+  const double sum = hi + term_hi, from_term = sum - hi;
+  const double error = (hi - (sum - from_term)) + (term_hi - from_term) + (lo + term_lo);
+  hi = sum + error;
+  lo = error - (hi - sum);
+}
+
 // With z = [x | y] - origin, each model has the residual r = z[target] - z . coef - constant. Its
 // row of hi + lo, zeros at first, becomes the sums of w r z[j] for each feature, of w r, and of
 // w r r. If `residuals` has rows, each model's r goes there too.

@@ -30,6 +30,27 @@ class Sums(NamedTuple):
     log_weight: float  # the sum of the logarithms of those weights
 
 
+class SmallFitLimits(NamedTuple):
+    """The ladder's bounds, under the names that they have there."""
+
+    noise: float
+    most_cancelled: float
+    most_contraction: float
+    goal: float
+    rss_goal: float
+
+
+class SmallFit(NamedTuple):
+    """A fit with an intercept, refined once."""
+
+    sums: Sums  # whose cross and squares are about the mean
+    mean: Doubled
+    lower: Floats  # the factor of the Gram matrix, once scaled to a unit diagonal
+    inverse_norm: float
+    models: Doubled  # the coefficients, then the constant at the mean
+    rss: Floats
+
+
 class Regression(NamedTuple):
     """With z = [x | y] - origin, model i has the residual z[:d] . coef[i] - z[d + targets[i]]."""
 
@@ -108,6 +129,12 @@ class Backend(Protocol):
 
         A target is a column of z, or -1 for zeros. Returns the (m, d + 2) sums of w r z[:d], w r
         and w r r, and with `keep` the (m, n) residuals.
+        """
+
+    def fit_small(self, rows: Rows, start: Floats, limits: SmallFitLimits) -> SmallFit | None:
+        """The ladder's usual route in one call, with power iteration from `start`.
+
+        None leaves the fit to the ladder, which is the specification of this method.
         """
 
     def project(self, x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:

@@ -10,6 +10,7 @@ from gramfit.solve.ladder import climb
 from gramfit.solve.limits import check_memory, check_state, fits_in_memory
 from gramfit.solve.measure import measure, measure_columns
 from gramfit.solve.options import Options
+from gramfit.solve.small import solve_small
 from gramfit.solve.solution import Solution
 from gramfit.solve.state import State, merge
 from gramfit.solve.wide import solve_wide
@@ -69,5 +70,7 @@ def solve_source(source: Source, options: Options) -> tuple[State, Solution]:
     if options.solver == "auto" and source.rereadable and not fits_in_memory(d):
         return _solve_by_cg(source, options)
     check_memory(d, WAY_OUT)
+    if isinstance(source, MemorySource) and (solved := solve_small(source, options)):
+        return solved
     state = source.run(measure, merge)
     return state, solve_state(state, source.schema, source, options)

@@ -36,11 +36,15 @@ _SMALL = 1 << 15
 # Refinement needs a few passes at this contraction. Past it, whitening is quicker.
 MOST_CONTRACTION = 1e-3
 # Standard errors are only as good as the factor, so a fit to the last digit asks more of it.
-_MOST_FINE_CONTRACTION = 1e-10
+MOST_FINE_CONTRACTION = 1e-10
 _ONE_PASS = (
     "one pass over the data cannot give more. With refine left on and data that can be read "
     "again (arrays, files, or a list or function of batches), gramfit corrects this."
 )
+
+
+def is_small(n_rows: int, schema: Schema) -> bool:
+    return n_rows * schema.n_features * schema.n_targets <= _SMALL
 
 
 def _first_estimate(
@@ -104,9 +108,9 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
     frame, targets = equations.frame, np.arange(d, d + k, dtype=np.int64)
     if source is not None and not (source.rereadable and options.refine):
         source = None
-    fine = options.refine is True or state.n_rows * d * k <= _SMALL
+    fine = options.refine is True or is_small(state.n_rows, schema)
 
-    factored = factorise(equations, source, _MOST_FINE_CONTRACTION if fine else MOST_CONTRACTION)
+    factored = factorise(equations, source, MOST_FINE_CONTRACTION if fine else MOST_CONTRACTION)
     deficient = factored.factor.rank < d and not options.alpha
     if deficient and options.solver == "cholesky":
         names = [schema.labels()[j] for j in np.flatnonzero(factored.factor.dependent)]

@@ -22,7 +22,7 @@ _SAMPLE_ROWS = 31
 _WIDEST_FULL_SAMPLE = 1 << 15
 _SHORT_SAMPLE_ROWS = 7
 # Centring cancels about this factor of the sums. Past it, the pass is run again about the mean.
-_MOST_CANCELLED = 16
+MOST_CANCELLED = 16
 _MOST_TRIES = 4
 _COLUMNS_AT_ONCE = 256
 _ROWS_AT_ONCE = 1 << 18
@@ -108,7 +108,7 @@ def _measure(block: Block, add_up: Callable[[Block, Floats], Sums], advice: str)
             offset = sums.sums / (sums.weight or 1)
             squares = sums.squares - offset * sums.sums
             mean, mean_error = exact_sum(origin, offset)
-            if not finite or (sums.squares / _MOST_CANCELLED <= squares + TINY).all():
+            if not finite or (sums.squares / MOST_CANCELLED <= squares + TINY).all():
                 break
     varies = _find_varying(block, origin, sums.squares) if finite else sums.squares != 0
     return State(

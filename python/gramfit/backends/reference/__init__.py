@@ -1,5 +1,7 @@
 """The back end on NumPy alone: the specification of the compiled core, and its fallback."""
 
+from gramfit._types import Floats
+from gramfit.backends.protocol import Rows, SmallFitLimits
 from gramfit.backends.reference import descent, linalg, passes
 
 
@@ -19,3 +21,6 @@ class ReferenceBackend:
     descend_bowl = staticmethod(descent.descend_bowl)
     descend_rows = staticmethod(descent.descend_rows)
     descend_batches = staticmethod(descent.descend_batches)
+
+    def fit_small(self, rows: Rows, start: Floats, limits: SmallFitLimits) -> None:
+        """In NumPy, there is no quicker way than the ladder."""
