@@ -7,13 +7,17 @@
 namespace gramfit {
 namespace {
 
-// What one inner loop fetches: an address for each of its iterations.
+// With the widest vectors, narrow data has fewer iterations than cache lines.
+constexpr Index kLinesPerIteration = kWidth == 8 ? 2 : 1;
+
+// What one inner loop fetches: `step` bytes in each of its iterations.
 struct Stream {
   const char* data;
   Index step;
 
   GRAMFIT_INLINE void advance() {
     prefetch(data);
+    if constexpr (kLinesPerIteration == 2) prefetch(data, step / 2);
     data += step;
   }
 };
@@ -27,7 +31,7 @@ class Prefetcher {
     for (const Span* span = span_; span != end_; ++span) bytes += span->bytes;
     // The end of a span wastes part of a loop, so plan on fewer loops than there are.
     const Index usable = loops > ahead.count ? loops - ahead.count + 1 : 1;
-    step_ = lesser(ceil_div(bytes, usable * iterations + 1), kCacheLine);
+    step_ = lesser(ceil_div(bytes, usable * iterations + 1), kLinesPerIteration * kCacheLine);
   }
 
   GRAMFIT_INLINE Stream next() {
