@@ -3,6 +3,7 @@
 #include "core/moments.hpp"
 #include "core/residual.hpp"
 #include "core/rowwise.hpp"
+#include "core/small_fit.hpp"
 #include "samples.hpp"
 
 namespace gramfit::selftest {
@@ -140,6 +141,26 @@ const Check rounding_check("rounded moments", [](Trial& trial) {
       for (Index j = 0; j <= i; ++j)
         trial.expect("a mirror", summed.cross[i][j], summed.cross[j][i]);
     }
+  }
+});
+
+// Each row comes twice, with residuals of 1 and -1, so the exact fit is known.
+const Check small_fit_check("small fit", [](Trial& trial) {
+  for (const Index d : {1, 7, 25}) {
+    const Index n = 302;
+    const Vector coef = trial.whole(d, 1, 9), start(d, 1 / std::sqrt(static_cast<double>(d)));
+    const Dense x(n, d, trial.whole(n * d, 990, 1010)), y(n, 1);
+    for (Index i = 0; i < n; ++i) {
+      if (i % 2) std::copy_n(x[i - 1], d, x[i]);
+      y[i][0] = plain_dot(x[i], coef.data(), d) + (i % 2 ? 1 : -1);
+    }
+    const Dense cross(d + 2, d), row(5, d + 1), lower(d, d), hi(1, d + 1), lo(1, d + 1);
+    SmallFit fit{{cross, row[0], row[1], {}}, row[2], row[3], lower, hi, lo, row[4], 0};
+    const Rows rows{x.table(), y.table(), Table{}};
+    const SmallFitLimits limits{1e-14, 16, 1e-10, 1e-22, 1e-7};
+    trial.expect("success", fit_small(trial.context, rows, start.data(), limits, fit), true);
+    expect_all(trial, "a coefficient", hi[0], coef);
+    trial.expect("the RSS", fit.rss[0], n, 1e-12);
   }
 });
 
