@@ -1,6 +1,7 @@
 """The linear regression files of NIST's Statistical Reference Datasets."""
 
 import re
+from fractions import Fraction
 from typing import NamedTuple
 
 import numpy as np
@@ -38,7 +39,9 @@ def read_nist(path):
     data = np.loadtxt(_section(text, "Data"))
     X, intercept = data[:, 1:], terms[0][0] == "B0"
     if X.shape[1] == 1:
-        X = np.column_stack([X[:, 0] ** k for k in range(1, len(terms) - intercept + 1)])
+        # Rounded once: some NumPy builds miss even the powers of small whole numbers.
+        powers = range(1, len(terms) - intercept + 1)
+        X = np.array([[float(Fraction(x) ** k) for k in powers] for x in X[:, 0]])
     params, stderr = np.array([term[1:] for term in terms], dtype=float).T
     return NistSet(X, data[:, 0], intercept, params, stderr)
 
