@@ -118,7 +118,9 @@ def test_leave_one_out_warns_when_rounding_decides_it(rng):
 
 def test_a_penalty_for_each_target(rng):
     X, y = easy(rng)
-    model, twin = (m.Ridge([50, 0.1, 50]).fit(X, np.c_[y, -y, y**2]) for m in (ours, linear_model))
+    alphas, targets = [50, 0.1, 50], np.c_[y, -y, y**2]
+    model = ours.Ridge(alphas).fit(X, targets)
+    twin = linear_model.Ridge(np.array(alphas)).fit(X, targets)
     assert_same(model, twin, X)
     assert model.result_ is None
     with pytest.raises(ValueError, match="3 penalties, but y has 1"):
