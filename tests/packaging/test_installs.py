@@ -118,7 +118,8 @@ def test_the_oldest_declared_dependencies(clean, wheel):
         declared = message_from_bytes(archive.read(name)).get_all("Requires-Dist")
     oldest = [f"{line.replace('>=', '==')}.*" for line in declared if "extra" not in line]
     assert any(line.startswith("numpy==") for line in oldest)
-    clean.install(wheel, *oldest, "hypothesis", "mpmath", "pandas", "pytest")
+    for_tests = ["hypothesis", "mpmath", "pandas", "pytest", "scikit-learn", "statsmodels"]
+    clean.install(wheel, *oldest, *for_tests)
     assert clean.backend_of_a_fit() == "native"
     tests = [ROOT / "tests" / name for name in ["backends", "solve", "test_linalg.py"]]
     run(clean.python, "-m", "pytest", "--quiet", *tests)
