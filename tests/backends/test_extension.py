@@ -185,7 +185,7 @@ def test_views_whose_sizes_would_overflow_are_refused(engine):
 
 # Each attempt is a child process whose address space may grow by only `room` bytes.
 STARVE = """
-    import os, resource
+    import contextlib, os, resource
     import numpy as np
     from gramfit._gramfit_core import Engine
 
@@ -197,12 +197,23 @@ STARVE = """
         engine = Engine("{isa}", threads)
         return {call}
 
+    # Space left free in the heap, which varies with what was imported, would serve a small job.
+    def fill_heap():
+        blocks = []
+        with contextlib.suppress(MemoryError):
+            while True:
+                blocks.append(bytes(64 << 10))
+        del blocks[-1:]  # for the interpreter
+        return blocks
+
     def attempt(room):
         if os.fork():
             return os.waitstatus_to_exitcode(os.wait()[1])
         with open("/proc/self/statm") as status:
             used = int(status.read().split()[0]) * resource.getpagesize()
         hard = resource.getrlimit(resource.RLIMIT_AS)[1]
+        resource.setrlimit(resource.RLIMIT_AS, (used, hard))
+        held = fill_heap()
         resource.setrlimit(resource.RLIMIT_AS, (used + room, hard))
         try:
             result = work(4)
