@@ -31,6 +31,11 @@ bool prepare_to_throw() {
   return true;
 }
 
+// Turns are far shorter than the sleep and waking that a mutex would cost each thread.
+void take_turn(std::atomic<bool>& taken) {
+  while (taken.exchange(true)) std::this_thread::yield();
+}
+
 // Linux often starts a thread on its parent's CPU, and moves it only some milliseconds later. This
 // moves it at once, and leaves it free to go anywhere.
 void move_off_this_cpu([[maybe_unused]] std::thread& helper) {
@@ -80,20 +85,29 @@ void Team::watch() {
   last_watch_ = Clock::now();
 }
 
+// No other member may allocate while a helper prepares to throw, or the room that it found could be
+// gone. So helpers prepare one at a time, after all have started and before any work does.
 void Team::recruit(Index wanted) {
+  take_turn(allocating_);
   try {
     while (static_cast<Index>(helpers_.size()) + 1 < wanted) {
       helpers_.emplace_back(&Team::serve, this, static_cast<int>(helpers_.size()) + 1,
                             round_.load());
+      ++busy_;
       move_off_this_cpu(helpers_.back());
     }
   } catch (const std::exception&) {
     // The system has no more threads to give. Those that exist reach the same result.
   }
+  allocating_ = false;
+  await([&] { return busy_ == 0; });
 }
 
 void Team::serve(int worker, Index round) {
+  take_turn(allocating_);
   const bool able = prepare_to_throw();
+  allocating_ = false;
+  if (--busy_ == 0) announce();
   for (;; ++round) {
     await([&] { return round_ != round; });
     if (!task_) return;

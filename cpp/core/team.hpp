@@ -54,6 +54,7 @@ class Team {
   Index count_ = 0;
   std::exception_ptr error_;
   std::atomic<bool> failed_{false};
+  std::atomic<bool> allocating_{false};
   alignas(64) std::atomic<Index> round_{0};
   alignas(64) std::atomic<Index> next_{0};
   alignas(64) std::atomic<Index> busy_{0};
