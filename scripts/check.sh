@@ -21,12 +21,13 @@ without_aslr() {
   if setarch -R true 2>/dev/null; then setarch -R "$@"; else "$@"; fi
 }
 
-# Sanitized kernels take several times longer to compile at -O3.
+# Takes the build's name, its sanitizers and its optimisation level, then the self-test's arguments.
+# The level is low, since optimising sanitized kernels takes longer than running them.
 run_sanitized_selftest() {
   need clang++ "clang libclang-rt-dev"
-  build_selftest "$1" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE=-O1 \
+  build_selftest "$1" -DCMAKE_CXX_COMPILER=clang++ -DCMAKE_CXX_FLAGS_RELEASE="$3" \
     -DGRAMFIT_SANITIZE="$2"
-  without_aslr "$BUILD/$1/selftest" "${@:3}"
+  without_aslr "$BUILD/$1/selftest" "${@:4}"
 }
 
 # Installs another build in $BUILD/$1/venv, which borrows every other package from the main
@@ -51,9 +52,9 @@ check_asan() {
     without_aslr "$BUILD/asan/venv/bin/python" -m pytest -n auto --dist worksteal --capture=sys "$@"
 }
 
-check_core_asan() { run_sanitized_selftest core-asan address,undefined "$@"; }
+check_core_asan() { run_sanitized_selftest core-asan address,undefined -O0 "$@"; }
 
-check_tsan() { run_sanitized_selftest tsan thread "$@"; }
+check_tsan() { run_sanitized_selftest tsan thread -O1 "$@"; }
 
 check_clang() {
   need clang++ clang
