@@ -88,6 +88,7 @@ void Team::watch() {
 // No other member may allocate while a helper prepares to throw, or the room that it found could be
 // gone. So helpers prepare one at a time, after all have started and before any work does.
 void Team::recruit(Index wanted) {
+  if (static_cast<Index>(helpers_.size()) + 1 >= wanted) return;
   take_turn(allocating_);
   try {
     while (static_cast<Index>(helpers_.size()) + 1 < wanted) {
