@@ -61,6 +61,14 @@ class Solution:
     factor_error: float = 0.0  # bounds the relative error of a variance that `factor` gives
     steps: Ints | None = None  # (k,): of the active-set method. They are not saved
 
+    @classmethod
+    def of_means(cls, mean: Floats, rss: Floats, error: float) -> "Solution":
+        """With no features, the means are the fit."""
+        none = np.empty(0)
+        line = Line(np.empty((len(mean), 0)), mean, none, mean)
+        factor = Factor(none, none.astype(np.int64), np.empty((0, 0)), 0.0)
+        return cls(line, rss, "cholesky", factor, None, 0, factor.dependent, error)
+
 
 def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:
     labels = schema.labels()

@@ -6,7 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
-from gramfit.solve.exact import costs, unwhitened
+from gramfit.solve.exact import choice, costs, unwhitened
 from gramfit.solve.factor import rank
 
 
@@ -70,3 +70,12 @@ def test_the_matrix_takes_over_where_they_are_slow(rng, native):
     fit = gramfit.fit(X, y, cov=None)
     assert fit.solver == "cholesky"
     assert_allclose(fit.coef, gramfit.fit(X.toarray(), y).coef, rtol=0, atol=1e-8)
+
+
+def test_wide_columns_are_measured_once_when_they_give_up(rng, native, monkeypatch):
+    X, y = scattered_matrix(rng, 60, 600, 20), rng.normal(size=60)
+    measured, measure = [], choice.measure_columns
+    monkeypatch.setattr(choice, "affordable_steps", lambda _: 1)
+    monkeypatch.setattr(choice, "measure_columns", lambda b: measured.append(b) or measure(b))
+    assert gramfit.fit(X, y, alpha=1.0).solver == "dual"
+    assert len(measured) == 1

@@ -35,10 +35,7 @@ _ROUNDING_MARGIN = 16
 def _solve(demeaned: Demeaned, within: Source, options: Options) -> Solution:
     state, d = demeaned.state, within.schema.n_features
     if not d:
-        none = np.empty(0)
-        factor, zeros = Factor(none, none.astype(np.int64), np.empty((0, 0)), 0.0), 0 * state.mean
-        line = Line(np.empty((len(zeros), 0)), zeros, none, zeros)
-        return Solution(line, state.squares, "cholesky", factor, None, 0, factor.dependent, EPS)
+        return Solution.of_means(0 * state.mean, state.squares, EPS)
     # Columns that were dependent up to their own rounding must still pass for that.
     left = state.squares[:d] > 0
     shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(state.squares[:d][left])

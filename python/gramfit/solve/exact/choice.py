@@ -19,10 +19,9 @@ from gramfit.solve.exact.ladder import climb
 from gramfit.solve.exact.single import measure_if_easy, solve_single
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.exact.wide import solve_wide
-from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.lasso.penalty import limits_of
 from gramfit.solve.lasso.problem import LassoProblem
-from gramfit.solve.solution import Line, Solution
+from gramfit.solve.solution import Solution
 
 WAY_OUT = advice("Fit with {solver}, or use gramfit.descend: neither needs such a matrix.", "cg")
 # Up to this width the d by d form is quick whatever the rows, and it tells more about the columns.
@@ -54,59 +53,58 @@ def _solve_lasso(source: Source, options: Options, *, wide: bool) -> tuple[State
     return state, solve_state(state, source.schema, source, options)
 
 
-def _solve_wide(source: Source, n_rows: int, options: Options) -> tuple[State, Solution] | None:
+def _trial_steps(source: Source, options: Options, *, wide: bool) -> int:
+    """How long to try conjugate gradients on sparse X, if no standard errors need a matrix."""
+    n, d = source.n_rows, source.schema.n_features
+    if d <= WIDEST_ALWAYS_SQUARE or options.solver != "auto" or not options.refine or not n:
+        return 0
+    if not ((wide or options.alpha or options.cov is None) and fits_in_memory(n if wide else d)):
+        return 0
+    return 0 if (block := source.whole()) is None else affordable_steps(block.x)
+
+
+def _takes_dual(n_rows: int, options: Options) -> bool:
+    """Whether a wide X gets the n by n form. Raises if it must, and cannot."""
     if options.solver == "cholesky" and not options.alpha:
         raise np.linalg.LinAlgError(
             "X has more columns than rows, so they are linearly dependent and there is no "
             'Cholesky factor. Set alpha, or use solver="auto" or "pinv".'
         )
-    if options.solver == "auto" and not fits_in_memory(n_rows):
-        return None
+    if options.solver == "auto":
+        return fits_in_memory(n_rows)
     check_memory(n_rows, WAY_OUT)
-    state = _accept(source.run(measure_columns, merge), source.schema, options)
-    solution = solve_wide(state, source, options)
-    return None if solution is None else (state, solution)
+    return True
 
 
-def _solve_sparse(source: Source, options: Options, *, wide: bool) -> tuple[State, Solution] | None:
-    """By conjugate gradients, if no standard errors need the matrix and they finish sooner."""
-    if options.solver != "auto" or not options.refine or not source.n_rows:
+def _solve_without_gram(
+    source: Source, options: Options, *, wide: bool
+) -> tuple[State, Solution] | None:
+    """By the solvers that start from means and squares. None if none applies, or all give up."""
+    d, solver = source.schema.n_features, options.solver
+    steps = _trial_steps(source, options, wide=wide)
+    dual = wide and _takes_dual(source.n_rows or 0, options)
+    cg = solver == "cg" or (solver == "auto" and source.rereadable and not fits_in_memory(d))
+    if d and not (steps or dual or cg):
         return None
-    size = source.n_rows if wide else source.schema.n_features
-    if not ((wide or options.alpha or options.cov is None) and fits_in_memory(size)):
-        return None
-    if (block := source.whole()) is None or not (steps := affordable_steps(block.x)):
-        return None
     state = _accept(source.run(measure_columns, merge), source.schema, options)
-    solution = try_cg(state, source, options, steps)
-    return None if solution is None else (state, solution)
-
-
-def _solve_mean(source: Source, options: Options) -> tuple[State, Solution]:
-    """With no features the moments are the fit, and every solver is the same."""
-    state = _accept(source.run(measure_columns, merge), source.schema, options)
-    mean, none = state.mean + state.mean_error, np.empty(0)
-    line = Line(np.empty((len(mean), 0)), mean, none, mean)
-    factor = Factor(none, none.astype(np.int64), np.empty((0, 0)), 0.0)
-    rss = np.where(state.varies, state.squares, 0.0)
-    error = rounding_noise(state.n_rows, 1, state.merges)
-    return state, Solution(line, rss, "cholesky", factor, None, 0, factor.dependent, error)
+    if not d:
+        rss = np.where(state.varies, state.squares, 0.0)
+        noise = rounding_noise(state.n_rows, 1, state.merges)
+        return state, Solution.of_means(state.mean + state.mean_error, rss, noise)
+    if steps and (solution := try_cg(state, source, options, steps)):
+        return state, solution
+    if dual and (solution := solve_wide(state, source, options)):
+        return state, solution
+    return (state, solve_by_cg(state, source, options)) if cg else None
 
 
 def solve_source(source: Source, options: Options) -> tuple[State, Solution]:
-    n, d, solver = source.n_rows, source.schema.n_features, options.solver
-    if not d:
-        return _solve_mean(source, options)
-    wide = d > max(n or d, WIDEST_ALWAYS_SQUARE) and solver != "cg"
-    if options.lasso:
+    d = source.schema.n_features
+    wide = d > max(source.n_rows or d, WIDEST_ALWAYS_SQUARE) and options.solver != "cg"
+    if d and options.lasso:
         return _solve_lasso(source, options, wide=wide)
-    if d > WIDEST_ALWAYS_SQUARE and (solved := _solve_sparse(source, options, wide=wide)):
+    if solved := _solve_without_gram(source, options, wide=wide):
         return solved
-    if n and wide and (solved := _solve_wide(source, n, options)):
-        return solved
-    if solver == "cg" or (solver == "auto" and source.rereadable and not fits_in_memory(d)):
-        state = _accept(source.run(measure_columns, merge), source.schema, options)
-        return state, solve_by_cg(state, source, options)
     check_memory(d, WAY_OUT)
     if solved := solve_small(source, options):
         return solved
