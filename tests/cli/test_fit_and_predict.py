@@ -65,6 +65,14 @@ def test_json(either_backend, run, flags, options):
     assert list(result["stderr"].values()) == pytest.approx(expected.stderr)
     for name in ("intercept", "n_rows", "rank", "r2"):
         assert result[name] == pytest.approx(getattr(expected, name))
+    assert result["cov"] == options.get("cov", "classical")
+
+
+def test_json_of_absorbed_effects(run):
+    Path("panel.csv").write_text("g,x,y\na,0,0\na,2,4\nb,0,5\nb,2,7\nc,9,9\n")
+    result = strict_json(run("fit panel.csv -t y --absorb g --json").out)
+    assert result["n_singletons"] == 1
+    assert result["r2_within"] == pytest.approx(0.9)
 
 
 @pytest.mark.parametrize("flag", ["--cov none", "--alpha 1", "--solver cg"])
@@ -75,7 +83,7 @@ def test_a_summary_names_no_python_argument(run, flag):
 
 def test_json_has_null_for_what_does_not_exist(run):
     ridge = strict_json(run("fit data.csv -t y --json --alpha 2").out)
-    assert ridge["stderr"] is None
+    assert ridge["stderr"] is ridge["cov"] is None
     assert list(ridge["coef"].values()) == pytest.approx(gramfit.fit(X, Y, alpha=2).coef)
     Path("flat.csv").write_text("intercept,b,y\n1,1,3\n2,2,3\n4,4,3\n")
     out, err = run("fit flat.csv -t y --json")

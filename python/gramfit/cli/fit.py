@@ -151,9 +151,7 @@ def run(args: argparse.Namespace) -> None:
     check_outputs([args.save, args.plot], [file.path for file in source.files])
     fit, rows = fit_opened(source, roles, args.formula, options, scope={})
     if args.json:
-        result = json.dumps(
-            report(fit, fit._record.schema, source.notes()), indent=2, allow_nan=False
-        )
+        result = json.dumps(report(fit, source.notes()), indent=2, allow_nan=False)
     else:
         result = str(fit.summary(full=True))
     # The picture is put in place last, so that a failure leaves neither file.

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from gramfit.data.dropped import by_column
-from gramfit.data.source import Schema
+from gramfit.inference.statistics import why_no_inference
 from gramfit.results.fit import Fit
 
-_PER_TARGET = ("r2", "r2_adjusted", "rss", "mse", "sigma", "f_statistic", "f_pvalue")
+_PER_TARGET = ("r2", "r2_within", "r2_adjusted", "rss", "mse", "sigma", "f_statistic", "f_pvalue")
 _LIKELIHOOD = ("loglik", "aic", "bic")
 _PER_TERM = ("stderr", "tvalues", "pvalues")
 
@@ -28,8 +28,9 @@ def _statistic(fit: Fit, name: str, terms: Sequence[str] | None = None) -> Any:
     return value if terms is None else dict(zip(terms, value, strict=True))
 
 
-def report(fit: Fit, schema: Schema, notes: Sequence[str]) -> dict[str, Any]:
+def report(fit: Fit, notes: Sequence[str]) -> dict[str, Any]:
     """With several targets, each value that depends on the target is a list."""
+    schema = fit._record.schema
     targets, terms = schema.target_names or (), list(fit.terms)
     # A feature may be called "intercept" too. Keys must differ, and the feature keeps its name.
     while len(terms) > schema.n_features and terms[0] in fit.feature_names:
@@ -40,9 +41,11 @@ def report(fit: Fit, schema: Schema, notes: Sequence[str]) -> dict[str, Any]:
         "intercept": _statistic(fit, "intercept"),
         "n_rows": fit.n_rows,
         "n_dropped": fit.n_dropped,
+        "n_singletons": fit.n_singletons,
         "rank": fit.rank,
         "dependent": fit.dependent,
         **{name: _statistic(fit, name) for name in (*_PER_TARGET, *_LIKELIHOOD, "df_resid")},
+        "cov": fit._record.options.cov if why_no_inference(fit._record) is None else None,
         **{name: _statistic(fit, name, terms) for name in _PER_TERM},
         "condition": _statistic(fit, "condition"),
         "solver": fit.solver,
