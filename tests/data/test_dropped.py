@@ -11,6 +11,7 @@ import pytest
 import gramfit
 import gramfit.dask
 from gramfit.cli.main import main
+from gramfit.data.sources import memory
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 
@@ -139,3 +140,11 @@ def test_ordinary_losses_do_not_warn(frame, rows):
     frame = with_gaps(frame, **rows)
     fit = gramfit.fit(frame[["a", "b"]], frame[["y", "z"]], missing="drop")
     assert fit.n_rows == len(frame.dropna())
+
+
+def test_choosing_a_solver_seeks_no_gaps(rng, monkeypatch):
+    searches, search = [], memory.drop_missing
+    monkeypatch.setattr(memory, "drop_missing", lambda block: searches.append(1) or search(block))
+    X = rng.normal(size=(1200, 513))
+    fit = gramfit.fit(X, rng.normal(size=1200), alpha=1, missing="drop")
+    assert len(searches) < fit.passes

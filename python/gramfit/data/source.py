@@ -7,7 +7,7 @@ from functools import reduce
 from typing import TypeVar
 
 from gramfit._tables import shape_of
-from gramfit._types import Array, Ints, Table
+from gramfit._types import Array, Ints, Mixed, Table
 from gramfit.backends.protocol import Rows
 from gramfit.data.columns import Column
 from gramfit.data.levels import Category
@@ -119,6 +119,10 @@ class Source(ABC):
     def features(self, columns: slice) -> Table:
         """Some columns of X, with all their rows."""
         raise NotImplementedError
+
+    def is_mixed(self) -> bool:
+        """Whether an X that is at hand is sparse or coded. Unlike `whole`, it seeks no gaps."""
+        return bool(self.schema.categories) or isinstance(self.features(slice(1)), Mixed)
 
     @abstractmethod
     def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T: ...

@@ -60,7 +60,8 @@ def _trial_steps(source: Source, options: Options, *, wide: bool) -> int:
         return 0
     if not ((wide or options.alpha or options.cov is None) and fits_in_memory(n if wide else d)):
         return 0
-    return 0 if (block := source.whole()) is None else affordable_steps(block.x)
+    block = source.whole() if source.is_mixed() else None
+    return 0 if block is None else affordable_steps(block.x)
 
 
 def _takes_dual(n_rows: int, options: Options) -> bool:

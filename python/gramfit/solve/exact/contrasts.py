@@ -9,8 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gramfit._tables import shape_of
-from gramfit._types import Floats, Indicators, Ints, Mixed
+from gramfit._types import Floats, Ints
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring
 from gramfit.solve.factor.lanczos import start_vector
@@ -25,16 +24,16 @@ class Contrasts:
 
     @classmethod
     def of(cls, source: Source, centring: Centring) -> "Contrasts | None":
-        applies = source.schema.given and centring.alpha and centring.intercept
-        block = source.whole() if applies else None
-        if block is None or not isinstance(block.x, Mixed):
+        schema = source.schema
+        if not (schema.categories and source.n_rows and centring.alpha and centring.intercept):
             return None
-        groups, first = [], 0
-        for part in block.x.parts:
-            width = shape_of(part)[1]
-            if isinstance(part, Indicators) and part.values is None and (part.columns >= 0).all():
-                groups.append(first + np.flatnonzero(centring.squares[first : first + width]))
-            first += width
+        groups = [
+            terms.start + np.flatnonzero(centring.squares[terms.start : terms.stop])
+            for category, terms in zip(
+                schema.categories, schema.category_terms().values(), strict=True
+            )
+            if not category.reference
+        ]
         groups = [group for group in groups if len(group)]
         return cls(groups) if groups else None
 

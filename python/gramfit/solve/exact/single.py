@@ -71,9 +71,9 @@ def measure_if_easy(source: Source, options: Options) -> State | None:
     n, d, k = source.n_rows or 0, source.schema.n_features, source.schema.n_targets
     wanted = (options.cov is None or options.alpha) and options.refine == "auto"
     pays = d >= max(LEAST_COLUMNS, COLUMNS_PER_TARGET * k) and n >= LEAST_ROWS_PER_COLUMN * d
-    if not (wanted and pays and options.solver != "pinv") or (block := source.whole()) is None:
+    if not (wanted and pays and options.solver != "pinv") or source.is_mixed():
         return None
-    if not (isinstance(block.x, np.ndarray | tuple) and _looks_easy(block, options)):
+    if (block := source.whole()) is None or not _looks_easy(block, options):
         return None
     source.passes += 1
     return measure_single(block)
