@@ -153,8 +153,8 @@ class Quadratic:
     def minimizer(self) -> Floats:
         """(d,). If some directions are flat, it is the one of least norm."""
         factor = self._factor
-        rows = factor.backward(factor.forward(self.b[None]))
-        best = (least_norm(factor, rows) if len(factor.dropped) else rows)[0]
+        rows = factor.solve(self.b[None])
+        best = least_norm(factor, rows)[0]
         terms = np.abs(self.H) @ np.abs(rows[0]) + np.abs(self.b)
         if (np.abs(self._slopes(rows[0])) > _ROUNDING * terms).any():
             raise ValueError(

@@ -11,13 +11,13 @@ import numpy as np
 from gramfit._doubled import Doubled
 from gramfit._tables import dense
 from gramfit._types import Floats, Ints
-from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
 from gramfit.moments.equations import row_norms
+from gramfit.moments.sums import gram_of
 from gramfit.solve.exact.refine import refine
 from gramfit.solve.factor.rank import Factored
 from gramfit.solve.solution import LAST_DIGIT
@@ -50,8 +50,7 @@ def _whitened(basis: Basis, block: Block) -> Floats:
 
 
 def _whitened_gram(basis: Basis, block: Block) -> Floats:
-    rows = Rows(_whitened(basis, block), np.empty((len(block), 0)), block.weights)
-    return current_backend().moments(rows, np.zeros(basis.size), centre=False).cross
+    return gram_of(_whitened(basis, block), block.weights)
 
 
 def refactor(record: Record, basis: Basis, source: Source) -> tuple[Record, Basis]:
@@ -59,9 +58,8 @@ def refactor(record: Record, basis: Basis, source: Source) -> tuple[Record, Basi
     least, backend = least_error(record, basis), current_backend()
     if record.solution.factor_error <= 10 * least:
         return record, basis
-    gram = DerivedSource(source, 4 * len(basis.origin)).run(
-        partial(_whitened_gram, basis), operator.add
-    )
+    pieces = DerivedSource(source, 4 * len(basis.origin))
+    gram = pieces.run(partial(_whitened_gram, basis), operator.add)
     if (second := backend.cholesky(gram[basis.intercept :, basis.intercept :])) is None:
         return record, basis
     factor = replace(basis.factor, lower=backend.cross_product(basis.factor.lower.T, second))
@@ -82,11 +80,10 @@ class Refined(NamedTuple):
     def of(cls, record: Record, basis: Basis, source: Source) -> "Refined":
         centring, coef, d = record.centring(), record.solution.line.coef, len(basis.origin)
         factored = Factored(basis.factor, coef[:0], record.solution.factor_error, 0.0)
-        targets = np.arange(d, d + len(coef), dtype=np.int64)
-        found = refine(source, centring, factored, coef, targets, LAST_DIGIT)
+        found = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
         size = row_norms(found.coef * centring.spread) + record.noise * np.sqrt(record.squares[d:])
         error = (found.error + record.noise**2) * size * math.sqrt(d)
-        return cls(basis, centring.origin, found.models, targets, error)
+        return cls(basis, centring.origin, found.models, centring.targets, error)
 
     def rows(self, block: Block) -> tuple[Floats, Floats]:
         """The (rows, size) whitened rows and the (k, rows) residuals. Absent rows are zero."""

@@ -19,12 +19,11 @@ _SMALL = 1e-3
 def _terms(basis: Basis) -> Floats:
     """As `of_terms`, but dependent columns share as in `params`, whichever of them was kept."""
     terms = basis.of_terms()
-    if len(basis.factor.dropped):
-        slopes = terms[basis.intercept :]
-        shared = least_norm(basis.factor, slopes.T).T
-        if basis.intercept:
-            terms[0] -= current_backend().cross_product(basis.origin[:, None], shared - slopes)[0]
-        slopes[:] = shared
+    slopes = terms[basis.intercept :]
+    shared = least_norm(basis.factor, slopes.T).T
+    if basis.intercept:
+        terms[0] -= current_backend().cross_product(basis.origin[:, None], shared - slopes)[0]
+    slopes[:] = shared
     return terms
 
 

@@ -81,9 +81,8 @@ def careful_sums(
     weights = np.ones(len(block)) if block.weights is None else block.weights
     sums = partial(current_backend().group_sums, u, np.zeros(u.shape[1]))
     codes = np.maximum(codes, 0)  # only an absent row has no label
-    return np.bincount(codes, weights, count), [
-        sums(each, codes, count) for each in weighted * weights
-    ]
+    scores = [sums(each, codes, count) for each in weighted * weights]
+    return np.bincount(codes, weights, count), scores
 
 
 def small_sample_factor(record: Record, count: int) -> float:

@@ -111,14 +111,12 @@ class Checks:
 
     def __init__(self, source: MemorySource, *, intercept: bool, precision: bool) -> None:
         self.source, self.intercept, self.precision = source, intercept, precision
-        d, k = source.schema.n_features, source.schema.n_targets
+        d = source.schema.n_features
         state = source.run(partial(measure, advice=FILL_ADVICE), merge)
         check_state(state, source.schema, centred=intercept)
         self.base = centring, factored = _Regression.of(source, state, intercept=intercept)
         coef = factored.factor.backward(factored.whitened_rhs)
-        estimate = refine(
-            source, centring, factored, coef, np.arange(d, d + k, dtype=np.int64), GOAL
-        )
+        estimate = refine(source, centring, factored, coef, centring.targets, GOAL)
         self.fitted, self.rss = (centring.origin, estimate.models.hi), estimate.rss
         self.n = state.n_rows if precision else state.weight
         self.df = self.n - intercept - factored.factor.rank

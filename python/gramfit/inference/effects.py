@@ -29,9 +29,8 @@ UNIDENTIFIED = (
 def effects_of(absorbed: Absorbed, line: Line) -> list[tuple[Array, Floats]]:
     """Each set's levels, sorted if they can be, and (k, levels) values to add to x @ coef."""
     found, constant = list[tuple[Array, Floats]](), line.level - line.coef @ line.centre
-    for lookup, values in zip(
-        absorbed.lookups, split(absorbed.values, absorbed.sizes), strict=True
-    ):
+    by_set = split(absorbed.values, absorbed.sizes)
+    for lookup, values in zip(absorbed.lookups, by_set, strict=True):
         order = np.arange(len(lookup))
         with contextlib.suppress(TypeError):
             order = np.argsort(lookup.levels)
@@ -81,12 +80,9 @@ def predict_absorbed(
         if unseen == "raise" and (new := (places < 0) & (codes >= 0)).any():
             label = levels[codes[new.argmax()]]
             fault = f"has the level {str(label)!r} of {name!r}, which no fitted row has"
-            _refuse(
-                new,
-                fault + " (singletons are not fitted)" * bool(absorbed.n_singletons),
-                "unseen",
-                name,
-            )
+            if absorbed.n_singletons:
+                fault += " (singletons are not fitted)"
+            _refuse(new, fault, "unseen", name)
         sums[:, :k] += values[places]
         sums[:, k:] += null[places]
         sums[places < 0] = np.nan

@@ -16,7 +16,7 @@ from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Filling, Sandwich, residual_units, root_of
+from gramfit.inference.sandwich import Filling, Sandwich, add_roots, residual_units, root_of
 from gramfit.inference.scores import each_target
 from gramfit.moments.equations import EPS
 
@@ -93,8 +93,7 @@ def _roots(refined: Refined, power: int, precision: bool, slack: float, block: B
 
 
 def _add_roots(a: _Totals, b: _Totals) -> _Totals:
-    pairs = np.concatenate([a.matrices, b.matrices], axis=2)
-    return _merge(np.array([root_of(both) for both in pairs]), a, b)
+    return _merge(add_roots(a.matrices, b.matrices), a, b)
 
 
 def _slack(record: Record) -> float:

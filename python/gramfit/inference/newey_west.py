@@ -16,15 +16,15 @@ import numpy as np
 from gramfit._errors import InputError, Option
 from gramfit._tables import rows_of
 from gramfit._types import Floats, Table
-from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Filling, Sandwich, residual_units, root_of
+from gramfit.inference.sandwich import Filling, Sandwich, add_roots, residual_units, root_of
 from gramfit.inference.scores import residuals
+from gramfit.moments.sums import gram_of
 
 
 class _Stretch(NamedTuple):
@@ -39,11 +39,11 @@ class _Windows(NamedTuple):
     lags: int
     # From a block: x, its shift, and (k, rows) factors. A score is factor * [1, x - shift].
     scores: Callable[[Block], tuple[Table, Floats, Floats]]
-    square: Callable[[Floats], Floats]  # the total of a (width, windows) array
+    square: Callable[[Floats], Floats]  # the total of a (windows, width) array
     add: Callable[[Floats, Floats], Floats]
 
     def _total(self, windows: Iterable[Floats]) -> Floats:
-        return np.array([self.square(each) for each in windows])
+        return np.array([self.square(each.T) for each in windows])
 
     def visit(self, block: Block) -> _Stretch:
         x, shift, factors = self.scores(block)
@@ -59,11 +59,8 @@ class _Windows(NamedTuple):
 
     def merge(self, a: _Stretch, b: _Stretch) -> _Stretch:
         seam = np.concatenate([a.tail, b.head], axis=2)
-        sums, zeros, ones = (
-            current_backend().moving_sums,
-            np.zeros(seam.shape[1]),
-            np.ones(seam.shape[2]),
-        )
+        sums = current_backend().moving_sums
+        zeros, ones = np.zeros(seam.shape[1]), np.ones(seam.shape[2])
         across = self._total(sums(each.T, zeros, ones, self.lags + 1)[1:] for each in seam)
         head = np.concatenate([a.head, b.head[..., : self.lags - a.head.shape[2]]], axis=2)
         tail = np.concatenate([a.tail, b.tail], axis=2)
@@ -84,22 +81,13 @@ def _quick_scores(
     return block.x, origin[: -len(units)], factors
 
 
-def _products(windows: Floats) -> Floats:
-    rows = Rows(windows.T, np.empty((windows.shape[1], 0)), None)
-    return current_backend().moments(rows, np.zeros(len(windows)), centre=False).cross
-
-
 def _careful_scores(refined: Refined, block: Block) -> tuple[Table, Floats, Floats]:
     u, factors = refined.rows(block)
     return u, np.zeros(u.shape[1]), factors
 
 
 def _root(windows: Floats) -> Floats:
-    return root_of(windows[1:])  # A whitened row has a constant of its own.
-
-
-def _add_roots(a: Floats, b: Floats) -> Floats:
-    return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
+    return root_of(windows.T[1:])  # A whitened row has a constant of its own.
 
 
 class NeweyWest(Sandwich):
@@ -121,10 +109,10 @@ class NeweyWest(Sandwich):
         (lags, factor, filling), units = self._sizes(record), residual_units(record)
         scores = partial(_quick_scores, *record.models(), units)
         pieces = DerivedSource(source, 2 * (len(record.mean) + 1))
-        sums = _Windows(lags, scores, _products, operator.add).run(pieces)
+        sums = _Windows(lags, scores, gram_of, operator.add).run(pieces)
         return filling._replace(matrices=basis.whiten_products(sums, factor * units))
 
     def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
         lags, factor, filling = self._sizes(record)
-        windows = _Windows(lags, partial(_careful_scores, refined), _root, _add_roots)
+        windows = _Windows(lags, partial(_careful_scores, refined), _root, add_roots)
         return filling._replace(matrices=factor * windows.run(DerivedSource(source, refined.width)))

@@ -34,12 +34,12 @@ def predict(line: Line, schema: Schema, X: DataLike, advice: str | None = FILL_A
     return out[0] if schema.single_target else out.T
 
 
-def score(line: Line, schema: Schema, X: DataLike, y: DataLike, weights: DataLike = None) -> Floats:
+def score(line: Line, schema: Schema, X: DataLike, y: DataLike) -> Floats:
     """Each target's R² on these rows, about their own mean. NaN if the target is constant."""
-    source = MemorySource(X, y, weights, like=schema)
+    source = MemorySource(X, y, like=schema)
     state = source.run(lambda block: measure_columns(block, FILL_ADVICE), merge)
     if state.n_rows == 0:
-        raise ValueError("There is nothing to score: X has no rows, or all weights are zero.")
+        raise ValueError("There is nothing to score: X has no rows.")
     origin, targets = np.r_[line.centre, line.level], np.arange(schema.n_targets, dtype=np.int64)
     if schema.n_features:
         _, rss = gradient_pass(source, origin, line.coef, targets)

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._errors import RankWarning, warn
-from gramfit._types import Flags, Floats
+from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.inference import accuracy
@@ -50,13 +50,24 @@ def residual_units(record: Record) -> Floats:
     return np.where(units == 0, 1.0, units)
 
 
+def triangle_of(rows: Floats) -> tuple[Floats, Ints]:
+    """A lower triangle and an order, such that rows[order] is it times orthonormal rows."""
+    count, width = rows.shape
+    if width < count:
+        rows = np.pad(rows, [(0, 0), (0, count - width)])
+    reduced, order = current_backend().pivoted_qr(rows, count)
+    return reduced[:, :count], order
+
+
 def root_of(columns: Floats) -> Floats:
     """A square matrix with the same product by its own transpose. QR keeps what squares lose."""
-    size, count = columns.shape
-    if count < size:
-        columns = np.pad(columns, [(0, 0), (0, size - count)])
-    reduced, order = current_backend().pivoted_qr(columns, size)
-    return reduced[np.argsort(order), :size]
+    lower, order = triangle_of(columns)
+    return lower[np.argsort(order)]
+
+
+def add_roots(a: Floats, b: Floats) -> Floats:
+    """For each target, a root of a a' + b b'."""
+    return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
 
 
 class Sandwich(ABC):
@@ -208,9 +219,8 @@ def _largest(record: Record) -> Floats:
     """For each target, about the largest standard deviation, or the classical one if it is more."""
     if record.robust_cov is None:
         return record.sigma
-    return np.asarray(
-        np.sqrt(np.maximum(np.abs(record.robust_cov).max(axis=(1, 2)), record.sigma**2))
-    )
+    largest = np.abs(record.robust_cov).max(axis=(1, 2))
+    return np.asarray(np.sqrt(np.maximum(largest, record.sigma**2)))
 
 
 def _errors(record: Record, deviations: Floats) -> Floats:

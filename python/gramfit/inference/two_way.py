@@ -168,9 +168,8 @@ def _quick_products(
 
 def _careful_products(refined: Refined, block: Block) -> Floats:
     u, factors = refined.rows(block)
-    scores = (
-        u * each[:, None] for each in factors * (1 if block.weights is None else block.weights)
-    )
+    weights = 1 if block.weights is None else block.weights
+    scores = (u * each[:, None] for each in factors * weights)
     return np.array([current_backend().cross_product(each, each) for each in scores])
 
 
@@ -192,11 +191,8 @@ class _TwoWay(Clustered):
         return _fill(record, DerivedSource(source, 1), scoring)
 
     def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
-        sums, products = (
-            partial(clustered.careful_sums, refined),
-            partial(_careful_products, refined),
-        )
-        scoring = _Scoring(sums, products, np.asarray, np.asarray)
+        sums = partial(clustered.careful_sums, refined)
+        scoring = _Scoring(sums, partial(_careful_products, refined), np.asarray, np.asarray)
         return _fill(record, DerivedSource(source, refined.width), scoring)
 
 

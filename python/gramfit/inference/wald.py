@@ -3,12 +3,13 @@
 import numpy as np
 
 from gramfit._errors import InputError, RankWarning, warn
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.inference.accuracy import PROMISE
 from gramfit.inference.basis import directions
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
+from gramfit.inference.sandwich import triangle_of
 from gramfit.inference.statistics import params_of
 from gramfit.moments.equations import EPS
 from gramfit.solve.solution import warn_of_error
@@ -18,20 +19,12 @@ _IMPLIED_BELOW = 1e-12
 _WHY_INEXACT = "the restrictions, or their estimates, are too nearly dependent."
 
 
-def _triangle(rows: Floats) -> tuple[Floats, Ints]:
-    """A lower triangle and an order, such that rows[order] is it times orthonormal rows."""
-    count, width = rows.shape
-    padded = np.pad(rows, [(0, 0), (0, max(count - width, 0))])
-    reduced, order = current_backend().pivoted_qr(padded, count)
-    return np.tril(reduced[:, :count]), order
-
-
 def _independent(R: Floats, q: Floats) -> tuple[Floats, Floats]:
     """Leave out the restrictions that follow from the others."""
     if not (used := R.any(axis=0)).any():
         raise InputError("The hypothesis restricts no term.")
     rows, lengths = directions(R[:, used] / np.abs(R[:, used]).max(axis=0))
-    lower, order = _triangle(rows)
+    lower, order = triangle_of(rows)
     rank = int(np.count_nonzero(np.abs(lower.diagonal()) > _IMPLIED_BELOW))
     values = (q / np.where(lengths > 0, lengths, 1))[order]
     solved = current_backend().solve_lower(lower[:rank, :rank], values[None, :rank])[0]
@@ -55,13 +48,12 @@ def _statistic(record: Record, R: Floats, q: Floats) -> Floats:
     if record.df_resid <= 0:
         return _no_test(record, "no degrees of freedom are left.")
     if 0 < record.n_clusters <= len(R):
-        return _no_test(
-            record, f"{record.n_clusters} clusters are too few for {len(R)} restrictions."
-        )
+        reason = f"{record.n_clusters} clusters are too few for {len(R)} restrictions."
+        return _no_test(record, reason)
     # Orthonormal restrictions, since their covariance would square how nearly dependent they are.
     rows, lengths = directions(backend.cross_product(R.T, basis.of_terms()))
     gaps = (backend.cross_product(params_of(record).T, R.T) - q) / lengths
-    lower, order = _triangle(rows)
+    lower, order = triangle_of(rows)
     if not (least := np.abs(lower.diagonal()).min()) > EPS:
         return _no_test(record, _WHY_INEXACT)
     rows = backend.solve_lower(lower, rows[order].T).T

@@ -62,10 +62,8 @@ def _check(
     if own > PROMISE and not solution.error > PROMISE:
         warn_of_error(error, unsolved if loose else _NEAR)
     elif (missed := noisy & (bounds.rss > 10 * RSS_GOAL * rss)).any():
-        subject = "RSS and the standard errors"
-        warn_of_error(
-            (bounds.rss[missed] / rss[missed]).max(), unsolved if loose else _EXACT, subject
-        )
+        worst = (bounds.rss[missed] / rss[missed]).max()
+        warn_of_error(worst, unsolved if loose else _EXACT, "RSS and the standard errors")
     elif loose:
         warn_of_error(errors.max(), unsolved, "the effects")
     return replace(solution, error=error), bounds.scores * noisy
@@ -76,7 +74,7 @@ def _null_slopes(before: State, factor: Factor | None, d: int) -> Floats:
     if factor is None or factor.rank == d:
         return np.empty((0, d))
     slopes = np.eye(d)
-    slopes[np.ix_(factor.dropped, factor.kept)] -= factor.expansion * factor.units
+    slopes[factor.dropped] -= factor.dependences()
     slopes = np.delete(slopes, factor.kept, axis=0)
     spread = np.where(before.varies, np.sqrt(before.squares / before.weight), abs(before.mean))[:d]
     return np.asarray(slopes / (np.abs(slopes) @ np.where(spread > 0, spread, 1))[:, None])
@@ -87,11 +85,8 @@ def solve_absorbed(source: Source, options: Options) -> tuple[State, Source, Sol
     check_memory(d := source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
     coder = Coder(keep=source.n_rows is not None)
     raw, panel = survey(source, coder, frequency=options.weight_kind == "frequency")
-    system, start = (
-        System(panel.cells, panel.sizes),
-        Demeaning(Placer(coder, panel.lookups), raw.mean),
-    )
-    structure = Structure(panel, system)
+    system = System(panel.cells, panel.sizes)
+    structure, start = Structure(panel, system), Demeaning(Placer(coder, panel.lookups), raw.mean)
     demeaned = demean(source, raw, panel, system, structure, start, options)
     within, before = WithinSource(source, demeaned.demeaning), demeaned.before
     solution = _solve(demeaned, within, options)

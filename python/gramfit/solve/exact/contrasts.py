@@ -52,7 +52,7 @@ class Contrasts:
         """As `factor.inverse_norm`, on the contrasts alone."""
         vector, norm = start_vector(len(factor.scale))[None], 1.0
         for _ in range(POWER_STEPS):
-            whitened = factor.forward(self.project(vector * factor.scale / norm))
-            vector = self.project(factor.backward(whitened)) * factor.scale
+            solved = factor.solve(self.project(vector * factor.scale / norm))
+            vector = self.project(solved) * factor.scale
             norm = float(np.linalg.norm(vector))
         return norm

@@ -44,10 +44,8 @@ def refine_expansion(
 ) -> tuple[Factored, bool]:
     """Regress the dropped columns on the kept ones, and say whether they are dependent."""
     factor, unresolved = factored.factor, is_unresolved(centring, factored)
-    coef = np.zeros((len(factor.dropped), len(factor.scale)))
-    coef[:, factor.kept] = factor.expansion * factor.units
     goal = _EXACT_GOAL if unresolved else EPS
-    estimate = refine(source, centring, factored, coef, factor.dropped, goal)
+    estimate = refine(source, centring, factored, factor.dependences(), factor.dropped, goal)
     factor = replace(factor, expansion=estimate.coef[:, factor.kept] / factor.units)
     gaps, resolution = np.sqrt(estimate.rss) / factor.scale[factor.dropped], factored.resolution
     if unresolved:
@@ -72,9 +70,8 @@ def share_out(centring: Centring, factor: Factor, estimate: Estimate) -> Estimat
         whitened = factor.forward(centring.alpha * (coef - shared))
         moved += factor.backward(whitened)
         rss_error = row_norms(whitened) * (row_norms(whitened) + 2 * np.sqrt(estimate.rss))
-        rows = np.zeros((count, d))
-        rows[:, factor.kept] = centring.alpha * factor.expansion * factor.units
-        expansion += factor.backward(factor.forward(rows))[:, factor.kept] / factor.units
+        shrinkage = factor.solve(centring.alpha * factor.dependences())
+        expansion += shrinkage[:, factor.kept] / factor.units
     change = np.abs(least_norm(replace(factor, expansion=expansion), moved) - shared)
     error = _SAMPLE_MARGIN * row_norms((change + d * EPS * np.abs(coef)) * centring.spread)
     models = doubled.widen(np.concatenate([shared, estimate.models.hi[:, d:]], axis=1))

@@ -75,9 +75,7 @@ def _first_estimate(
     error = share * (equations.noise * inverse_norm * (size + longest * y_norm) + rounding)
     slope = size + y_norm
     if centring.alpha:
-        slope += 2 * row_norms(
-            factor.backward(factor.forward(centring.alpha * coef)) * factor.scale
-        )
+        slope += 2 * row_norms(factor.solve(centring.alpha * coef) * factor.scale)
     rss_error = equations.noise * (size + y_norm) * slope
     return Estimate.of(centring, targets, models_of(centring, coef, targets), rss, error, rss_error)
 

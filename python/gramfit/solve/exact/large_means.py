@@ -50,16 +50,14 @@ def solve_about_means(state: State, source: Source | None, alpha: float) -> Esti
         penalty = alpha * (step * (2 * models.hi[:, :-1] + step)).sum(axis=1)
         rss = before - 2 * (whitened * centred).sum(axis=1) + size**2 - penalty + left**2
         moved = corrected(centring, models, step, 0 * mean)
-        total = size + np.sqrt(np.abs(before)) + row_norms(centred) + np.abs(left)
-        errors = factored.contraction * total * gain, 4 * factored.contraction * total**2
+        terms = size + np.sqrt(np.abs(before)) + row_norms(centred) + np.abs(left)
+        errors = factored.contraction * terms * gain, 4 * factored.contraction * terms**2
         estimate = Estimate.of(centring, own, moved, np.maximum(rss, 0), *errors)
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
-    targets = centring.targets
+    targets, total = centring.targets, centring.squares[d:]
     zero = models_of(centring, 0 * equations.rhs, targets)
-    first = correct(
-        zero, targets, equations.rhs, np.zeros(len(targets)), centring.squares[d:]
-    ).estimate
+    first = correct(zero, targets, equations.rhs, np.zeros(len(targets)), total).estimate
     if source is None:
         return first
 

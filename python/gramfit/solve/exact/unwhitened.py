@@ -43,9 +43,8 @@ def _whole_rows(source: Source, centring: Centring, factored: Factored, coef: Fl
     first = dropped[:1]
     total[0, first] += 1  # the target supplies the rest of that column
     rss = residual_pass(source, centring, models_of(centring, total, first), first)[2][0]
-    return np.asarray(
-        found & (abs(rss) <= (DEPENDENT_BELOW / 8 * factor.scale[dropped].min()) ** 2)
-    )
+    allowed = DEPENDENT_BELOW / 8 * factor.scale[dropped].min()
+    return np.asarray(found & (abs(rss) <= allowed**2))
 
 
 def _unwhitened(state: State, equations: Equations, source: Source) -> Factored | None:
@@ -60,8 +59,7 @@ def _unwhitened(state: State, equations: Equations, source: Source) -> Factored 
         return None
     if not len(factor.dropped):
         return factored
-    coef = np.zeros((len(factor.dropped), d))
-    coef[:, factor.kept] = factor.expansion * factor.units
+    coef = factor.dependences()
     whole = _whole_rows(source, centring, factored, coef)
     coef[whole], gap = np.rint(coef[whole]), 0.0
     factored = replace(factored, resolution=equations.noise, gap=0.0, checked=True)

@@ -111,8 +111,7 @@ def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     fitted = np.zeros((len(y), size))
     design = np.zeros((len(rows.used), factor.rank))
     design[rows.intercept + factor.kept, np.arange(factor.rank)] = 1
-    units = factor.units
-    design[rows.intercept + factor.dropped] = factor.expansion.reshape(units.shape) * units
+    design[rows.intercept + factor.dropped] = factor.expansion * factor.units
     small = MemorySource(design, y.T, rows.weights)
     options = Options(intercept=rows.intercept, refine=True)
     solution = climb(small.run(measure, merge), small.schema, small, options)
@@ -168,7 +167,7 @@ def _interpolate(
         estimate = Estimate.of(centring, targets, models_of(centring, coef, targets), rss, *errors)
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
-    start = doubled.widen(factor.backward(factor.forward(fitted.hi)))
+    start = doubled.widen(factor.solve(fitted.hi))
     goal = EPS if options.refine is True else GOAL
     return iterate(step_from, start, goal, MOST_STEPS if options.refine else 1)
 
@@ -184,7 +183,7 @@ def _error_of_dependent_rows(
         return 1.0
     sizes = row_norms(rows.differences(rows.y.T).T)
     rounding = np.outer(4 * EPS * sizes, start_vector(len(factor.scale)))
-    dual = doubled.widen(factor.backward(factor.forward(rounding)))
+    dual = doubled.widen(factor.solve(rounding))
     moved = _expand(rows, _with_base(rows, dual), np.zeros(len(rows.used)))[0]
     return float(centring.relative(row_norms(moved * centring.spread), coef).max())
 

@@ -20,8 +20,9 @@ def least_norm(factor: Factor, coef: Floats) -> Floats:
     the best t minimises |u - Z t|^2 + |t|^2. Units can make the rows of that problem differ
     hugely in size, which pivoted QR withstands and normal equations do not.
     """
-    backend, count = current_backend(), len(factor.dropped)
-    involved = factor.expansion.any(axis=0)
+    if not (count := len(factor.dropped)):
+        return coef
+    backend, involved = current_backend(), factor.expansion.any(axis=0)
     kept = factor.kept[involved]
     z = (factor.expansion * factor.units)[:, involved]
     columns = np.block([[z, np.eye(count)], [coef[:, kept], np.zeros((len(coef), count))]])

@@ -15,8 +15,7 @@ def _squared_singular_values(rows: Floats) -> Floats:
 
 def inverse_root(factor: Factor) -> Floats:
     """The (rank, d) matrix B for which B' B is the pseudoinverse."""
-    rows = factor.backward(np.eye(factor.rank))
-    return least_norm(factor, rows) if len(factor.dropped) else rows
+    return least_norm(factor, factor.backward(np.eye(factor.rank)))
 
 
 def spectrum(factor: Factor) -> Floats:

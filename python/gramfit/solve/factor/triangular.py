@@ -47,6 +47,12 @@ class Factor:
         """What turns `expansion` into the user's units."""
         return self.scale[self.dropped, None] / self.scale[self.kept]
 
+    def dependences(self) -> Floats:
+        """A row for each dropped column: its coefficients on all d columns, in the user's units."""
+        coef = np.zeros((len(self.dropped), len(self.scale)))
+        coef[:, self.kept] = self.expansion * self.units
+        return coef
+
     @functools.cached_property
     def dependent(self) -> Flags:
         """The columns whose coefficients the data does not determine."""
@@ -60,11 +66,14 @@ class Factor:
         return current_backend().solve_lower(self.lower, scaled)
 
     def backward(self, whitened: Floats) -> Floats:
-        """backward(forward(b)) solves the equations, with zeros for the columns not kept."""
+        """From whitened rows to coefficients, with zeros for the columns not kept."""
         solved = current_backend().solve_lower(self.lower, whitened, transposed=True)
         coef = np.zeros((len(whitened), len(self.scale)))
         coef[:, self.kept] = solved / self.scale[self.kept]
         return coef
+
+    def solve(self, rows: Floats) -> Floats:
+        return self.backward(self.forward(rows))
 
     def condition(self) -> float:
         """Of the scaled X, to about three digits."""
