@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import gramfit
 from gramfit.backends.effects import Cells, Stars, Within
 from gramfit.backends.settings import current_backend
 
@@ -101,6 +102,47 @@ def test_scores_are_those_of_the_rows_less_their_effects(backend, rng, d, k):
     within = Within(z[:, :d], z[:, d:], weights, origin, codes, SIZES, (layer,))
     found = current_backend().within_scores(within, centre, models, clusters, 9)
     assert_allclose(found, wanted, atol=1e-10)
+
+
+def on_several_threads(monkeypatch, call):
+    """The result on each number of threads. Fails if the work is not cut for more than one."""
+    instruments = pytest.importorskip("gramfit._gramfit_core").instruments
+    with monkeypatch.context() as patch, gramfit.config_context(n_threads=8):
+        patch.setattr(instruments, "record_span", True)
+        patch.setattr(instruments, "off_span", 0.0)
+        call()
+        assert instruments.off_span > 0
+    results = []
+    for threads in [1, 2, 3, 8]:
+        with gramfit.config_context(n_threads=threads):
+            results.append(call())
+    return results
+
+
+@pytest.mark.usefixtures("native", "always_share")
+def test_threads_change_no_bit_of_the_scores(rng, monkeypatch):
+    n, d, k = 200_001, 5, 2
+    codes, weights, clusters = draw(rng, n), rng.uniform(0, 2, n), rng.integers(8, size=n)
+    z, layer, (origin, centre) = (rng.standard_normal((m, d + k)) for m in (n, sum(SIZES), 2))
+    within = Within(z[:, :d], z[:, d:], weights, origin, codes, SIZES, (layer,))
+    arguments = within, centre, rng.standard_normal((k, d + 1)), clusters, 8
+    results = on_several_threads(monkeypatch, lambda: current_backend().within_scores(*arguments))
+    assert len({sums.tobytes() for sums in results}) == 1
+
+
+@pytest.mark.usefixtures("native", "always_share")
+def test_threads_agree_on_nesting(rng, monkeypatch):
+    codes, wanted = rng.integers(5000, size=1_000_000), rng.integers(7, size=5000)
+    clusters = wanted[codes]
+
+    def call():
+        return current_backend().homes(codes, 5001, clusters)
+
+    for found in on_several_threads(monkeypatch, call):
+        assert_array_equal(found, [*wanted, -1])
+    # The two rows of this level lie in different tasks, neither of which sees a conflict alone.
+    codes[[0, -1]], clusters[[0, -1]] = 5000, (0, 1)
+    assert all(found is None for found in on_several_threads(monkeypatch, call))
 
 
 @pytest.mark.parametrize("sets", [2, 3])
