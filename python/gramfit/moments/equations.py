@@ -62,6 +62,7 @@ class Equations:
     gram: Floats
     rhs: Floats
     noise: float  # bounds the rounding in `gram`, in norm, once it is scaled to a unit diagonal
+    n_rows: int
 
     @classmethod
     def of(cls, state: State, *, intercept: bool, alpha: float) -> "Equations":
@@ -71,7 +72,11 @@ class Equations:
             cross = cross + np.outer(level, level[:d])
         centring = Centring.of(state, d, intercept=intercept, alpha=alpha)
         noise = rounding_noise(state.n_rows, d, state.merges) + state.blur
-        return cls(centring, cross[:d], cross[d:], noise)
+        return cls(centring, cross[:d], cross[d:], noise, state.n_rows)
+
+    def has_full_row_rank(self, rank: int) -> bool:
+        """Then any further column is exactly dependent, however it was rounded."""
+        return rank >= self.n_rows - self.centring.intercept
 
 
 def rounding_noise(n_rows: int, d: int, merges: int = 0) -> float:

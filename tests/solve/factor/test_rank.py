@@ -52,6 +52,18 @@ def test_a_shifted_copy_is_dependent_despite_its_rounding(rng, n):
     assert_allclose(fit.coef, alone.coef[[0, 0, 1]] * [0.5, 0.5, 1], rtol=1e-11)
 
 
+@pytest.mark.parametrize(("refine", "mean"), [("auto", 1e4), (True, 1e4), (False, 1e6)])
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+@pytest.mark.filterwarnings("ignore:.*may only be nearly dependent")
+def test_a_rounded_sum_leaves_other_columns_their_errors(rng, refine, mean, cov):
+    for _ in range(5):
+        X, y = rng.standard_normal((30, 5)), rng.standard_normal(30)
+        X[:, :2] += mean * 0.7
+        with pytest.warns(gramfit.RankWarning, match="'x0', 'x1', 'x5' are"):
+            fit = gramfit.fit(np.c_[X, X[:, 0] + X[:, 1]], y, refine=refine, cov=cov)
+        assert_allclose(fit.stderr[3:6], gramfit.fit(X, y, cov=cov).stderr[3:], rtol=1e-6)
+
+
 @pytest.mark.parametrize("n", SIZES)
 def test_a_duplicate_beside_ill_conditioned_columns(rng, n):
     X, y = conditioned(rng, n, 3, 1e8)

@@ -50,7 +50,7 @@ def refine_expansion(
     gaps, resolution = np.sqrt(estimate.rss) / factor.scale[factor.dropped], factored.resolution
     if unresolved:
         resolution = min(resolution, 4 * gaps.max() + _EXACT_BELOW)
-    factor = tidy(replace(factored, factor=factor, resolution=resolution)).factor
+    factor = tidy(replace(factored, factor=factor, resolution=resolution), gaps).factor
     dependent = not unresolved or bool((gaps <= _allowed_gaps(centring, factor)).all())
     return replace(factored, factor=factor), dependent
 
@@ -79,13 +79,3 @@ def share_out(centring: Centring, factor: Factor, estimate: Estimate) -> Estimat
     return own._replace(
         error=own.error + estimate.error, rss_error=own.rss_error + estimate.rss_error
     )
-
-
-def excess_gap(centring: Centring, factored: Factored) -> bool:
-    """Whether the dropped columns are further from dependence than rounding explains."""
-    factor = factored.factor
-    # A column computed from others is off by their rounding, which grows with their means.
-    means = np.abs(centring.origin[: len(factor.scale)]) * math.sqrt(centring.weight)
-    size = 1 + means / factor.scale
-    rounding = 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
-    return bool(factored.gap > factored.resolution + rounding.max())

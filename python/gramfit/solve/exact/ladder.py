@@ -12,15 +12,15 @@ from gramfit._errors import Message, advice, list_names
 from gramfit._options import Options
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Schema, Source
-from gramfit.moments.equations import EPS, Centring, Equations, row_norms
+from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.contrasts import Contrasts
-from gramfit.solve.exact.dependent import excess_gap, is_unresolved, refine_expansion, share_out
+from gramfit.solve.exact.dependent import is_unresolved, refine_expansion, share_out
 from gramfit.solve.exact.large_means import solve_about_means
 from gramfit.solve.exact.refine import RSS_GOAL, Estimate, models_of, refine
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor.least_norm import sensitivity
-from gramfit.solve.factor.rank import Factored
+from gramfit.solve.factor.rank import Factored, rounding_gaps
 from gramfit.solve.solution import (
     GOAL,
     LAST_DIGIT,
@@ -80,13 +80,14 @@ def _first_estimate(
     return Estimate.of(centring, targets, models_of(centring, coef, targets), rss, error, rss_error)
 
 
-def _doubt_of_rank(state: State, centring: Centring, factored: Factored) -> str | None:
+def _doubt_of_rank(equations: Equations, factored: Factored) -> str | None:
     """Why the dropped columns might be independent after all, if they might."""
-    if factored.factor.rank >= state.n_rows - centring.intercept and not centring.alpha:
+    centring, factor = equations.centring, factored.factor
+    if equations.has_full_row_rank(factor.rank) and not centring.alpha:
         return None
     if not (factored.whitened or factored.checked):
         return f"they may only be nearly dependent, and {_ONE_PASS}"
-    if not excess_gap(centring, factored):
+    if factored.gap <= factored.resolution + rounding_gaps(centring, factor).max():
         return None
     return (
         f"they differ from dependence by {factored.gap:.0e} of their spread, which is more than "
@@ -119,7 +120,7 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
     sharing, doubt = 0.0, None
     if dropped := len(factored.factor.dropped):
         sharing = equations.noise * factored.factor.inverse_norm * sensitivity(factored.factor)
-        doubt = _doubt_of_rank(state, centring, factored)
+        doubt = _doubt_of_rank(equations, factored)
         fine |= sharing > GOAL
         if factored.checked:
             sharing = 0.0

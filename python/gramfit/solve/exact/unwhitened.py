@@ -61,17 +61,17 @@ def _unwhitened(state: State, equations: Equations, source: Source) -> Factored 
         return factored
     coef = factor.dependences()
     whole = _whole_rows(source, centring, factored, coef)
-    coef[whole], gap = np.rint(coef[whole]), 0.0
+    coef[whole], gaps = np.rint(coef[whole]), np.zeros(len(coef))
     factored = replace(factored, resolution=equations.noise, gap=0.0, checked=True)
     if len(rest := factor.dropped[~whole]):
         if 2 * each_pass * len(rest) > whitening or is_unresolved(centring, factored):
             return None
         estimate = refine(source, centring, factored, coef[~whole], rest, EPS)
-        coef[~whole], gap = estimate.coef, float((np.sqrt(estimate.rss) / factor.scale[rest]).max())
-    if not gap <= DEPENDENT_BELOW:
+        coef[~whole], gaps[~whole] = estimate.coef, np.sqrt(estimate.rss) / factor.scale[rest]
+    if not (gap := float(gaps.max())) <= DEPENDENT_BELOW:
         return None
     factor = replace(factor, expansion=coef[:, factor.kept] / factor.units)
-    return tidy(replace(factored, factor=factor, gap=gap))
+    return tidy(replace(factored, factor=factor, gap=gap), gaps)
 
 
 def factor_of_rows(

@@ -11,7 +11,7 @@ from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
-from gramfit.moments.equations import EPS, Centring, Equations, rounding_noise
+from gramfit.moments.equations import EPS, Centring, Equations, rounding_noise, row_norms
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.factor.triangular import Factor, estimate_inverse_norm
 
@@ -71,8 +71,11 @@ def plain_factor(equations: Equations) -> Factored | None:
 
 def _reveal_rank(
     lower: Floats, whitened_rhs: Floats, scale: Floats, live: Ints, tolerance: float
-) -> tuple[Factor, Floats, float]:
-    """Reorder a factor so that dependent columns come last, and cut them off."""
+) -> tuple[Factor, Floats, Floats]:
+    """Reorder a factor so that dependent columns come last, and cut them off.
+
+    Also returns the right-hand sides, and each dropped column's distance from the kept ones.
+    """
     backend, size = current_backend(), len(live)
     reduced, order = backend.pivoted_qr(np.vstack([lower / scale[live, None], whitened_rhs]), size)
     pivots = np.abs(reduced.diagonal())
@@ -81,7 +84,14 @@ def _reveal_rank(
     expansion = backend.solve_lower(head, reduced[rank:size, :rank], transposed=True)
     kept, dropped = live[order[:rank]], live[order[rank:]]
     factor = Factor(scale, kept, head, estimate_inverse_norm(head), dropped, expansion)
-    return factor, reduced[size:, :rank], float(pivots[rank:].max(initial=0))
+    return factor, reduced[size:, :rank], row_norms(reduced[rank:size, rank:size])
+
+
+def rounding_gaps(centring: Centring, factor: Factor) -> Floats:
+    """How far rounding may put each dropped column from those that it was computed from."""
+    means = np.abs(centring.origin[: len(factor.scale)]) * math.sqrt(centring.weight)
+    size = 1 + means / factor.scale
+    return 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
 
 
 def _from_gram_alone(equations: Equations) -> Factored:
@@ -94,7 +104,10 @@ def _from_gram_alone(equations: Equations) -> Factored:
     rhs = current_backend().solve_lower(lower, equations.rhs[:, live])
     factor, rhs, _ = _reveal_rank(lower, rhs, scale, live, tolerance)
     resolution = noise * math.sqrt(factor.inverse_norm)
-    return Factored(factor, rhs, noise * factor.inverse_norm, resolution, gap=tolerance)
+    factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution, gap=tolerance)
+    # The true gaps cannot be seen, so those that rounding would leave stand in for them.
+    gaps = np.minimum(rounding_gaps(equations.centring, factor), tolerance)
+    return tidy(factored, gaps * (not equations.has_full_row_rank(factor.rank)))
 
 
 def _sum_with_ones(origin: Floats, lower: Floats, block: Block) -> Sums:
@@ -139,19 +152,23 @@ def _by_whitening(equations: Equations, source: Source) -> Factored:
     rhs = backend.solve_lower(second, cross[d:, live])
     lower = backend.cross_product(first.T, second)
     del first, padded, second, gram, cross, sums
-    factor, rhs, gap = _reveal_rank(lower, rhs, scale, live, DEPENDENT_BELOW)
-    noise = equations.noise
-    return Factored(factor, rhs, noise * math.sqrt(factor.inverse_norm), noise, True, gap)
+    factor, rhs, gaps = _reveal_rank(lower, rhs, scale, live, DEPENDENT_BELOW)
+    noise, gap = equations.noise, float(gaps.max(initial=0))
+    contraction = noise * math.sqrt(factor.inverse_norm)
+    return tidy(Factored(factor, rhs, contraction, noise, True, gap), gaps)
 
 
-def tidy(factored: Factored) -> Factored:
+def tidy(factored: Factored, gaps: Floats) -> Factored:
     """Zero the entries of the expansion that are only rounding, so that the columns which take no
-    part in a dependence are not named, and keep their coefficients."""
+    part in a dependence are not named, and keep their coefficients.
+
+    A rounded column has entries for unrelated ones of up to its gap: its distance from the kept.
+    """
     factor = factored.factor
     if not len(factor.dropped):
         return factored
     size = np.abs(factor.expansion)
-    floor = factored.resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True))
+    floor = factored.resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True)) + gaps[:, None]
     # Rounding is larger along weak directions. There it may go only if the columns still match.
     doubtful = size <= floor * math.sqrt(factor.inverse_norm)
     change = current_backend().cross_product((factor.expansion * doubtful).T, factor.lower)
@@ -169,7 +186,7 @@ def factorise(equations: Equations, source: Source | None, most_contraction: flo
     if plain and plain.contraction <= (_USABLE_CONTRACTION if source is None else most_contraction):
         return plain
     del plain
-    return tidy(_from_gram_alone(equations) if source is None else _by_whitening(equations, source))
+    return _from_gram_alone(equations) if source is None else _by_whitening(equations, source)
 
 
 def equations_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Equations:
@@ -177,7 +194,7 @@ def equations_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Equations:
     d = len(gram)
     zeros = np.zeros(d)
     centring = Centring(False, 0.0, 1.0, zeros, zeros, squares[:d], np.sqrt(squares[:d]))
-    return Equations(centring, gram, np.empty((0, d)), rounding_noise(n_rows, d))
+    return Equations(centring, gram, np.empty((0, d)), rounding_noise(n_rows, d), n_rows)
 
 
 def factor_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Factor:
