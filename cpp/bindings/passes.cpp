@@ -109,27 +109,47 @@ py::tuple sum_residuals(const Engine& engine, handle x, handle y, handle weights
   return py::make_tuple(sum_hi.array, sum_lo.array, residuals.array);
 }
 
-py::object fit_at_once(const Engine& engine, handle x, handle y, handle weights, handle start,
-                       double noise, double most_cancelled, double most_contraction,
-                       double rss_rounding, double least_sum, Index sample_rows,
-                       Index power_steps) {
+// The result is in the order of `SmallFit` in backends/protocol.py.
+py::object fit_at_once(const Engine& engine, handle x, handle y, handle weights, bool intercept,
+                       double alpha, handle start, bool terms, double noise, double most_cancelled,
+                       double most_contraction, double rss_rounding, double least_sum,
+                       Index sample_rows, Index power_steps) {
   const RowsView view(x, y, weights);
   const Index d = view.rows.x.cols, k = view.rows.y.cols;
   const double* first = doubles_of(start, "start", d);
   if (view.rows.count() == 0 || d == 0 || sample_rows < 1) return py::none();
-  const Output cross(d + k + 1, d), vectors(6, d + k), lower(d, d), hi(k, d + 1), lo(k, d + 1);
-  const Matrix row = vectors.matrix;
-  const MomentSums sums{cross.matrix, row[0], row[1], {}};
-  SmallFit fit{sums, row[2], row[3], lower.matrix, hi.matrix, lo.matrix, row[4], row[5]};
+  py::list arrays;
+  const auto zeros = [&](auto... shape) {
+    py::array_t<double> array(std::vector<py::ssize_t>{shape...});
+    arrays.append(array);
+    std::fill_n(array.mutable_data(), array.size(), 0.0);
+    return array.mutable_data();
+  };
+  const auto matrix = [&](Index rows, Index cols) {
+    return Matrix{zeros(rows, cols), rows, cols, cols};
+  };
+  const Buffer sums(d + k);
+  // Braces evaluate in order.
+  SmallFit fit{{matrix(d + k + 1, d), sums.data(), zeros(d + k), {}},
+               zeros(d + k),
+               zeros(d + k),
+               zeros(d),
+               matrix(d, d),
+               matrix(terms ? d + intercept : 0, d + intercept),
+               matrix(k, d),
+               zeros(k),
+               zeros(k),
+               zeros(k)};
   const SmallFitLimits limits{noise,     most_cancelled, most_contraction, rss_rounding,
                               least_sum, sample_rows,    power_steps};
   const auto run = [&](Context context) {
-    return fit_small(context, view.rows, first, limits, fit);
+    return fit_small(context, view.rows, intercept, alpha, first, limits, fit);
   };
   if (!engine.run(run)) return py::none();
   const WeightTotals totals = fit.sums.weights;
-  return py::make_tuple(cross.array, vectors.array, lower.array, hi.array, lo.array, totals.sum,
-                        totals.count, totals.log_sum, fit.inverse_norm, fit.error, fit.rss_error);
+  return py::tuple(arrays) + py::make_tuple(totals.sum, static_cast<Index>(totals.count),
+                                            totals.log_sum, fit.inverse_norm, fit.error,
+                                            fit.rss_error);
 }
 
 py::array project_rows(const Engine& engine, handle x, handle shift, handle models, handle bias) {

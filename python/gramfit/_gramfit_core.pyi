@@ -78,7 +78,16 @@ class Engine:
         /,
     ) -> tuple[Floats, Floats, Floats]: ...
     def fit_small(
-        self, x: Table, y: Table, weights: Array | None, start: Floats, /, *limits: float
+        self,
+        x: Table,
+        y: Table,
+        weights: Array | None,
+        intercept: bool,
+        alpha: float,
+        start: Floats,
+        terms: bool,
+        /,
+        *limits: float,
     ) -> tuple[Any, ...] | None: ...
     def project(self, x: Table, shift: Floats, models: Floats, bias: Floats, /) -> Floats: ...
     def squared_norms(self, x: Table, shift: Floats, scale: Floats, /) -> Floats: ...

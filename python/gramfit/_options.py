@@ -1,5 +1,6 @@
 """The options that every way of fitting shares."""
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
 from typing import Any
@@ -23,6 +24,7 @@ _NO_FACTOR = (
     'solver "cg" never factors X, so it knows neither the rank nor the covariance. Fit with the '
     'solver "cholesky" or "pinv", on fewer columns if memory is short.'
 )
+_CLUSTER = Option("cov", "cluster")
 
 NO_COVARIANCE = Message(
     "the fit was made with ",
@@ -50,22 +52,27 @@ class Options:
     lags: int | None = None
     absorbed: bool = False  # effects are absorbed; their labels come with the rows
 
-    @classmethod
-    def of(cls, arguments: Mapping[str, Any]) -> "Options":
+    @staticmethod
+    def of(arguments: Mapping[str, Any]) -> "Options":
         """Pick the options from the arguments of an entry point, as `locals()` gives them."""
-        known: dict[str, Any] = {"absorbed": arguments.get("absorb") is not None}
-        options = cls(**known | {name: arguments[name] for name in _NAMES if name in arguments})
-        cluster, given = Option("cov", "cluster"), arguments.get("clusters") is not None
+        values = tuple(
+            map(arguments.get, _NAMES, (*_DEFAULTS, arguments.get("absorb") is not None))
+        )
+        plain = _PLAIN_TYPES.issuperset(map(type, values))
+        options = _checked(*values) if plain else _checked.__wrapped__(*values)
+        given = arguments.get("clusters") is not None
         if given and options.cov != "cluster":
-            raise InputError(Option("clusters"), " is only used with ", cluster, ". Pass that too.")
+            raise InputError(
+                Option("clusters"), " is only used with ", _CLUSTER, ". Pass that too."
+            )
         if options.cov == "cluster" and "clusters" in arguments and not given:
-            raise InputError(cluster, " needs ", Option("clusters"), ": a label for each row.")
+            raise InputError(_CLUSTER, " needs ", Option("clusters"), ": a label for each row.")
         return options
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "intercept", check_flag("intercept", self.intercept))
-        object.__setattr__(self, "alpha", check_number("alpha", self.alpha))
-        object.__setattr__(self, "l1", check_number("l1", self.l1))
+        object.__setattr__(self, "alpha", check_number("alpha", self.alpha) + 0.0)
+        object.__setattr__(self, "l1", check_number("l1", self.l1) + 0.0)
         object.__setattr__(self, "bounds", Bounds.of(self.bounds))
         object.__setattr__(self, "standardize", check_flag("standardize", self.standardize))
         check_choice("weight_kind", self.weight_kind, ("precision", "frequency"))
@@ -139,3 +146,11 @@ class Options:
 
 
 _NAMES = [field.name for field in fields(Options)]
+_DEFAULTS = [field.default for field in fields(Options)[:-1]]  # all but `absorbed`
+_PLAIN_TYPES = frozenset((bool, int, float, str, type(None)))
+
+
+@functools.lru_cache(maxsize=32, typed=True)
+def _checked(*values: Any) -> Options:
+    """A loop of small fits checks its options once. -0.0 is the same key as 0.0, and becomes it."""
+    return Options(**dict(zip(_NAMES, values, strict=True)))

@@ -26,7 +26,7 @@ ROUTINES = {
     "score_moments": [*ONE_TARGET, 1.0, "to_basis:em", 2, True],
     "cluster_sums": [*ONE_TARGET, "codes:n", 2],
     "residual_sums": [*PROBLEM[:4], "hi:me", "lo:me", "targets:m", True],
-    "fit_small": [*PROBLEM[:3], "start:d", 1e-14, 16.0, 1e-10, 1e-15, 1e-90, 8, 3],
+    "fit_small": [*PROBLEM[:3], True, 0.0, "start:d", True, 1e-14, 16.0, 1e-10, 1e-15, 1e-90, 8, 3],
     "project": ["x:nd", "shift:d", "models:md", "bias:m"],
     "squared_norms": ["x:nd", "shift:d", "scale:d"],
     "find_gaps": PROBLEM[:3],

@@ -154,12 +154,14 @@ const Check small_fit_check("small fit", [](Trial& trial) {
       if (i % 2) std::copy_n(x[i - 1], d, x[i]);
       y[i][0] = plain_dot(x[i], coef.data(), d) + (i % 2 ? 1 : -1);
     }
-    const Dense cross(d + 2, d), row(6, d + 1), lower(d, d), hi(1, d + 1), lo(1, d + 1);
-    SmallFit fit{{cross, row[0], row[1], {}}, row[2], row[3], lower, hi, lo, row[4], row[5]};
+    const Dense cross(d + 2, d), row(8, d + 1), lower(d, d), terms(d + 1, d + 1), found(1, d);
+    const MomentSums sums{cross, row[0], row[1], {}};
+    SmallFit fit{sums, row[2], row[3], row[4], lower, terms, found, row[5], row[6], row[7]};
     const Rows rows{x.table(), y.table(), Table{}};
     const SmallFitLimits limits{1e-14, 16, 1e-10, 1e-15, 1e-90, 8, 3};
-    trial.expect("success", fit_small(trial.context, rows, start.data(), limits, fit), true);
-    expect_all(trial, "a coefficient", hi[0], coef);
+    trial.expect("success", fit_small(trial.context, rows, true, 0, start.data(), limits, fit),
+                 true);
+    expect_all(trial, "a coefficient", found[0], coef);
     trial.expect("the intercept", fit.intercept[0], 0, 1e-18);
     trial.expect("the RSS", fit.rss[0], n, 1e-12);
     trial.expect("small bounds", fit.error < 1e-22 && fit.rss_error < 1e-7, true);

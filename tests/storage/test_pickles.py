@@ -57,7 +57,8 @@ def fields_of(value):
     if isinstance(value, gramfit.Fit):
         return fields_of(value._record)
     if dataclasses.is_dataclass(value):
-        return {f.name: fields_of(getattr(value, f.name)) for f in dataclasses.fields(value)}
+        names = [field.name for field in dataclasses.fields(value) if field.compare]
+        return {name: fields_of(getattr(value, name)) for name in names}
     if isinstance(value, tuple):
         return list(map(fields_of, value))
     if isinstance(value, np.ndarray) and not value.size:

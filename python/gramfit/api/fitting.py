@@ -14,7 +14,6 @@ from gramfit.design.categories import learn_levels
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
 from gramfit.inference.statistics import check_frequencies
-from gramfit.moments.equations import Centring
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.solve.effects.absorbed import Absorbed
@@ -31,13 +30,12 @@ def _finish(
     solution: Solution,
     absorbed: Absorbed | None = None,
 ) -> Fit:
-    centring = Centring.of(state, schema.n_features, intercept=options.intercept, alpha=0.0)
     record = Record(
         schema,
         options,
         solution,
         state.mean,
-        centring.squares,
+        state.squares_about(mean=options.intercept),
         state.weight,
         state.log_weight,
         state.n_rows,
@@ -148,7 +146,7 @@ def fit(
         weights,
         clusters=clusters,
         absorb=absorb,
-        categorical=category_keys(categorical),
+        categorical=() if categorical is None else category_keys(categorical),
         drop=options.drop,
     )
     return fit_source(learn_levels(source, options), options)

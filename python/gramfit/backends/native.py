@@ -117,15 +117,20 @@ class NativeBackend(NativeManyFits, NativeEffects):
         )
         return Doubled(hi, lo), residuals
 
-    def fit_small(self, rows: Rows, start: Floats, limits: SmallFitLimits) -> SmallFit | None:
+    def fit_small(
+        self,
+        rows: Rows,
+        alpha: float,
+        start: Floats,
+        limits: SmallFitLimits,
+        *,
+        intercept: bool,
+        terms: bool,
+    ) -> SmallFit | None:
         if isinstance(rows.x, Mixed):
             return None
-        if (found := self.engine.fit_small(*rows, _packed(start), *limits)) is None:
-            return None
-        cross, vectors, lower, hi, lo, weight, count, log_weight, *bounds = found
-        sums = _sums(cross, vectors, weight, count, log_weight)
-        mean, by_target = Doubled(vectors[2], vectors[3]), vectors[4:, : len(hi)]
-        return SmallFit(sums, mean, lower, Doubled(hi, lo), by_target[0], by_target[1], *bounds)
+        found = self.engine.fit_small(*rows, intercept, alpha, _packed(start), terms, *limits)
+        return None if found is None else SmallFit(found[0][:-1], *found[1:])
 
     def project(self, x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:
         if isinstance(x, Mixed):

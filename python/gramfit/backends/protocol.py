@@ -57,14 +57,22 @@ class SmallFitLimits(NamedTuple):
 
 
 class SmallFit(NamedTuple):
-    """A fit with an intercept, refined once."""
+    """A fit that is refined once."""
 
-    sums: Sums  # whose cross and squares are about the mean
-    mean: Doubled
-    lower: Floats  # the factor of the Gram matrix, once scaled to a unit diagonal
-    models: Doubled  # the coefficients, then the constant at the mean
-    rss: Floats
+    cross: Floats  # this and the next are about the mean
+    squares: Floats
+    mean: Floats
+    mean_error: Floats
+    scale: Floats
+    lower: Floats  # the factor of the penalised Gram matrix, once scaled to a unit diagonal
+    terms: Floats  # `Basis.of_terms`, with no rows unless it was asked for
+    coef: Floats
     intercept: Floats
+    level: Floats  # the prediction at `mean`, or 0 with no intercept
+    rss: Floats
+    weight: float
+    n_rows: int
+    log_weight: float
     inverse_norm: float
     error: float  # this and the next are relative bounds, for the worst target
     rss_error: float
@@ -210,7 +218,16 @@ class Backend(EffectsBackend, ManyFits, Protocol):
         and w r r, and with `keep` the (m, n) residuals.
         """
 
-    def fit_small(self, rows: Rows, start: Floats, limits: SmallFitLimits) -> SmallFit | None:
+    def fit_small(
+        self,
+        rows: Rows,
+        alpha: float,
+        start: Floats,
+        limits: SmallFitLimits,
+        *,
+        intercept: bool,
+        terms: bool,
+    ) -> SmallFit | None:
         """The ladder's usual route in one call, with power iteration from `start`.
 
         None leaves the fit to the ladder, which is the specification of this method.

@@ -74,21 +74,26 @@ def _threads() -> int:
     return _settings.get().n_threads or default_threads()
 
 
+@functools.lru_cache(maxsize=8)
+def _backend(isa: str, threads: int) -> Backend:
+    return NativeBackend(isa, threads)
+
+
 def current_backend() -> Backend:
     if held := _held.get():
         return held
     isa = _native_isa()
-    return _REFERENCE if isa is None else NativeBackend(isa, _threads())
+    return _REFERENCE if isa is None else _backend(isa, _threads())
 
 
-@contextlib.contextmanager
-def hold_backend() -> Iterator[None]:
+class hold_backend:
     """Choose the back end once. Reading the environment at each step would slow a small fit."""
-    token = _held.set(current_backend())
-    try:
-        yield
-    finally:
-        _held.reset(token)
+
+    def __enter__(self) -> None:
+        self._token = _held.set(current_backend())
+
+    def __exit__(self, *_: object) -> None:
+        _held.reset(self._token)
 
 
 @contextlib.contextmanager

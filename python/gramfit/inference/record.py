@@ -66,7 +66,7 @@ class Record:
 
     @cached_property
     def sigma(self) -> Floats:
-        return np.sqrt(self.solution.rss / (self.df_resid if self.df_resid > 0 else math.nan))
+        return np.sqrt(self.solution.rss / (df if (df := self.df_resid) > 0 else math.nan))
 
     @property
     def noise(self) -> float:

@@ -15,11 +15,11 @@ from gramfit._tables import dense, spans
 from gramfit._types import DataLike, Flags, Floats
 from gramfit.data.sources.memory import block_spans, open_features
 from gramfit.inference.accuracy import PROMISE
-from gramfit.inference.basis import directions
+from gramfit.inference.basis import Basis, directions
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.predict import predict
 from gramfit.inference.record import Record
-from gramfit.moments.equations import EPS
+from gramfit.moments.equations import EPS, row_norms
 from gramfit.solve.solution import warn_of_error
 
 _ROW_NUMBERS = 1 << 18
@@ -92,12 +92,17 @@ class Inference:
     def __init__(self, record: Record) -> None:
         if reason := why_no_inference(record):
             raise ValueError(f"This statistic is not available: {reason}")
-        self.record, self.basis = record, record.basis()
-        self.rank = record.solution.rank or 0
-        self.df_resid = record.df_resid
+        self.record, self.rank, self.df_resid = record, record.solution.rank or 0, record.df_resid
         self._covariance, self.sigma = covariance_of(record.options), record.sigma
-        self.df_test = self._covariance.test_df(record) if self.df_resid > 0 else math.nan
         self._params = params_of(record)
+
+    @cached_property
+    def basis(self) -> Basis | None:
+        return self.record.basis()
+
+    @property
+    def df_test(self) -> float:
+        return self._covariance.test_df(self.record) if self.df_resid > 0 else math.nan
 
     def r2_adjusted(self) -> Floats:
         record = self.record
@@ -129,6 +134,8 @@ class Inference:
 
     @cached_property
     def stderr(self) -> Floats:
+        if (terms := self.record.solution.terms) is not None:
+            return self.sigma[:, None] * row_norms(terms)
         rows, lengths = self._terms
         deviations, errors = self._covariance.deviations(self.record, rows)
         if self.basis is None or self.rank < self.record.schema.n_features:

@@ -44,11 +44,11 @@ class Centring:
 
     @classmethod
     def of(cls, state: State, d: int, *, intercept: bool, alpha: float) -> "Centring":
-        squares = np.where(state.varies, state.squares, 0.0)
+        squares = state.squares_about(mean=True)
         spread = np.sqrt(squares[:d])
         if intercept:
             return cls(True, alpha, state.weight, state.mean, state.mean_error, squares, spread)
-        squares = squares + state.weight * state.mean**2
+        squares = state.squares_about(mean=False)
         spread = spread if spread.any() else np.sqrt(squares[:d])
         zeros = np.zeros_like(squares)
         return cls(False, alpha, state.weight, zeros, zeros, squares, spread)

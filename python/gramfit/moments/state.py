@@ -27,6 +27,11 @@ class State:
     blur: float = 0.0  # the relative error in the rows themselves, if they were computed
     stored: int = 0  # about how many numbers X holds, if it is Mixed and was read here
 
+    def squares_about(self, *, mean: bool) -> Floats:
+        """About the means, or else about zero. The spread of a constant column is exactly 0."""
+        squares = np.where(self.varies, self.squares, 0.0)
+        return squares if mean else squares + self.weight * self.mean**2
+
 
 def merge(a: State, b: State) -> State:
     """The state of both sets of rows. It is exact in any order, but for rounding."""

@@ -1,7 +1,7 @@
 """What every exact solver returns, and the warnings that they share."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -60,6 +60,8 @@ class Solution:
     error: float = math.nan  # bounds that of the coefficients, in the terms of the promise
     factor_error: float = 0.0  # bounds the relative error of a variance that `factor` gives
     steps: Ints | None = None  # (k,): of the active-set method. They are not saved
+    # A cache of `Basis.of_terms`, from a solver that knows classical errors to need no check.
+    terms: Floats | None = field(default=None, compare=False)
 
     @classmethod
     def of_means(cls, mean: Floats, rss: Floats, error: float) -> "Solution":

@@ -31,14 +31,35 @@ def test_it_gives_what_the_ladder_gives(rng, n, d, k, weighted):
         assert getattr(fit, name) == getattr(ladder, name)
 
 
+@pytest.mark.parametrize(("n", "d", "k"), [(4, 1, 1), (60, 5, 1), (40, 7, 3), (300, 40, 2)])
+@pytest.mark.parametrize("intercept", [False, True])
+@pytest.mark.parametrize("alpha", [0.0, 3.0, 1e12])
+def test_it_takes_a_penalty_and_no_intercept(rng, tmp_path, n, d, k, intercept, alpha):
+    X = (rng.standard_normal((n, d)) + 0.5) * np.geomspace(1e-3, 1e3, d)
+    y, weights = rng.standard_normal((n, k)) + 2, rng.uniform(0.1, 10, n)
+    options = {"intercept": intercept, "alpha": alpha}
+    assert solve_small(MemorySource(X, y, weights), Options(**options))
+    fit = gramfit.fit(X, y, weights=weights, **options)
+    with gramfit.config_context(backend="numpy"):
+        ladder = gramfit.fit(X, y, weights=weights, **options)
+    assert_allclose(fit.params, ladder.params, rtol=3e-16)
+    assert_allclose(fit.predict(X), ladder.predict(X), rtol=1e-11)
+    for name in ["rss", "condition", "rank", "digits"] + ["r2", "tvalues", "cov"] * (not alpha):
+        assert_allclose(getattr(fit, name), getattr(ladder, name), rtol=1e-10, err_msg=name)
+    if not alpha:
+        fit.save(tmp_path / "fit")
+        assert_array_equal(gramfit.load(tmp_path / "fit").stderr, fit.stderr)
+
+
 @pytest.mark.parametrize("noise", [0, 1e-12, 1, 1e6])
-def test_whatever_it_accepts_is_right_to_the_last_digit(rng, noise):
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 1e-7}], ids=str)
+def test_whatever_it_accepts_is_right_to_the_last_digit(rng, noise, options):
     accepted = []
     for condition in np.geomspace(1, 1e4, 17):
         X, y = conditioned(rng, 50, 4, condition, noise)
-        accepted.append(solved := solve_small(MemorySource(X, y), Options()))
+        accepted.append(solved := solve_small(MemorySource(X, y), Options(**options)))
         if solved:
-            exact, solution = exact_fit(X, y), solved[1]
+            exact, solution = exact_fit(X, y, **options), solved[1]
             assert_allclose(solution.line.coef[0], exact.coef, rtol=3e-16)
             assert_allclose(solution.line.intercept, exact.intercept, rtol=3e-16)
             assert_allclose(solution.rss, exact.rss, rtol=1e-7)

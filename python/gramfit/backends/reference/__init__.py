@@ -38,5 +38,14 @@ class ReferenceBackend(ReferenceManyFits, ReferenceEffects):
     def unique(self, labels: Array) -> tuple[Array, Ints]:
         return np.unique(labels, return_inverse=True)
 
-    def fit_small(self, rows: Rows, start: Floats, limits: SmallFitLimits) -> None:
+    def fit_small(
+        self,
+        rows: Rows,
+        alpha: float,
+        start: Floats,
+        limits: SmallFitLimits,
+        *,
+        intercept: bool,
+        terms: bool,
+    ) -> None:
         """In NumPy, there is no quicker way than the ladder."""

@@ -13,9 +13,11 @@ from gramfit._types import DataLike, Table
 from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, drop_missing
 from gramfit.data.categories import Keys, open_table
 from gramfit.data.coding import encode
+from gramfit.data.columns import Column
 from gramfit.data.label_sets import open_sets
 from gramfit.data.reader import Reader, check_length
 from gramfit.data.source import Block, Schema, SerialSource, T
+from gramfit.data.views import IN_PLACE
 
 # The most numbers that a block copies: 8 MB.
 _COPIED_NUMBERS = 1 << 20
@@ -68,6 +70,18 @@ def check_indexes(arguments: dict[str, DataLike]) -> None:
             )
 
 
+def _as_block(X: DataLike, y: DataLike, weights: DataLike) -> Block | None:
+    """Plain arrays of the right shapes, in which there is nothing to convert or to refuse."""
+    for array in (X, y) if weights is None else (X, y, weights):
+        plain = type(array) is np.ndarray and array.dtype in IN_PLACE and 0 < array.ndim < 3
+        if not (plain and array.size and len(array) == len(X)):
+            return None
+    if weights is not None and weights.ndim > 1:
+        return None
+    x, targets = X[:, None] if X.ndim == 1 else X, y[:, None] if y.ndim == 1 else y
+    return Block(x, targets, weights, Schema(x.shape[1], targets.shape[1], y.ndim == 1))
+
+
 class MemorySource(SerialSource):
     """Arrays and frames. If `like` is given, the columns must be its columns.
 
@@ -75,6 +89,8 @@ class MemorySource(SerialSource):
     """
 
     n_rows: int
+    _clusters: dict[str, Column]
+    _absorb: dict[str, Column]
 
     def __init__(
         self,
@@ -89,6 +105,13 @@ class MemorySource(SerialSource):
         like: Schema | None = None,
         needs_features: bool = True,
     ) -> None:
+        self._drop, self._advice = drop, FILL_ADVICE
+        plain = clusters is None and absorb is None and not (categorical or drop or like)
+        self._plain = _as_block(X, y, weights) if plain else None
+        if self._plain is not None:
+            self.schema, self.n_rows = self._plain.schema, len(X)
+            self._clusters, self._absorb, self.spans = {}, {}, [slice(0, len(X))]
+            return
         if like:
             x = open_features(X, like.columns)
         else:
@@ -123,10 +146,15 @@ class MemorySource(SerialSource):
             absorb_names=tuple(self._absorb),
             categorical=x.categorical,
         )
-        self.n_rows, self._advice = x.n_rows, FILL_ADVICE
-        self._readers, self._drop = list(readers.values()), drop
+        self.n_rows, self._readers = x.n_rows, list(readers.values())
         # Dropping makes new weights, and flags for the rows.
         self.spans = list(block_spans(self._readers, scratch=int(drop)))
+
+    @cached_property
+    def _readers(self) -> list[Reader]:
+        """Plain arrays need them only if a part is read."""
+        assert self._plain is not None
+        return [Reader(array, "X") for array in self._plain.rows if array is not None]
 
     def coded(self, schema: Schema) -> "MemorySource":
         """The same rows to fit, with the terms of a schema that was learnt from them."""
@@ -135,6 +163,8 @@ class MemorySource(SerialSource):
         return source
 
     def _read(self, rows: slice) -> Block:
+        if self._plain is not None and rows == slice(0, self.n_rows):
+            return self._plain
         x, y, *rest = (reader.read(rows) for reader in self._readers)
         weights = next((w[0] if isinstance(w, tuple) else np.asarray(w)[:, 0] for w in rest), None)
         return Block(

@@ -1,12 +1,15 @@
 """Small, easy fits in one call to the core. The ladder's NumPy calls cost more than their sums."""
 
+import functools
+
 import numpy as np
 
 from gramfit._options import Options
+from gramfit._types import Array
 from gramfit.backends.protocol import SmallFitLimits
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
-from gramfit.moments.equations import rounding_noise
+from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import _SAMPLE_ROWS, MOST_CANCELLED, TINY
 from gramfit.moments.state import State
 from gramfit.solve.exact.ladder import MOST_FINE_CONTRACTION, is_small
@@ -18,24 +21,42 @@ from gramfit.solve.solution import LAST_DIGIT, Line, Solution
 # A product or ratio of three such sums is still in the range that the ladder accepts.
 _LEAST_SUM = TINY ** (1 / 3)
 _LIMITS = MOST_CANCELLED, MOST_FINE_CONTRACTION, RSS_ROUNDING, _LEAST_SUM, _SAMPLE_ROWS, POWER_STEPS
+# Past this width, whitening the terms would slow a fit whose standard errors are never asked for.
+_MOST_TERMS = 32
+
+
+@functools.lru_cache(maxsize=8)
+def _of_full_rank(d: int, k: int) -> tuple[Array, ...]:
+    """What all such fits share: `varies`, `kept`, `dependent`, `dropped`, `expansion`."""
+    kept = np.arange(d)
+    arrays = np.ones(d + k, np.bool_), kept, np.zeros(d, np.bool_), kept[:0], np.empty((0, d))
+    for array in arrays:
+        array.flags.writeable = False
+    return arrays
 
 
 def solve_small(source: Source, options: Options) -> tuple[State, Solution] | None:
     """What the ladder would give, or None if it must be climbed."""
     n, d = source.n_rows or 0, source.schema.n_features
-    usual = options.intercept and options.refine and options.solver != "pinv" and not options.alpha
-    if not (usual and n > d and is_small(n, source.schema)) or (block := source.whole()) is None:
+    usual = options.refine and options.solver in ("auto", "cholesky") and n > d > 0
+    if not (usual and is_small(n, source.schema)) or (block := source.whole()) is None:
         return None
+    alpha, intercept = options.alpha, options.intercept
     limits = SmallFitLimits(rounding_noise(n, d), *_LIMITS)
-    found = current_backend().fit_small(block.rows, start_vector(d), limits)
-    if found is None or found.error > LAST_DIGIT or found.rss_error > RSS_GOAL:
+    terms = options.cov == "classical" and not alpha and d <= _MOST_TERMS
+    fit = current_backend().fit_small(
+        block.rows, alpha, start_vector(d), limits, intercept=intercept, terms=terms
+    )
+    if fit is None or fit.error > LAST_DIGIT or fit.rss_error > RSS_GOAL:
         return None
     source.passes += 2
-    sums, varies = found.sums, found.sums.squares > 0
-    totals = sums.weight, sums.n_rows, sums.log_weight, block.dropped
-    state = State(*found.mean, sums.cross, sums.squares, varies, *totals, gaps=block.gaps)
-    factor = Factor(np.sqrt(sums.squares[:d]), np.arange(d), found.lower, found.inverse_norm)
-    models, mean = found.models.hi, state.mean
-    line = Line(models[:, :d].copy(), found.intercept, mean[:d], mean[d:] + models[:, d])
-    known, loss = (factor, None, d, factor.dependent), limits.noise * found.inverse_norm
-    return state, Solution(line, found.rss, "cholesky", *known, found.error, factor_error=loss)
+    varies, kept, dependent, dropped, expansion = _of_full_rank(d, len(fit.rss))
+    totals = fit.weight, fit.n_rows, fit.log_weight, block.dropped
+    state = State(fit.mean, fit.mean_error, fit.cross, fit.squares, varies, *totals, 0, block.gaps)
+    line = Line(fit.coef, fit.intercept, fit.mean[:d] if intercept else np.zeros(d), fit.level)
+    if alpha:
+        gram = Equations.of(state, intercept=intercept, alpha=alpha).gram
+        return state, Solution(line, fit.rss, "cholesky", gram=gram, error=fit.error)
+    factor = Factor(fit.scale, kept, fit.lower, fit.inverse_norm, dropped, expansion)
+    known = factor, None, d, dependent, fit.error, limits.noise * fit.inverse_norm
+    return state, Solution(line, fit.rss, "cholesky", *known, terms=fit.terms if terms else None)
