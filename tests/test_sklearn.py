@@ -386,6 +386,8 @@ def test_descent_is_seeded_and_warns_in_its_own_words(rng):
         (Ridge(-1), ValueError, "alpha must be finite and at least 0"),
         (Ridge(fit_intercept="no"), TypeError, "fit_intercept"),
         (RidgeCV(store_cv_results=True, cv=3), ValueError, "needs cv=None"),
+        (RidgeCV([1, -1]), ValueError, r"alphas\[1\] == -1"),
+        (Ridge(positive=True, solver="svd"), ValueError, "does not support positive"),
         (RidgeCV(scoring="best"), ValueError, "not a valid scoring"),
         (RidgeCV(scoring=["r2"]), TypeError, "one name or function"),
         (RidgeCV(cv=1), ValueError, "cv must be at least 2"),
@@ -436,9 +438,32 @@ def test_ridge_keeps_no_moments_of_sparse_x_unless_by_partial_fit(rng):
     assert_same(Ridge().partial_fit(X[:99], y[:99]).partial_fit(X[99:], y[99:]), model, X)
 
 
-def test_the_solver_is_the_one_that_ran(rng):
-    model = Ridge(solver="lsqr").fit(*easy(rng))
-    assert model.solver_ == model.result_.solver == "cholesky"
+@pytest.mark.parametrize("alpha", [0, 2])
+@pytest.mark.parametrize(
+    ("solver", "form", "reported", "ran"),
+    [
+        ("svd", np.asarray, "svd", "pinv"),
+        ("lsqr", np.asarray, "cholesky", "cholesky"),
+        ("sag", np.asarray, "cholesky", "cholesky"),
+        ("svd", scipy.sparse.csr_array, "svd", "pinv"),
+        ("lsqr", scipy.sparse.csr_array, "cg", "cg"),
+        ("sparse_cg", scipy.sparse.csr_array, "sparse_cg", "cg"),
+    ],
+)
+def test_the_solver_is_the_one_that_ran(either_backend, rng, solver, form, reported, ran, alpha):
+    X, y = easy(rng, 40, 3)
+    model = Ridge(alpha, solver=solver, fit_intercept=False).fit(form(X), y)
+    assert (model.solver_, model.result_.solver) == (reported, ran)
+    assert_same(model, linear_model.Ridge(alpha, fit_intercept=False).fit(X, y), X)
+    if form is np.asarray:
+        assert model.partial_fit(X, y).solver_ == reported
+
+
+def test_cholesky_on_sparse_x_solves_directly(rng):
+    X, y = scipy.sparse.eye_array(1200, 1100, format="csr"), rng.standard_normal(1200)
+    direct, iterated = Ridge(solver="cholesky").fit(X, y), Ridge().fit(X, y)
+    assert (direct.solver_, iterated.solver_) == ("cholesky", "cg")
+    np.testing.assert_allclose(direct.coef_, iterated.coef_, atol=1e-9)
 
 
 def test_masked_input_is_refused():

@@ -3,12 +3,13 @@
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.sparse
 from sklearn import linear_model, metrics
 from sklearn.model_selection import LeaveOneOut, ShuffleSplit, cross_val_predict
 
 import gramfit
 from gramfit.sklearn import Ridge, RidgeCV
-from support.problems import easy
+from support.problems import conditioned, easy
 
 pytestmark = [
     pytest.mark.usefixtures("either_backend"),
@@ -115,3 +116,25 @@ def test_leave_one_out_warns_when_rounding_decides_it(rng):
     X, y = easy(rng, 6, 9)
     with pytest.warns(gramfit.AccuracyWarning, match="leave-one-out"):
         RidgeCV([1e-12], cv=None).fit(X[[0, 1, 2, 3, 4, 4]], y)
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_svd_leaves_one_out_where_the_gram_matrix_cannot(rng, intercept, form):
+    X, y = conditioned(rng, 14, 4, 1e7)
+    weights, alphas = rng.uniform(1, 3, 14), [0, 1e-13, 1]
+    model = RidgeCV(alphas, fit_intercept=intercept, scoring="r2", store_cv_results=True)
+    with pytest.warns(gramfit.AccuracyWarning, match='leave-one-out.*Try gcv_mode="svd"'):
+        model.fit(form(X), y, weights)
+    model.set_params(gcv_mode="svd").fit(form(X), y, weights)
+    for alpha, found in zip(alphas, model.cv_results_.T, strict=True):
+        refit, params = Ridge(alpha, fit_intercept=intercept), {"sample_weight": weights}
+        expected = cross_val_predict(refit, X, y, cv=LeaveOneOut(), params=params)
+        assert np.linalg.norm(found - expected) < 1e-6 * np.linalg.norm(expected - y)
+
+
+def test_an_unknown_gcv_mode_warns(rng):
+    X, y = easy(rng, 20, 2)
+    with pytest.warns(UserWarning, match="'qr' is unknown"):
+        model = RidgeCV(cv=None, gcv_mode="qr").fit(X, y)
+    assert model.best_score_ == RidgeCV(cv=None).fit(X, y).best_score_

@@ -8,6 +8,7 @@ from sklearn import linear_model
 
 from gramfit._checks import check_choice
 from gramfit._limits import check_memory
+from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.fitting import fit_state
 from gramfit.api.ridge_path import check_alphas, fit_sample
@@ -21,13 +22,15 @@ from gramfit.results.fit import Fit
 from gramfit.sklearn._base import LinearEstimator
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.factor.spectrum import spectrum
-from gramfit.solve.path.folds import Sample, sample_of
+from gramfit.solve.path.folds import Sample, sample_of, suits_gram
 from gramfit.solve.path.ridge import RidgeProblem
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfgs")
+# Those with a counterpart in `gramfit.fit`. But for rounding, LSQR's steps are conjugate gradients.
+_METHODS = {"svd": "pinv", "cholesky": "cholesky", "lsqr": "cg", "sparse_cg": "cg"}
 
 
 def _with_gram(fit: Fit, gram: Floats | None) -> Fit:
@@ -69,6 +72,13 @@ class _Incremental(Penalised):
     def _penalties(self) -> Floats:
         return np.zeros(1)
 
+    def _plan(self, options: Options, *, sparse: bool, gram: bool) -> tuple[Options, bool]:
+        """The options with their solver, and whether to sum the Gram matrix first.
+
+        `gram` says whether one suits the shape of X. Sparse X may be quicker to solve without.
+        """
+        return options, gram and not sparse
+
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The moments that `partial_fit` needs give the Gram matrix back."""
         super().__setstate__(state)
@@ -82,15 +92,13 @@ class _Incremental(Penalised):
         with self._all_or_nothing() as options:
             alphas = self._penalties()
             source = MemorySource(*self._data(X, y, sample_weight))
-            # The moments of sparse X can be far larger than X, and `fit` may not need them.
-            sparse = is_sparse(X)
-            self._schema = source.schema
+            self._schema, sparse = source.schema, is_sparse(X)
+            options, gram = self._plan(options, sparse=sparse, gram=suits_gram(source))
             plain = alphas.tolist() == [0] and not options.bounds
             if plain and (solved := solve_small(source, options)):
                 self._state, solution = solved
                 self._keep(fit_state(self._state, source.schema, source, options, solution))
             else:
-                gram = False if sparse and len(alphas) == 1 else None
                 sample = sample_of(source, FILL_ADVICE, gram=gram)
                 self._state = sample.state if sample.has_gram else None
                 self._solve(RidgeProblem(sample, options), alphas)
@@ -119,6 +127,7 @@ class _Incremental(Penalised):
             state = sample_of(source, FILL_ADVICE, gram=True).state
             self._state = state = merge(seen, state) if seen else state
             source.rereadable = first  # later ones hold only some of the rows
+            options, _ = self._plan(options, sparse=False, gram=True)
             self._solve(RidgeProblem(Sample(state, source), options), alphas)
         return self
 
@@ -177,8 +186,11 @@ class Ridge(_Incremental):
     ----------
     alpha : float or (k,)
     fit_intercept : bool
-    copy_X, max_iter, tol, solver, random_state
-        Accepted, and without effect: the result is the minimiser that every solver aims for.
+    solver : str
+        "svd" is `gramfit.fit`'s "pinv". On sparse X, "lsqr" and "sparse_cg" are its "cg", and
+        "cholesky" solves directly. Otherwise, or if X is too wide for that, it is "auto".
+    copy_X, max_iter, tol, random_state
+        Accepted, and without effect: every solver goes on to the minimiser.
     positive : bool
 
     Attributes
@@ -190,7 +202,7 @@ class Ridge(_Incremental):
     n_iter_ : int
         The passes over X.
     solver_ : str
-        What ran, as in `Fit.solver`, whatever `solver` says.
+        What ran, as in `Fit.solver`. If you asked for "svd" or "sparse_cg" and got it, that name.
     n_features_in_, feature_names_in_
     """
 
@@ -207,9 +219,26 @@ class Ridge(_Incremental):
         check_choice("solver", self.solver, _SOLVERS)
         return check_alphas(self.alpha, "alpha")
 
+    def _plan(self, options: Options, *, sparse: bool, gram: bool) -> tuple[Options, bool]:
+        method = _METHODS.get(self.solver)
+        if method and options.bounds:
+            raise ValueError(
+                f"solver={self.solver!r} does not support positive=True: it solves linear "
+                'equations, which know no bounds. Use solver="auto".'
+            )
+        if np.size(self.alpha) > 1:
+            return options, gram
+        # Dense X keeps its Gram matrix, for partial_fit and for the statistics of `result_`.
+        if method == "cg" and sparse:
+            return replace(options, solver=method), False
+        if method == "pinv" and gram:
+            return replace(options, solver=method), True
+        return options, gram and (method == "cholesky" or not sparse)
+
     def _keep(self, fit: Fit) -> None:
         super()._keep(fit)
-        self.n_iter_, self.solver_ = fit.passes, fit.solver
+        followed = self.solver != "lsqr" and _METHODS.get(self.solver) == fit.solver
+        self.n_iter_, self.solver_ = fit.passes, self.solver if followed else fit.solver
 
     def _solve(self, problem: RidgeProblem, alphas: Floats) -> None:
         super()._solve(problem, alphas)

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from sklearn.utils import check_scalar
 
 from gramfit._checks import check_flag
+from gramfit._errors import warn
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas
@@ -47,8 +49,9 @@ class RidgeCV(Searching, Penalised):
         Contiguous folds take one pass over X in all, so the default is 5. Other splits take two
         passes each. None is leave-one-out, scikit-learn's default, and takes a slower second pass.
         The default also leaves one out if there are too few rows to score 5 folds.
-    gcv_mode
-        Accepted, and without effect.
+    gcv_mode : None, "auto", "eigen" or "svd"
+        How leave-one-out decomposes tall X. "svd" works from the rows and not from X'X, which
+        takes one more pass and keeps twice the digits on nearly dependent columns.
     store_cv_results : bool
         Needs leave-one-out, and turns the default `cv` into that.
     alpha_per_target : bool
@@ -81,6 +84,13 @@ class RidgeCV(Searching, Penalised):
             )
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise TypeError(f"scoring must be one name or function; got {self.scoring!r}.")
+        if self.gcv_mode not in (None, "auto", "eigen", "svd"):
+            warn(f'gcv_mode={self.gcv_mode!r} is unknown, so "auto" is used.', UserWarning)
+
+    def _alphas(self) -> Floats:
+        for i, alpha in enumerate(np.ravel(np.asarray(self.alphas, dtype=object))):
+            check_scalar(alpha, f"alphas[{i}]", numbers.Real, min_val=0)
+        return check_alphas(self.alphas)
 
     def _has_default_folds(self) -> bool:
         return isinstance(self.cv, numbers.Integral) and self.cv == _DEFAULT_FOLDS
@@ -157,10 +167,11 @@ class RidgeCV(Searching, Penalised):
             self._check_options()
             metadata = self._for_splitter(params)
             self.__dict__.pop("cv_results_", None)
-            alphas, data = check_alphas(self.alphas), self._data(X, y, sample_weight)
+            alphas, data = self._alphas(), self._data(X, y, sample_weight)
             scorer = Scorer(self.scoring, data, per_target=self.alpha_per_target)
             if one_out := self._leaves_one_out(data):
-                problem = RidgeProblem(sample_of(MemorySource(*data), FILL_ADVICE), options)
+                sample = sample_of(MemorySource(*data), FILL_ADVICE)
+                problem = RidgeProblem(sample, options, svd=self.gcv_mode == "svd")
                 scores = self._left_out_scores(problem, alphas, data, scorer)
             else:
                 folds = folds_of(self.cv, data, metadata)

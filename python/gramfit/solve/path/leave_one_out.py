@@ -124,6 +124,7 @@ def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftO
         # The n by n form loses columns in small units.
         found = min(found, _left_out_tall(problem, alphas, keep=keep), key=lambda one: one.bound)
     if not found.bound <= _GOAL:
-        reason = "the fit is nearly singular or exact. Use larger alphas, or k folds."
+        other = "" if wide or problem.svd else 'gcv_mode="svd", '
+        reason = f"the fit is nearly singular or exact. Try {other}larger alphas, or k folds."
         warn_of_error(found.bound, reason, "the leave-one-out scores")
     return found

@@ -7,6 +7,9 @@ units. Cholesky does not, so factor G + base I = L L' and diagonalise L^-1 L^-T 
 
 Rounding in t is relative to its largest value, so one base serves the penalties for which
 (alpha - base) max(t) is modest. Usually that is all of them.
+
+The rows of B are the right singular vectors of X, scaled. If L comes from a QR factorisation of the
+rows and not from G, this is an SVD whose error grows with the condition of X, not with its square.
 """
 
 from collections.abc import Iterator
@@ -18,6 +21,7 @@ import numpy as np
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.settings import current_backend
+from gramfit.data.source import Source
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.exact.choice import solve_source, solve_state
@@ -56,16 +60,18 @@ class Segment(NamedTuple):
 
 
 class _Decomposition:
-    """Of the equations at their own penalty, the base."""
+    """Of the equations at their own penalty, the base. Given the `rows`, it is an SVD of them."""
 
-    def __init__(self, equations: Equations) -> None:
-        backend, factored = current_backend(), factorise(equations, None, 0.0)
+    def __init__(self, equations: Equations, rows: Source | None) -> None:
+        backend, factored = current_backend(), factorise(equations, rows, 0.0)
         self._centring, self._noise, factor = equations.centring, equations.noise, factored.factor
         self._basis, self._t = inverse_root(factor), np.zeros(factor.rank)
+        self._rhs, self._factored = factored.whitened_rhs, factored
         if factor.rank:
             self._t, vectors = backend.eigh(backend.cross_product(self._basis.T, self._basis.T))
-            self._basis = times(vectors, self._basis)
-        self._rhs, self._factored = times(equations.rhs, self._basis.T), factored
+            self._basis, self._rhs = times(vectors, self._basis), times(self._rhs, vectors.T)
+        if not factored.whitened:
+            self._rhs = times(equations.rhs, self._basis.T)
         # Whether columns are truly dependent is for the rows to say, one penalty at a time.
         self._unsure = np.inf if len(factor.dropped) else 0.0
 
@@ -88,22 +94,26 @@ class _Decomposition:
         trace = shrink @ ((basis * factor.scale) ** 2).sum(axis=1)
         root_norm = np.sqrt(np.minimum(trace, factor.inverse_norm))[:, None]
         share = float((np.sqrt(centring.squares[:d]) / factor.scale).max())
-        size = _norms(coef * factor.scale) + share * np.sqrt(centring.squares[d:][targets])
-        energy = self._noise * (root_norm * size + shift * np.sqrt(explained))
+        size, y_norm = _norms(coef * factor.scale), np.sqrt(centring.squares[d:][targets])
+        moved = root_norm * (size + share * y_norm)
+        if self._factored.whitened:  # then it is the rows that are off by `noise`
+            moved = size + 2 * root_norm * y_norm
+        energy = self._noise * (moved + shift * np.sqrt(explained))
         energy, contraction = energy + self._unsure, self._factored.contraction + self._unsure
         error = share * root_norm * energy
         return Segment(which, basis, shrink, coef, explained, energy, error, contraction)
 
 
 class RidgeProblem:
-    """Some rows, to be fitted with `options` at any penalty."""
+    """Some rows, to be fitted with `options` at any penalty. `svd` takes another pass."""
 
-    def __init__(self, sample: Sample, options: Options) -> None:
+    def __init__(self, sample: Sample, options: Options, *, svd: bool = False) -> None:
         self.sample, self.options, (state, source) = sample, options, sample
         check_state(state, source.schema, centred=options.intercept)
         d = source.schema.n_features
         self.centring = Centring.of(state, d, intercept=options.intercept, alpha=0.0)
         self._last: _Decomposition | None = None
+        self.svd = svd
 
     def segments(self, alphas: Floats, *, paired: bool = False) -> Iterator[Segment]:
         """Together they cover each penalty once."""
@@ -112,7 +122,7 @@ class RidgeProblem:
             if not (self._last and self._last.serves(alphas[waiting])[0]):
                 state, base = self.sample.state, float(alphas[waiting[0]])
                 equations = Equations.of(state, intercept=self.options.intercept, alpha=base)
-                self._last = _Decomposition(equations)
+                self._last = _Decomposition(equations, self.sample.source if self.svd else None)
             served = self._last.serves(alphas[waiting])
             yield self._last.solve(alphas, waiting[served], paired=paired)
             waiting = waiting[~served]
