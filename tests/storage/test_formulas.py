@@ -32,6 +32,8 @@ def data(rng):
         "y ~ I(x / x.std() * 10**-3) + I((t - t.min()).dt.days) + g.map(y.groupby(g).mean())",
         "y ~ pd.cut(x, [0, 2, np.inf]) + g.map(worth) + C(t.dt.month) + C(day) + C(k > 2)",
         "y ~ center(bs(x, df=4)) + Q('a b')",
+        "y ~ g.str.contains('a|b') + np.interp(x, np.linspace(0, 4, 2), knots)",
+        "y ~ I(g.str[:1].str.len() % 2 * x.clip(x.min(), 2)) + g.str.replace('a', 'b')",
         "y ~ x | g:k",
         "y ~ 1",
     ],
@@ -185,6 +187,27 @@ def test_a_loaded_formula_refuses_a_costly_step(data, tmp_path, code):
     fit = with_term(data, tmp_path / "model", code)
     with pytest.raises(ValueError, match="saved formula may not ask for more than"):
         fit.predict(data)
+
+
+@pytest.mark.parametrize(
+    "term",
+    [
+        "k.isin(range(1100000))",
+        "I(t.dt.month + np.linspace(0, 1, 1100000)[0])",
+        "pd.cut(x, bins, labels=False)",
+        "bs(t.dt.day * x, knots=np.linspace(2, 3, 1001))",
+        "C(g.astype('U9999'))",
+        "I(g.str.upper().str.contains('(?:A|B)+'))",
+        "g.str.replace('a', 'a' * 101)",
+        "I(x * (2**999 * 1000 ** int('9999') > 0))",
+    ],
+)
+def test_save_refuses_a_step_that_the_loaded_formula_would(data, tmp_path, term):
+    bins = 1001  # noqa: F841
+    fit = gramfit.fit_formula(f"y ~ {term}", data, alpha=1.0)
+    with pytest.raises(ValueError, match=r"cannot be saved.*may not ask for more than.*pickle"):
+        fit.save(tmp_path / "model")
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_term_that_gives_no_numbers_is_named(data, tmp_path):

@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from gramfit._errors import InputError
+from gramfit.design.syntax import callee
 from gramfit.design.values import ARRAYS, unwrapped
 
 MOST_VALUES = 10**6
@@ -140,21 +141,29 @@ def _check_call(name: str, args: tuple[Any, ...], named: dict[str, Any], room: i
         _check_patterns([args, named])
 
 
-def _guarded(function: Any, room: int) -> Callable[..., Any]:
-    name = getattr(function, "__name__", "")
+def _check_step(
+    function: Any, name: str, args: tuple[Any, ...], named: dict[str, Any], room: int
+) -> bool:
+    """Returns whether the step may lengthen text by an amount that only its result shows."""
     paired = isinstance(function, np.ufunc) or function in _OPERATORS.values()
     of_text = hasattr(getattr(function, "__self__", None), "startswith")
+    _check_call(name, args, named, room)
+    if paired or name in ("where", "clip"):
+        shapes = (np.shape(each)[::-1] for each in (*args, *named.values()))
+        limit(math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1))), room, "values")
+    if paired:
+        _check_arithmetic(function.__name__, args[0], (*args, 2)[1], room)
+    if grows := name == "replace" and bool(of_text or named.get("regex")):
+        longest = max(map(_length, _items([args, named])))
+        limit(longest, _MOST_REPLACEMENT, "characters in a replacement")
+    return grows
+
+
+def _guarded(function: Any, room: int) -> Callable[..., Any]:
+    name = getattr(function, "__name__", "")
 
     def checked(*args: Any, **named: Any) -> Any:
-        _check_call(name, args, named, room)
-        if paired or name in ("where", "clip"):
-            shapes = (np.shape(each)[::-1] for each in (*args, *named.values()))
-            limit(math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1))), room, "values")
-        if paired:
-            _check_arithmetic(name, args[0], (*args, 2)[1], room)
-        if grows := name == "replace" and (of_text or named.get("regex")):
-            longest = max(map(_length, _items([args, named])))
-            limit(longest, _MOST_REPLACEMENT, "characters in a replacement")
+        grows = _check_step(function, name, args, named, room)
         if name == "map":
             args = tuple(_guarded(each, MOST_COLUMNS) if callable(each) else each for each in args)
         result = function(*args, **named)
@@ -188,3 +197,27 @@ def with_limits(code: ast.expr, n_rows: int) -> tuple[ast.expr, dict[str, Any]]:
     scope: dict[str, Any] = {_GUARD: lambda function: _guarded(function, room)}
     scope |= {node.__name__ + _GUARD: _guarded(own, room) for node, own in _OPERATORS.items()}
     return _Guards().visit(copy.deepcopy(code)), scope
+
+
+def check_limits(code: Any, reads: Callable[[Any], object], run: Callable[[Any], Any]) -> Any:
+    """Check each step with no rows at hand: whatever `reads` a column counts as one NaN.
+
+    The other parts are `run`, under the limits. Returns the value of the code.
+    """
+    if not reads(code):
+        return run(code)
+
+    def value(part: ast.AST) -> Any:
+        return check_limits(part, reads, run)
+
+    if isinstance(code, ast.Call):
+        function = run(code.func) if isinstance(code.func, ast.Name) else value(code.func)
+        named = {str(each.arg): value(each.value) for each in code.keywords}
+        _check_step(function, callee(code), tuple(map(value, code.args)), named, MOST_VALUES)
+        return math.nan
+    parts = [value(part) for part in ast.iter_child_nodes(code) if isinstance(part, ast.expr)]
+    if isinstance(code, ast.BinOp):
+        _check_step(_OPERATORS[type(code.op)], "", tuple(parts), {}, MOST_VALUES)
+    elif isinstance(code, ast.Attribute) and getattr(code.value, "attr", "") == "str":
+        return getattr("", code.attr, math.nan)
+    return math.nan

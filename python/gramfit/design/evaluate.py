@@ -22,7 +22,7 @@ from formulaic.transforms import TRANSFORMS
 from gramfit._errors import InputError, warn
 from gramfit._types import Array, Flags
 from gramfit.design.coding import check_size
-from gramfit.design.cost import with_limits
+from gramfit.design.cost import check_limits, with_limits
 from gramfit.design.syntax import callee, name_of, uses
 from gramfit.design.values import (
     ARRAYS,
@@ -156,6 +156,10 @@ class Evaluator:
         if transform := self._transform_of(node):
             return self._transform(transform, node, wanted)
         return self._without_gaps(node, wanted)
+
+    def check_limits(self, node: ast.expr) -> None:
+        """Raise if this code asks for too much, whatever rows it is given."""
+        check_limits(node, self.reads, lambda part: self._code().run(copy.deepcopy(part), None))
 
     def _code(self) -> _Code:
         return _Code({}, TRANSFORMS | self.variables, self.limited)

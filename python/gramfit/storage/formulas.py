@@ -12,11 +12,15 @@ from typing import Any, get_args, get_origin
 import numpy as np
 import pandas as pd
 
+from gramfit._errors import InputError, within
 from gramfit.design.allowed import MODULES, UFUNCS, ufunc_name
 from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.formula import SIDES, FormulaDesign
+from gramfit.design.frame import Frame
 from gramfit.storage.container import DamagedError
+
+_ADVICE = "Make that term a column of the frame, or pickle this fit if only you will open it."
 
 
 class _SavedDesign(FormulaDesign):
@@ -128,8 +132,16 @@ def _read(saved: dict[str, Any]) -> FormulaDesign:
     return design
 
 
+def _check_limits(design: FormulaDesign) -> None:
+    no_rows = Frame({name: np.empty(0) for names in design.reads.values() for name in names})
+    evaluator = design.evaluator(no_rows, SIDES, learning=False)
+    for text, code in design.codes().items():
+        with within(text), np.errstate(all="ignore"):
+            evaluator.check_limits(code)
+
+
 def write_formula(state: dict[str, Any]) -> dict[str, Any]:
-    """Raises unless `read_formula` takes the result."""
+    """Raises unless `read_formula` takes the result, and its code is within the limits."""
     sides = {
         side: [list(map(list, term)) for term in terms] for side, terms in state["sides"].items()
     }
@@ -142,12 +154,14 @@ def write_formula(state: dict[str, Any]) -> dict[str, Any]:
                 saved[name] = {key: _encode(each) for key, each in value.items()}
             else:
                 saved[name] = sorted(value) if isinstance(value, set | frozenset) else value
-        _read(json.loads(json.dumps(saved)))
+        _check_limits(_read(json.loads(json.dumps(saved))))
+    except InputError as error:
+        raise ValueError(f"This fit cannot be saved. {error} {_ADVICE}") from None
     except (KeyError, TypeError, ValueError) as error:
         raise ValueError(
             f"This fit cannot be saved, because its formula uses {error}. A saved model never runs "
             "code, so it holds only the functions and values that the manual lists under Formulas. "
-            "Make that term a column of the frame, or pickle this fit if only you will open it."
+            + _ADVICE
         ) from None
     return saved
 
