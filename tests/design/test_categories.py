@@ -255,12 +255,38 @@ def test_ridge_cv_and_diagnose():
         (X.assign(**{"town[T.west]": 1.0}), NAMED, "Two terms"),
         (X.assign(town=[[1]] * len(X)), NAMED, "'town' must hold numbers, text"),
         ({"a": Y, "b": ["x"]}, "b", "one value for each row"),
-        (X[["town"]].assign(town="a"), "town", "single level"),
     ],
 )
 def test_refusals(table, categorical, message):
     with pytest.raises(ValueError, match=message):
         gramfit.fit(table, Y, categorical=categorical)
+
+
+def test_a_lone_category_of_one_level_fits_the_mean(tmp_path):
+    table, options = X[["town"]].assign(town="a"), {"categorical": "town"}
+    for found in (
+        gramfit.fit(table, Y, **options),
+        gramfit.fit_batches([(table, Y)], **options),
+        gramfit.Moments().update(table, Y, **options).fit(),
+    ):
+        found.save(tmp_path / "model")
+        for fit in found, gramfit.load(tmp_path / "model"):
+            np.testing.assert_allclose(fit.stderr, [np.std(Y, ddof=1) / len(Y) ** 0.5])
+            np.testing.assert_allclose(fit.predict(table[:1], unseen="nan"), [np.mean(Y)])
+    with pytest.raises(ValueError, match=r"'town' is missing or unseen.*only an intercept"):
+        found.predict({"town": ["a", "b"]}, unseen="nan")
+
+
+def test_an_id_in_a_formula_is_refused(rng):
+    table = pd.DataFrame({"x": rng.normal(size=600), "y": 1.0, "id": np.arange(600).clip(1)})
+    message = r"C\(id\) has 599 levels in 600 rows.*Leave it out"
+    with pytest.raises(ValueError, match=message):
+        gramfit.fit_formula("y ~ x + C(id)", table)
+    with pytest.raises(ValueError, match=message):
+        gramfit.fit_batches([table[:100], table[100:]], formula="y ~ x + C(id)")
+    # Levels that the formula states need have no rows.
+    ridge = gramfit.fit_formula("x ~ C(id % 2, levels=range(700))", table, alpha=1.0)
+    assert len(ridge.coef) == 699
 
 
 def test_an_id_is_refused_where_it_cannot_fit(rng, monkeypatch):

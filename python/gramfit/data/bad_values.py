@@ -16,7 +16,11 @@ from gramfit.data.views import Codes
 _SEARCH_NUMBERS = 1 << 19
 DROP_ADVICE = Message("Pass ", Option("missing", "drop"), " to skip such rows.")
 FILL_ADVICE = "Remove or fill such rows first."
-NAN_ADVICE = 'Remove or fill such rows first, or pass missing="nan" to predict NaN for them.'
+NAN_ADVICE = Message(
+    "Remove or fill such rows first, or pass ",
+    Option("missing", "nan"),
+    " to predict NaN for them.",
+)
 
 
 def _squared_norms(table: Table) -> Floats:

@@ -32,9 +32,8 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
     if not all(own.names for own in levels):
         # No row is present. The solver says why.
         return coded_schema(given, [Levels(("",), own.kind) for own in levels])
-    if not (schema := coded_schema(given, levels, references)).n_features:
-        raise InputError("X has nothing to fit by: each of its columns has a single level.")
-    _refuse_id(schema, n_rows, options)
+    schema = coded_schema(given, levels, references)
+    refuse_id(*describe_largest(schema), schema.n_features, n_rows, options)
     for j, own in zip(given.categorical, levels, strict=True):
         if twins := own.lookalikes():
             warn(
@@ -45,15 +44,15 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
     return schema
 
 
-def _refuse_id(schema: Schema, n_rows: int, options: Options) -> None:
-    subject, count = describe_largest(schema)
+def refuse_id(subject: str, count: int, n_terms: int, n_rows: int, options: Options) -> None:
+    """Raise if a category of `count` levels looks like an ID, and leaves no fit to be made."""
     if not 0 < n_rows < 2 * count or count <= _FEW_LEVELS or options.solver == "cg" or options.l1:
         return
     fault = f"{subject} in {n_rows:,} rows, as an ID would. "
     advice = "Leave it out, or merge its rare levels"
-    if not options.alpha and schema.n_features + options.intercept >= n_rows:
+    if not options.alpha and n_terms + options.intercept >= n_rows:
         raise InputError(fault, "That leaves no rows to fit anything else by. ", advice, ".")
-    if not fits_in_memory(min(schema.n_features, n_rows)):
+    if not fits_in_memory(min(n_terms, n_rows)):
         way_out = Message(". ", Option("solver", "cg"), " needs no matrix.")
         raise TooLargeError(Message(fault, "Their moments do not fit in memory. ", advice, way_out))
 
@@ -64,6 +63,15 @@ def learn_levels(source: MemorySource, options: Options) -> MemorySource:
         return source
     levels = reduce(partial(unite_levels, given), map(levels_in, source.blocks()))
     return source.coded(choose_terms(given, levels, source.n_rows, options))
+
+
+def cannot_mark(subject: str, column: str | int | None) -> InputError:
+    """A prediction is NaN only if one of its regressors is."""
+    return InputError(
+        f"{subject} is missing or unseen in some rows. This fit has only an intercept, so it "
+        "cannot mark them with NaN. Leave those rows out.",
+        column=column,
+    )
 
 
 class _Regressors(Reader):
@@ -81,6 +89,11 @@ class _Regressors(Reader):
         if self._advice and self._unseen == "nan":
             # Later, a missing value could not be told from a level that is unseen.
             raise_for_bad_value(block, self._advice)
+        if not self.n_cols and (self._advice is None or self._unseen == "nan"):
+            try:
+                return encode(self._schema, block).x
+            except InputError as error:
+                raise cannot_mark(f"X column {error.column!r}", error.column) from None
         return encode(self._schema, block, self._advice, self._unseen).x
 
 

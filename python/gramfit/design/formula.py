@@ -8,7 +8,7 @@ import itertools
 import re
 import types
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -16,16 +16,17 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from gramfit._errors import InputError, InputTypeError, Name, Option, advice, list_names, warn
+from gramfit._errors import InputError, InputTypeError, Name, Option, list_names, warn
 from gramfit._options import Options
 from gramfit._types import DataLike, Flags
-from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE
+from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
 from gramfit.data.categories import Keys
 from gramfit.data.columns import Column
 from gramfit.data.libraries import DATES, DURATIONS, TEXT
 from gramfit.data.sources.memory import MemorySource
 from gramfit.design import coding
 from gramfit.design.allowed import Scope
+from gramfit.design.categories import cannot_mark, refuse_id
 from gramfit.design.evaluate import Evaluator, sees_gaps
 from gramfit.design.frame import Extras, Frame, as_series, long_integers
 from gramfit.design.rows import as_rows
@@ -34,7 +35,6 @@ from gramfit.design.values import Values, as_frame, find_gaps, has_rows, rows_in
 
 NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
 SIDES = ("rhs", "lhs")
-_NAN_ADVICE = advice("Fill such rows first, or pass {missing} to predict NaN for them.", "nan")
 _NUMERAL = re.compile(r"[\s$€£+-]*\.?\d[\d.,\s]*([eE][+-]?\d+)?%?\s*")
 
 
@@ -274,8 +274,10 @@ class FormulaDesign:
         values = {name: take(data, rows_in(kept)) for name, data in values.items()}
         return Factors(values, kept, gaps)
 
-    def _learn_levels(self, factors: dict[str, Any], options: Options, n_rows: float) -> None:
+    def _learn_levels(self, factors: dict[str, Any], options: Options, n_rows: float) -> list[str]:
+        """Returns the factors whose levels are those that occur in these rows."""
         _warn_of_flags(self.sides["rhs"], factors)
+        learnt = []
         for name, data in factors.items():
             if not coding.holds_categories(data):
                 continue
@@ -283,6 +285,7 @@ class FormulaDesign:
                 raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
             with self.explained(name):
                 stated = coding.stated_levels(data)
+                learnt += [] if stated or name in self.levels else [name]
                 self.levels.setdefault(name, stated or coding.levels_of(data))
             if stated and (new := coding.match_levels(data, stated)[1]):
                 raise InputError(f"{list_names(new)} in {name} is not among the levels.")
@@ -290,6 +293,13 @@ class FormulaDesign:
         if self.levels:
             widths |= {name: len(levels) for name, levels in self.levels.items()}
             coding.check_width(self.sides["rhs"], options, n_rows, widths)
+        return learnt
+
+    def refuse_ids(self, factors: Iterable[str], n_rows: int, options: Options) -> None:
+        """Once the columns are named. The levels of these `factors` occur in `n_rows` rows."""
+        for name in factors:
+            count, n_terms = len(self.levels[name]), len(self.names["rhs"])
+            refuse_id(f"{name} has {count:,} levels", count, n_terms, n_rows, options)
 
     def _encode(self, found: Factors, unseen: str) -> None:
         """Turn the factors into numbers and categories. A level that is unseen becomes a gap."""
@@ -344,11 +354,7 @@ class FormulaDesign:
         self._encode(found, unseen)
         if len(sides) == 1 and not self.names["rhs"]:
             for name in (name for name, gaps in found.gaps.items() if gaps.any()):
-                raise InputError(
-                    f"{name} is missing or unseen in some rows. This fit has only an intercept, "
-                    "so it cannot mark them with NaN. Leave those rows out.",
-                    column=name,
-                )
+                raise cannot_mark(name, name)
         return [self._table(side, found, frame.index) for side in sides]
 
     def learn(self, frame: Frame, extras: Extras, options: Options, n_rows: float) -> MemorySource:
@@ -358,9 +364,10 @@ class FormulaDesign:
         found = self.factors(self.evaluator(frame, SIDES, True), SIDES, advice, present)
         if not found.rows.any():
             raise InputError(NO_ROWS)
-        self._learn_levels(found.values, options, n_rows)
+        learnt = self._learn_levels(found.values, options, n_rows)
         self._encode(found, "raise")
         X, y = (self._table(side, found, frame.index) for side in SIDES)
+        self.refuse_ids(learnt, int(found.rows.sum()), options)
         if not self.names["rhs"] and not self.intercept:
             raise InputError(f"The formula {self.formula!r} has no terms on its right side.")
         return MemorySource(X, y, **extras._asdict(), drop=options.drop, needs_features=False)
@@ -376,7 +383,7 @@ class FormulaDesign:
         return Frame(as_rows(X, names, len(set(names))))
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
-        frame, advice = self._rows(X), _NAN_ADVICE if missing == "raise" else None
+        frame, advice = self._rows(X), NAN_ADVICE if missing == "raise" else None
         return self._apply(frame, ["rhs"], advice, frame.present(Extras()), unseen)[0], None
 
     def labels(self, X: DataLike) -> DataLike:

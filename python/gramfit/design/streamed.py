@@ -60,6 +60,7 @@ class _Survey(NamedTuple):
     sketches: dict[str, Sketch]
     levels: dict[str, pd.Series]  # the distinct values of each category
     row: dict[str, pd.Series]  # one that is complete, from which the rest is learnt
+    n_rows: int = 0  # that are complete
 
 
 def _sketching(function: str) -> Callable[..., Any]:
@@ -95,7 +96,7 @@ def _survey(design: FormulaDesign, extras: Extras, chunk: Chunk) -> _Survey:
     needs, at = needs_of(design, SIDES, extras), int(rows.argmax())
     names = {*needs.values, *needs.labels}
     row = {name: as_series(frame[name][at : at + 1], number=False).copy() for name in names}
-    return _Survey(sketches, levels, row)
+    return _Survey(sketches, levels, row, int(rows.sum()))
 
 
 def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _Survey:
@@ -110,7 +111,7 @@ def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _
             raise InputTypeError(f"In {name}: {error}", column=name) from None
         levels[name] = pd.concat(both, ignore_index=True).drop_duplicates()
     check({name: len(values) for name, values in levels.items()})
-    return _Survey(sketches, levels, a.row or b.row)
+    return _Survey(sketches, levels, a.row or b.row, a.n_rows + b.n_rows)
 
 
 def _visit(
@@ -140,11 +141,12 @@ class FormulaSource(Source):
                 "chunk at a time. Make it a column, use center() or scale(), or use fit_formula."
             )
         self._frames, self.rereadable = frames, frames.rereadable
-        row = Frame(self._learn(design, extras, options))
-        self.schema = design.learn(row, extras, options, math.inf).schema
+        found = self._learn(design, extras, options)
+        self.schema = design.learn(Frame(found.row), extras, options, math.inf).schema
+        design.refuse_ids(found.levels, found.n_rows, options)
         self._open = partial(design.source, extras=extras, drop=options.drop)
 
-    def _learn(self, design: FormulaDesign, extras: Extras, options: Options) -> dict[str, Any]:
+    def _learn(self, design: FormulaDesign, extras: Extras, options: Options) -> _Survey:
         """Transforms take a pass, and one more for each that is inside another. Levels take one."""
         first = self._frames.start(needs_of(design, SIDES, extras))
         with first.placed():
@@ -170,7 +172,7 @@ class FormulaSource(Source):
         if not found.row:
             raise InputError(NO_ROWS)
         design.levels.update({name: coding.levels_of(own) for name, own in found.levels.items()})
-        return found.row
+        return found
 
     def blocks(self) -> Iterator[Block]:
         for chunk in self._frames.chunks():

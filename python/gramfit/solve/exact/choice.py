@@ -37,6 +37,10 @@ def _accept(state: State, schema: Schema, options: Options) -> State:
 def solve_state(state: State, schema: Schema, source: Source | None, options: Options) -> Solution:
     """Solve from moments that are already known. `source` holds their rows, if they are at hand."""
     state = _accept(state, schema, options)
+    if not schema.n_features:
+        rss = np.where(state.varies, state.squares, 0.0)
+        noise = rounding_noise(state.n_rows, 1, state.merges)
+        return Solution.of_means(state.mean + state.mean_error, rss, noise)
     if options.lasso:
         return LassoProblem(state, schema, source, options).solve()
     return climb(state, schema, source, options)
@@ -85,13 +89,9 @@ def _solve_without_gram(
     steps = _trial_steps(source, options, wide=wide)
     dual = wide and _takes_dual(source.n_rows or 0, options)
     cg = solver == "cg" or (solver == "auto" and source.rereadable and not fits_in_memory(d))
-    if d and not (steps or dual or cg):
+    if not (steps or dual or cg):
         return None
     state = _accept(source.run(measure_columns, merge), source.schema, options)
-    if not d:
-        rss = np.where(state.varies, state.squares, 0.0)
-        noise = rounding_noise(state.n_rows, 1, state.merges)
-        return state, Solution.of_means(state.mean + state.mean_error, rss, noise)
     if steps and (solution := try_cg(state, source, options, steps)):
         return state, solution
     if dual and (solution := solve_wide(state, source, options)):
@@ -102,7 +102,10 @@ def _solve_without_gram(
 def solve_source(source: Source, options: Options) -> tuple[State, Solution]:
     d = source.schema.n_features
     wide = d > max(source.n_rows or d, WIDEST_ALWAYS_SQUARE) and options.solver != "cg"
-    if d and options.lasso:
+    if not d:
+        state = source.run(measure_columns, merge)
+        return state, solve_state(state, source.schema, source, options)
+    if options.lasso:
         return _solve_lasso(source, options, wide=wide)
     if solved := _solve_without_gram(source, options, wide=wide):
         return solved
