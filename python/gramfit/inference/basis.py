@@ -18,12 +18,14 @@ _SAFE_LENGTH = 1e140
 
 
 def directions(rows: Floats) -> tuple[Floats, Floats]:
-    """Unit vectors and lengths, with no square that can overflow. A row of zeros stays."""
+    """Make `rows` unit vectors in place, and give their lengths too. A row of zeros stays."""
     with np.errstate(over="ignore"):
         lengths = row_norms(rows)
+    # Squares may have overflowed or underflowed.
     if not (safe := (lengths > 1 / _SAFE_LENGTH) & (lengths < _SAFE_LENGTH)).all():
         lengths[~safe] = np.hypot.reduce(rows[~safe], axis=1, initial=0.0)
-    return rows / np.maximum(lengths, LEAST_NORMAL)[:, None], lengths
+    rows /= np.maximum(lengths, LEAST_NORMAL)[:, None]
+    return rows, lengths
 
 
 @dataclass(frozen=True)
@@ -43,26 +45,20 @@ class Basis:
     def size(self) -> int:
         return self.intercept + self.factor.rank
 
-    def _whiten(self, centred: Floats, count: int) -> Floats:
+    def _with_constant(self, whitened: Floats, count: int) -> Floats:
         """The first `count` rows have the constant 1, and the others 0."""
-        whitened = self.factor.forward(centred)
         if not self.intercept:
             return whitened
-        constant = np.zeros((len(centred), 1))
+        constant = np.zeros((len(whitened), 1))
         constant[:count] = 1 / math.sqrt(self.weight)
         return np.concatenate([constant, whitened], axis=1)
 
-    def _whiten_with_axes(self, first: Floats) -> Floats:
-        rows = np.eye(len(first) + 1, len(first), -1)
-        rows[0] = first
-        return self._whiten(rows, 1)
-
     def of_rows(self, x: Floats) -> Floats:
-        return self._whiten(x - self.origin - self.offset, len(x))
+        return self._with_constant(self.factor.forward(x - self.origin - self.offset), len(x))
 
     def from_centred(self) -> Floats:
         """The (d + 1, size) matrix that maps [1, x - origin] to u."""
-        return self._whiten_with_axes(-self.offset)
+        return self._with_constant(self.factor.forward_identity(-self.offset[None]), 1)
 
     def whiten_products(self, sums: Floats, units: Floats) -> Floats:
         """For each target, from the products of [1, x - origin] / unit to those of u."""
@@ -72,7 +68,13 @@ class Basis:
 
     def of_terms(self) -> Floats:
         """A row for each term: its estimate is that row times the coefficients of u."""
-        return self._whiten_with_axes(-self.origin)[1 - self.intercept :]
+        rows = self.factor.forward_identity(-self.origin[None])
+        return self._with_constant(rows, 1)[1 - self.intercept :]
+
+    def identified_directions(self) -> Floats:
+        """The rows of `of_terms` for the terms that the data determines, as unit vectors."""
+        rows, identified = self.of_terms(), self.identified()
+        return directions(rows if identified.all() else rows[identified])[0]
 
     def identified(self) -> Flags:
         """For each term, whether the data determines it."""

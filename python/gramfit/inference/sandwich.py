@@ -18,7 +18,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.inference import accuracy
 from gramfit.inference.accuracy import Refined
-from gramfit.inference.basis import Basis, directions
+from gramfit.inference.basis import Basis
 from gramfit.inference.clipping import clip
 from gramfit.inference.record import Record
 from gramfit.moments.equations import EPS
@@ -89,7 +89,7 @@ class Sandwich(ABC):
                 filling = self._quick(record, basis, source)
                 residual_error = accuracy.residual_error(record, basis)
                 quick = _filled(record, basis, filling, residual_error, rounding)
-            terms = directions(basis.of_terms()[basis.identified()])[0]
+            terms = basis.identified_directions()
             deviations, errors = self.deviations(quick, terms)
             known = np.isfinite(deviations) | _moved(quick, terms)
             told_apart = not filling.first_lone or record.solution.factor_error <= _MOST_SLACK

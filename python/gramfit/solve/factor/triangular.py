@@ -62,7 +62,16 @@ class Factor:
 
     def forward(self, rows: Floats) -> Floats:
         """Whiten (m, d) rows: for each row b, |forward(b)|^2 = b' gram^-1 b on the kept columns."""
-        scaled = np.take(rows, self.kept, axis=1) / self.scale[self.kept]
+        scaled = np.take(rows, self.kept, axis=1)
+        scaled /= self.scale[self.kept]
+        return current_backend().solve_lower(self.lower, scaled)
+
+    def forward_identity(self, above: Floats) -> Floats:
+        """`forward` of the rows `above`, followed by those of the identity, which is not formed."""
+        count, scale = len(above), self.scale[self.kept]
+        scaled = np.zeros((count + len(self.scale), self.rank))
+        scaled[:count] = above[:, self.kept] / scale
+        scaled[count + self.kept, np.arange(self.rank)] = 1 / scale
         return current_backend().solve_lower(self.lower, scaled)
 
     def backward(self, whitened: Floats) -> Floats:
