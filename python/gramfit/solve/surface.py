@@ -29,7 +29,7 @@ class Surface(ABC):
         self.standard = (squares > 0) / np.sqrt(np.where(squares > 0, self.diagonal, 1.0))
 
     @abstractmethod
-    def _unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]: ...
+    def unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]: ...
 
     @abstractmethod
     def descend(
@@ -39,7 +39,7 @@ class Surface(ABC):
 
     def at(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
         """Each model's gradient and loss."""
-        gradient, loss = self._unpenalised(coef, targets)
+        gradient, loss = self.unpenalised(coef, targets)
         weighted = self.penalty * coef
         return gradient + weighted, loss + (weighted * coef).sum(axis=1) / 2
 
@@ -64,7 +64,7 @@ class GramSurface(Surface):
         self._linear = np.vstack([equations.rhs, np.zeros(d)]) / centring.weight
         self._constants = np.append(centring.squares[d:], 0) / (2 * centring.weight)
 
-    def _unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
+    def unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
         linear = self._linear[targets]
         origin = np.zeros(len(self._hessian))
         gradient = current_backend().project(self._hessian, origin, coef, np.zeros(len(coef)))
@@ -104,7 +104,7 @@ class RowSurface(Surface):
         super().__init__(centring)
         self._source = source
 
-    def _unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
+    def unpenalised(self, coef: Floats, targets: Ints) -> tuple[Floats, Floats]:
         gradient, squares = gradient_pass(self._source, self.centring.origin, coef, targets)
         return gradient / self.centring.weight, squares / (2 * self.centring.weight)
 
@@ -118,4 +118,4 @@ class RowSurface(Surface):
                 problem, centring.weight, step, stop, iterates, steps
             )
         # The blocks are not all at hand, so only the O(d) update between passes is left to NumPy.
-        return descend(lambda coef: self._unpenalised(coef, targets), step, stop, iterates, steps)
+        return descend(lambda coef: self.unpenalised(coef, targets), step, stop, iterates, steps)

@@ -45,10 +45,12 @@ def _gradient_of(problem: Regression, coef: Floats, part: slice | Ints) -> tuple
 
 def gradient(problem: Regression, coef: Floats) -> tuple[Floats, Floats]:
     if isinstance(problem.x, Mixed):
-        return mixed.gradient(problem, coef)
+        parts = mixed.row_spans(problem.x)
+    else:
+        parts = row_spans(problem.x, len(coef), least=min(len(coef), _LEAST_SHARED_ROWS))
     total, squares = np.zeros(coef.shape), np.zeros(len(coef))
     with np.errstate(all="ignore"):
-        for part in row_spans(problem.x, len(coef), least=min(len(coef), _LEAST_SHARED_ROWS)):
+        for part in parts:
             slope, size = _gradient_of(problem, coef, part)
             total += slope
             squares += size
@@ -68,15 +70,21 @@ def _take_step(step: StepRule, iterates: Iterates, live: Ints) -> None:
 
 
 def descend(
-    surface: Surface, step: StepRule, stop: StopRule, iterates: Iterates, steps: int
+    surface: Surface,
+    step: StepRule,
+    stop: StopRule,
+    iterates: Iterates,
+    steps: int,
+    take_step: Callable[[StepRule, Iterates, Ints], None] = _take_step,
 ) -> Floats:
+    """`take_step` moves the models that are still running."""
     losses = np.zeros((steps, len(iterates.coef)))
     with np.errstate(all="ignore"):
         for loss in losses:
             live = np.flatnonzero(iterates.status == RUNNING)
             if not live.size:
                 break
-            _take_step(step, iterates, live)
+            take_step(step, iterates, live)
             slope, value = surface(iterates.coef)
             shrinkage = step.penalty * iterates.coef
             iterates.gradient[:] = slope + shrinkage

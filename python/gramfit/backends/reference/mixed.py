@@ -38,7 +38,7 @@ def _csr(values: Floats, rows: Array, columns: Array, shape: tuple[int, int]) ->
     return csr_array((values, (rows, columns)), shape=shape)
 
 
-def _row_spans(table: Table) -> Iterator[slice]:
+def row_spans(table: Table) -> Iterator[slice]:
     n, parts = shape_of(table)[0], table.parts if isinstance(table, Mixed) else ()
     scanned = any(isinstance(part, Sparse) and part.matrix.format == "csc" for part in parts)
     return spans(n, max(_BLOCK // (row_size(table) + 1), scanned * n // _MOST_CSC_SLICES))
@@ -95,7 +95,7 @@ class Shifted(NamedTuple):
 
 
 def _blocks(table: Table, weights: Array | None, origin: Floats) -> Iterator[tuple[slice, Shifted]]:
-    return ((part, Shifted.of(table, weights, origin, part)) for part in _row_spans(table))
+    return ((part, Shifted.of(table, weights, origin, part)) for part in row_spans(table))
 
 
 def _sums_by_column(z: Shifted, terms: Floats) -> Floats:
@@ -116,10 +116,8 @@ def moments(rows: Rows, origin: Floats, *, centre: bool) -> Sums:
     with np.errstate(all="ignore"):
         for _, z in _blocks(side_by_side(rows.x, rows.y), rows.weights, origin):
             _add_products(cross, z)
-            weight, own = (
-                z.weights.sum(),
-                _sums_by_column(z, z.stored.data * z.weights[z.stored.row]),
-            )
+            weight = z.weights.sum()
+            own = _sums_by_column(z, z.stored.data * z.weights[z.stored.row])
             if z.rest.any():
                 half = np.outer(own - weight / 2 * z.rest, z.rest)
                 cross -= half + half.T
@@ -212,7 +210,7 @@ def find_gaps(rows: Rows) -> tuple[Flags, Ints]:
     weights = np.broadcast_to(1.0, n) if rows.weights is None else rows.weights
     table = side_by_side(rows.x, rows.y, (weights,))
     gaps, counts = np.zeros(n, dtype=np.bool_), np.zeros(shape_of(table)[1], dtype=np.int64)
-    for part in _row_spans(table):
+    for part in row_spans(table):
         z = _entries(rows_of(table, part))
         found = np.isnan(z.data) & ~(weights[part][z.row] <= 0)
         gaps[part][z.row[found]] = True
@@ -237,16 +235,6 @@ def gradient_of(problem: Regression, coef: Floats, part: slice | Ints) -> tuple[
     weighted = residuals * z.weights[:, None]
     slope = (z.stored.T @ weighted).T - np.outer(weighted.sum(axis=0), z.rest)
     return slope, np.einsum("ij,ij->j", weighted, residuals)
-
-
-def gradient(problem: Regression, coef: Floats) -> tuple[Floats, Floats]:
-    total, squares = np.zeros(coef.shape), np.zeros(len(coef))
-    with np.errstate(all="ignore"):
-        for part in _row_spans(problem.x):
-            slope, size = gradient_of(problem, coef, part)
-            total += slope
-            squares += size
-    return total, squares
 
 
 def leverages(rows: Rows, origin: Floats, to_basis: Floats) -> Floats:

@@ -7,15 +7,13 @@ error, and the epoch's move is the average of its steps.
 
 from collections import deque
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from gramfit._tables import rows_of, spans
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import (
-    CONVERGED,
-    DIVERGED,
-    RUNNING,
     BatchState,
     Iterates,
     Minibatches,
@@ -23,6 +21,7 @@ from gramfit.backends.protocol import (
     StepRule,
     StopRule,
 )
+from gramfit.backends.reference.descent import descend
 from gramfit.backends.settings import current_backend
 from gramfit.data.sources.memory import MemorySource
 from gramfit.solve.descent.shuffle import epoch_order, independent_rows
@@ -119,26 +118,18 @@ class MinibatchDescent:
         self._moves.append((move, image))
         return move * _quotient(-_dots(move, gradient), _dots(move, image))
 
+    def _take_epoch(self, targets: Ints, step: StepRule, iterates: Iterates, live: Ints) -> None:
+        if self._mode == "plain":
+            point = self._plain_move(targets, step, iterates.coef)
+        else:
+            move = self._anchored_move(step, iterates.gradient)
+            if self._mode == "accelerated":
+                move = self._accelerate(move, iterates.gradient, step)
+            point = iterates.coef + move
+        iterates.coef[live] = point[live]
+
     def descend(
         self, targets: Ints, step: StepRule, stop: StopRule, iterates: Iterates, steps: int
     ) -> Floats:
-        losses = np.zeros((steps, len(targets)))
-        with np.errstate(all="ignore"):
-            for loss in losses:
-                live = iterates.status == RUNNING
-                if not live.any():
-                    break
-                if self._mode == "plain":
-                    point = self._plain_move(targets, step, iterates.coef)
-                else:
-                    move = self._anchored_move(step, iterates.gradient)
-                    if self._mode == "accelerated":
-                        move = self._accelerate(move, iterates.gradient, step)
-                    point = iterates.coef + move
-                iterates.coef[live] = point[live]
-                iterates.gradient[:], loss[:] = self._surface.at(iterates.coef, targets)
-                flat = ((iterates.gradient * stop.scale) ** 2).sum(axis=1) <= stop.goals
-                iterates.status[live & flat] = CONVERGED
-                iterates.status[live & ~(loss <= stop.ceilings)] = DIVERGED
-                iterates.epochs[live] += 1
-        return losses
+        surface = partial(self._surface.unpenalised, targets=targets)
+        return descend(surface, step, stop, iterates, steps, partial(self._take_epoch, targets))
