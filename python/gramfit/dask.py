@@ -6,8 +6,8 @@ from gramfit._errors import missing_extra
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
-from gramfit.api.categories import fit_stream
 from gramfit.api.formula import check_formula, fit_frames
+from gramfit.api.streaming import fit_stream
 from gramfit.data.categories import Categorical, category_keys
 from gramfit.results.fit import Fit
 

@@ -80,13 +80,13 @@ def test_large_effects_cost_no_digits(backend, rng, d):
         assert_allclose(sums, ((D.T * weights) @ wanted)[: sum(SIZES) * add], atol=1e-13)
 
 
-def test_a_level_has_a_home_unless_any_one_row_strays(backend, rng):
+def test_a_level_has_one_cluster_unless_any_one_row_strays(backend, rng):
     codes, wanted = rng.integers(1, 50, size=300_000), np.append(-1, rng.integers(7, size=49))
-    assert_array_equal(current_backend().homes(codes, 50, wanted[codes]), wanted)
+    assert_array_equal(current_backend().clusters_of_levels(codes, 50, wanted[codes]), wanted)
     for row in (0, -1):
         clusters = wanted[codes]
         clusters[row] += 1
-        assert current_backend().homes(codes, 50, clusters) is None
+        assert current_backend().clusters_of_levels(codes, 50, clusters) is None
 
 
 @pytest.mark.parametrize(("d", "k"), [(1, 1), (6, 2), (7, 1), (17, 3)])
@@ -136,7 +136,7 @@ def test_threads_agree_on_nesting(rng, monkeypatch):
     clusters = wanted[codes]
 
     def call():
-        return current_backend().homes(codes, 5001, clusters)
+        return current_backend().clusters_of_levels(codes, 5001, clusters)
 
     for found in on_several_threads(monkeypatch, call):
         assert_array_equal(found, [*wanted, -1])
@@ -208,9 +208,9 @@ def test_the_core_refuses_wrong_tables(native, rng):
         lambda: score(np.zeros(2), np.ones((1, 2)), first[1:], 30),
         lambda: score(np.zeros(2), np.ones((2, 2)), first, 30),
         lambda: score(np.zeros(1), np.ones((1, 2)), first, 30),
-        lambda: core.homes(first, 29, first),
-        lambda: core.homes(first, 30, first - 1),
-        lambda: core.homes(first, 30, first[1:]),
+        lambda: core.clusters_of_levels(first, 29, first),
+        lambda: core.clusters_of_levels(first, 30, first - 1),
+        lambda: core.clusters_of_levels(first, 30, first[1:]),
         lambda: core.merge_cells([first], [2**31], None, None),
         lambda: core.merge_cells([first], [30], x[1:, 0], None),
     ]:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gramfit._limits import check_memory
 from gramfit._types import DataLike
-from gramfit.inference.diagnostics import Checks, inflation
+from gramfit.inference.diagnostics import ResidualTests, inflation
 from gramfit.results.diagnostics import Diagnostics, on_inflation, on_noise, on_order, on_shape
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.summary import target_labels
@@ -29,11 +29,11 @@ def diagnose(fit: Fit, X: DataLike, y: DataLike = None, *, weights: DataLike = N
     if weighted and source.block(slice(0, 0)).weights is None:
         raise ValueError("This fit is weighted. Pass the weights of these rows as weights=.")
     precision = options.weight_kind == "precision"
-    checks = Checks(source, intercept=options.intercept, precision=precision)
-    reset = np.array([checks.reset(target) for target in range(schema.n_targets)])
-    noise, vif = checks.breusch_pagan(), inflation(checks.base.factored.factor)
+    tests = ResidualTests(source, intercept=options.intercept, precision=precision)
+    reset = np.array([tests.reset(target) for target in range(schema.n_targets)])
+    noise, vif = tests.breusch_pagan(), inflation(tests.base.factored.factor)
     vif.flags.writeable = False
-    (correlation, order), findings = checks.breusch_godfrey(), []
+    (correlation, order), findings = tests.breusch_godfrey(), []
     for i, name in enumerate(target_labels(schema)):
         findings += [on_shape(reset[i], name), on_noise(noise[i], name, options.cov)]
         findings.append(on_order(order[i], correlation[i], name))

@@ -8,8 +8,8 @@ from gramfit._errors import warn
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
-from gramfit.api.categories import fit_stream
 from gramfit.api.formula import check_formula, fit_frames
+from gramfit.api.streaming import fit_stream
 from gramfit.data.categories import category_keys
 from gramfit.data.sources.frames import Frames
 from gramfit.results.fit import Fit

@@ -66,7 +66,7 @@ class EffectsBackend(Protocol):
     def components(self, codes: tuple[Array, Array], sizes: Sequence[int]) -> Ints:
         """For each level of two sets, the least level that a chain of cells joins it to."""
 
-    def homes(self, codes: Array, size: int, clusters: Array) -> Ints | None:
+    def clusters_of_levels(self, codes: Array, size: int, clusters: Array) -> Ints | None:
         """Each level's cluster, or -1 if it has no rows. None if some level lies in two."""
 
     def take_effects(self, within: Within, *, keep: bool, add: bool) -> tuple[Floats, Floats]:

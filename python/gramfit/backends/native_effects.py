@@ -44,7 +44,7 @@ class NativeEffects:
     def components(self, codes: tuple[Array, Array], sizes: Sequence[int]) -> Ints:
         return self.engine.components(codes, _counts(sizes))
 
-    def homes(self, codes: Array, size: int, clusters: Array) -> Ints | None:
+    def clusters_of_levels(self, codes: Array, size: int, clusters: Array) -> Ints | None:
         own = np.require(codes, np.int32, ["C", "A"])
         labels = np.require(clusters, np.int64, ["C", "A"])
         return self.engine.homes((own,), _counts([size]), labels)

@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import reduce
 from typing import TypeVar
 
+import numpy as np
+
 from gramfit._tables import shape_of
-from gramfit._types import Array, Ints, Mixed, Table
+from gramfit._types import Array, Flags, Ints, Mixed, Table
 from gramfit.backends.protocol import Rows
 from gramfit.data.columns import Column
 from gramfit.data.levels import Category
@@ -86,6 +88,11 @@ class Block:
     @property
     def rows(self) -> Rows:
         return Rows(self.x, self.y, self.weights)
+
+    def only(self, rows: Flags) -> "Block":
+        """With weight zero in the other rows."""
+        weights = rows if self.weights is None else np.where(rows, self.weights, 0)
+        return replace(self, weights=weights)
 
     def locate(self, row: int) -> str:
         return self.place.replace("{}", str(self.first_row + row), 1)

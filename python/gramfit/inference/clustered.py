@@ -18,7 +18,7 @@ from gramfit.data.views import Codes, compact, unite
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Filling, Sandwich, root_of
+from gramfit.inference.sandwich import Meat, Sandwich, root_of
 from gramfit.inference.scores import each_target
 from gramfit.moments.within import WithinSource
 
@@ -105,7 +105,7 @@ def _scores(
 
 
 class Clustered(Sandwich):
-    def _quick(self, record: Record, basis: Basis, source: Source) -> Filling:
+    def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
         # Each row needs a code and a residual.
         run, summing = DerivedSource(source, 2).run, partial(quick_sums, *record.models())
         if isinstance(source, WithinSource) and source.demeaning.explained is None:
@@ -115,10 +115,10 @@ class Clustered(Sandwich):
         zeros = np.zeros(len(to_basis))
         scores = (backend.project(each, zeros, to_basis.T, zeros[: basis.size]).T for each in sums)
         cov = [backend.cross_product(each, each) for each in scores]
-        return Filling(np.array(cov), np.sqrt(record.solution.rss), factor, (len(sums[0]),))
+        return Meat(np.array(cov), np.sqrt(record.solution.rss), factor, (len(sums[0]),))
 
-    def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
+    def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
         pieces = DerivedSource(source, refined.width)
         sums, factor = _scores(record, source, pieces.run, partial(careful_sums, refined))
         roots = factor * np.array([root_of(each.T) for each in sums])
-        return Filling(roots, np.sqrt(record.solution.rss), factor, (len(sums[0]),))
+        return Meat(roots, np.sqrt(record.solution.rss), factor, (len(sums[0]),))

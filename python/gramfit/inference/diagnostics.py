@@ -106,7 +106,7 @@ def _join_lagged(a: _Lagged | None, b: _Lagged | None) -> _Lagged | None:
     return _Lagged(a.sums + b.sums + a.last * b.first, a.first, b.last)
 
 
-class Checks:
+class ResidualTests:
     """The least-squares fit of some rows, and the tests of its residuals."""
 
     def __init__(self, source: MemorySource, *, intercept: bool, precision: bool) -> None:

@@ -16,7 +16,7 @@ from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Filling, Sandwich, add_roots, residual_units, root_of
+from gramfit.inference.sandwich import Meat, Sandwich, add_roots, residual_units, root_of
 from gramfit.inference.scores import each_target
 from gramfit.moments.equations import EPS
 
@@ -101,10 +101,10 @@ def _slack(record: Record) -> float:
     return 8 * record.solution.factor_error
 
 
-def _filling(matrices: Floats, magnitude: Floats, totals: _Totals) -> Filling:
+def _meat(matrices: Floats, magnitude: Floats, totals: _Totals) -> Meat:
     _, leverage, lone_rows, first = totals
-    filling = Filling(matrices, magnitude, 1 / max(1 - leverage, EPS))
-    return filling._replace(lone_rows=lone_rows, first_lone=first) if first else filling
+    meat = Meat(matrices, magnitude, 1 / max(1 - leverage, EPS))
+    return meat._replace(lone_rows=lone_rows, first_lone=first) if first else meat
 
 
 @dataclass(frozen=True)
@@ -115,18 +115,18 @@ class Heteroskedastic(Sandwich):
     def _correction(self, record: Record) -> float:
         return record.sample_size / record.df_resid if self.corrected else 1.0
 
-    def _quick(self, record: Record, basis: Basis, source: Source) -> Filling:
+    def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
         to_basis, units = basis.from_centred(), residual_units(record)
         precision = record.options.weight_kind == "precision"
         weightings = [ScoreWeights(unit, to_basis, self.power, precision) for unit in units]
         visit = partial(_products, basis, *record.models(), weightings, _slack(record))
         totals = DerivedSource(source, 1).run(visit, _add_products)
         cov = basis.whiten_products(totals.matrices, math.sqrt(self._correction(record)) * units)
-        return _filling(cov, np.sqrt(np.einsum("kii->k", cov)), totals)
+        return _meat(cov, np.sqrt(np.einsum("kii->k", cov)), totals)
 
-    def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
+    def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
         precision = record.options.weight_kind == "precision"
         visit = partial(_roots, refined, self.power, precision, _slack(record))
         totals = DerivedSource(source, refined.width).run(visit, _add_roots)
         roots = totals.matrices * math.sqrt(self._correction(record))
-        return _filling(roots, np.linalg.norm(roots, axis=(1, 2)), totals)
+        return _meat(roots, np.linalg.norm(roots, axis=(1, 2)), totals)

@@ -22,7 +22,7 @@ from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Filling, Sandwich, add_roots, residual_units, root_of
+from gramfit.inference.sandwich import Meat, Sandwich, add_roots, residual_units, root_of
 from gramfit.inference.scores import residuals
 from gramfit.moments.sums import gram_of
 
@@ -98,21 +98,21 @@ class NeweyWest(Sandwich):
             raise InputError(Option("lags", lags), f" must be fewer than the {n:,} rows.")
         return super().estimate(record, source)
 
-    def _sizes(self, record: Record) -> tuple[int, float, Filling]:
-        """The lags, the factor of each window, and all of the Filling but its matrices."""
+    def _sizes(self, record: Record) -> tuple[int, float, Meat]:
+        """The lags, the factor of each window, and all of the Meat but its matrices."""
         lags = record.options.lags or 0
         factor = math.sqrt(record.sample_size / record.df_resid / (lags + 1))
         gain = factor * (lags + 1)
-        return lags, factor, Filling(np.empty(0), gain * np.sqrt(record.solution.rss), gain)
+        return lags, factor, Meat(np.empty(0), gain * np.sqrt(record.solution.rss), gain)
 
-    def _quick(self, record: Record, basis: Basis, source: Source) -> Filling:
-        (lags, factor, filling), units = self._sizes(record), residual_units(record)
+    def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
+        (lags, factor, meat), units = self._sizes(record), residual_units(record)
         scores = partial(_quick_scores, *record.models(), units)
         pieces = DerivedSource(source, 2 * (len(record.mean) + 1))
         sums = _Windows(lags, scores, gram_of, operator.add).run(pieces)
-        return filling._replace(matrices=basis.whiten_products(sums, factor * units))
+        return meat._replace(matrices=basis.whiten_products(sums, factor * units))
 
-    def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
-        lags, factor, filling = self._sizes(record)
+    def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
+        lags, factor, meat = self._sizes(record)
         windows = _Windows(lags, partial(_careful_scores, refined), _root, add_roots)
-        return filling._replace(matrices=factor * windows.run(DerivedSource(source, refined.width)))
+        return meat._replace(matrices=factor * windows.run(DerivedSource(source, refined.width)))

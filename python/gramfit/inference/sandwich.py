@@ -1,6 +1,6 @@
 """What robust covariances share: a quick pass over the rows, and a careful one if that falls short.
 
-In the coordinates u of the Basis the bread is the identity, so the covariance is the filling:
+In the coordinates u of the Basis the bread is the identity, so the covariance is the meat:
 the sum of s s' over rows or clusters, where the score s is the sum of w r u.
 "Standard errors" in docs/accuracy.md derives the bounds.
 """
@@ -31,7 +31,7 @@ _ZERO_BELOW = 1e-9
 _MOST_SLACK = 1e-9
 
 
-class Filling(NamedTuple):
+class Meat(NamedTuple):
     matrices: Floats  # (k, size, size): the covariance, or from a careful pass a root of it
     magnitude: Floats  # (k,): of the terms in the scores, before any cancel
     gain: float = 1.0  # the most by which an error in a residual or a leverage is multiplied
@@ -72,11 +72,11 @@ def add_roots(a: Floats, b: Floats) -> Floats:
 
 class Sandwich(ABC):
     @abstractmethod
-    def _quick(self, record: Record, basis: Basis, source: Source) -> Filling:
+    def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
         """Sum in float64, in the coordinates of the data."""
 
     @abstractmethod
-    def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
+    def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
         """Sum from exact residuals and whitened rows, and square nothing."""
 
     def estimate(self, record: Record, source: Source) -> Record:
@@ -86,21 +86,21 @@ class Sandwich(ABC):
         rounding = record.noise * max(basis.factor.inverse_norm, 1)
         if rounding < accuracy.PROMISE and record.options.refine is not True:
             with np.errstate(all="ignore"):
-                filling = self._quick(record, basis, source)
+                meat = self._quick(record, basis, source)
                 residual_error = accuracy.residual_error(record, basis)
-                quick = _filled(record, basis, filling, residual_error, rounding)
+                quick = _with_covariance(record, basis, meat, residual_error, rounding)
             terms = basis.identified_directions()
             deviations, errors = self.deviations(quick, terms)
             known = np.isfinite(deviations) | _moved(quick, terms)
-            told_apart = not filling.first_lone or record.solution.factor_error <= _MOST_SLACK
+            told_apart = not meat.first_lone or record.solution.factor_error <= _MOST_SLACK
             if known.all() and (errors <= accuracy.PROMISE).all() and told_apart:
-                _warn_of_lone_rows(record, filling)
+                _warn_of_lone_rows(record, meat)
                 return quick
         record, basis = accuracy.refactor(record, basis, source)
         refined = Refined.of(record, basis, source)
-        filling = self._careful(record, refined, source)
-        record = _filled(record, basis, filling, refined.error, 0.0, careful=True)
-        _warn_of_lone_rows(record, filling)
+        meat = self._careful(record, refined, source)
+        record = _with_covariance(record, basis, meat, refined.error, 0.0, careful=True)
+        _warn_of_lone_rows(record, meat)
         return record
 
     def deviations(self, record: Record, rows: Floats) -> tuple[Floats, Floats]:
@@ -147,10 +147,10 @@ def _moved(record: Record, rows: Floats) -> Flags:
     return np.asarray((np.abs(overlap) > record.solution.factor_error).any(axis=1))
 
 
-def _warn_of_lone_rows(record: Record, filling: Filling) -> None:
-    if filling.first_lone:
+def _warn_of_lone_rows(record: Record, meat: Meat) -> None:
+    if meat.first_lone:
         warn(
-            f"The leverage is 1 at {filling.first_lone}: it alone decides a coefficient, as the "
+            f"The leverage is 1 at {meat.first_lone}: it alone decides a coefficient, as the "
             f"only row of a category does. {record.options.cov} divides by 1 - leverage, so the "
             "standard error of each term that such a row moves is NaN. Remove those rows, or "
             "merge rare categories.",
@@ -162,32 +162,32 @@ def _squares(roots: Floats) -> Floats:
     return np.array([current_backend().cross_product(root.T, root.T) for root in roots])
 
 
-def _filled(
+def _with_covariance(
     record: Record,
     basis: Basis,
-    filling: Filling,
+    meat: Meat,
     residual: Floats,
     rounding: float,
     *,
     careful: bool = False,
 ) -> Record:
     """Add the covariance, and its error: from the factor, scores, residuals and its rounding."""
-    roots, clipped = filling.matrices, np.zeros(len(filling.matrices), dtype=np.bool_)
-    cov = _squares(roots) if careful and filling.gross is None else filling.matrices
-    gross = cov if filling.gross is None else filling.gross
+    roots, clipped = meat.matrices, np.zeros(len(meat.matrices), dtype=np.bool_)
+    cov = _squares(roots) if careful and meat.gross is None else meat.matrices
+    gross = cov if meat.gross is None else meat.gross
     norm = np.sqrt(np.minimum(np.abs(gross).sum(axis=1).max(axis=1), np.einsum("kii->k", gross)))
     if record.absorbed and record.absorbed.score_error is not None:
         residual = residual + record.absorbed.score_error
-    error = filling.gain * (record.solution.factor_error * norm + residual)
-    error += accuracy.least_error(record, basis) * filling.magnitude
+    error = meat.gain * (record.solution.factor_error * norm + residual)
+    error += accuracy.least_error(record, basis) * meat.magnitude
     errors = np.column_stack([error, np.sqrt(rounding) * norm])
-    if filling.gross is not None:
+    if meat.gross is not None:
         # Variances are subtracted, so their errors stay while they cancel.
         square = np.sqrt(norm) * np.sqrt(2 * error + max(rounding, record.noise) * norm)
         errors = np.column_stack([np.zeros_like(square), square])
     # The promise leaves out residuals that are smaller than rounding in y.
     errors[record.solution.rss <= (EPS / 16) ** 2 * record.squares[len(basis.origin) :]] = 0
-    if filling.gross is not None:
+    if meat.gross is not None:
         found = map(clip, cov, [basis] * len(cov), errors[:, 1] ** 2)
         roots, of_variances, clipped = map(np.array, zip(*found, strict=True))
         cov, errors[:, 1] = _squares(roots), np.sqrt(of_variances)
@@ -198,9 +198,9 @@ def _filled(
         robust_cov=stored,
         robust_root=roots if careful else None,
         robust_error=errors,
-        lone_rows=filling.lone_rows,
-        n_clusters=min(filling.clusters, default=0),
-        two_way=filling.clusters if len(filling.clusters) > 1 else (),
+        lone_rows=meat.lone_rows,
+        n_clusters=min(meat.clusters, default=0),
+        two_way=meat.clusters if len(meat.clusters) > 1 else (),
         clipped=bool(clipped.any()),
     )
 

@@ -6,7 +6,6 @@ keeps a key for each cell to check that. If some cells have more rows, a second 
 """
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -26,7 +25,7 @@ from gramfit.inference.basis import Basis
 from gramfit.inference.clustered import Clustered, Scores, Summing
 from gramfit.inference.heteroskedastic import score_products
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Filling, residual_units
+from gramfit.inference.sandwich import Meat, residual_units
 
 CLIPPED = (
     "The two-way covariance had negative eigenvalues, which were set to zero. That is common with "
@@ -123,21 +122,16 @@ def _among(known: Ints, keys: Ints) -> tuple[Flags, Codes]:
     return rows, Codes(codes, levels)
 
 
-def _only(block: Block, rows: Flags) -> Block:
-    weights = rows if block.weights is None else np.where(rows, block.weights, 0)
-    return replace(block, weights=weights)
-
-
 def _second_pass(scoring: _Scoring, repeated: _Cells, block: Block) -> _Found:
     if not (sets := clustered.sets_of(block)):
         return _Found()
     keys = _places(repeated.first, sets[0]) * len(repeated.second)
     rows, cells = _among(repeated.labels, keys + _places(repeated.second, sets[1]))
-    sums = clustered.sum_scores(scoring.summing, _only(block, rows), cells) if rows.any() else ()
-    return _Found(shared=sums, alone=0.0 if rows.all() else scoring.products(_only(block, ~rows)))
+    sums = clustered.sum_scores(scoring.summing, block.only(rows), cells) if rows.any() else ()
+    return _Found(shared=sums, alone=0.0 if rows.all() else scoring.products(block.only(~rows)))
 
 
-def _fill(record: Record, source: Source, scoring: _Scoring) -> Filling:
+def _meat(record: Record, source: Source, scoring: _Scoring) -> Meat:
     backend, k = current_backend(), record.schema.n_targets
 
     def covariances(sums: Floats) -> Floats:
@@ -157,7 +151,7 @@ def _fill(record: Record, source: Source, scoring: _Scoring) -> Filling:
         both += scoring.whiten_products(found.alone)
     net, gross = factor**2 * (added - both), factor**2 * (added + both)
     magnitude = factor * np.sqrt(record.solution.rss)
-    return Filling(net, magnitude, factor, tuple(counts.tolist()), gross=gross)
+    return Meat(net, magnitude, factor, tuple(counts.tolist()), gross=gross)
 
 
 def _quick_products(
@@ -178,7 +172,7 @@ def _whiten_sums(to_basis: Floats, sums: Floats) -> Floats:
 
 
 class _TwoWay(Clustered):
-    def _quick(self, record: Record, basis: Basis, source: Source) -> Filling:
+    def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
         to_basis, units, models = basis.from_centred(), residual_units(record), record.models()
         # Repeats of a row lie in one cell, so a frequency is squared too.
         weightings = [ScoreWeights(unit, to_basis, 0, precision=True) for unit in units]
@@ -188,12 +182,12 @@ class _TwoWay(Clustered):
             partial(_whiten_sums, to_basis),
             partial(basis.whiten_products, units=units),
         )
-        return _fill(record, DerivedSource(source, 1), scoring)
+        return _meat(record, DerivedSource(source, 1), scoring)
 
-    def _careful(self, record: Record, refined: Refined, source: Source) -> Filling:
+    def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
         sums = partial(clustered.careful_sums, refined)
         scoring = _Scoring(sums, partial(_careful_products, refined), np.asarray, np.asarray)
-        return _fill(record, DerivedSource(source, refined.width), scoring)
+        return _meat(record, DerivedSource(source, refined.width), scoring)
 
 
 class OneOrTwoWay(Clustered):

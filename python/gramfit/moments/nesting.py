@@ -14,37 +14,37 @@ from gramfit.data.views import unite
 from gramfit.moments.within import Placed
 
 
-class _Homes(NamedTuple):
+class _LevelClusters(NamedTuple):
     places: Ints  # of some levels
     labels: Array  # of the cluster of each
     nested: bool = True
 
 
-_NOT_NESTED = _Homes(np.empty(0, np.int64), np.empty(0), nested=False)
-# For each absorbed set in turn, and each set of clusters: the homes so far.
-Nesting: TypeAlias = list[tuple[_Homes, ...]]
+_NOT_NESTED = _LevelClusters(np.empty(0, np.int64), np.empty(0), nested=False)
+# For each absorbed set in turn, and each set of clusters: each level's cluster, so far.
+Nesting: TypeAlias = list[tuple[_LevelClusters, ...]]
 
 
-def _homes(codes: Array, places: Ints, clusters: Array, labels: Array) -> _Homes:
-    if (homes := current_backend().homes(codes, len(places), clusters)) is None:
+def _clusters_of(codes: Array, places: Ints, clusters: Array, labels: Array) -> _LevelClusters:
+    if (found := current_backend().clusters_of_levels(codes, len(places), clusters)) is None:
         return _NOT_NESTED
-    return _Homes(places[homes >= 0], labels[homes[homes >= 0]])
+    return _LevelClusters(places[found >= 0], labels[found[found >= 0]])
 
 
-def _combine(parts: Sequence[_Homes]) -> _Homes:
+def _combine(parts: Sequence[_LevelClusters]) -> _LevelClusters:
     if not all(part.nested for part in parts):
         return _NOT_NESTED
     if len(parts) == 1:
         return parts[0]
     places, codes = current_backend().unique(np.concatenate([part.places for part in parts]))
-    return _homes(codes, places, *unite([part.labels for part in parts]))
+    return _clusters_of(codes, places, *unite([part.labels for part in parts]))
 
 
 def nesting_in(block: Block, placed: Placed) -> Nesting:
     rows = slice(None) if block.weights is None or block.weights.all() else block.weights != 0
     sets = labels_of(block, "clusters")
     return [
-        (_homes(codes[rows], places, clusters[rows], labels),)
+        (_clusters_of(codes[rows], places, clusters[rows], labels),)
         for codes, places in zip(placed.codes, placed.places, strict=True)
         for clusters, labels in sets
     ]

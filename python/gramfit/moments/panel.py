@@ -79,21 +79,21 @@ def _combine(parts: Sequence[_Part]) -> _Part:
     return _part(joined, np.concatenate(weights), np.concatenate(lone))
 
 
-class _Census(NamedTuple):
+class _Counts(NamedTuple):
     state: State
     parts: tuple[_Part, ...]
 
 
-def _count(coder: Coder, frequency: bool, block: Block) -> _Census:
+def _count(coder: Coder, frequency: bool, block: Block) -> _Counts:
     if not (state := measure_columns(block)).n_rows:
-        return _Census(state, ())
+        return _Counts(state, ())
     # A row of frequency 2 is two rows.
     lone = block.weights <= 1 if frequency and block.weights is not None else None
-    return _Census(state, (_part(coder.codes(block), block.weights, lone),))
+    return _Counts(state, (_part(coder.codes(block), block.weights, lone),))
 
 
-def _add_counts(a: _Census, b: _Census) -> _Census:
-    return _Census(merge(a.state, b.state), add_parts(_combine, a.parts, b.parts))
+def _add_counts(a: _Counts, b: _Counts) -> _Counts:
+    return _Counts(merge(a.state, b.state), add_parts(_combine, a.parts, b.parts))
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def _renumber(codes: Array, used: Flags) -> Array:
     return codes if used.all() else places.astype(np.int32)[codes]
 
 
-def survey(source: Source, coder: Coder, *, frequency: bool) -> tuple[State, Panel]:
+def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State, Panel]:
     """The means and squares of all the rows, singletons included, and the Panel."""
     state, parts = source.run(partial(_count, coder, frequency), _add_counts)
     check_state(state, source.schema, centred=True)

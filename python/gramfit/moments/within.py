@@ -56,10 +56,7 @@ class Placer:
         placed = self._kept.get(block.first_row) or self._find(block)
         if self._coder.keep:
             self._kept[block.first_row] = placed
-        if (kept := placed.kept) is not None:
-            weights = kept if block.weights is None else np.where(kept, block.weights, 0)
-            block = replace(block, weights=weights)
-        return block, placed
+        return block if placed.kept is None else block.only(placed.kept), placed
 
 
 class LevelSums(NamedTuple):

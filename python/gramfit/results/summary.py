@@ -27,6 +27,7 @@ from gramfit.results.page import Page, Section, Summary, format_number, format_p
 Format = Callable[[float], str]
 
 _HEADINGS = ("term", "coef", "std err", "t", "p", "[0.025", "0.975]")
+_FORMATS: dict[str, Format] = {"t": partial(format_number, digits=4), "p": format_pvalue}
 # A summary of more lines is cut to this many targets, which share this many rows of terms.
 _MOST_LINES, _SHORT_TARGETS, _SHORT_ROWS = 120, 3, 60
 _LINES_OF_FACTS = 12
@@ -125,10 +126,10 @@ def _notes(record: Record, stats: Inference | None, terms: tuple[str, ...]) -> I
         yield "No degrees of freedom are left, so the noise cannot be estimated."
     elif not record.options.cov:
         yield "Standard errors and tests are not available: the fit was made with no covariance."
-    elif blind := np.flatnonzero(stats.identified & np.isnan(stats.stderr).any(axis=0)).tolist():
+    elif missing := np.flatnonzero(stats.identified & np.isnan(stats.stderr).any(axis=0)).tolist():
         yield (
             f"The {record.options.cov} covariance cannot be estimated for "
-            f"{list_names([terms[j] for j in blind])}: a single row or cluster decides some "
+            f"{list_names([terms[j] for j in missing])}: a single row or cluster decides some "
             "coefficient, and leaves no residual to judge it by."
         )
     if any(map(math.isnan, total_squares(record))):
@@ -151,19 +152,20 @@ def _shown(schema: Schema, n_terms: int, full: bool) -> tuple[int, list[int]]:
     return count, [j for i, j in enumerate(rest) if not half <= i < len(rest) - half]
 
 
+def term_columns(record: Record, stats: Inference | None) -> dict[str, Floats]:
+    """Each is (k, terms)."""
+    columns = {"estimate": params_of(record)}
+    if stats and record.options.cov:
+        low, high = np.moveaxis(stats.conf_int(0.95), -1, 0)
+        columns.update(stderr=stats.stderr, t=stats.tvalues, p=stats.pvalues, low=low, high=high)
+    return columns
+
+
 def summarise(
     record: Record, stats: Inference | None, terms: tuple[str, ...], full: bool
 ) -> Summary:
-    columns: list[tuple[Floats, Format]] = [(params_of(record), format_number)]
-    if stats and record.options.cov:
-        bounds = stats.conf_int(0.95)
-        columns += [
-            (stats.stderr, format_number),
-            (stats.tvalues, partial(format_number, digits=4)),
-            (stats.pvalues, format_pvalue),
-            (bounds[..., 0], format_number),
-            (bounds[..., 1], format_number),
-        ]
+    numbers = term_columns(record, stats)
+    columns = [(values, _FORMATS.get(name, format_number)) for name, values in numbers.items()]
     kind = _kind(record.options)
     shared, measures, sections = list(_facts(record, stats)), list(_measures(record, stats)), []
     targets, notes = target_labels(record.schema), list(_notes(record, stats, terms))

@@ -89,10 +89,10 @@ class ReferenceEffects:
         dummies = _dummies(codes, sizes)
         return _roots(dummies.T @ dummies)
 
-    def homes(self, codes: Array, size: int, clusters: Array) -> Ints | None:
-        homes = np.full(size, -1, dtype=np.int64)
-        homes[codes] = clusters
-        return homes if np.array_equal(homes[codes], clusters) else None
+    def clusters_of_levels(self, codes: Array, size: int, clusters: Array) -> Ints | None:
+        found = np.full(size, -1, dtype=np.int64)
+        found[codes] = clusters
+        return found if np.array_equal(found[codes], clusters) else None
 
     def take_effects(self, within: Within, *, keep: bool, add: bool) -> tuple[Floats, Floats]:
         kept = np.zeros((len(within.codes[0]) * keep, len(within.origin)))

@@ -11,7 +11,7 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Equations
-from gramfit.moments.panel import Coder, survey
+from gramfit.moments.panel import Coder, find_panel
 from gramfit.moments.state import State
 from gramfit.moments.within import Demeaning, Placer, WithinSource
 from gramfit.solve.effects.absorbed import Absorbed
@@ -84,7 +84,7 @@ def solve_absorbed(source: Source, options: Options) -> tuple[State, Source, Sol
     """The state and the Source are of the rows with their effects off, which need no intercept."""
     check_memory(d := source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
     coder = Coder(keep=source.n_rows is not None)
-    raw, panel = survey(source, coder, frequency=options.weight_kind == "frequency")
+    raw, panel = find_panel(source, coder, frequency=options.weight_kind == "frequency")
     system = System(panel.cells, panel.sizes)
     structure, start = Structure(panel, system), Demeaning(Placer(coder, panel.lookups), raw.mean)
     demeaned = demean(source, raw, panel, system, structure, start, options)

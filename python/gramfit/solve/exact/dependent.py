@@ -15,7 +15,7 @@ from gramfit.moments.equations import EPS, Centring, row_norms
 from gramfit.solve.exact.refine import Estimate, refine
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import least_norm
-from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, tidy
+from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
 from gramfit.solve.factor.triangular import Factor
 
 # A distance between columns that is rounding even in double-double, and the goal that resolves it.
@@ -50,12 +50,12 @@ def refine_expansion(
     gaps, resolution = np.sqrt(estimate.rss) / factor.scale[factor.dropped], factored.resolution
     if unresolved:
         resolution = min(resolution, 4 * gaps.max() + _EXACT_BELOW)
-    factor = tidy(replace(factored, factor=factor, resolution=resolution), gaps).factor
+    factor = prune_expansion(replace(factored, factor=factor, resolution=resolution), gaps).factor
     dependent = not unresolved or bool((gaps <= _allowed_gaps(centring, factor)).all())
     return replace(factored, factor=factor), dependent
 
 
-def share_out(centring: Centring, factor: Factor, estimate: Estimate) -> Estimate:
+def least_norm_estimate(centring: Centring, factor: Factor, estimate: Estimate) -> Estimate:
     """The fit of least norm. Its error is found by sharing again, from perturbed numbers."""
     coef, (count, rank), d = estimate.coef, factor.expansion.shape, len(factor.scale)
     shared = least_norm(factor, coef)

@@ -15,7 +15,7 @@ from gramfit.data.source import Schema, Source
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.contrasts import Contrasts
-from gramfit.solve.exact.dependent import is_unresolved, refine_expansion, share_out
+from gramfit.solve.exact.dependent import is_unresolved, least_norm_estimate, refine_expansion
 from gramfit.solve.exact.large_means import solve_about_means
 from gramfit.solve.exact.refine import RSS_GOAL, Estimate, models_of, refine
 from gramfit.solve.exact.unwhitened import factor_of_rows
@@ -142,7 +142,7 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
 
     factor = factored.factor
     if dropped:
-        estimate = share_out(centring, factor, estimate)
+        estimate = least_norm_estimate(centring, factor, estimate)
     models, error = estimate.models, 1.0 if doubt else max(float(estimate.error.max()), sharing)
     if options.alpha and not options.intercept and not error <= PROMISE:
         other = solve_about_means(state, source, options.alpha)

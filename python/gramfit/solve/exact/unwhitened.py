@@ -14,7 +14,7 @@ from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.state import State
 from gramfit.solve.exact.dependent import is_unresolved
 from gramfit.solve.exact.refine import models_of, refine, residual_pass
-from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, factorise, tidy
+from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, factorise, prune_expansion
 
 # Below this many multiplications, whitening is quick, and it makes the better factor.
 _QUICK_WHITENING = 1e9
@@ -71,7 +71,7 @@ def _unwhitened(state: State, equations: Equations, source: Source) -> Factored 
     if not (gap := float(gaps.max())) <= DEPENDENT_BELOW:
         return None
     factor = replace(factor, expansion=coef[:, factor.kept] / factor.units)
-    return tidy(replace(factored, factor=factor, gap=gap), gaps)
+    return prune_expansion(replace(factored, factor=factor, gap=gap), gaps)
 
 
 def factor_of_rows(

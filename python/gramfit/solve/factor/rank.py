@@ -107,7 +107,7 @@ def _from_gram_alone(equations: Equations) -> Factored:
     factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution, gap=tolerance)
     # The true gaps cannot be seen, so those that rounding would leave stand in for them.
     gaps = np.minimum(rounding_gaps(equations.centring, factor), tolerance)
-    return tidy(factored, gaps * (not equations.has_full_row_rank(factor.rank)))
+    return prune_expansion(factored, gaps * (not equations.has_full_row_rank(factor.rank)))
 
 
 def _sum_with_ones(origin: Floats, lower: Floats, block: Block) -> Sums:
@@ -155,10 +155,10 @@ def _by_whitening(equations: Equations, source: Source) -> Factored:
     factor, rhs, gaps = _reveal_rank(lower, rhs, scale, live, DEPENDENT_BELOW)
     noise, gap = equations.noise, float(gaps.max(initial=0))
     contraction = noise * math.sqrt(factor.inverse_norm)
-    return tidy(Factored(factor, rhs, contraction, noise, True, gap), gaps)
+    return prune_expansion(Factored(factor, rhs, contraction, noise, True, gap), gaps)
 
 
-def tidy(factored: Factored, gaps: Floats) -> Factored:
+def prune_expansion(factored: Factored, gaps: Floats) -> Factored:
     """Zero the entries of the expansion that are only rounding, so that the columns which take no
     part in a dependence are not named, and keep their coefficients.
 
