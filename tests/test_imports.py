@@ -58,6 +58,9 @@ def test_importing_and_fitting_arrays_load_no_heavy_library():
         import numpy
         before = set(sys.modules)
         import gramfit
+        assert "gramfit.api.descent" not in sys.modules and "descend" in dir(gramfit)
+        from gramfit import *
+        assert {getattr(gramfit, name).__module__ for name in gramfit._LATER} == {"gramfit"}
         gramfit.fit(numpy.arange(3.0), numpy.array([1.0, 3, 4])).predict(numpy.ones(2))
         new = [name for name in set(sys.modules) - before if hasattr(sys.modules[name], "__file__")]
         loaded = {name.partition(".")[0] for name in new}

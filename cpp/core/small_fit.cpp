@@ -9,20 +9,22 @@
 namespace gramfit {
 namespace {
 
-// Sets `origin` to the mean of `count` rows.
+// Sets `origin` to the mean of `count` rows, which is exact for a constant.
 void guess_origin(const Kernels& kernels, const Rows& rows, Index count, double* origin) {
   const OwnedMatrix sample(count, rows.cols());
   std::vector<Index> chosen(count);
   for (Index i = 0; i < count; ++i) chosen[i] = i * rows.count() / count;
   kernels.gather(rows.x, chosen.data(), count, sample.data, sample.stride, 1);
   kernels.gather(rows.y, chosen.data(), count, sample.data + rows.x.cols, sample.stride, 1);
-  for (Index i = 0; i < count; ++i) {
-    kernels.axpy(1.0 / static_cast<double>(count), sample[i], origin, rows.cols());
+  for (Index j = 0; j < rows.cols(); ++j) {
+    for (Index i = 1; i < count; ++i) origin[j] += sample[i][j] - sample[0][j];
+    origin[j] = sample[0][j] + origin[j] / static_cast<double>(count);
   }
 }
 
-bool measure(Context context, const Rows& rows, SmallFitLimits limits, SmallFit& out) {
-  // False for NaN, for a constant column, and anywhere near overflow or underflow.
+bool measure(Context context, const Rows& rows, bool intercept, SmallFitLimits limits,
+             SmallFit& out) {
+  // False for NaN, for 0, and anywhere near overflow or underflow.
   const auto is_moderate = [&](double sum) {
     return sum > limits.least_sum && sum < 1 / limits.least_sum;
   };
@@ -31,7 +33,10 @@ bool measure(Context context, const Rows& rows, SmallFitLimits limits, SmallFit&
   for (Index j = 0; j < rows.cols(); ++j) {
     const double offset = out.sums.sums[j] / out.sums.weights.sum, uncentred = out.sums.squares[j];
     const double squares = out.sums.squares[j] -= offset * out.sums.sums[j];
-    if (!is_moderate(squares) || uncentred > limits.most_cancelled * squares) return false;
+    const bool stands_for_intercept = !intercept && j < rows.x.cols && uncentred == 0;
+    const double size =
+        stands_for_intercept ? out.sums.weights.sum * out.mean[j] * out.mean[j] : squares;
+    if (!is_moderate(size) || uncentred > limits.most_cancelled * squares) return false;
     add_exactly(out.mean[j], out.mean_error[j], offset, 0);
   }
   return is_moderate(out.sums.weights.sum);
@@ -81,7 +86,7 @@ void add_product(double& sum_hi, double& sum_lo, double a, double hi, double lo)
 bool fit_small(Context context, const Rows& rows, bool intercept, double alpha, const double* start,
                SmallFitLimits limits, SmallFit& out) {
   const Index d = rows.x.cols, k = rows.y.cols;
-  if (!measure(context, rows, limits, out)) return false;
+  if (!measure(context, rows, intercept, limits, out)) return false;
   // Without an intercept, the equations are about zero.
   const std::vector<double> zeros(d + k), penalty(d, alpha);
   const double* origin = intercept ? out.mean : zeros.data();

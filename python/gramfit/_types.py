@@ -1,7 +1,7 @@
 """Type names that every layer shares."""
 
-from dataclasses import dataclass
-from typing import Any, TypeAlias
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +11,19 @@ Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 
+if TYPE_CHECKING:
+    from typing_extensions import dataclass_transform
 
-@dataclass(frozen=True, eq=False)
+    _T = TypeVar("_T")
+
+    @dataclass_transform(frozen_default=True, field_specifiers=(field,))
+    def readonly(cls: type[_T]) -> type[_T]:
+        """A private dataclass that only mypy freezes. Freezing it at run time slows small fits."""
+else:
+    readonly = dataclass(eq=False)
+
+
+@readonly
 class Sparse:
     """A window on a SciPy CSR array, or on a CSC array whose indices are sorted.
 
@@ -28,7 +39,7 @@ class Sparse:
         return cls(matrix, range(matrix.shape[0]), range(matrix.shape[1]))
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Indicators:
     """Row i has values[i], or 1, in column columns[codes[i]] of `width`, and zeros elsewhere.
 
@@ -45,7 +56,7 @@ class Indicators:
 Part: TypeAlias = Array | tuple[Array, ...] | Sparse | Indicators
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Mixed:
     """One or more parts side by side. As an argument X, it may name its columns."""
 

@@ -4,14 +4,14 @@ import itertools
 import numbers
 import sys
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gramfit._errors import InputError, InputTypeError, Name, list_names
 from gramfit._tables import columns_of, side_by_side
-from gramfit._types import Array, DataLike, Indicators, Mixed, Table
+from gramfit._types import Array, DataLike, Indicators, Mixed, Table, readonly
 from gramfit.data.columns import Column, as_array, open_column, open_frame
 from gramfit.data.libraries import CATEGORIES, from_pandas
 from gramfit.data.reader import Reader, check_dimensions
@@ -22,7 +22,7 @@ Keys: TypeAlias = Sequence[str | int]
 Categorical: TypeAlias = str | int | Iterable[str | int] | None
 
 
-@dataclass(frozen=True, eq=False)
+@readonly
 class Labels(Indicators):
     """A category as one column of a table: 1 where it has a value, and else missing.
 

@@ -3,12 +3,13 @@
 import functools
 import itertools
 import sys
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit._errors import InputError, InputTypeError
+from gramfit._errors import InputError, InputTypeError, list_names
 from gramfit._types import Array, DataLike, Flags
 from gramfit.data import libraries
 from gramfit.data.sparse import is_sparse
@@ -148,9 +149,14 @@ def open_frame(data: DataLike, argument: str) -> Named | None:
     if isinstance(data, np.ndarray | list | tuple) or is_sparse(data):  # DOK is a Mapping
         return None
     names: Sequence[object]
+    columns: Sequence[DataLike]
     if isinstance(data, Mapping):
         names, columns = list(data), list(data.values())
-    elif _library(data.__class__) == "pyarrow":
+    elif (library := _library(data.__class__)) == "pandas" and hasattr(data, "iloc"):
+        if data.ndim == 1:
+            return Named({"" if data.name is None else str(data.name): data}, True)
+        names, columns = zip(*data.items(), strict=True) if data.shape[1] else ((), ())
+    elif library == "pyarrow":
         if not hasattr(data, "columns"):
             return Named({"": data}, True) if hasattr(data, "type") else None
         names, columns = data.schema.names, data.columns
@@ -174,5 +180,6 @@ def open_frame(data: DataLike, argument: str) -> Named | None:
         names, columns = frame.columns, [series.to_native() for series in frame.iter_columns()]
     named = dict(zip(map(str, names), columns, strict=True))
     if len(named) < len(names):
-        raise InputError(f"{argument} has repeated column names, once they are read as text.")
+        twins = [name for name, count in Counter(map(str, names)).items() if count > 1]
+        raise InputError(f"{argument} has repeated column names: {list_names(twins)}.")
     return Named(named, False)

@@ -12,6 +12,7 @@ from gramfit._types import DataLike, Mixed, Table
 from gramfit.data import libraries
 from gramfit.data.columns import Column, as_array, open_column, open_frame
 from gramfit.data.sparse import is_sparse, is_sparse_series, join_series, open_sparse
+from gramfit.data.views import IN_PLACE
 
 # Joining chunks shorter than this costs less than a call for each.
 _LEAST_CHUNK = 16384
@@ -81,6 +82,10 @@ class Reader:
 
     def __init__(self, data: DataLike, argument: str, wanted: Sequence[str] | None = None) -> None:
         self._argument, self._columns = argument, list[Column]()
+        if type(data) is np.ndarray and data.ndim == 2 and data.dtype in IN_PLACE:
+            self.flat, self._array, self.copied_cols = False, open_column(data), 0
+            self.n_rows, self.n_cols = data.shape
+            return
         if isinstance(data, Mixed) or (argument == "X" and is_sparse(data)):
             self._open_mixed(data, wanted)
             return

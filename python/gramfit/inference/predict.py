@@ -1,5 +1,7 @@
 """Applying a fitted line to new rows."""
 
+import math
+
 import numpy as np
 
 from gramfit._types import DataLike, Floats
@@ -16,13 +18,13 @@ from gramfit.solve.surface import gradient_pass
 def predict(line: Line, schema: Schema, X: DataLike, advice: str | None = FILL_ADVICE) -> Floats:
     """(n,) for a single target, else (n, k). A missing value raises with `advice`, or gives NaN."""
     backend, reader = current_backend(), open_features(X, schema)
-    parts = list(block_spans([reader]))
+    parts = block_spans([reader])
     out = np.empty((schema.n_targets, reader.n_rows if len(parts) > 1 else 0))
     for rows in parts:
         x = reader.read(rows)
         values = backend.project(x, line.centre, line.coef, line.level)
         with np.errstate(all="ignore"):
-            suspect = not np.isfinite(values[0].sum())
+            suspect = not math.isfinite(np.add.reduce(values[0]))
         if suspect:
             no_targets = np.empty((values.shape[1], 0))
             block = Block(x, no_targets, None, schema, rows.start)

@@ -1,13 +1,12 @@
 """Everything that a Fit knows, as plain numbers. It holds no rows."""
 
 import math
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
 
 from gramfit._options import Options
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats, Ints, readonly
 from gramfit.data.source import Schema
 from gramfit.inference.basis import Basis
 from gramfit.moments.equations import Centring, rounding_noise
@@ -16,7 +15,7 @@ from gramfit.solve.exact.refine import models_of
 from gramfit.solve.solution import Solution
 
 
-@dataclass(frozen=True)
+@readonly
 class Record:
     schema: Schema
     options: Options

@@ -1,11 +1,10 @@
 """The normal equations of a problem, and how much rounding they carry."""
 
 import math
-from dataclasses import dataclass
 
 import numpy as np
 
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats, Ints, readonly
 from gramfit.moments.state import State
 
 EPS = 2.0**-53
@@ -16,7 +15,7 @@ def row_norms(rows: Floats) -> Floats:
     return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
 
 
-@dataclass(frozen=True)
+@readonly
 class Centring:
     """Where a problem is solved from. Each array covers the d + k columns of [X | y]."""
 
@@ -54,7 +53,7 @@ class Centring:
         return cls(False, alpha, state.weight, zeros, zeros, squares, spread)
 
 
-@dataclass(frozen=True)
+@readonly
 class Equations:
     """(gram + alpha I) coef = rhs, for each row of `rhs`."""
 

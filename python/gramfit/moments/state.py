@@ -1,15 +1,15 @@
 """The small state that one pass leaves, and how two such states merge."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gramfit._doubled import exact_sum
-from gramfit._types import Flags, Floats, Ints
+from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.data.dropped import add_gaps
 
 
-@dataclass(frozen=True)
+@readonly
 class State:
     """Weighted moments of the d + k columns of [X | y], about their means."""
 

@@ -1,14 +1,14 @@
 """What every exact solver returns, and the warnings that they share."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
 from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._errors import AccuracyWarning, Message, RankWarning, list_names, warn
-from gramfit._types import Flags, Floats, Ints
+from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Schema
@@ -22,7 +22,7 @@ GOAL = PROMISE / 4
 LAST_DIGIT = 1e-22
 
 
-@dataclass(frozen=True)
+@readonly
 class Line:
     """Predicts (x - centre) @ coef.T + level, which keeps its digits when x is far from zero."""
 
@@ -36,17 +36,19 @@ class Line:
         d = len(centring.spread)
         level = centring.origin[centring.targets if targets is None else targets]
         coef, centre = models.hi[:, :d].copy(), centring.origin[:d]
-        whole = doubled.add(models, doubled.widen(np.hstack([np.zeros_like(coef), level[:, None]])))
-        # The intercept is whole @ [-centre, 1]. With the terms as rows, a residual pass sums that.
-        k, terms = len(coef), Rows(np.append(-centre, 1)[:, None], np.vstack(whole).T, None)
-        none, parts = doubled.widen(np.zeros((2 * k, 2))), np.arange(1, 2 * k + 1)
+        # The intercept is level + models @ [-centre, 1]. A residual pass sums these terms.
+        factors = np.concatenate([-centre, [1.0], -centre, [1.0, 1.0]])[:, None]
+        k, terms = len(coef), np.concatenate([*models, level[:, None]], axis=1).T
+        none, each = doubled.widen(np.zeros((k, 2))), np.arange(1, k + 1)
         with np.errstate(over="ignore", invalid="ignore"):  # in the squares, which are not used
-            sums, _ = current_backend().residual_sums(terms, np.zeros(2 * k + 1), none, parts)
-        intercept = doubled.add(*(doubled.take(sums, np.s_[at : at + k, 0]) for at in (0, k))).hi
+            sums, _ = current_backend().residual_sums(
+                Rows(factors, terms, None), np.zeros(k + 1), none, each
+            )
+        intercept = sums.hi[:, 0] + sums.lo[:, 0]
         return cls(coef, intercept, centre, level + models.hi[:, d])
 
 
-@dataclass(frozen=True)
+@readonly
 class Solution:
     """From `factor` to `dependent` is what is known of X: None if the solver did not find it."""
 

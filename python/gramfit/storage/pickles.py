@@ -22,7 +22,7 @@ from gramfit.storage.saving import contents_of
 def publish(namespace: dict[str, Any]) -> None:
     """Have pickles name a package's classes and functions as users import them."""
     for name in namespace["__all__"]:
-        if callable(namespace[name]):
+        if callable(namespace.get(name)):
             namespace[name].__module__ = namespace["__name__"]
 
 

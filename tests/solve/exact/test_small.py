@@ -51,6 +51,22 @@ def test_it_takes_a_penalty_and_no_intercept(rng, tmp_path, n, d, k, intercept, 
         assert_array_equal(gramfit.load(tmp_path / "fit").stderr, fit.stderr)
 
 
+@pytest.mark.parametrize("weighted", [False, True])
+def test_a_constant_column_may_stand_for_the_intercept(rng, weighted):
+    X, y = np.c_[np.full(60, 0.1), rng.standard_normal((60, 3))], rng.standard_normal(60) + 2
+    weights = rng.uniform(0.1, 10, 60) if weighted else None
+    state, _ = solve_small(MemorySource(X, y, weights), Options(intercept=False))
+    assert state.varies.tolist() == [False, True, True, True, True]
+    fit = gramfit.fit(X, y, weights=weights, intercept=False)
+    with gramfit.config_context(backend="numpy"):
+        ladder = gramfit.fit(X, y, weights=weights, intercept=False)
+    assert_array_equal(fit.params, ladder.params)
+    for name in ["rss", "r2", "tvalues", "f_statistic", "condition", "rank"]:
+        assert_allclose(getattr(fit, name), getattr(ladder, name), rtol=1e-12, err_msg=name)
+    for dependent in (np.c_[X, np.ones(60)], np.c_[X, np.zeros(60)]):
+        assert solve_small(MemorySource(dependent, y, weights), Options(intercept=False)) is None
+
+
 @pytest.mark.parametrize("noise", [0, 1e-12, 1, 1e6])
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 1e-7}], ids=str)
 def test_whatever_it_accepts_is_right_to_the_last_digit(rng, noise, options):

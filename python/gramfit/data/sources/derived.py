@@ -15,7 +15,10 @@ _LEAST_PIECE_ROWS = 1024
 
 def pieces(block: Block, width: int) -> Iterator[Block]:
     """Views of a block, short enough to keep `width` numbers for each row. At least one."""
-    for rows in spans(len(block) or 1, max(_PIECE_NUMBERS // width, _LEAST_PIECE_ROWS)):
+    if len(block) <= (step := max(_PIECE_NUMBERS // width, _LEAST_PIECE_ROWS)):
+        yield block
+        return
+    for rows in spans(len(block), step):
         yield replace(
             block,
             x=rows_of(block.x, rows),

@@ -42,18 +42,22 @@ def open_features(data: DataLike, schema: Schema) -> Reader:
     return reader
 
 
-def block_spans(readers: Sequence[Reader], scratch: int = 0) -> Iterator[slice]:
+def block_spans(readers: Sequence[Reader], scratch: int = 0) -> list[slice]:
     """Ranges of rows that copy little when read. `scratch` counts the caller's numbers per row."""
-    n_rows = readers[0].n_rows
-    copied = scratch + sum(reader.copied_cols for reader in readers)
+    n_rows, copied = readers[0].n_rows, scratch
+    cuts = {0, n_rows}
+    for reader in readers:
+        copied += reader.copied_cols
+        cuts.update(reader.cuts)
+    if len(cuts) <= 2 and copied * n_rows <= _COPIED_NUMBERS:
+        return [slice(0, n_rows)]
     least = min(_LEAST_ROWS_PER_COLUMN * readers[0].n_cols, _MOST_WIDE_ROWS, n_rows // 16)
     step = max(_COPIED_NUMBERS // copied, least) if copied else n_rows
-    cuts = sorted({0, n_rows}.union(*(reader.cuts for reader in readers)))
-    for start, stop in itertools.pairwise(cuts):
-        for part in spans(stop - start, step):
-            yield slice(start + part.start, start + part.stop)
-    if n_rows == 0:
-        yield slice(0, 0)
+    return [
+        slice(start + part.start, start + part.stop)
+        for start, stop in itertools.pairwise(sorted(cuts))
+        for part in spans(stop - start, step)
+    ]
 
 
 def check_indexes(arguments: dict[str, DataLike]) -> None:
@@ -148,7 +152,7 @@ class MemorySource(SerialSource):
         )
         self.n_rows, self._readers = x.n_rows, list(readers.values())
         # Dropping makes new weights, and flags for the rows.
-        self.spans = list(block_spans(self._readers, scratch=int(drop)))
+        self.spans = block_spans(self._readers, scratch=int(drop))
 
     @cached_property
     def _readers(self) -> list[Reader]:

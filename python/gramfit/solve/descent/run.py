@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,7 +9,7 @@ import numpy as np
 from gramfit._checks import check_finite
 from gramfit._limits import fits_in_memory
 from gramfit._progress import progress_bar
-from gramfit._types import DataLike, Floats, Ints
+from gramfit._types import DataLike, Floats, Ints, readonly
 from gramfit.backends.protocol import (
     CONVERGED,
     DIVERGED,
@@ -49,7 +48,7 @@ _BLOW_UP = 1e10
 _MOST_STEPS_PER_CALL = 1024
 
 
-@dataclass(frozen=True)
+@readonly
 class Outcome:
     """Model i is rate i // k on target i % k."""
 

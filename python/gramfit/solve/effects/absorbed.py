@@ -1,12 +1,10 @@
 """What a fit keeps of its absorbed effects."""
 
-from dataclasses import dataclass
-
-from gramfit._types import Floats
+from gramfit._types import Floats, readonly
 from gramfit.data.lookup import Lookup
 
 
-@dataclass(frozen=True)
+@readonly
 class Absorbed:
     """A row's prediction is the Line's, plus the `values` of its levels.
 

@@ -5,18 +5,16 @@ holds the matrix along those sums, and nearly all of a first solution's error li
 "Categories under a penalty" in docs/accuracy.md.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats, Ints, readonly
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.triangular import POWER_STEPS, Factor
 
 
-@dataclass(frozen=True)
+@readonly
 class Contrasts:
     """The coefficients that add up to zero over each group of columns."""
 

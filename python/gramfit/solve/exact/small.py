@@ -51,6 +51,7 @@ def solve_small(source: Source, options: Options) -> tuple[State, Solution] | No
         return None
     source.passes += 2
     varies, kept, dependent, dropped, expansion = _of_full_rank(d, len(fit.rss))
+    varies = varies if intercept else fit.squares > 0
     totals = fit.weight, fit.n_rows, fit.log_weight, block.dropped
     state = State(fit.mean, fit.mean_error, fit.cross, fit.squares, varies, *totals, 0, block.gaps)
     line = Line(fit.coef, fit.intercept, fit.mean[:d] if intercept else np.zeros(d), fit.level)
