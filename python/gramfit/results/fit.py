@@ -196,7 +196,9 @@ class Fit:
         record = self._record
         if record.solution.gram is None:
             return record.solution.factor
-        return factor_of_gram(record.solution.gram, record.squares, record.n_rows)
+        return factor_of_gram(
+            record.solution.gram, record.squares, record.n_rows, record.centring()
+        )
 
     @property
     def rank(self) -> int | None:

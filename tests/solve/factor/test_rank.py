@@ -116,6 +116,12 @@ def test_ridge_needs_no_warning_and_still_reports_rank(rng, alpha):
     assert (fit.rank, fit.dependent) == (2, ("x0", "x2", "x3"))
 
 
+def test_ridge_names_only_the_columns_of_a_rounded_sum(rng):
+    X, y = easy(rng, 40, 5)
+    X[:, :2] += 1e6
+    assert gramfit.fit(np.c_[X, X[:, 0] + X[:, 1]], y, alpha=1).dependent == ("x0", "x1", "x5")
+
+
 def test_wide_panels_find_the_same_dependence(rng):
     X, y = easy(rng, 900, 210)
     X[:, 200] = X[:, 3] - 2 * X[:, 77]

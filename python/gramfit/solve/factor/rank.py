@@ -197,6 +197,12 @@ def equations_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Equations:
     return Equations(centring, gram, np.empty((0, d)), rounding_noise(n_rows, d), n_rows)
 
 
-def factor_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Factor:
-    """What a Gram matrix alone shows of its columns, with no penalty and no second pass."""
-    return factorise(equations_of_gram(gram, squares, n_rows), None, 0.0).factor
+def factor_of_gram(
+    gram: Floats, squares: Floats, n_rows: int, centring: Centring | None = None
+) -> Factor:
+    """What a Gram matrix alone shows of its columns, with no penalty and no second pass.
+
+    The means in `centring`, if they are known, tell how coarsely the columns were rounded.
+    """
+    equations = equations_of_gram(gram, squares, n_rows)
+    return factorise(replace(equations, centring=centring or equations.centring), None, 0.0).factor
