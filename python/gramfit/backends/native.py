@@ -176,8 +176,10 @@ class NativeBackend(NativeManyFits, NativeEffects):
         lower, bad = self.engine.cholesky(_packed(a), None if boost is None else _packed(boost))
         return lower if bad < 0 else None
 
-    def solve_lower(self, lower: Floats, rows: Floats, *, transposed: bool = False) -> Floats:
-        solved = np.array(rows, dtype=np.float64, order="C")
+    def solve_lower(
+        self, lower: Floats, rows: Floats, *, transposed: bool = False, overwrite: bool = False
+    ) -> Floats:
+        solved = _packed(rows) if overwrite else np.array(rows, dtype=np.float64, order="C")
         self.engine.solve_lower(_packed(lower), solved, transposed)
         return solved
 

@@ -265,8 +265,13 @@ class Backend(EffectsBackend, ManyFits, Protocol):
     def cholesky(self, a: Floats, boost: Floats | None = None) -> Floats | None:
         """The lower factor of a + diag(boost), or None if that is not positive definite."""
 
-    def solve_lower(self, lower: Floats, rows: Floats, *, transposed: bool = False) -> Floats:
-        """For each row b, the x that solves lower x = b, or lower' x = b."""
+    def solve_lower(
+        self, lower: Floats, rows: Floats, *, transposed: bool = False, overwrite: bool = False
+    ) -> Floats:
+        """For each row b, the x that solves lower x = b, or lower' x = b.
+
+        With `overwrite`, the result may take the place of `rows`, which must be writable float64.
+        """
 
     def pivoted_qr(self, columns: Floats, pivoted: int) -> tuple[Floats, Ints]:
         """Given [A | B]', where A has `pivoted` columns, return [R | Q' B]' and `order`.

@@ -30,7 +30,9 @@ def _substitute(lower: Floats, columns: Floats) -> None:
     _substitute(lower[half:, half:], columns[half:])
 
 
-def solve_lower(lower: Floats, rows: Floats, *, transposed: bool = False) -> Floats:
+def solve_lower(
+    lower: Floats, rows: Floats, *, transposed: bool = False, overwrite: bool = False
+) -> Floats:
     if transposed:
         # With both indices reversed, the transpose is lower triangular again.
         return solve_lower(lower.T[::-1, ::-1].copy(), rows[:, ::-1])[:, ::-1].copy()

@@ -64,7 +64,7 @@ class Factor:
         """Whiten (m, d) rows: for each row b, |forward(b)|^2 = b' gram^-1 b on the kept columns."""
         scaled = np.take(rows, self.kept, axis=1)
         scaled /= self.scale[self.kept]
-        return current_backend().solve_lower(self.lower, scaled)
+        return current_backend().solve_lower(self.lower, scaled, overwrite=True)
 
     def forward_identity(self, above: Floats) -> Floats:
         """`forward` of the rows `above`, followed by those of the identity, which is not formed."""
@@ -72,7 +72,7 @@ class Factor:
         scaled = np.zeros((count + len(self.scale), self.rank))
         scaled[:count] = above[:, self.kept] / scale
         scaled[count + self.kept, np.arange(self.rank)] = 1 / scale
-        return current_backend().solve_lower(self.lower, scaled)
+        return current_backend().solve_lower(self.lower, scaled, overwrite=True)
 
     def backward(self, whitened: Floats) -> Floats:
         """From whitened rows to coefficients, with zeros for the columns not kept."""
