@@ -70,7 +70,7 @@ class Equations:
             level = state.mean * math.sqrt(state.weight)
             cross = cross + np.outer(level, level[:d])
         centring = Centring.of(state, d, intercept=intercept, alpha=alpha)
-        noise = rounding_noise(state.n_rows, d, state.merges) + state.blur
+        noise = rounding_noise(state.n_rows, d, state.merges) + state.row_error
         return cls(centring, cross[:d], cross[d:], noise, state.n_rows)
 
     def has_full_row_rank(self, rank: int) -> bool:

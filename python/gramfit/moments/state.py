@@ -24,7 +24,7 @@ class State:
     n_dropped: int = 0
     merges: int = 0  # each adds a rounding error
     gaps: Ints | None = None  # as in a Block
-    blur: float = 0.0  # the relative error in the rows themselves, if they were computed
+    row_error: float = 0.0  # the relative error in the rows themselves, if they were computed
     stored: int = 0  # about how many numbers X holds, if it is Mixed and was read here
 
     def squares_about(self, *, mean: bool) -> Floats:

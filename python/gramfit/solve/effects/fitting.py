@@ -39,8 +39,8 @@ def _solve(demeaned: Demeaned, within: Source, options: Options) -> Solution:
     # Columns that were dependent up to their own rounding must still pass for that.
     left = state.squares[:d] > 0
     shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(state.squares[:d][left])
-    blur = (2 * EPS * shrunk + demeaned.errors[:d][left]).max(initial=0)
-    state = replace(state, blur=min(float(blur), DEPENDENT_BELOW / 8))
+    row_error = (2 * EPS * shrunk + demeaned.errors[:d][left]).max(initial=0)
+    state = replace(state, row_error=min(float(row_error), DEPENDENT_BELOW / 8))
     return solve_state(state, within.schema, within, options)
 
 
