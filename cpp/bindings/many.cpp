@@ -12,17 +12,17 @@ constexpr Index kMostSuffixes = 1 << 16;
 LaneShape lane_shape(Index features, Index targets, Index parts) {
   require(0 <= features && features <= kMostLaneColumns, "features", "is out of range");
   require(1 <= targets && targets <= kMostLaneColumns, "targets", "is out of range");
-  require(parts == 1 || parts == 2, "parts", "must be 1 or 2");
+  require(1 <= parts && parts <= 3, "parts", "must be 1, 2 or 3");
   return {features, features + targets};
 }
 
 SolveRule solve_rule(LaneShape shape, const py::tuple& rule) {
-  require(rule.size() == 10, "rule", "must have 10 fields");
+  require(rule.size() == 11, "rule", "must have 11 fields");
   const auto number = [&](int i) { return rule[i].cast<double>(); };
   const bool intercept = rule[0].cast<bool>();
   const Index width = result_width(shape, intercept, rule[1].cast<int>());
   return {shape,     intercept, width,     number(2), number(3), number(4),
-          number(5), number(6), number(7), number(8), number(9)};
+          number(5), number(6), number(7), number(8), number(9), number(10)};
 }
 
 OrderedRows ordered_rows(const Rows& rows, py::handle order) {

@@ -1,5 +1,5 @@
 // Many small fits: the moments of short runs of rows, and their solutions. backends/many.py lays
-// out the arrays. `parts` is 1 for float64, and 2 for double-double.
+// out the arrays. `parts` is 1 for float64, 2 for double-double and 3 for triple-double.
 #pragma once
 
 #include "core/context.hpp"

@@ -53,7 +53,7 @@ extern const Kernels GRAMFIT_TABLE = {
     axpy,
     symmetric_rows,
     rotate,
-    {kLaneKernels<Vec>, kLaneKernels<Pair>},
+    {kLaneKernels<Vec>, kLaneKernels<Pair>, kLaneKernels<Triple>},
     probe_read,
     probe_multiply,
 };

@@ -250,7 +250,7 @@ struct Kernels {
                          const double* x, double* y);
   void (*rotate)(double* rows, Index stride, const Sweep* sweeps, Index count);
 
-  LaneKernels lanes[2];  // in float64, and in double-double
+  LaneKernels lanes[3];  // in float64, double-double and triple-double
 
   double (*probe_read)(const double* data, Index count);
   double (*probe_multiply)(Index rounds, double* sink);

@@ -24,6 +24,7 @@ struct SolveRule {
   double alpha;
   double least_rows;
   double noise;
+  double rank_noise;
   double tolerance;
   double ridge_tolerance;
   double least_sum;

@@ -1,9 +1,9 @@
-// Many small regressions side by side, one to a vector lane. `Real` is Vec, or Pair for
-// double-double. backends/many.py lays out a state and a result, and "Many fits" in
-// docs/accuracy.md derives the bounds.
+// Many small regressions side by side, one to a vector lane, in any `Real` of lane_reals.hpp.
+// backends/many.py lays out a state and a result, and "Many fits" in docs/accuracy.md derives the
+// bounds.
 #pragma once
 
-#include "kernels/residual.hpp"
+#include "kernels/lane_reals.hpp"
 
 namespace gramfit {
 namespace {
@@ -14,56 +14,6 @@ constexpr double kUnitRoundoff = 0x1p-53;
 // A constant column fits a constant y, and the other coefficients are 0. They are judged against
 // this share of y, which keeps their error below its rounding.
 constexpr double kFlatShare = 1e-7;
-
-GRAMFIT_INLINE Pair operator+(Pair a, Pair b) {
-  const Pair sum = exact_sum(a.hi, b.hi);
-  const Vec rest = sum.lo + (a.lo + b.lo), hi = sum.hi + rest;
-  return {hi, rest - (hi - sum.hi)};
-}
-GRAMFIT_INLINE Pair operator-(Pair a) { return {-a.hi, -a.lo}; }
-GRAMFIT_INLINE Pair operator-(Pair a, Pair b) { return a + -b; }
-GRAMFIT_INLINE Pair operator*(Pair a, Pair b) { return times(a, b); }
-GRAMFIT_INLINE Pair fma(Pair a, Pair b, Pair c) { return a * b + c; }
-GRAMFIT_INLINE Vec high(Vec a) { return a; }
-GRAMFIT_INLINE Vec high(Pair a) { return a.hi; }
-
-template <class Real>
-constexpr bool kDoubled = sizeof(Real) > sizeof(Vec);
-
-template <class Real>
-GRAMFIT_INLINE Real widen(Vec a) {
-  if constexpr (kDoubled<Real>) {
-    return {a, Vec{}};
-  } else {
-    return a;
-  }
-}
-
-// With SSE2 alone, GCC 12 crashes on some mixes of masks that it knows to come from comparisons.
-GRAMFIT_INLINE Bits opaque(Bits mask) {
-#if defined(__SSE2__) && GRAMFIT_WIDTH == 2
-  asm("" : "+x"(mask));
-#endif
-  return mask;
-}
-GRAMFIT_INLINE Bits above(Vec a, Vec b) { return opaque((Bits)(a > b)); }
-GRAMFIT_INLINE Bits nonzero(Vec a) { return opaque((Bits)(a != Vec{})); }
-GRAMFIT_INLINE Vec pick(Bits mask, Vec a, Vec b = Vec{}) {
-  return (Vec)(((Bits)a & mask) | ((Bits)b & ~mask));
-}
-GRAMFIT_INLINE Pair pick(Bits mask, Pair a, Pair b = Pair{}) {
-  return {pick(mask, a.hi, b.hi), pick(mask, a.lo, b.lo)};
-}
-GRAMFIT_INLINE Vec larger(Vec a, Vec b) { return pick(above(b, a), b, a); }
-GRAMFIT_INLINE Vec magnitude(Vec a) { return larger(a, -a); }
-GRAMFIT_INLINE bool any(Bits mask) { return nan_lanes((Vec)mask) != 0; }
-
-// 1 / a where `mask` is set, else 0.
-GRAMFIT_INLINE Vec reciprocal(Vec a, Bits mask) { return pick(mask, 1 / a); }
-GRAMFIT_INLINE Pair reciprocal(Pair a, Bits mask) {
-  const Vec first = 1 / a.hi;
-  return pick(mask, Pair{first, high(widen<Pair>(splat(1)) - a * widen<Pair>(first)) * first});
-}
 
 // The moments of the rows of two states, written to `to`, which may be `first`. With Row, `second`
 // is one row and then its weight, as Vec. The mean moves from that of the heavier side, so nothing
@@ -90,11 +40,7 @@ void merge_lanes(LaneShape shape, const double* first, const double* second, dou
     const Real moved = fma(own_gap, step, pick(swap, their_rest, my_rest));
     const Pair mean = exact_sum(pick(swap, theirs, mine), high(moved));
     out[2 + i] = widen<Real>(mean.hi);
-    if constexpr (kDoubled<Real>) {
-      out[2 + p + i] = exact_sum(mean.lo, moved.lo);
-    } else {
-      out[2 + p + i] = mean.lo;
-    }
+    out[2 + p + i] = with_high(moved, mean.lo);
     const Real scaled = own_gap * between;
     for (Index j = 0, end = lesser(i, d); j < end; ++j, ++at) {
       out[at] = fma(scaled, gap[j], Row ? a[at] : a[at] + b[at]);
@@ -143,23 +89,25 @@ class LaneSolver {
     Vec constant_variance{};
     if (rule_.intercept && rule_.width > 3 + k + k * terms) constant_variance = at_zero();
     for (Index t = d_; t < p_; ++t) size_[t] = scaled_norm(row(t));
-    if constexpr (kDoubled<Real>) {
+    if constexpr (kExtended<Real>) {
       if (!ridge && any(lost_)) share_out(df, &constant_variance, triangle);
     }
-    if (ridge || !kDoubled<Real>) sound_ &= ~lost_;
+    if (ridge || !kExtended<Real>) sound_ &= ~lost_;
 
-    const Vec contraction = rule_.noise * inverse_norm_, nan = splat(__builtin_nan(""));
+    const Vec nan = splat(__builtin_nan(""));
     const Bits fitted = ~above(splat(rule_.least_rows), count_);
-    Vec error = contraction;
+    Vec error = rule_.rank_noise * inverse_norm_;
     for (Index t = d_; t < p_; ++t) {
       const Real* coef = row(t);
-      Vec penalty{}, rss = high(coef[d_]);
+      Real penalty{};
+      Vec rss = high(coef[d_]);
       if (ridge) {
-        for (Index j = 0; j < d_; ++j) penalty += rule_.alpha * high(coef[j]) * high(coef[j]);
-        rss -= penalty;
+        for (Index j = 0; j < d_; ++j) penalty = fma(coef[j], coef[j], penalty);
+        penalty = penalty * widen<Real>(splat(rule_.alpha));
+        rss = high(coef[d_] - penalty);
       }
       rss = pick(above(df, Vec{}) & above(rss, Vec{}), rss);
-      const Vec bound = error_of(t, rss, penalty, df);
+      const Vec bound = error_of(t, rss, high(penalty), df);
       sound_ &= above(splat(__builtin_inf()), bound);
       error = larger(error, bound);
       Vec *own = params + (t - d_) * terms, *own_errors = errors + (t - d_) * terms;
@@ -306,19 +254,28 @@ class LaneSolver {
     const auto reach = [&](Index j) GRAMFIT_LAMBDA {
       return magnitude(high(mean_[j])) + square_root(squares_[j] / weight_);
     };
-    Vec floor = (magnitude(high(own[i])) * unit + rule_.noise) * inverse_norm_;
+    const Vec gap = magnitude(high(own[i])) * unit;
+    Vec floor = (gap + rule_.noise) * inverse_norm_;
     floor = pick(above(floor, tolerance), tolerance, floor);
-    Vec length = splat(1), slack = reach(i);
+    Vec length = splat(1), slack = reach(i), cleared{}, earlier{};
     for (Index j = 0; j < i; ++j) {
       const Vec part = high(own[j]) * high(own[j]) * squares_[j] * unit;
       own[j] = pick(above(part, floor), own[j]);
+      cleared += pick(~above(part, floor), part);
       dependent_[j] |= nonzero(high(own[j]));
       length += part;
       slack += magnitude(high(own[j])) * reach(j);
+      earlier += pick(is_kept(j), splat(1));
     }
-    null_length_ = larger(null_length_, square_root(length));
+    // What was cleared is an error, unless the column is surely not in the span of the others. If
+    // later columns use up the rows it is in their span, and its entries for them are missing.
+    const Vec blur = rule_.noise * length;
+    const Vec missing = pick(lost & above(room_, earlier), (gap + blur) * inverse_norm_);
+    const Vec off = pick(above(df, Vec{}), pick(~above(gap, blur), cleared), cleared + missing);
+    const Vec excess = square_root(off) * reciprocal(rule_.noise * inverse_norm_, lost);
+    null_error_ = larger(null_error_, square_root(length) + excess);
     // Neither rounding in the pivot nor a large mean may be what dropped the column.
-    const Vec rounding = rule_.noise * length;
+    const Vec rounding = rule_.rank_noise * length;
     const Bits hidden = above((high(own[i]) - tolerance * spread_[i]) * unit, rounding);
     sound_ &= ~(above(df, Vec{}) & (hidden | above(rounding, 100 * tolerance)));
     const Vec rest = high(residual_of_mean(i));
@@ -366,20 +323,20 @@ class LaneSolver {
     const Vec target = square_root(squares_[t]), tiny = splat(kTrace);
     Vec promised{}, change = size_[t] + longest_ * target;
     for (Index j = 0; j < d_; ++j) promised += high(coef[j]) * high(coef[j]) * spread_[j];
-    if (kDoubled<Real> && any(lost_)) {
+    if (kExtended<Real> && any(lost_)) {
       Vec shared{};
       for (Index j = 0; j < d_; ++j) {
-        const Vec unit = reciprocal(squares_[j], dependent_[j] & nonzero(squares_[j]));
+        const Vec unit = reciprocal(squares_[j], lost_ & nonzero(squares_[j]));
         shared += high(coef[j]) * high(coef[j]) * unit;
       }
       change = larger(change, scaled_norm(coef));
-      change = null_length_ * (skew_ * change + stretched_ * square_root(shared));
+      change = null_error_ * (skew_ * change + stretched_ * square_root(shared));
     }
     promised = larger(square_root(promised), kUnitRoundoff * longest_ * longest_ * target);
     promised = larger(promised, pick(has_constant_ & ~nonzero(spread_[t]), kFlatShare * target));
-    const Vec whole = size_[t] + target, level = rule_.intercept ? high(mean_[t]) : Vec{};
+    const Vec whole = size_[t] + target;
     const Vec slope = rule_.alpha > 0 ? whole + 2 * square_root(inverse_norm_ * penalty) : whole;
-    const Vec floor = rule_.rss_floor * (squares_[t] + weight_ * level * level) + tiny;
+    const Vec floor = rule_.rss_floor * squares_[t] + tiny;
     const Vec of_rss = pick(above(df, Vec{}), rule_.rss_share * whole * slope / (rss + floor));
     return rule_.noise * (inverse_norm_ * share_ * change / (promised + tiny) + of_rss);
   }
@@ -392,7 +349,8 @@ class LaneSolver {
   Bits* dependent_;
   Vec count_{}, weight_{}, room_{};  // room_ is the greatest rank that the rows allow
   Vec inverse_norm_{}, share_ = splat(1), longest_ = splat(1);
-  Vec null_length_ = splat(1), skew_ = splat(1), stretched_{};
+  Vec null_error_ = splat(1);  // in units of the noise times inverse_norm_
+  Vec skew_ = splat(1), stretched_{};
   Bits sound_{}, lost_{};  // a lost column varies and is dropped
   Bits has_constant_{};    // an unpenalized feature stands for the intercept
 };

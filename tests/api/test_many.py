@@ -110,12 +110,65 @@ def test_hard_groups_keep_the_promise_or_warn(either_backend):
         silent, exact = silent + 1, problem.exact()
         assert problem.error(fits.coef[0], exact.coef) < 1e-9, problem.traits
         weights = 1 if problem.weights is None else problem.weights
-        slack = 1e-6 * exact.rss + 1e-27 * np.sum(weights * y**2)
+        slack = 1e-6 * exact.rss + 1e-33 * np.sum(weights * y**2)
         assert abs(fits[0].rss - exact.rss) <= slack, problem.traits
         if not problem.alpha:
             assert (fits.rank[0], fits[0].dependent) == (fit.rank, fit.dependent), problem.traits
             assert (RankWarning in warned) == (fit.rank < X.shape[1]), problem.traits
     assert silent > 45
+
+
+@pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 1e-12}], ids=str)
+@pytest.mark.parametrize("noise", [0, 1e-14, 1e-12])
+def test_nearly_exact_fits_have_their_rss(backend, rng, no_ladder, noise, options):
+    X, weights = rng.standard_normal((900, 2)), rng.uniform(1, 3, 900)
+    y = X @ [0.7, -1.3] + np.where(np.arange(900) < 500, 1, noise) * rng.standard_normal(900)
+    options = options | {"weights": weights}
+    groups = fit_groups(X, y, np.arange(900) // 300, **options)
+    windows = fit_rolling(X, y, 300, stderr="alpha" not in options, **options)
+    options["weights"] = weights[600:]
+    exact = exact_fit(X[600:], y[600:], **options)
+    assert groups[2].rss == pytest.approx(exact.rss, rel=1e-6, abs=0)
+    if "alpha" not in options:
+        fit = gramfit.fit(X[600:], y[600:], **options)
+        stderr = fit.stderr * np.sqrt(exact.rss / fit.rss)
+        np.testing.assert_allclose([groups.stderr[2], windows.stderr[-1]], [stderr] * 2, rtol=1e-6)
+
+
+def test_an_exact_plane_leaves_no_residual(backend, rng, no_ladder):
+    X = rng.integers(-999, 999, (60, 3))
+    fits = fit_rolling(X, X @ [3, -1, 7] + 11, 9, stderr=True)
+    assert (fits.stderr[8:, 1:] < 1e-19).all()
+
+
+# An entry of a null vector looks like rounding when scaled, and yet moves the least norm.
+SMALL_ENTRIES = [
+    [[-3.2, -1.6, 0, 0], [0, 0.8, 1.6, 0], [1e15, 0.8, -6.4, -2457.6]],
+    [[0, -2.4e-5, 0, 6.1e-6], [-3.2, 4.8e-5, 4.8e-5, 1e11], [0, 7.2e-5, -4.8e-5, -1.8e-5]],
+]
+
+
+@pytest.mark.parametrize("X", SMALL_ENTRIES)
+def test_small_entries_of_null_vectors_count(backend, no_ladder, X):
+    X, y = np.array(X), np.array([-0.1, -0.1, 0.6])
+    assert_exact(quietly(fit_rolling, X, y, 3).coef[2], X, y)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_few_rows_in_unequal_units_meet_their_bounds(either_backend, monkeypatch, n, intercept):
+    monkeypatch.setattr(many, "_hardest", lambda *_: np.empty(0, int))
+    rng, count = np.random.default_rng(n), 60
+    X = rng.integers(-4, 5, (count, n, 4)) / 10 * 2.0 ** rng.integers(-20, 20, (count, 1, 4))
+    X[::2, 0, 1] = 10.0 ** rng.integers(4, 16, count // 2)
+    y, weights = rng.standard_normal((count, n)), 10 ** rng.uniform(-2, 2, (count, n))
+    options = {"weights": weights.ravel(), "intercept": intercept}
+    fits = quietly(fit_groups, np.vstack(X), y.ravel(), np.arange(count * n) // n, **options)
+    sure = [i for i in range(count) if fits.rank[i] == n - intercept and fits[i].digits >= 9]
+    assert len(sure) > 50
+    for i in sure:
+        problem = Problem(X[i], y[i], weights[i], intercept, 0.0, "")
+        assert problem.error(fits.coef[i], problem.exact().coef) < 1e-9, i
 
 
 @pytest.mark.parametrize("window", [20, 300])

@@ -8,16 +8,16 @@ from gramfit.backends.protocol import Rows
 from gramfit.backends.reference import ReferenceBackend
 from gramfit.backends.settings import current_backend
 
-RULE = SolveRule(True, DETAILS, 0.0, 1, 1e-29, 1e-24, 1e-13, 1e-90, 1e-20, 1e-3)
+RULE = SolveRule(True, DETAILS, 0.0, 1, 1e-29, 1e-29, 1e-24, 1e-13, 1e-90, 1e-20, 1e-3)
 
 
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 2.0}], ids=str)
-@pytest.mark.parametrize("parts", [1, 2])
+@pytest.mark.parametrize("parts", [1, 2, 3])
 def test_every_field_matches_the_reference(native, rng, parts, options):
     x, shape, rule = rng.integers(0, 99, (400, 4)), Shape(4, 2, parts), RULE._replace(**options)
     codes = rng.integers(-1, 11, 400)
     x[codes == 3, 1] = 7
-    if parts == 2:
+    if parts > 1:
         x[codes == 5, 2] = x[codes == 5, 0] - x[codes == 5, 1]
     rows, tables = Rows(x, rng.standard_normal((400, 2)), rng.integers(0, 3, 400)), []
     for backend in (current_backend(), ReferenceBackend()):
@@ -55,7 +55,7 @@ def windows(backend, ends=(3, 6, 1, 3), window=3, middles=STATES, out=(6, 7)):
         lambda backend: runs(backend, order=np.arange(5)),
         lambda backend: runs(backend, order=np.arange(1, 7)),
         lambda backend: runs(backend, order=np.arange(6) - 2**62),
-        lambda backend: runs(backend, shape=Shape(2, 1, 3)),
+        lambda backend: runs(backend, shape=Shape(2, 1, 4)),
         lambda backend: backend.merge_moments(STATES, STATES[:0], SHAPE),
         lambda backend: backend.merge_moments(STATES, STATES, Shape(2**40, 1, 1)),
         lambda backend: backend.solve_moments(STATES, RULE, Shape(2, 1, 2)),

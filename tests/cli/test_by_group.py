@@ -100,6 +100,15 @@ def test_a_hard_group_is_read_again_for_the_ladder(either_backend, run, frame):
     np.testing.assert_allclose(table_of(output).loc[0, ["a", "b"]].tolist(), exact.coef, rtol=1e-9)
 
 
+def test_an_exact_group_is_read_again_for_its_errors(either_backend, run, frame):
+    east = frame.town == "east"
+    frame.loc[east, "y"] = 0.3 * frame.a - frame.b + 1e-15 * frame.y
+    frame.to_parquet("exact.parquet")
+    row = table_of(run("fit exact.parquet -t y -f a,b --by town")).loc[0]
+    fit = gramfit.fit(frame[east][["a", "b"]], frame[east].y)
+    np.testing.assert_allclose([row.stderr_a, row.stderr_b], fit.stderr[1:], rtol=1e-6)
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [

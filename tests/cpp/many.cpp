@@ -27,7 +27,7 @@ struct Plane {
 
 SolveRule plane_rule(int level) {
   const Index width = result_width(kManyShape, true, level);
-  return {kManyShape, true, width, 0, 6, 1e-29, 1e-24, 1e-13, 1e-90, 0, 0};
+  return {kManyShape, true, width, 0, 6, 1e-29, 1e-29, 1e-24, 1e-13, 1e-90, 0, 0};
 }
 
 void expect_plane(Trial& trial, const double* result, Index rows, Index rank) {
@@ -39,8 +39,8 @@ void expect_plane(Trial& trial, const double* result, Index rows, Index rank) {
 
 const Check groups_check("fits of groups", [](Trial& trial) {
   constexpr Index kGroups = 19;
-  for (const Index parts : {1, 2}) {
-    const Plane plane(trial, parts == 2);
+  for (const Index parts : {1, 2, 3}) {
+    const Plane plane(trial, parts > 1);
     std::vector<Index> codes(kManyRows), order(kManyRows), starts(kGroups + 1);
     for (Index& code : codes) code = trial.draw(-1, kGroups);
     sort_codes(trial.context, codes.data(), kManyRows, kGroups, order.data(), starts.data());
@@ -59,15 +59,15 @@ const Check groups_check("fits of groups", [](Trial& trial) {
     merge_moments(trial.context, kManyShape, parts, a, b, a);
     solve_moments(trial.context, rule, parts, a, out);
     for (Index g = 0; g < kGroups; ++g) {
-      expect_plane(trial, out[g], std::count(codes.begin(), codes.end(), g), 4 - parts);
+      expect_plane(trial, out[g], std::count(codes.begin(), codes.end(), g), parts > 1 ? 2 : 3);
     }
   }
 });
 
 const Check windows_check("fits of windows", [](Trial& trial) {
   constexpr Index kWindow = 37;
-  for (const Index parts : {1, 2}) {
-    const Plane plane(trial, parts == 2);
+  for (const Index parts : {1, 2, 3}) {
+    const Plane plane(trial, parts > 1);
     std::vector<Tile> tiles;
     for (Index start = 0; start < kManyRows; start += kWindow) {
       const Run back{std::max(start + 1 - kWindow, Index{0}), start};
@@ -78,7 +78,7 @@ const Check windows_check("fits of windows", [](Trial& trial) {
     const OrderedRows rows{plane.rows(), nullptr, kManyRows};
     solve_windows(trial.context, rows, tiles, kWindow, rule, parts, Matrix{}, out);
     for (Index i = 0; i < kManyRows; ++i) {
-      expect_plane(trial, out[i], lesser(i + 1, kWindow), 4 - parts);
+      expect_plane(trial, out[i], lesser(i + 1, kWindow), parts > 1 ? 2 : 3);
     }
   }
 });

@@ -27,7 +27,7 @@ from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits, describe
-from gramfit.solve.many import Batch, Reading
+from gramfit.solve.many import Batch, Reading, only
 from gramfit.solve.solution import GOAL, PROMISE, digits_of
 
 # The ladder takes the worst fits only, so that time stays linear. A call costs about as much as
@@ -102,13 +102,12 @@ def climb_groups(batch: Batch, table: Floats, read: Reading, *, in_memory: bool)
     most_rows = np.inf if in_memory else _HELD_NUMBERS / (d + batch.schema.n_targets)
     if not len(hard := _hardest(batch, table, n_rows, most_rows)):
         return {}
-    places, parts = np.full(len(table) + 1, -1), []
-    places[hard] = np.arange(len(hard))
-    for rows, codes, _ in read():
-        index = np.flatnonzero((places[codes] >= 0) & (rows.weights is None or rows.weights != 0))
+    parts = []
+    for rows, codes, _ in only(read, hard, len(table))():
+        index = np.flatnonzero((codes >= 0) & (rows.weights is None or rows.weights != 0))
         x, y, weights = _take(rows, index)
         weights = np.ones(len(index)) if weights is None else weights
-        parts.append((dense(x), dense(y), weights, places[codes[index]]))
+        parts.append((dense(x), dense(y), weights, codes[index]))
     x, y, weights, codes = map(np.concatenate, zip(*parts, strict=True))
     order, edges = current_backend().sort_codes(codes, len(hard))
     fits = {

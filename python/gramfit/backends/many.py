@@ -5,7 +5,8 @@ A state is the weighted moments of [x | y] over some rows, with p = d + k column
     the number of rows, their weight, p means, p remainders of those means,
     and for each column its centred products with the earlier features, then its squares.
 
-Each number has `parts` floats side by side: 1, or 2 in double-double. No rows give all zeros.
+Each number has `parts` floats side by side: 1 in float64, 2 in double-double and 3 in
+triple-double. No rows give all zeros.
 """
 
 from collections.abc import Callable
@@ -41,10 +42,11 @@ class SolveRule(NamedTuple):
     alpha: float
     least_rows: int  # with fewer, the fit is NaN, and its rank and error are 0
     noise: float  # bounds the rounding in the scaled moments
+    rank_noise: float  # at least that; a fit whose rank it could change is doubted
     tolerance: float  # a column is dropped if the earlier ones leave this share of its squares
     ridge_tolerance: float  # the same, for the rank that is reported beside a penalty
     least_sum: float  # of weights or of squares; its inverse is the greatest
-    rss_floor: float  # times the uncentred squares of y, it is added to RSS to judge its error
+    rss_floor: float  # times the squares of y, it is added to RSS to judge its error
     rss_share: float  # how much of RSS's relative error counts in `error`
 
 
@@ -108,7 +110,7 @@ class ManyFits(Protocol):
         """The state of the rows of a[i] and b[i]."""
 
     def solve_moments(self, states: Floats, rule: SolveRule, shape: Shape) -> Floats:
-        """A row of `result_columns` for each state. Only double-double finds a least norm."""
+        """A row of `result_columns` for each state. Float64 finds no least norm."""
 
     def solve_windows(
         self,

@@ -96,7 +96,7 @@ def _fit(source: "FileSource", options: Options) -> Fits:
         fault = f"Column {name!r} holds text, and the features of "
         raise InputError(fault, Option("by"), " must be numbers.", column=name)
     batch, read = Batch(schema, options, STDERR), _Reading(source)
-    table = batch.solve_groups(read, once=True)
+    table = batch.solve_groups(read, first_parts=2)
     state = read.state
     assert state is not None
     if state.n_dropped and not state.n_rows:

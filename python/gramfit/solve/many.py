@@ -1,4 +1,4 @@
-"""Every group or window at once: in float64, and again in double-double where that is not enough.
+"""Every group or window at once: in float64, then with more digits where that is not enough.
 
 No row is ever subtracted, so a fit's moments hold the rounding of its own rows alone. The bounds
 are derived under "Many fits" in docs/accuracy.md.
@@ -28,13 +28,22 @@ _RUN = 256
 _WIDEST_FULL_TILE = 16
 # The promise on the coefficients, over that on RSS.
 _RSS_SHARE = 1e-3
-# Double-double knows RSS to the square of this share of y, however exact the fit is.
-_EXACT_WITHIN = 256 * EPS
+# Times the squares of y, it is added to RSS, so that an error well below their rounding passes.
+_RSS_FLOOR = (EPS / 16) ** 2 * _RSS_SHARE / GOAL
+# Floats to a number. Triple-double is for the RSS of exact fits, and least norms in unequal units.
+_MOST_PARTS = 3
 # A product or ratio of three such sums is still in range.
 _LEAST_SUM = TINY ** (1 / 3)
 
 # One reading of the data: each block's rows, their groups or -1, and the number of groups so far.
 Reading = Callable[[], Iterable[tuple[Rows, Ints, int]]]
+
+
+def only(read: Reading, chosen: Ints, count: int) -> Reading:
+    """The chosen ones of `count` groups, numbered from 0."""
+    places = np.full(count + 1, -1)
+    places[chosen] = np.arange(len(chosen))
+    return lambda: ((rows, places[codes], len(chosen)) for rows, codes, _ in read())
 
 
 def _cut(start: Ints, stop: Ints, length: int) -> tuple[Ints, Ints, Ints, Ints]:
@@ -79,11 +88,13 @@ class Batch:
             self.level,
             options.alpha,
             self.least_rows,
+            noise * (4 * EPS) ** (parts - 1),
+            # Nearer to dependence than double-double reaches, rank takes the ladder's pivoting.
             noise if parts == 1 else 4 * EPS * noise,
             DEPENDENT_BELOW**2,
             rounding_noise(0, d) * (16 + d),
             _LEAST_SUM,
-            0.0 if parts == 1 else _EXACT_WITHIN**2 * _RSS_SHARE / GOAL,
+            _RSS_FLOOR,
             _RSS_SHARE,
         )
 
@@ -91,7 +102,7 @@ class Batch:
         return functools.partial(current_backend().merge_moments, shape=self._shape(parts))
 
     def _check_memory(self, fits: int, states: int, way_out: str) -> None:
-        size = 8 * (fits * self.width + states * self._shape(2).state_size)
+        size = 8 * (fits * self.width + states * self._shape(_MOST_PARTS).state_size)
         if size > memory_bytes():
             raise TooLargeError(
                 f"{fits:,} fits of {self.schema.n_features:,} features need {size / 1e9:,.1f} GB, "
@@ -137,15 +148,12 @@ class Batch:
             total[present] = self._merge(parts)(total[present], states)
         return current_backend().solve_moments(total[:count], self._rule(parts, merges), shape)
 
-    def solve_groups(self, read: Reading, *, once: bool = False) -> Floats:
-        """Data that is slow to read is read `once`, in double-double from the start."""
-        table = self._groups_once(read, 2 if once else 1)
-        if not once and len(hard := np.flatnonzero(self.field(table, "error") > GOAL)):
-            places = np.full(len(table) + 1, -1)
-            places[hard] = np.arange(len(hard))
-            table[hard] = self._groups_once(
-                lambda: ((rows, places[codes], len(hard)) for rows, codes, _ in read()), 2
-            )
+    def solve_groups(self, read: Reading, first_parts: int = 1) -> Floats:
+        """Data that is slow to read may start in double-double, which is seldom read again."""
+        table = self._groups_once(read, first_parts)
+        for parts in range(first_parts + 1, _MOST_PARTS + 1):
+            if len(hard := np.flatnonzero(self.field(table, "error") > GOAL)):
+                table[hard] = self._groups_once(only(read, hard, len(table)), parts)
         return table
 
     # Windows
@@ -163,7 +171,7 @@ class Batch:
     def solve_windows(
         self, rows: Rows, n_rows: int, order: Ints | None, edges: Ints, window: int
     ) -> tuple[Floats, bool]:
-        """The table, and whether float64 was enough for all of it.
+        """The table, and whether all of it meets the bounds.
 
         The groups start at the places `edges`. A row that has no place gets no fit.
         A window is a suffix of the rows behind its tile, whole tiles, and a prefix of its own.
@@ -177,19 +185,21 @@ class Batch:
         if edges[-1] < n_rows:
             table[:] = np.where(np.arange(self.width) < self.columns["r2"].start, 0, np.nan)
 
-        def solve(parts: int, chosen: Ints) -> None:
+        chosen = own
+        for parts in range(1, _MOST_PARTS + 1):
             shape, middles = self._shape(parts), None
-            if (inner < own).any():
-                whole = backend.run_moments(rows, order, start, stop, shape)
+            if (inner[chosen] < chosen).any():
+                # A tile is summed only if the next chosen one holds it whole.
+                after = chosen[np.searchsorted(chosen[:-1], own, side="right")]
+                ends = np.where((inner[after] <= own) & (own < after), stop, start)
+                whole = backend.run_moments(rows, order, start, ends, shape)
                 middles = merge_ranges(self._merge(parts), whole, inner[chosen], chosen)
             behind = back_start[chosen], start[inner[chosen]]
             tiles = Tiles(start[chosen], stop[chosen], *behind, window)
             rule = self._rule(parts, 2 * _RUN)
             backend.solve_windows(rows, order, tiles, middles, rule, shape, table)
-
-        solve(1, own)
-        if not (hard := self.field(table, "error") > GOAL).any():
-            return table, True
-        hard = hard if order is None else hard[order]
-        solve(2, np.flatnonzero(np.logical_or.reduceat(hard, start)))
+            if not (hard := self.field(table, "error") > GOAL).any():
+                return table, True
+            hard = hard if order is None else hard[order]
+            chosen = np.flatnonzero(np.logical_or.reduceat(hard, start))
         return table, False

@@ -76,21 +76,29 @@ class Solver:
     def _tidy(self, lost: Array, inverse_norm: Floats, df: Floats) -> tuple[Floats, Array]:
         """Clear the entries of null vectors that are only rounding.
 
-        Returns their greatest scaled length, and whether they move the intercept.
+        Returns their error, in units of the noise times `inverse_norm`, and whether they move the
+        intercept.
         """
         rule, d = self.rule, self.shape.features
         unit = _inverse(self.squares[:d]) * lost
         parts = self.lower.high[:d] ** 2 * self.squares[:d] * unit[:, None]
-        floor = (np.abs(self.pivots.high[:d]) * unit + rule.noise) * inverse_norm
-        self.lower[:d] = self.lower[:d].where(parts > np.minimum(floor, rule.tolerance)[:, None])
+        gap, lengths = np.abs(self.pivots.high[:d]) * unit, 1 + parts.sum(axis=1)
+        stays = parts > np.minimum((gap + rule.noise) * inverse_norm, rule.tolerance)[:, None]
+        self.lower[:d], cleared = self.lower[:d].where(stays), (parts * ~stays).sum(axis=1)
+        # What was cleared is an error, unless the column is surely not in the span of the others.
+        # If later columns use up the rows it is in their span, with no entries for them.
+        blur, earlier = rule.noise * lengths, np.cumsum(self.inverse.high != 0, axis=0)
+        missing = (lost & (earlier < self.count - rule.intercept)) * (gap + blur) * inverse_norm
+        off = np.where(df > 0, cleared * (gap <= blur), cleared + missing)
+        errors = np.sqrt(lengths) + np.sqrt(off) * _inverse(rule.noise * inverse_norm)
         # Neither rounding in a pivot nor a large mean may be what dropped its column.
-        rounding = rule.noise * (lengths := 1 + parts.sum(axis=1))
+        rounding = rule.rank_noise * lengths
         hidden = (self.pivots.high[:d] - rule.tolerance * self.spread) * unit > rounding
         self.sound &= (df <= 0) | ~(hidden | (rounding > 100 * rule.tolerance)).any(axis=0)
         reach = (np.abs(self.mean.high) + np.sqrt(self.squares / self.weight))[:d]
         slack = reach + (np.abs(self.lower.high[:d]) * reach).sum(axis=1)
         moves = lost & (self._residuals_of_mean().high[:d] ** 2 > rule.tolerance * slack**2)
-        return np.sqrt(lengths.max(axis=0)), moves.any(axis=0)
+        return errors.max(axis=0), moves.any(axis=0)
 
     def _share_out(self, lost: Array) -> Floats:
         """The fit of least norm: Gram-Schmidt takes the null vectors out of the coefficients.
@@ -135,25 +143,27 @@ class Solver:
         if alpha or parts == 1:
             self.sound &= ~lost.any(axis=0)
         elif lost.any():
-            length, moves = self._tidy(lost, inverse_norm, df)
+            null_error, moves = self._tidy(lost, inverse_norm, df)
             at_zero[moves], nulls = np.nan, self.lower.high[:d] - np.eye(d)[:, :, None]
             triangle = np.where(lost[:, None], nulls, triangle)
             dependent |= self.lower.high[:d].any(axis=0)
             projector, coef = self._share_out(lost), self.lower.high[d:]
             stretched, shrunk = (projector * features).sum(0), (projector * units).sum(0)
             change = (1 + np.sqrt(stretched * shrunk)) * np.maximum(change, _norms(coef, scales))
-            change = length * (change + stretched * _norms(coef, units * dependent))
+            change = null_error * (change + stretched * _norms(coef, units * lost.any(axis=0)))
 
-        coef = self.lower.high[d:]
-        penalty = alpha * (coef**2).sum(axis=1) if alpha else 0
-        rss = np.where(df > 0, np.fmax(self.pivots.high[d:] - penalty, 0), 0)
+        coef, penalty = self.lower.high[d:], self.state.like(np.zeros(targets.shape))
+        if alpha:
+            penalty = Real((self.lower[d:] * self.lower[d:]).parts.swapaxes(1, 2)).total()
+            penalty *= self.state.like(np.array(alpha))
+        rss = np.where(df > 0, np.fmax((self.pivots[d:] - penalty).high, 0), 0)
         least = np.where(self.flat, _FLAT_SHARE, _EPS * longest**2) * target
         promised = np.maximum(_norms(coef, self.spread), least) + TRACE
-        slope = size + target + 2 * np.sqrt(inverse_norm * penalty)
-        floor = rule.rss_floor * (targets + rule.intercept * self.weight * self.mean.high[d:] ** 2)
-        of_rss = np.where(df > 0, (size + target) * slope / (rss + floor + TRACE), 0)
+        slope = size + target + 2 * np.sqrt(inverse_norm * penalty.high)
+        floor = rule.rss_floor * targets + TRACE
+        of_rss = np.where(df > 0, (size + target) * slope / (rss + floor), 0)
         bounds = inverse_norm * share * change / promised + rule.rss_share * of_rss
-        error = rule.noise * np.maximum(inverse_norm, bounds.max(axis=0))
+        error = np.maximum(rule.rank_noise * inverse_norm, rule.noise * bounds.max(axis=0))
 
         variance = np.where(dependent, np.nan, variance)
         if rule.intercept:
