@@ -22,6 +22,13 @@ def test_keeps_the_promise(rng, intercept, alpha, noise):
     assert_promise(fit, X, y, **options)
 
 
+@pytest.mark.parametrize("alpha", [1e-5, 1e-3, 1.0, 1e9])
+def test_a_penalty_on_dependent_indicators_with_and_without_the_probe(rng, alpha):
+    X = np.hstack([np.eye(k)[rng.integers(k, size=120)] for k in (3, 5, 6)])
+    y = X @ rng.standard_normal(14) + rng.standard_normal(120)
+    assert_promise(gramfit.fit(X, y, alpha=alpha, solver="cg"), X, y, alpha=alpha)
+
+
 @pytest.mark.parametrize("condition", [1e2, 1e4, 1e6])
 def test_ill_conditioned_columns(rng, condition):
     X, y = conditioned(rng, 200, 8, condition)

@@ -3,7 +3,8 @@
 A small residual says nothing of the error until the weakest curvature is known. So a random
 right-hand side, the probe, is solved beside the targets. The size of its solution bounds the
 inverse of the Hessian; and if it has no solution, it ends on a direction that names the dependent
-columns. See "The probe of conjugate gradients" in docs/accuracy.md.
+columns. A large enough ridge penalty gives that bound with no probe. See "The probe of conjugate
+gradients" in docs/accuracy.md.
 """
 
 import math
@@ -18,7 +19,7 @@ from gramfit._types import Flags, Floats, Ints
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring, row_norms
 from gramfit.moments.state import State
-from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian, Solved
+from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
 from gramfit.solve.exact.null_space import is_only_rounding, least_norm_scale, null_part
 from gramfit.solve.exact.refine import (
     DOUBLED_ROUNDING,
@@ -39,13 +40,15 @@ _MOST_ROUNDS = 6
 # left, and the margin allows for a weakest direction that it happens to touch lightly.
 _PROBE_LEFT = 1e-7
 _PROBE_MARGIN = 10
+# A ridge penalty bounds the inverse too. Up to this, that costs fewer steps than the probe would.
+_MOST_UNPROBED = 1e5
 # Entries of a flat direction below this share of the largest are rounding.
 _NAMED_ABOVE = 1e-7
 
 
 class _Start(NamedTuple):
     hessian: ScaledHessian
-    solved: Solved  # the targets, then the probe
+    solution: Floats  # for each target, scaled
     inverse_norm: float  # of the scaled Hessian, on its range; infinite if it was not found
     dependent: Flags  # the columns that take part in a dependence
 
@@ -58,9 +61,20 @@ def _solve_with_probe(hessian: ScaledHessian, rhs: Floats, probe: Floats) -> _St
         size = float(np.linalg.norm(image))
         # The Rayleigh quotient shows a very weak direction however lightly it was touched.
         inverse_norm = size * max(_PROBE_MARGIN, 2 * size / (abs(image @ probe) or 1))
-    return _Start(
-        hessian, solved, inverse_norm, solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
-    )
+    dependent = solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
+    return _Start(hessian, solved.solution[:-1], inverse_norm, dependent)
+
+
+def _solve_without_probe(
+    hessian: ScaledHessian, rhs: Floats, inverse_norm: float, goal: float
+) -> _Start:
+    rhs, reduction = rhs * hessian.scale, max(goal / (4 * inverse_norm), REDUCTION)
+    solved = hessian.solve(rhs, np.full(len(rhs), reduction))
+    # Steps too few to solve a probe are too few to refine with.
+    if not solved.converged.all():
+        left = row_norms(rhs - hessian.times(solved.solution)[0])
+        inverse_norm = inverse_norm if (left <= _PROBE_LEFT * row_norms(rhs)).all() else math.inf
+    return _Start(hessian, solved.solution, inverse_norm, np.zeros(len(hessian.scale), np.bool_))
 
 
 def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]:
@@ -83,14 +97,17 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
     return _solve_with_probe(shared, rhs, probe - null)._replace(dependent=dependent), sure
 
 
-def _start(source: Source, centring: Centring, steps: int) -> tuple[_Start, bool]:
+def _start(source: Source, centring: Centring, steps: int, goal: float) -> tuple[_Start, bool]:
     d, targets = len(centring.spread), centring.targets
     live = centring.squares[:d] > 0
     scale = live / np.sqrt(np.where(live, centring.squares[:d] + centring.alpha, 1))
     zero = models_of(centring, np.zeros((len(targets), d)), targets)
     rhs = residual_pass(source, centring, zero, targets)[0]
+    hessian, longest = ScaledHessian(source, centring, scale, steps), centring.squares[:d].max()
+    if centring.alpha > longest / _MOST_UNPROBED:
+        return _solve_without_probe(hessian, rhs, 1 + float(longest) / centring.alpha, goal), True
     probe = start_vector(d) * math.sqrt(d) * live
-    start = _solve_with_probe(ScaledHessian(source, centring, scale, steps), rhs, probe)
+    start = _solve_with_probe(hessian, rhs, probe)
     return _share_out(start, rhs, probe) if start.dependent.any() else (start, True)
 
 
@@ -121,7 +138,7 @@ def _refine(
 
         return Step(estimate, size, advance)
 
-    models = models_of(centring, start.solved.solution[:-1] * hessian.scale, centring.targets)
+    models = models_of(centring, start.solution * hessian.scale, centring.targets)
     estimate = iterate(step_from, models, goal, rounds if math.isfinite(gain) else 1)
     if start.dependent.any() and math.isfinite(gain):
         # Rounding accumulates in the null space, where no residual shows it.
@@ -135,8 +152,8 @@ def _solve(
 ) -> tuple[_Start, Estimate, bool]:
     d = source.schema.n_features
     centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
-    start, sure = _start(source, centring, steps)
     goal = EPS if options.refine is True else GOAL
+    start, sure = _start(source, centring, steps, goal if options.refine else 0.0)
     return (
         start,
         _refine(source, centring, start, goal, _MOST_ROUNDS if options.refine else 1),
