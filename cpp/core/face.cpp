@@ -1,6 +1,7 @@
 #include "core/face.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/cholesky.hpp"
 
@@ -18,9 +19,18 @@ Face::Face(Context context, Matrix gram, const double* ridge)
     : context_(context),
       gram_(gram),
       ridge_(ridge),
-      upper_(gram.rows, gram.rows),
+      upper_(0, 0),
       block_(kBlock + 1, gram.rows),
       held_(gram.rows) {}
+
+// Most faces are far smaller than the matrix, and clearing room for all of it can outlast a solve.
+void Face::reserve(Index count) {
+  if (count <= upper_.rows) return;
+  const Index room = lesser(count + count / 4 + kBlock, gram_.rows);
+  OwnedMatrix larger(room, room);
+  for (Index i = 0; i < size(); ++i) std::copy_n(upper_[i] + i, size() - i, larger[i] + i);
+  upper_ = std::move(larger);
+}
 
 void Face::forward(double* v) const {
   for (Index i = 0, n = size(); i < n; ++i) {
@@ -43,6 +53,7 @@ double Face::project(Index j, double* column) const {
 
 void Face::append(Index j, const double* column, double square) {
   const Index n = size();
+  reserve(n + 1);
   for (Index i = 0; i < n; ++i) upper_[i][n] = column[i];
   upper_[n][n] = std::sqrt(square);
   members_.push_back(j);
@@ -80,6 +91,7 @@ void Face::refactor(const std::vector<Index>& candidates, double share) {
 std::vector<Index> Face::append_clear(std::vector<Index> candidates, double share) {
   const Kernels& kernels = context_.kernels;
   const Index count = static_cast<Index>(candidates.size()), before = size();
+  reserve(before + count);
   if (count > kLeastToRefactor + before / 4) refactor(candidates, share);
   std::vector<Index> others;
   for (Index first = size() - before; first < count; first += kBlock) {

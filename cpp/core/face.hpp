@@ -32,6 +32,7 @@ class Face {
   void truncate(Index count);
 
  private:
+  void reserve(Index count);
   void refactor(const std::vector<Index>& candidates, double share);
   void remove_block(const Index* places, Index count);
 

@@ -130,6 +130,14 @@ def test_sparse_matrices_and_frames_give_the_fit_of_the_array(rng, form, shape):
     assert 0 < np.count_nonzero(expected) < shape[1]
 
 
+@pytest.mark.parametrize("alpha", [0, 0.1])
+def test_a_small_penalty_on_wide_data_is_reached_from_larger_ones(rng, alpha):
+    X, y = correlated(rng, 30, 600)
+    fit = gramfit.fit(X, y, l1=(l1 := top_of(X, y) / 2000), alpha=alpha)
+    assert violation(X, y, fit.coef, l1, alpha, -np.inf, np.inf) < 1e-12
+    assert np.isclose(fit.rss, ((y - fit.predict(X)) ** 2).sum(), rtol=1e-6, atol=0)
+
+
 def test_an_exact_fit_has_exact_zeros(rng):
     X, coef = rng.integers(-9, 9, (5000, 8)), np.array([2, 0, 0, 1, 0, 3, 0, 0.5])
     fit = gramfit.fit(X, X @ coef + 1, bounds=(0, 3))

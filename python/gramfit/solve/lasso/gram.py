@@ -63,29 +63,31 @@ class _Solver:
         # At most 1: the share of a column's diagonal entry that is not the ridge penalty.
         self.longest = (np.sqrt(self.centring.squares[: self.d]) * penalty.per_scale).max(initial=0)
 
-    def _minimise(
-        self, fit: int, base: Floats, linear: Doubled, l1s: Floats, start: Floats, *errors: float
-    ) -> LassoPoints:
+    def _program(
+        self, fits: slice | int, base: Floats, linear: Doubled, *errors: float
+    ) -> LassoProgram:
         """For the change from `base`, where minus the gradient of the smooth part is `linear`.
 
         `errors` are the program's `linear_error` and `slack`.
         """
-        ridge, factors, low, high, _ = self.penalty.of_fits(fit)
+        ridge, factors, low, high, _ = self.penalty.of_fits(fits)
         stops, limits = (low - base, -base, high - base), (self.equations.noise, *errors)
-        program = LassoProgram(self.equations.gram, ridge, factors, *stops, linear, *limits)
-        found = current_backend().lasso(program, l1s, start, start_vector(self.d))
-        # A ridge penalty leaves no true tie, only one whose curvature rounding hides.
-        found.error[found.tied & ridge.any()] = np.inf
-        return found
+        return LassoProgram(self.equations.gram, ridge, factors, *stops, linear, *limits)
 
-    def _path(self, linear: Floats, l1s: Floats, start: Floats, error: float) -> LassoPoints:
-        """One target's. Each ridge penalty needs a factor of its own, but starts from the last."""
-        runs = [l1s] if self.penalty.ridge.ndim == 1 else list(l1s[:, None])
-        zero, wide, parts = np.zeros(self.d), doubled.widen(linear), []
-        for fit, run in enumerate(runs):
-            parts.append(self._minimise(fit, zero, wide, run, start, error, error))
-            start = parts[-1].x[-1]
-        return _joined(parts)
+    def _minimise(self, program: LassoProgram, l1s: Floats, start: Floats) -> LassoPoints:
+        """With a row of `ridge` for each l1, each needs a factor, but starts from the last fit."""
+        solve, probe, ridges = current_backend().lasso, start_vector(self.d), program.ridge
+        if ridges.ndim == 1:
+            found = solve(program, l1s, start, probe)
+        else:
+            parts = []
+            for ridge, l1 in zip(ridges, l1s[:, None], strict=True):
+                parts.append(solve(program._replace(ridge=ridge), l1, start, probe))
+                start = parts[-1].x[0]
+            found = _joined(parts)
+        # A ridge penalty leaves no true tie, only one whose curvature rounding hides.
+        found.error[found.tied & ridges.any(axis=-1)] = np.inf
+        return found
 
     def _estimate(
         self,
@@ -126,7 +128,11 @@ class _Solver:
     def first(self, l1s: Floats, targets: Ints, start: Floats) -> tuple[Estimate, LassoPoints]:
         rhs, noise, zero = self.equations.rhs, self.equations.noise, np.zeros(self.d)
         errors = noise * self.longest * np.sqrt(self.centring.squares[self.d :])
-        found = _joined([self._path(rhs[i], l1s, start[i], errors[i]) for i in range(len(rhs))])
+        programs = (
+            self._program(slice(len(l1s)), zero, doubled.widen(linear), error, error)
+            for linear, error in zip(rhs, errors, strict=True)
+        )
+        found = _joined([self._minimise(each, l1s, start[i]) for i, each in enumerate(programs)])
         found.error[found.doubtful] = np.inf
         own, total = targets - self.d, self.centring.squares[targets]
         rounding = noise * total + 2 * errors[own] * row_norms(found.x * self.penalty.scale)
@@ -146,10 +152,10 @@ class _Solver:
         errors = DOUBLED_ROUNDING * (residual + row_norms(base * penalty.scale))
         # Columns that differ by their own rounding count as dependent.
         slack = errors + self.equations.noise * residual
-        points = [
-            self._minimise(i, own, doubled.take(linear, i), l1s[[i]], 0 * own, errors[i], slack[i])
-            for i, own in enumerate(base)
-        ]
+        points = []
+        for i, own in enumerate(base):
+            program = self._program(i, own, doubled.take(linear, i), errors[i], slack[i])
+            points.append(self._minimise(program, l1s[[i]], 0 * own))
         found = _joined(points)
         size = row_norms(found.x * penalty.scale)
         # A long step has rounding of its own, which can make a near dependence pass for a tie.

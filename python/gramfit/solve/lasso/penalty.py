@@ -41,7 +41,7 @@ class Penalty(NamedTuple):
         ridge = np.multiply.outer(alpha, (2 * self.factors) ** 2 * live)
         return self._replace(ridge=ridge, scale=np.sqrt(squares + ridge) * live)
 
-    def of_fits(self, fits: Ints | int) -> "Penalty":
+    def of_fits(self, fits: Ints | slice | int) -> "Penalty":
         if self.ridge.ndim == 1:
             return self
         return self._replace(ridge=self.ridge[fits], scale=self.scale[fits])

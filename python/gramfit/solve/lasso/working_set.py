@@ -2,6 +2,7 @@
 that are likely to matter, and one gradient pass shows which of those fits need no other column."""
 
 import functools
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -23,8 +24,12 @@ from gramfit.solve.lasso.penalty import Penalty
 
 # Besides the columns in use, a working set holds this many, and this share of their number.
 _LEAST_SPARE, _SPARE_SHARE = 256, 0.5
+# Or fewer, so that their own Gram matrix has at most this many entries for each column of X.
+_SPARE_ENTRIES = 16
 # A round takes this many penalties at most, and none below this share of the first.
 _MOST_PENALTIES, _LEAST_SHARE = 24, 0.3
+# A path that starts low is led down from the top by that share a round, in at most this many.
+_MOST_LEAD = 8
 # After this many rounds on one penalty no column leaves the set, so that the search must end.
 _MOST_PRUNED = 30
 _WAY_OUT = "So many coefficients are not zero. Raise l1, or use fewer columns."
@@ -105,20 +110,26 @@ def working_path(
         excess /= scale
         return excess
 
+    # From cold, far more columns come and go than when each fit starts from a rough one above it.
+    top = (penalty.slope(descent) / penalty.factors).max()
+    above = top * _LEAST_SHARE ** np.arange(2, 2 + _MOST_LEAD)
+    lead = above[2 * l1s[0] < above].tolist() if l1s[0] else []
     kept, urgency = start != 0, violations(descent[None], l1s[:1])[0]
+    least = min(_LEAST_SPARE, math.isqrt(_SPARE_ENTRIES * d))
     while done < m:
-        spare = _LEAST_SPARE + int(_SPARE_SHARE * np.count_nonzero(kept))
+        spare = least + int(_SPARE_SHARE * np.count_nonzero(kept))
         chosen = kept.copy()
         chosen[np.argpartition(np.where(kept, np.inf, -urgency), min(spare, d - 1))[:spare]] = True
         columns = np.flatnonzero(chosen)
         check_memory(len(columns), _WAY_OUT)
         part = Narrowed(source, columns, own)
         equations = Equations.of(part.run(measure, merge), intercept=centring.intercept, alpha=0.0)
-        batch = l1s[done : done + _MOST_PENALTIES]
+        batch = np.array(lead[:1]) if lead else l1s[done : done + _MOST_PENALTIES]
         batch = batch[batch >= _LEAST_SHARE * batch[0]]
         rows, begin = slice(done, done + len(batch)), start[None, columns]
         ridges = None if alphas is None else alphas[rows]
-        found = gram_path(equations, part, penalty.take(columns), batch, begin, care, ridges)
+        wanted = care._replace(goal=np.inf) if lead else care
+        found = gram_path(equations, part, penalty.take(columns), batch, begin, wanted, ridges)
 
         coef = path.coef[rows]
         coef[:], coef[:, columns] = 0, found.coef
@@ -128,6 +139,8 @@ def working_path(
         rounding = equations.noise * (row_norms(coef * penalty.scale) + y_norm)
         wrong = np.flatnonzero(((slopes > rounding[:, None]) & ~chosen).any(axis=1))
         right = int(wrong[0]) if len(wrong) else len(batch)
+        if lead:
+            right, lead = 0, lead[1:]
 
         # The fits that were wrong are still the best guide to the columns that come next.
         first = min(right, len(batch) - 1)
