@@ -30,6 +30,10 @@ def row_size(table: Table | Part) -> int:
     return 1 if isinstance(table, Indicators) else shape_of(table)[1]
 
 
+def parts_of(table: Table) -> tuple[Part, ...]:
+    return table.parts if isinstance(table, Mixed) else (table,)
+
+
 def placed(table: Mixed) -> Iterator[tuple[slice, Part]]:
     """Each part, after the columns that it covers."""
     stop = 0
@@ -41,8 +45,7 @@ def placed(table: Mixed) -> Iterator[tuple[slice, Part]]:
 def side_by_side(*tables: Table) -> Table:
     """A view of the columns of them all."""
     if any(isinstance(table, Mixed) for table in tables):
-        groups = (table.parts if isinstance(table, Mixed) else (table,) for table in tables)
-        return Mixed(tuple(part for group in groups for part in group))
+        return Mixed(tuple(part for table in tables for part in parts_of(table)))
     plain = (table for table in tables if not isinstance(table, Mixed))
     return tuple(column for own in plain for column in (own if isinstance(own, tuple) else own.T))
 

@@ -10,10 +10,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from gramfit._errors import InputError, InputTypeError, Name, list_names
-from gramfit._tables import columns_of, side_by_side
+from gramfit._tables import parts_of
 from gramfit._types import Array, DataLike, Indicators, Mixed, Table, readonly
-from gramfit.data.columns import Column, as_array, open_column, open_frame
-from gramfit.data.libraries import CATEGORIES, from_pandas
+from gramfit.data.columns import Column, as_array, open_column, open_frame, require_columns
+from gramfit.data.libraries import CATEGORIES
 from gramfit.data.reader import Reader, check_dimensions
 from gramfit.data.sparse import is_sparse
 from gramfit.data.views import Codes
@@ -42,7 +42,7 @@ class Labels(Indicators):
 def columns_in(table: Table) -> list[Array | Codes]:
     """Each column of a table that has only dense parts and `Labels`."""
     columns: list[Array | Codes] = []
-    for part in table.parts if isinstance(table, Mixed) else [table]:
+    for part in parts_of(table):
         if isinstance(part, Labels):
             columns.append(Codes(part.codes, part.levels))
         else:
@@ -71,6 +71,19 @@ def _position(key: str | int, names: Sequence[str]) -> int:
     raise InputError(Name("categorical"), fault, column=key)
 
 
+class _LabelReader(Reader):
+    def __init__(self, name: str, column: Column) -> None:
+        self._name, self._column, self.copied_cols = name, column, int(not column.views_codes)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Table:
+        name, column = self._name, self._column[rows]
+        try:
+            return Mixed((Labels.of(column.labels(), ordered=column.holds == CATEGORIES),))
+        except TypeError as error:
+            fault = f"X column {name!r} must hold numbers, text or the like to be a category"
+            raise InputTypeError(f"{fault}: {error}.", column=name) from error
+
+
 class CategoryReader(Reader):
     """Reads a Mixed table in which each category is `Labels`."""
 
@@ -84,39 +97,16 @@ class CategoryReader(Reader):
             if column.shape != (self.n_rows,):
                 fault = f"X column {name!r} must have one value for each row."
                 raise InputError(fault, column=name)
-        self._parts: list[Reader | tuple[str, Column]] = []
+        runs: list[Reader] = []
         for coded, group in itertools.groupby(range(self.n_cols), categorical.__contains__):
             places = list(group)
             run = {names[j]: columns[names[j]] for j in places}
             if coded:
-                self._parts += run.items()
+                runs += itertools.starmap(_LabelReader, run.items())
             else:
                 own = run if array is None else array[:, places[0] : places[-1] + 1]
-                self._parts.append(Reader(own, "X"))
-        readers = [part for part in self._parts if isinstance(part, Reader)]
-        self.cuts = sorted({cut for reader in readers for cut in reader.cuts})
-        self.copied_cols = sum(reader.copied_cols for reader in readers)
-        self.copied_cols += sum(not _has_codes(columns[names[j]]) for j in categorical)
-
-    def read(self, rows: slice, columns: slice = slice(None)) -> Table:
-        parts = (
-            part.read(rows) if isinstance(part, Reader) else _read_labels(part[0], part[1][rows])
-            for part in self._parts
-        )
-        return columns_of(side_by_side(*parts), columns)
-
-
-def _has_codes(column: Column) -> bool:
-    """Whether they can be read with no copy."""
-    return column.holds == CATEGORIES and column._convert is from_pandas
-
-
-def _read_labels(name: str, column: Column) -> Mixed:
-    try:
-        return Mixed((Labels.of(column.labels(), ordered=column.holds == CATEGORIES),))
-    except TypeError as error:
-        fault = f"X column {name!r} must hold numbers, text or the like to be a category: {error}."
-        raise InputTypeError(fault, column=name) from error
+                runs.append(Reader(own, "X"))
+        self._join(runs)
 
 
 def _open_array(data: DataLike, keys: Keys, width: int | None) -> Reader:
@@ -152,8 +142,7 @@ def open_table(
     if (frame := open_frame(data, "X")) is None:
         return _open_array(data, keys, width) if keys else Reader(data, "X")
     names = tuple(frame.columns if frame.flat else wanted or frame.columns)
-    if absent := [name for name in names if name not in frame.columns]:
-        raise InputError(f"X lacks the column(s) {list_names(absent)}.", column=absent[0])
+    require_columns("X", frame.columns, names)
     _check_width(len(names), width)
     columns = {name: open_column(frame.columns[name], f"X column {name!r}") for name in names}
     categorical = {_position(key, names) for key in keys}

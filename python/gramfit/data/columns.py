@@ -4,7 +4,7 @@ import functools
 import itertools
 import sys
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +56,11 @@ class Column:
 
     def gaps(self) -> Flags:
         return gaps_of(self.read())
+
+    @property
+    def views_codes(self) -> bool:
+        """Whether its labels are read with no copy."""
+        return self.holds == libraries.CATEGORIES and self._convert is libraries.from_pandas
 
     def chunk_starts(self) -> list[int] | None:
         """Where the runs start that are read with no copy, and the end. None if there are none."""
@@ -142,6 +147,11 @@ def open_column(data: DataLike, argument: str = "A column") -> Column:
         return Column(data, libraries.arrow_holds(data), libraries.from_arrow)
     array = objects(data) if isinstance(data, list | tuple) else as_array(data, argument)
     return Column(array, libraries.numpy_holds(np.atleast_1d(array)), libraries.from_numpy)
+
+
+def require_columns(argument: str, present: Container[str], wanted: Iterable[str]) -> None:
+    if absent := [name for name in wanted if name not in present]:
+        raise InputError(f"{argument} lacks the column(s) {list_names(absent)}.", column=absent[0])
 
 
 def open_frame(data: DataLike, argument: str) -> Named | None:

@@ -10,7 +10,7 @@ from gramfit._errors import InputError, InputTypeError, Message, Option, list_na
 from gramfit._tables import columns_of, rows_of, shape_of, side_by_side
 from gramfit._types import DataLike, Mixed, Table
 from gramfit.data import libraries
-from gramfit.data.columns import Column, as_array, open_column, open_frame
+from gramfit.data.columns import Column, as_array, open_column, open_frame, require_columns
 from gramfit.data.sparse import is_sparse, is_sparse_series, join_series, open_sparse
 from gramfit.data.views import IN_PLACE
 
@@ -78,7 +78,7 @@ class Reader:
     cuts: Sequence[int] = ()  # rows that a read should not cross, if it is to avoid a copy
     categorical: tuple[int, ...] = ()  # see `data.categories`
     _mixed: Mixed | None = None
-    _runs: Sequence["Reader"] = ()  # of adjacent columns, if some are sparse
+    _runs: Sequence["Reader"] = ()  # of adjacent columns, if some are sparse or categories
 
     def __init__(self, data: DataLike, argument: str, wanted: Sequence[str] | None = None) -> None:
         self._argument, self._columns = argument, list[Column]()
@@ -112,10 +112,7 @@ class Reader:
 
     def _open_columns(self, given: dict[str, DataLike], wanted: Sequence[str] | None) -> None:
         argument, names = self._argument, tuple(wanted or given)
-        if absent := [name for name in names if name not in given]:
-            raise InputError(
-                f"{argument} lacks the column(s) {list_names(absent)}.", column=absent[0]
-            )
+        require_columns(argument, given, names)
         if not names:
             raise InputError(f"{argument} has no columns.")
         self.names = None if self.flat and names == ("",) else names
@@ -127,7 +124,7 @@ class Reader:
                 raise InputError(fault, column=name)
         self.n_rows, self.n_cols = len(self._columns[0]), len(names)
         if argument == "X" and any(is_sparse_series(column.data) for column in self._columns):
-            self._open_runs(dict(zip(names, self._columns, strict=True)))
+            self._join(list(_sparse_runs(dict(zip(names, self._columns, strict=True)))))
             return
         layouts = []
         for j, column in enumerate(self._columns):
@@ -142,14 +139,7 @@ class Reader:
         else:
             self.copied_cols += sum(len(starts) > 2 for starts in layouts)
 
-    def _open_runs(self, columns: dict[str, Column]) -> None:
-        runs = []
-        for sparse, group in itertools.groupby(
-            columns, lambda key: is_sparse_series(columns[key].data)
-        ):
-            run = {name: columns[name] for name in group}
-            own = Mixed((join_series([column.data for column in run.values()]),)) if sparse else run
-            runs.append(Reader(own, self._argument))
+    def _join(self, runs: Sequence["Reader"]) -> None:
         self._runs, self.cuts = runs, sorted({cut for run in runs for cut in run.cuts})
         self.copied_cols = sum(run.copied_cols for run in runs)
 
@@ -165,3 +155,9 @@ class Reader:
         except (TypeError, ValueError, OverflowError) as error:
             fault = f"{self._argument} holds a value that is not a number: {error}."
             raise InputTypeError(fault) from error
+
+
+def _sparse_runs(columns: dict[str, Column]) -> Iterator[Reader]:
+    for sparse, names in itertools.groupby(columns, lambda k: is_sparse_series(columns[k].data)):
+        run = {name: columns[name] for name in names}
+        yield Reader(Mixed((join_series([c.data for c in run.values()]),)) if sparse else run, "X")

@@ -1,8 +1,5 @@
 """From the values of factors to named columns: levels, contrasts and interactions."""
 
-# formulaic has no py.typed marker.
-# mypy: disable-error-code="import-untyped"
-
 import contextlib
 import functools
 import itertools
@@ -67,30 +64,30 @@ def check_width(terms: Terms, options: Options, n_rows: float, widths: Mapping[s
     _refuse(each * width, width, largest)
 
 
-def _notes(data: Any) -> Any:
+def _metadata(data: Any) -> Any:
     return getattr(data, "__formulaic_metadata__", None)
 
 
 def holds_categories(data: Any) -> bool:
-    if _notes(data) and _notes(data).kind is not Factor.Kind.UNKNOWN:
-        return _notes(data).kind is Factor.Kind.CATEGORICAL
+    if _metadata(data) and _metadata(data).kind is not Factor.Kind.UNKNOWN:
+        return _metadata(data).kind is Factor.Kind.CATEGORICAL
     return not isinstance(data, dict) and data.ndim == 1 and data.dtype.kind in "OSU"
 
 
-def _contrasts(notes: Any, levels: Sequence[Any], reduced: bool, state: dict[str, Any]) -> Any:
+def _contrasts(metadata: Any, levels: Sequence[Any], reduced: bool, state: dict[str, Any]) -> Any:
     """formulaic's coding of these levels: a sparse matrix with a row for each."""
     index = pd.Index(levels, dtype=object, tupleize_cols=False)
     series = pd.Series(pd.Categorical.from_codes(np.arange(len(index)), categories=index))
-    encoder = getattr(notes, "encoder", None) or _notes(C(series)).encoder
+    encoder = getattr(metadata, "encoder", None) or _metadata(C(series)).encoder
     return encoder(series, reduced, [], state, ModelSpec(formula=[], output="sparse"))
 
 
 def stated_levels(data: Any) -> list[Any]:
     """Those that the formula itself gives, if any."""
-    if not getattr(_notes(data), "encoder", None):
+    if not getattr(_metadata(data), "encoder", None):
         return []
     state: dict[str, Any] = {}
-    width = _contrasts(_notes(data), [], False, state).shape[1]
+    width = _contrasts(_metadata(data), [], False, state).shape[1]
     return list(state.get("categories", range(width)))
 
 
@@ -103,7 +100,7 @@ def levels_of(data: Any) -> list[Any]:
 class Categories(NamedTuple):
     codes: Array  # each row's place among the levels, or -1
     levels: list[Any]
-    notes: Any
+    metadata: Any
 
 
 def match_levels(data: Any, levels: list[Any]) -> tuple[Categories, list[Any]]:
@@ -113,7 +110,7 @@ def match_levels(data: Any, levels: list[Any]) -> tuple[Categories, list[Any]]:
     values = list(found)
     known = np.array([places.get(value, -1) for value in values], dtype=np.int64)
     new = [value for value in values if value not in places]
-    return Categories(known[codes], levels, _notes(data)), new
+    return Categories(known[codes], levels, _metadata(data)), new
 
 
 def as_numbers(name: str, data: Any) -> Any:
@@ -154,9 +151,9 @@ class _Columns(NamedTuple):
 
 
 def _of_categories(name: str, data: Categories, reduced: bool) -> _Columns:
-    coded = _contrasts(data.notes, data.levels, reduced, {})
-    notes, matrix = _notes(coded), csr_array(unwrapped(coded))
-    names = [notes.format.format(name=name, field=field) for field in notes.column_names]
+    coded = _contrasts(data.metadata, data.levels, reduced, {})
+    metadata, matrix = _metadata(coded), csr_array(unwrapped(coded))
+    names = [metadata.format.format(name=name, field=field) for field in metadata.column_names]
     counts = np.diff(matrix.indptr)
     if counts.max() > 1 or (matrix.data != 1).any():
         check_size(len(data.codes), len(names), name)
@@ -167,10 +164,10 @@ def _of_categories(name: str, data: Categories, reduced: bool) -> _Columns:
 
 
 def _of_numbers(name: str, data: Any, reduced: bool) -> _Columns:
-    columns, notes = as_columns(data), _notes(data) or _notes(FactorValues(None))
+    columns, metadata = as_columns(data), _metadata(data) or _metadata(FactorValues(None))
     if isinstance(columns, dict):
-        fields = [field for field in columns if not reduced or field != notes.drop_field]
-        named = {notes.format.format(name=name, field=field): columns[field] for field in fields}
+        fields = [field for field in columns if not reduced or field != metadata.drop_field]
+        named = {metadata.format.format(name=name, field=field): columns[field] for field in fields}
     else:
         named = {name: columns}
     values = (np.asarray(unwrapped(column), dtype=np.float64) for column in named.values())
@@ -199,18 +196,20 @@ def _products(
 ) -> list[tuple[float, list[tuple[str, bool]]]]:
     """formulaic's choice of full rank: for each product a scale, and which factors lose a column.
 
-    It depends only on which factors span the intercept, so stand-ins of one row do.
+    It depends only on which factors span the intercept, so placeholders of one row do.
     """
     lookups = [
         Term(Factor(name, eval_method=how if how == "literal" else "lookup") for name, how in term)
         for term in terms
     ]
-    stand_ins = {
+    placeholders = {
         name: FactorValues(np.zeros(1), kind="numerical", spans_intercept=name in spanning)
         for name, _ in itertools.chain(*terms)
     }
     spec = ModelSpec(formula=Formula(lookups, _ordering="none"), na_action="ignore", output="numpy")
-    matrix = PandasMaterializer(pd.DataFrame(index=[0]), context=stand_ins).get_model_matrix(spec)
+    matrix = PandasMaterializer(pd.DataFrame(index=[0]), context=placeholders).get_model_matrix(
+        spec
+    )
     return [
         (product.scale, [(each.factor.expr, each.reduced) for each in product.factors])
         for term in matrix.model_spec.structure
@@ -221,8 +220,8 @@ def _products(
 
 def _spans_intercept(data: Any) -> bool:
     if isinstance(data, Categories):
-        return data.notes is None or data.notes.spans_intercept
-    return bool(getattr(_notes(data), "spans_intercept", False))
+        return data.metadata is None or data.metadata.spans_intercept
+    return bool(getattr(_metadata(data), "spans_intercept", False))
 
 
 def _table(names: list[str], parts: Sequence[Part], n_rows: int) -> DataLike:

@@ -5,9 +5,6 @@ only the rows that are wanted and whose inputs are there, and the other rows are
 fill gaps see them, and code that looks at neighbouring rows sees every row in its place.
 """
 
-# formulaic has no py.typed marker.
-# mypy: disable-error-code="import-untyped"
-
 import ast
 import contextlib
 import copy

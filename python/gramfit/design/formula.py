@@ -21,7 +21,7 @@ from gramfit._options import Options
 from gramfit._types import DataLike, Flags
 from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
 from gramfit.data.categories import Keys
-from gramfit.data.columns import Column
+from gramfit.data.columns import Column, require_columns
 from gramfit.data.libraries import DATES, DURATIONS, TEXT
 from gramfit.data.sources.memory import MemorySource
 from gramfit.design import coding
@@ -202,8 +202,7 @@ class FormulaDesign:
 
     def evaluator(self, frame: Frame, sides: Sequence[str], learning: bool) -> Evaluator:
         names = list(dict.fromkeys(name for side in sides for name in self.reads[side]))
-        if absent := [name for name in names if name not in frame.columns]:
-            raise InputError(f"The frame lacks the column(s) {list_names(absent)}.")
+        require_columns("The frame", frame.columns, names)
         columns, integers = dict[str, Values](), dict[str, Values]()
         for name in names:
             column, number = frame[name], name in self.numbers and name not in self.texts

@@ -6,9 +6,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from gramfit._errors import InputError
 from gramfit._types import DataLike, Flags
-from gramfit.data.columns import Column, open_column, open_frame
+from gramfit.data.columns import Column, open_column, open_frame, require_columns
 from gramfit.data.levels import names_of
 from gramfit.data.libraries import CATEGORIES
 from gramfit.data.sources.memory import NO_TARGETS, MemorySource
@@ -86,9 +85,10 @@ class Frame:
 
     def named(self, argument: DataLike) -> DataLike:
         """An argument that may be the name of a column."""
-        if isinstance(argument, str) and argument not in self.columns:
-            raise InputError(f"The frame lacks the column {argument!r}.")
-        return self.columns[argument] if isinstance(argument, str) else argument
+        if not isinstance(argument, str):
+            return argument
+        require_columns("The frame", self.columns, [argument])
+        return self.columns[argument]
 
     def add(self, name: str, values: DataLike) -> None:
         indexed = isinstance(values, pd.Series) and self.index is not None

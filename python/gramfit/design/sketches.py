@@ -1,8 +1,5 @@
 """What center, scale, poly and splines need of all the rows, in a form that merges."""
 
-# formulaic has no py.typed marker.
-# mypy: disable-error-code="import-untyped"
-
 import inspect
 from typing import Any, NamedTuple
 

@@ -1,8 +1,5 @@
 """A formula on rows that come a chunk at a time. It learns in passes of its own."""
 
-# formulaic has no py.typed marker.
-# mypy: disable-error-code="import-untyped"
-
 import ast
 import copy
 import itertools

@@ -1,8 +1,5 @@
 """The text of a formula: its terms, and the Python code in each factor. Nothing is run here."""
 
-# formulaic has no py.typed marker.
-# mypy: disable-error-code="import-untyped"
-
 import ast
 import functools
 import re
@@ -115,13 +112,13 @@ def code_of(factor: Factor) -> ast.expr:
         return ast.Name(_identifier(text), ast.Load())
     quoted: dict[str, str] = {}
 
-    def stand_in(match: re.Match[str]) -> str:
+    def placeholder(match: re.Match[str]) -> str:
         if match[1]:
             return match[1]
         quoted[key := f"_quoted_{len(quoted)}"] = match[2]
         return f" {key} "
 
-    code = ast.parse(_QUOTED.sub(stand_in, text).strip(), mode="eval").body
+    code = ast.parse(_QUOTED.sub(placeholder, text).strip(), mode="eval").body
     for node in ast.walk(code):
         if isinstance(node, ast.Name) and node.id in quoted:
             node.id = _identifier(quoted[node.id])

@@ -1,8 +1,5 @@
 """What code in a formula gives for each row: a series, an array, or a dict or frame of them."""
 
-# formulaic has no py.typed marker.
-# mypy: disable-error-code="import-untyped"
-
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -36,7 +33,7 @@ class Values(NamedTuple):
 
 
 def unwrapped(data: Any) -> Any:
-    """Without formulaic's notes on how to encode it."""
+    """Without formulaic's metadata on how to encode it."""
     return data.__wrapped__ if isinstance(data, FactorValues) else data
 
 

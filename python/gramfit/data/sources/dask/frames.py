@@ -1,28 +1,16 @@
 """A Dask data frame as raw frames, whose passes are tree reductions."""
 
 from collections.abc import Callable
-from functools import reduce
-from typing import Any
+from functools import partial
 
-from gramfit._tables import spans
 from gramfit._types import DataLike
-from gramfit.backends.settings import config_context, current_settings
 from gramfit.data.source import T
-from gramfit.data.sources.dask.partitions import FAN_IN
 from gramfit.data.sources.dask.task_graph import TaskGraph
 from gramfit.data.sources.frames import Chunk, Frames, Needs
 
 
-def _visit(job: tuple[Any, ...], frame: DataLike, number: int) -> Any:
-    visit, _, settings = job
-    with config_context(*settings):
-        return visit(Chunk(frame, f"partition {number}"))
-
-
-def _merge(job: tuple[Any, ...], *results: Any) -> Any:
-    _, merge, settings = job
-    with config_context(*settings):
-        return reduce(merge, results)
+def _visit(visit: Callable[[Chunk], T], frame: DataLike, number: int) -> T:
+    return visit(Chunk(frame, f"partition {number}"))
 
 
 class DaskFrames(Frames):
@@ -38,13 +26,6 @@ class DaskFrames(Frames):
         return Chunk(self._parts[0].compute(), "partition 0")
 
     def run(self, visit: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
-        graph, settings = TaskGraph(), current_settings()
-        # Dask already runs a task on each core.
-        settings = settings._replace(n_threads=settings.n_threads or 1)
-        job, keys = graph.constant((visit, merge, settings)), graph.include(self._parts)
-        level = [graph.call(_visit, job, key, number=i) for i, key in enumerate(keys)]
-        while len(level) > 1:
-            level = [graph.call(_merge, job, *level[group]) for group in spans(len(level), FAN_IN)]
-        with config_context(*settings):
-            result: T = graph.compute(level[0])
-        return result
+        graph = TaskGraph()
+        partitions = [(key, {"number": i}) for i, key in enumerate(graph.include(self._parts))]
+        return graph.run(partial(_visit, visit), merge, partitions)

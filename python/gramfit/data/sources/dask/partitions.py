@@ -1,47 +1,25 @@
 """Dask arrays and data frames as a Source, whose passes are tree reductions."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Generic, TypeVar
+from functools import partial, reduce
+from typing import NamedTuple
 
 from gramfit._errors import InputError, within
-from gramfit._tables import spans
 from gramfit._types import DataLike
-from gramfit.backends.settings import config_context, current_settings
 from gramfit.data.categories import Keys
-from gramfit.data.source import Block, Source
+from gramfit.data.columns import require_columns
+from gramfit.data.source import Block, Schema, Source, T
 from gramfit.data.sources.chunks import placed_blocks
 from gramfit.data.sources.dask.alignment import UNPROVEN, Alignment, no_rows, prepare
-from gramfit.data.sources.dask.task_graph import TaskGraph
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.views import objects
 
-T = TypeVar("T")
 # For an argument that is a dict, the key under which each of its columns travels by itself.
 _Sets = dict[str, dict[str, str]]
-
-# The results that one task merges, and so holds at once.
-FAN_IN = 8
 
 
 class _UnpairedError(Exception):
     """Partitions that were guessed to hold the same rows may not."""
-
-
-class _Pass(Generic[T]):
-    """What every task of a pass needs. It is one node of the graph, so a worker gets it once."""
-
-    def __init__(
-        self, source: "DaskSource", visit: Callable[[Block], T], merge: Callable[[T, T], T]
-    ) -> None:
-        self.visit, self.merge = visit, merge
-        self.names, self.schema = list(source.arguments), source.schema
-        self.sets = source.sets
-        self.drop, self.guessed = source.drop, source.guessed
-        self.proof = source.alignment.proof
-        settings = current_settings()
-        # Dask already runs a task on each core.
-        self.settings = settings._replace(n_threads=settings.n_threads or 1)
 
 
 def _gathered(parts: dict[str, DataLike], sets: _Sets) -> dict[str, DataLike]:
@@ -51,34 +29,43 @@ def _gathered(parts: dict[str, DataLike], sets: _Sets) -> dict[str, DataLike]:
     return parts
 
 
-def _visit_partition(job: _Pass[T], parts: Sequence[DataLike], number: int, first_row: int) -> T:
-    with config_context(*job.settings):
+class _Opener(NamedTuple):
+    """What a task needs to read a partition. Unlike the Source, it holds no Dask collection."""
+
+    names: list[str]
+    sets: _Sets
+    schema: Schema
+    drop: bool
+    proof: Callable[[DataLike], bool] | None
+    guessed: bool
+
+    def run(
+        self,
+        visit: Callable[[Block], T],
+        merge: Callable[[T, T], T],
+        parts: Sequence[DataLike],
+        number: int,
+        first_row: int,
+    ) -> T:
         try:
             with within(f"partition {number}"):
-                given = _gathered(dict(zip(job.names, parts, strict=True)), job.sets)
-                chunk = MemorySource(**given, drop=job.drop, like=job.schema)
+                given = _gathered(dict(zip(self.names, parts, strict=True)), self.sets)
+                chunk = MemorySource(**given, drop=self.drop, like=self.schema)
         except InputError as error:
-            if job.guessed:
+            if self.guessed:
                 raise _UnpairedError("gramfit will count the rows, and pair them anew.") from error
             raise
-        if job.proof and not job.proof(parts[0].index):
+        if self.proof and not self.proof(parts[0].index):
             raise InputError(UNPROVEN)
-        blocks = placed_blocks(chunk, f"partition {number}", first_row)
-        return functools.reduce(job.merge, map(job.visit, blocks))
-
-
-def _merge_results(job: _Pass[T], *results: T) -> T:
-    with config_context(*job.settings):
-        return functools.reduce(job.merge, results)
+        return reduce(merge, map(visit, placed_blocks(chunk, f"partition {number}", first_row)))
 
 
 def _with_labels(X: DataLike, sets: dict[str, DataLike]) -> dict[str, DataLike]:
     """X and the sets, where a name or a list of distinct names stands for those columns of X."""
     columns, taken, given = list(getattr(X, "columns", ())), set[str](), {}
     for argument, labels in sets.items():
-        if isinstance(labels, str) and labels not in columns:
-            raise InputError(f"X lacks the column {labels!r}.", column=labels)
-        labels = [labels] if isinstance(labels, str) else labels
+        if isinstance(labels, str):
+            require_columns("X", columns, labels := [labels])
         if isinstance(labels, list | tuple):
             names = {name for name in labels[: len(columns)] if isinstance(name, str)} & {*columns}
             if names and len(names) == len(labels):
@@ -105,42 +92,30 @@ class DaskSource(Source):
     ) -> None:
         given = _with_labels(X, {"clusters": clusters, "absorb": absorb})
         given = {"X": given.pop("X"), "y": y, "weights": weights, **given}
-        self.sets: _Sets = {}
+        sets: _Sets = {}
         for argument in ("clusters", "absorb"):
             if isinstance(given[argument], Mapping):
                 columns = given.pop(argument)
-                keys = self.sets[argument] = {name: f"{argument}[{name!r}]" for name in columns}
+                keys = sets[argument] = {name: f"{argument}[{name!r}]" for name in columns}
                 for name, column in columns.items():
                     given[keys[name]] = objects(column) if isinstance(column, list) else column
-        self.arguments = {k: prepare(k, v) for k, v in given.items() if v is not None or k in "Xy"}
-        empty = {name: no_rows(data) for name, data in self.arguments.items()}
-        self.schema = MemorySource(**_gathered(empty, self.sets), categorical=categorical).schema
-        self.drop = drop
-        self.alignment = Alignment(self.arguments)
-        guess = self.alignment.pair_by_number()
-        self.guessed = guess is not None
-        self._partitions = guess or self.alignment.pair_by_row()
-
-    def _reduce(self, job: _Pass[T]) -> T:
-        graph = TaskGraph(self.alignment.graph)
-        shared = graph.constant(job)
-        level = [
-            graph.call(_visit_partition, shared, parts, number=number, first_row=first_row)
-            for parts, number, first_row in self._partitions
-        ]
-        while len(level) > 1:
-            groups = spans(len(level), FAN_IN)
-            level = [graph.call(_merge_results, shared, *level[group]) for group in groups]
-        # A limit on BLAS is the whole process's. Tasks on this one's threads would end it in any
-        # order, and could leave it in force.
-        with config_context(*job.settings):
-            result: T = graph.compute(level[0])
-        return result
+        arguments = {k: prepare(k, v) for k, v in given.items() if v is not None or k in "Xy"}
+        empty = {name: no_rows(data) for name, data in arguments.items()}
+        self.schema = MemorySource(**_gathered(empty, sets), categorical=categorical).schema
+        self._alignment = alignment = Alignment(arguments)
+        guess = alignment.pair_by_number()
+        self._opener = _Opener([*arguments], sets, self.schema, drop, alignment.proof, bool(guess))
+        self._partitions = guess or alignment.pair_by_row()
 
     def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        run = partial(self._opener.run, visit, merge)
+        partitions = (
+            (parts, {"number": number, "first_row": first_row})
+            for parts, number, first_row in self._partitions
+        )
         try:
-            return self._reduce(_Pass(self, visit, merge))
+            return self._alignment.graph.run(run, merge, partitions)
         except _UnpairedError:
-            self.guessed = False
-        self._partitions = self.alignment.pair_by_row()
-        return self._reduce(_Pass(self, visit, merge))
+            self._opener = self._opener._replace(guessed=False)
+        self._partitions = self._alignment.pair_by_row()
+        return self._run(visit, merge)
