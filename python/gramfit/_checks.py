@@ -1,5 +1,6 @@
 """Checks of small arguments."""
 
+import csv
 import math
 import numbers
 from collections.abc import Sequence
@@ -8,6 +9,12 @@ import numpy as np
 
 from gramfit._errors import InputError, Name
 from gramfit._types import DataLike, Floats
+
+
+def split_names(text: str) -> list[str]:
+    """Split A,B at its commas. A name that has one goes in double quotes."""
+    cells = next(csv.reader([" ".join(text.splitlines())], skipinitialspace=True))
+    return [cell.strip() for cell in cells if cell.strip()]
 
 
 def check_choice(name: str, value: object, choices: Sequence[str]) -> None:

@@ -1,23 +1,26 @@
 """The arguments that the commands which read files share."""
 
 import argparse
-import csv
 import errno
 import os
 from collections.abc import Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+from gramfit._checks import split_names
 
 Subparsers: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
 
 
-def name_list(text: str) -> list[str]:
-    """Split A,B at its commas. A name that has one goes in double quotes."""
-    cells = next(csv.reader([text.replace("\n", " ").replace("\r", " ")], skipinitialspace=True))
-    if not (names := [cell.strip() for cell in cells if cell.strip()]):
+def _name_list(text: str) -> list[str]:
+    if not (names := split_names(text)):
         raise argparse.ArgumentTypeError("it is empty")
     return names
+
+
+# For an option that takes A,B and may be repeated.
+NAME_LIST: dict[str, Any] = {"type": _name_list, "action": "extend", "metavar": "A,B"}
 
 
 def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,10 +56,8 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument(
         "--na-values",
-        type=name_list,
-        action="extend",
+        **NAME_LIST,
         default=[],
-        metavar="A,B",
         help="more cells that mean missing, as in --na-values=-999,unknown",
     )
 

@@ -1,7 +1,5 @@
 """gramfit bench: each workload beside its peers, and dense fits beside this machine's limit."""
 
-from __future__ import annotations
-
 import argparse
 import contextlib
 import functools
@@ -19,6 +17,7 @@ from gramfit.bench.roofline import measure_roofline
 from gramfit.bench.timing import race
 from gramfit.bench.workloads import WORKLOADS
 from gramfit.bench.workloads.workload import Workload
+from gramfit.cli.arguments import Subparsers
 from gramfit.cli.info import describe_backend
 
 _UNITS = {"": 1, "k": 10**3, "m": 10**6}
@@ -53,7 +52,7 @@ def _parse_scale(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not from {_LEAST_SCALE} to {_MOST_SCALE}")
 
 
-def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     about = "time gramfit beside NumPy and whichever other peers are installed"
     parser = subparsers.add_parser("bench", help=about, description=about, epilog=_LEGEND)
     parser.add_argument(

@@ -1,7 +1,5 @@
 """gramfit demo: a real fit, one with categories, then a large one beside NumPy."""
 
-from __future__ import annotations
-
 import argparse
 
 import numpy as np
@@ -11,12 +9,13 @@ from gramfit.api.fitting import fit
 from gramfit.bench.peers import lstsq, normal_equations
 from gramfit.bench.problems import Shape, generate
 from gramfit.bench.timing import race
+from gramfit.cli.arguments import Subparsers
 from gramfit.cli.info import describe_backend
 
 _LARGE = Shape(2_000_000, 32)
 
 
-def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     about = "fit a real data set, a made-up table with categories, then a large one beside NumPy"
     subparsers.add_parser("demo", help=about, description=about).set_defaults(run=run)
 

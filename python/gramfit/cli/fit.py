@@ -11,7 +11,7 @@ from gramfit._spellings import COVARIANCES
 from gramfit.api.files import fit_opened, open_source
 from gramfit.api.formula import check_formula
 from gramfit.cli import by_group, picture
-from gramfit.cli.arguments import Subparsers, add_reading_arguments, check_outputs, name_list
+from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.report import report
 
 _EXAMPLES = """examples:
@@ -63,16 +63,12 @@ def add_parser(subparsers: Subparsers) -> None:
     add(
         "-f",
         "--features",
-        type=name_list,
-        action="extend",
-        metavar="A,B",
+        **NAME_LIST,
         help="the columns to predict from (default: the other numeric columns)",
     )
     add(
         "--categorical",
-        type=name_list,
-        action="extend",
-        metavar="A,B",
+        **NAME_LIST,
         help="features with a term for each level, as text columns in --features have",
     )
     add("--weights", metavar="COL", help="a weight for each row")

@@ -1,13 +1,12 @@
 """gramfit info: which back end, instruction set and threads are in use."""
 
-from __future__ import annotations
-
 import argparse
 
 from gramfit.backends.settings import info
+from gramfit.cli.arguments import Subparsers
 
 
-def add_parser(subparsers: argparse._SubParsersAction[argparse.ArgumentParser]) -> None:
+def add_parser(subparsers: Subparsers) -> None:
     about = "show the version, back end, instruction set and thread count"
     subparsers.add_parser("info", help=about, description=about).set_defaults(run=run)
 

@@ -17,7 +17,8 @@ import numpy as np
 from gramfit._atomic import atomic_write
 from gramfit._errors import InputError, Option
 from gramfit._types import Floats
-from gramfit.cli.arguments import Subparsers, add_reading_arguments, check_outputs, name_list
+from gramfit.api.loading import load
+from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.messages import say
 from gramfit.data.columns import Column, open_column
 from gramfit.data.levels import names_of
@@ -29,13 +30,13 @@ if TYPE_CHECKING:
     from gramfit.data.formats.table import Piece, TableFile
 
 # White space, controls, and characters that are drawn with no width or as a blank.
-_UNSEEN = (
+_INVISIBLE = (
     r"\s\0-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f"
     r"\u202a-\u202e\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
     r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
 )
 # A cell starts after a semicolon or a tab too, for a spreadsheet that splits at those.
-_FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_UNSEEN}"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
+_FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_INVISIBLE}"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 _SIGNED_NUMBER = re.compile(r"[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
 
 
@@ -50,13 +51,7 @@ def add_parser(subparsers: Subparsers) -> None:
     add = parser.add_argument
     add("model", metavar="MODEL", help="written by 'gramfit fit --save' or Fit.save")
     add("-o", "--output", metavar="OUT", help="the CSV file to write (default: stdout)")
-    add(
-        "--keep",
-        type=name_list,
-        action="extend",
-        metavar="A,B",
-        help="columns to copy to the output, such as an ID",
-    )
+    add("--keep", **NAME_LIST, help="columns to copy to the output, such as an ID")
     add(
         "--allow-missing",
         "--drop-missing",
@@ -133,29 +128,20 @@ def _predict(
         raise ValueError(f"{piece.locate(error.row)}, column {name!r} {fault}.") from None
 
 
-def _load(path: str) -> Fit:
-    from gramfit.api.loading import load
-
-    if not isinstance(model := load(path), Fit):
-        raise ValueError(f"{path} holds Moments, not a model. Call its fit(), and save the result.")
-    return model
-
-
 def _of_columns(
     fit: Fit, files: "list[TableFile]", kept: "Columns", args: argparse.Namespace
 ) -> Iterator[tuple[list[Any], Floats]]:
     """For each piece of the files, the cells of the `kept` columns and the predictions."""
-    from gramfit.data.formats.categories import joined, read_category, split
-    from gramfit.data.formats.labels import read_labels
+    from gramfit.data.formats.labels import read_category, read_labels
     from gramfit.data.formats.selection import note_units, select, select_fitted
     from gramfit.data.formats.table import ReadOptions
     from gramfit.data.sources.files import read_pieces
 
     schema, sets = fit._record.schema.columns, fit._record.schema.absorb_names
-    texts, na_values = joined(kept, select(files, sets)), ReadOptions.of(vars(args)).na_values
-    features, categories = split(select_fitted(files, schema, texts), schema.categorical)
+    texts, na_values = kept.joined(select(files, sets)), ReadOptions.of(vars(args)).na_values
+    features, categories = select_fitted(files, schema, texts).split(schema.categorical)
     note_units(files, features)
-    for piece in read_pieces(files, [features], joined(texts, categories), args.progress):
+    for piece in read_pieces(files, [features], texts.joined(categories), args.progress):
         copied, cells = piece.texts[: len(kept.names)], piece.texts[len(texts.names) :]
         given = zip(sets, piece.texts[len(copied) :], strict=False)
         labels = {name: read_labels(own, na_values) for name, own in given}
@@ -184,7 +170,9 @@ def run(args: argparse.Namespace) -> None:
     from gramfit.data.formats.selection import select
     from gramfit.data.formats.table import ReadOptions, as_text
 
-    fit, options, keep = _load(args.model), ReadOptions.of(vars(args)), args.keep or []
+    if not isinstance(fit := load(args.model), Fit):
+        raise ValueError(f"{args.model} holds Moments, not a model. Call its fit(), and save that.")
+    options, keep = ReadOptions.of(vars(args)), args.keep or []
     schema, output = fit._record.schema.columns, None if args.output == "-" else args.output
     formula = fit._design.state()
     read = formula["reads"]["rhs"] if formula else [*schema.labels(), *schema.absorb_names]
@@ -202,5 +190,5 @@ def run(args: argparse.Namespace) -> None:
     for file in files:
         if file.has_empty_rows:
             file.note(f"Rows of {file.path} whose cells are all empty have no row in the output.")
-        for note in sorted(set(file.notes)):
+        for note in sorted(file.notes):
             say("note", note)

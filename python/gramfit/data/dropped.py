@@ -14,7 +14,7 @@ _NEARLY_ALL = 0.9
 _MOST_NAMED = 6
 
 
-class Tally(Protocol):
+class RowCounts(Protocol):
     """A State or a Record."""
 
     @property
@@ -39,9 +39,9 @@ def _name(schema: Schema, column: int) -> str:
     return "y" if argument == "y" and schema.single_target else f"{argument} {name}"
 
 
-def by_column(tally: Tally, schema: Schema) -> str:
+def by_column(counts: RowCounts, schema: Schema) -> str:
     """A sentence with the largest counts first, or "" if there are none."""
-    if (gaps := tally.gaps) is None:
+    if (gaps := counts.gaps) is None:
         return ""
     schema = schema.columns
     order = np.argsort(-gaps, kind="stable")[: np.count_nonzero(gaps)].tolist()
@@ -50,17 +50,17 @@ def by_column(tally: Tally, schema: Schema) -> str:
     return f"Rows were dropped for missing values: {shown}{rest}."
 
 
-def warn_of_harm(tally: Tally, schema: Schema) -> None:
+def warn_of_harm(counts: RowCounts, schema: Schema) -> None:
     """Dropping was asked for, so only a loss that is large and easy to overlook is pointed out."""
-    if (gaps := tally.gaps) is None:
+    if (gaps := counts.gaps) is None:
         return
     schema = schema.columns
-    d, k, kept = schema.n_features, schema.n_targets, tally.n_rows
-    total, targets = kept + tally.n_dropped, gaps[d : d + k]
+    d, k, kept = schema.n_features, schema.n_targets, counts.n_rows
+    total, targets = kept + counts.n_dropped, gaps[d : d + k]
     fullest = int(targets.argmin())
     # A row may have several gaps, so the counts give only a lower bound on what that target lost.
     others = targets.sum() - targets[fullest]
-    lost = min(others, tally.n_dropped - (gaps.sum() - others))
+    lost = min(others, counts.n_dropped - (gaps.sum() - others))
     if lost > _HARMLESS_SHARE * (kept + lost):
         harm = (
             f"Gaps in other targets cost {_name(schema, d + fullest)} at least {lost:,} rows, "
@@ -72,4 +72,4 @@ def warn_of_harm(tally: Tally, schema: Schema) -> None:
         )
     else:
         return
-    warn(f"{harm} {by_column(tally, schema)}", UserWarning)
+    warn(f"{harm} {by_column(counts, schema)}", UserWarning)

@@ -9,20 +9,22 @@ MODEL_COLOUR = "tab:red"
 _LONGEST_LABEL = 60
 
 
-def axes_or_new(ax: Axes, *, solid: bool = False, size: tuple[float, float] | None = None) -> Axes:
-    """`solid` says whether this picture can be drawn in three dimensions."""
+def axes_or_new(
+    ax: Axes, *, allow_3d: bool = False, size: tuple[float, float] | None = None
+) -> Axes:
+    """`allow_3d` says whether this picture can be drawn in three dimensions."""
     if ax is not None:
-        if is_solid(ax) and not solid:
+        if is_3d(ax) and not allow_3d:
             raise ValueError("This picture has no third dimension. Pass flat axes.")
         return ax
     # Only here, so that a caller with a Figure of its own starts no window system.
     from matplotlib import pyplot
 
     figure = pyplot.figure(figsize=size, layout="constrained")
-    return figure.add_subplot(projection="3d" if solid else None)
+    return figure.add_subplot(projection="3d" if allow_3d else None)
 
 
-def is_solid(ax: Axes) -> bool:
+def is_3d(ax: Axes) -> bool:
     return bool(ax.name == "3d")
 
 
@@ -31,7 +33,7 @@ def label_axes(ax: Axes, *labels: str) -> None:
     for axis, label in zip("xyz", labels, strict=False):
         shown = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
         getattr(ax, f"set_{axis}label")(shown, parse_math=False, usetex=False)
-    if is_solid(ax):
+    if is_3d(ax):
         # Layout engines leave no room for the label of z.
         ax.set_box_aspect(None, zoom=0.88)
 

@@ -9,7 +9,7 @@ from gramfit._checks import check_number
 from gramfit._types import DataLike, Floats
 from gramfit.api.descent import check_rates
 from gramfit.api.quadratic import Quadratic
-from gramfit.plot._axes import Axes, axes_or_new, is_solid, label_axes, plain_legend
+from gramfit.plot._axes import Axes, axes_or_new, is_3d, label_axes, plain_legend
 from gramfit.results.descent import Descent
 
 _GRID = 121
@@ -66,7 +66,7 @@ def _draw_loss(ax: Axes, bowl: Quadratic, radius: float) -> None:
         return
     grid = np.meshgrid(*lines)
     loss = bowl.value(np.stack(grid, axis=-1))
-    if is_solid(ax):
+    if is_3d(ax):
         ax.plot_surface(*grid, loss, cmap="Blues_r", alpha=0.5, linewidth=0)
         label_axes(ax, "w[0]", "w[1]", "loss")
         return
@@ -86,11 +86,11 @@ def surface(bowl: Quadratic, paths: Any = (), *, ax: Axes = None) -> Axes:
     named = _named_paths(paths, d)
     shown = [_visible(path, centre) for _, path in named]
     radius = max((np.abs(path - centre).max() for path in shown), default=0)
-    ax = axes_or_new(ax, solid=d == 2 and ax is not None)
+    ax = axes_or_new(ax, allow_3d=d == 2 and ax is not None)
     _draw_loss(ax, bowl, 1.15 * (radius or np.abs(centre).max() or 1))
 
     def place(points: Floats) -> list[Floats]:
-        return [*points.T, bowl.value(points)] if d == 1 or is_solid(ax) else [*points.T]
+        return [*points.T, bowl.value(points)] if d == 1 or is_3d(ax) else [*points.T]
 
     lines: list[Any] = []
     for (label, whole), path in zip(named, shown, strict=True):

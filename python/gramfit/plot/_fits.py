@@ -11,7 +11,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import raise_for_bad_value
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
-from gramfit.plot._axes import MODEL_COLOUR, Axes, axes_or_new, is_solid, label_axes, plain_legend
+from gramfit.plot._axes import MODEL_COLOUR, Axes, axes_or_new, is_3d, label_axes, plain_legend
 from gramfit.plot._cloud import MOST_DOTS, cell_of, draw_cloud, edges_of, sample_rows
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
@@ -110,8 +110,8 @@ def fit(
     """
     points = _points(fit, X, y, target)
     count, name = len(points.features), points.target_name
-    ax = axes_or_new(ax, solid=count == 2)
-    if is_solid(ax):
+    ax = axes_or_new(ax, allow_3d=count == 2)
+    if is_3d(ax):
         _draw_plane(ax, points)
     elif count == 1:
         ends = np.array(draw_cloud(ax, points.features[0], points.observed))

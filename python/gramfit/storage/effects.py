@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
@@ -12,19 +12,11 @@ from gramfit.data.lookup import Lookup
 from gramfit.data.source import Schema
 from gramfit.data.views import objects
 from gramfit.solve.effects.absorbed import Absorbed
-from gramfit.storage.container import FLOAT, DamagedError
+from gramfit.storage.container import DamagedError
+from gramfit.storage.fields import Fields, require
 
 _SCALARS = str, int, float, bool
 _DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|(datetime|timedelta)64\[\w+\]")
-
-
-class _Fields(Protocol):
-    arrays: dict[str, Array]
-
-    def value(self, name: str, *types: type) -> Any: ...
-    def array(self, name: str, *shape: int, dtype: str = FLOAT) -> Array: ...
-    def length(self, name: str, axis: int = 0) -> int: ...
-    def count(self, name: str) -> int: ...
 
 
 def _listed(levels: Array) -> list[object]:
@@ -54,7 +46,7 @@ def fields_of(absorbed: Absorbed) -> tuple[dict[str, Any], dict[str, Any]]:
     return {"absorb_levels": kinds}, arrays
 
 
-def _levels(fields: _Fields, j: int, kind: object) -> Array:
+def _levels(fields: Fields, j: int, kind: object) -> Array:
     if isinstance(kind, list) and kind and all(type(level) in _SCALARS for level in kind):
         return objects(kind)
     stored = fields.arrays.get(f"levels{j}", np.empty(0))
@@ -64,9 +56,9 @@ def _levels(fields: _Fields, j: int, kind: object) -> Array:
     raise DamagedError(f"the levels of absorbed set {j} cannot be read")
 
 
-def read_effects(fields: _Fields, schema: Schema) -> Absorbed:
-    if len(kinds := fields.value("absorb_levels", list)) != len(schema.absorb_names):
-        raise DamagedError("'absorb_levels' does not agree with the rest")
+def read_effects(fields: Fields, schema: Schema) -> Absorbed:
+    kinds = fields.value("absorb_levels", list)
+    require(len(kinds) == len(schema.absorb_names), "absorb_levels")
     lookups = tuple(Lookup(_levels(fields, j, kind)) for j, kind in enumerate(kinds))
     count, p = sum(map(len, lookups)), fields.length("effects_null_slopes")
     return Absorbed(

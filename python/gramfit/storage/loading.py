@@ -8,7 +8,6 @@ import numpy as np
 from gramfit._bounds import Bounds
 from gramfit._errors import missing_extra
 from gramfit._options import Options
-from gramfit._types import Array
 from gramfit.data.source import Schema
 from gramfit.inference.record import Record
 from gramfit.moments.levels import Accumulated
@@ -19,61 +18,16 @@ from gramfit.results.page import Summary
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import Line, Solution
 from gramfit.storage.categories import with_categories
-from gramfit.storage.container import FLAG, FLOAT, INT, DamagedError, read_container
+from gramfit.storage.container import FLAG, INT, DamagedError, read_container
 from gramfit.storage.effects import read_effects
-
-_NEVER_NEGATIVE = {"rss", "total_squares"}
-
-
-def _require(holds: object, name: str) -> None:
-    if not holds:
-        raise DamagedError(f"{name!r} is missing, or does not agree with the rest")
+from gramfit.storage.fields import Fields, require
 
 
-class _Fields:
-    def __init__(self, header: dict[str, Any], arrays: dict[str, Array]) -> None:
-        self.header, self.arrays = header, arrays
-
-    def value(self, name: str, *types: type) -> Any:
-        _require(name in self.header and type(self.header[name]) in types, name)
-        return self.header[name]
-
-    def names(self, name: str, count: int | None = None) -> tuple[str, ...] | None:
-        if self.header.get(name) is None:
-            return None
-        names = self.value(name, list)
-        _require(all(isinstance(each, str) for each in names), name)
-        _require(len(names) == len(set(names)) and count in (None, len(names)), name)
-        return tuple(names)
-
-    def array(self, name: str, *shape: int, dtype: str = FLOAT) -> Array:
-        _require(name in self.arrays, name)
-        array = self.arrays[name]
-        _require(array.shape == shape and array.dtype.kind == np.dtype(dtype).kind, name)
-        _require(dtype != INT or (array >= 0).all(), name)
-        _require(name not in _NEVER_NEGATIVE or not (array < 0).any(), name)
-        return array
-
-    def optional(self, name: str, *shape: int, dtype: str = FLOAT) -> Array | None:
-        return self.array(name, *shape, dtype=dtype) if name in self.arrays else None
-
-    def length(self, name: str, axis: int = 0) -> int:
-        """Of an axis that no other field fixes."""
-        shape = np.shape(self.arrays.get(name, 0))
-        return shape[axis] if axis < len(shape) else 0
-
-    def indexes(self, name: str) -> Array:
-        return self.array(name, self.length(name), dtype=INT)
-
-    def count(self, name: str) -> int:
-        return int(self.array(name, dtype=INT))
-
-
-def _schema(fields: _Fields) -> Schema:
+def _schema(fields: Fields) -> Schema:
     d, k = fields.value("n_features", int), fields.value("n_targets", int)
     single = fields.value("single_target", bool)
-    _require(d >= 0, "n_features")
-    _require(k == 1 or (k > 1 and not single), "n_targets")
+    require(d >= 0, "n_features")
+    require(k == 1 or (k > 1 and not single), "n_targets")
     terms = Schema(
         d,
         k,
@@ -86,24 +40,24 @@ def _schema(fields: _Fields) -> Schema:
     return with_categories(terms, fields.header)
 
 
-def _totals(fields: _Fields, schema: Schema) -> dict[str, Any]:
+def _totals(fields: Fields, schema: Schema) -> dict[str, Any]:
     width, given = (own.n_features + own.n_targets for own in (schema, schema.columns))
-    n_rows, weight = fields.count("n_rows"), float(fields.array("weight"))
-    _require(0 < weight < np.inf if n_rows else weight == 0, "weight")
+    n_rows, weight = fields.count("n_rows"), fields.number("weight")
+    require(0 < weight < np.inf if n_rows else weight == 0, "weight")
     n_dropped, gaps = fields.count("n_dropped"), fields.optional("gaps", given + 2, dtype=INT)
-    _require(gaps is None or 0 < gaps.max() <= n_dropped, "gaps")
+    require(gaps is None or 0 < gaps.max() <= n_dropped, "gaps")
     return {
         "n_rows": n_rows,
         "n_dropped": n_dropped,
         "gaps": gaps,
         "weight": weight,
-        "log_weight": float(fields.array("log_weight")),
+        "log_weight": fields.number("log_weight"),
         "mean": fields.array("mean", width),
         "squares": fields.array("squares", width),
     }
 
 
-def _moments(fields: _Fields) -> Accumulated | None:
+def _moments(fields: Fields) -> Accumulated | None:
     if not fields.arrays and "n_features" not in fields.header:
         return None
     schema = _schema(fields)
@@ -118,21 +72,21 @@ def _moments(fields: _Fields) -> Accumulated | None:
     return Accumulated(schema, state)
 
 
-def _bounds(fields: _Fields) -> Bounds:
+def _bounds(fields: Fields) -> Bounds:
     """By name, since a list would be taken for the given columns and not their terms."""
     terms = _schema(fields).labels()
     low, high = (fields.array(name, len(terms)) for name in ("low", "high"))
-    _require((low <= high).all() and (low < np.inf).all() and (high > -np.inf).all(), "low")
+    require((low <= high).all() and (low < np.inf).all() and (high > -np.inf).all(), "low")
     return Bounds(*(dict(zip(terms, side.tolist(), strict=True)) for side in (low, high)))
 
 
-def _options(fields: _Fields) -> Options:
+def _options(fields: Fields) -> Options:
     try:
         return Options(
             intercept=fields.value("has_intercept", bool),
             weight_kind=fields.value("weight_kind", str),
             alpha=fields.value("alpha", float, int),
-            l1=float(fields.optional("l1") or 0),
+            l1=fields.number("l1", 0.0),
             bounds=_bounds(fields) if "low" in fields.arrays else None,
             standardize=bool(fields.optional("standardize", dtype=FLAG)),
             solver=fields.value("solver", str),
@@ -146,21 +100,21 @@ def _options(fields: _Fields) -> Options:
         raise DamagedError(str(error).removesuffix(".")) from error
 
 
-def _factor(fields: _Fields, d: int) -> Factor:
+def _factor(fields: Fields, d: int) -> Factor:
     kept, dropped = fields.indexes("kept"), fields.indexes("dropped")
     columns = np.concatenate([kept, dropped])
-    _require((columns < d).all() and len(np.unique(columns)) == len(columns), "kept")
+    require((columns < d).all() and len(np.unique(columns)) == len(columns), "kept")
     return Factor(
         scale=fields.array("scale", d),
         kept=kept,
         lower=fields.array("lower", len(kept), len(kept)),
-        inverse_norm=float(fields.array("inverse_norm")),
+        inverse_norm=fields.number("inverse_norm"),
         dropped=dropped,
         expansion=fields.array("expansion", len(dropped), len(kept)),
     )
 
 
-def _line(fields: _Fields, d: int, k: int) -> Line:
+def _line(fields: Fields, d: int, k: int) -> Line:
     return Line(
         coef=fields.array("coef", k, d),
         intercept=fields.array("intercept", k),
@@ -169,12 +123,11 @@ def _line(fields: _Fields, d: int, k: int) -> Line:
     )
 
 
-def _solution(fields: _Fields, d: int, k: int) -> Solution:
+def _solution(fields: Fields, d: int, k: int) -> Solution:
     rank = fields.count("rank") if "rank" in fields.arrays else None
-    _require(rank is None or rank <= d, "rank")
-    error = float(fields.array("error")) if "error" in fields.arrays else np.nan
-    _require(not error < 0, "error")
-    factor_error = float(fields.array("factor_error")) if "factor_error" in fields.arrays else 0.0
+    require(rank is None or rank <= d, "rank")
+    error = fields.number("error", np.nan)
+    require(not error < 0, "error")
     return Solution(
         line=_line(fields, d, k),
         rss=fields.array("rss", k),
@@ -184,11 +137,11 @@ def _solution(fields: _Fields, d: int, k: int) -> Solution:
         rank=rank,
         dependent=fields.optional("dependent", d, dtype=FLAG),
         error=error,
-        factor_error=factor_error,
+        factor_error=fields.number("factor_error", 0.0),
     )
 
 
-def _fit(fields: _Fields) -> Fit:
+def _fit(fields: Fields) -> Fit:
     schema, options = _schema(fields), _options(fields)
     d, k = schema.n_features, schema.n_targets
     terms, size = d + options.intercept, fields.length("kept") + options.intercept
@@ -210,7 +163,7 @@ def _fit(fields: _Fields) -> Fit:
         absorbed=read_effects(fields, schema) if options.absorbed else None,
         **_totals(fields, schema),
     )
-    _require(record.n_rows, "n_rows")
+    require(record.n_rows, "n_rows")
     if "formula" not in fields.header:
         return Fit(record)
     try:
@@ -220,10 +173,10 @@ def _fit(fields: _Fields) -> Fit:
     return Fit(record, read_formula(fields.header["formula"], schema.labels(), k))
 
 
-def _descent(fields: _Fields) -> Descent:
+def _descent(fields: Fields) -> Descent:
     schema = _schema(fields)
     return Descent(
-        lr=float(fields.array("lr")),
+        lr=fields.number("lr"),
         epochs=fields.count("epochs"),
         converged=bool(fields.array("converged", dtype=FLAG)),
         diverged=bool(fields.array("diverged", dtype=FLAG)),
@@ -233,13 +186,13 @@ def _descent(fields: _Fields) -> Descent:
     )
 
 
-def _summary(fields: _Fields) -> Summary:
+def _summary(fields: Fields) -> Summary:
     summary = Summary(fields.value("text", str))
     summary._html = fields.value("html", str)
     return summary
 
 
-READERS: dict[str, Callable[[_Fields], Any]] = {
+READERS: dict[str, Callable[[Fields], Any]] = {
     "fit": _fit,
     "moments": _moments,
     "descent": _descent,
@@ -252,8 +205,8 @@ READERS: dict[str, Callable[[_Fields], Any]] = {
 def read(file: BinaryIO, name: str, kinds: Container[str]) -> Any:
     """What `contents_of` was given. `name` is for messages."""
     try:
-        fields = _Fields(*read_container(file, name))
-        _require((kind := fields.value("kind", str)) in kinds, "kind")
+        fields = Fields(*read_container(file, name))
+        require((kind := fields.value("kind", str)) in kinds, "kind")
         return READERS[kind](fields)
     except DamagedError as error:
         raise ValueError(

@@ -17,7 +17,7 @@ from gramfit.data.formats.cells import EMPTY
 from gramfit.data.formats.footer import last_line, refuse_totals, total_label
 from gramfit.data.formats.layout import count_numbers, find_layout
 from gramfit.data.formats.table import Key, Piece, ReadOptions, TableFile
-from gramfit.data.formats.text import Chunk, TextFile, TextRow
+from gramfit.data.formats.text import TextChunk, TextFile, TextRow
 
 # Each thread holds a few chunks' worth of memory.
 _MOST_THREADS = 8
@@ -27,7 +27,7 @@ _LONGEST_CHUNK = 1 << 23
 _CLOSED_CELL = re.compile(r'\B"\w[^"]*[\w.)]"\B')
 
 
-def _map_ahead(parse: Callable[[Chunk], Piece], chunks: Iterable[Chunk]) -> Iterator[Piece]:
+def _map_ahead(parse: Callable[[TextChunk], Piece], chunks: Iterable[TextChunk]) -> Iterator[Piece]:
     """Map in order on several threads, only a few chunks ahead of the consumer."""
     threads = min(info()["n_threads"], _MOST_THREADS)
     pending: deque[Future[Piece]] = deque()
@@ -50,7 +50,7 @@ class DelimitedFile(TableFile):
         self._missing = frozenset(value.strip().lower() for value in missing)
         layout = find_layout(self._text, options, keys, self._missing)
         self._sep, self.names, header, self._first_line, self.kinds, notes = layout
-        self.notes += notes
+        self.notes.update(notes)
         self.has_header, self._decimals = header is not None, dict[tuple[int, ...], str]()
         # A header of numbers alone cannot be told from data when it comes again.
         self._header = header.source if header and re.search(r"[^\W\d]", header.source) else None
@@ -65,12 +65,12 @@ class DelimitedFile(TableFile):
         if header:
             self._check_quotes(header.source.encode(), header.line, least=1)
 
-    def _chunks(self) -> Iterator[Chunk]:
+    def _chunks(self) -> Iterator[TextChunk]:
         wide = min(len(self.names) * _BYTES_PER_COLUMN, _LONGEST_CHUNK)
         for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_BYTES, wide)):
             yield self._without_footer(chunk) if chunk.last else chunk
 
-    def _without_footer(self, chunk: Chunk) -> Chunk:
+    def _without_footer(self, chunk: TextChunk) -> TextChunk:
         rows, count = chunk.text, self._options.skip_footer
         end = last_line(rows, len(rows), self._sep)
         if count is None and end > 0 and (label := total_label(rows[:end], rows[end:], self._sep)):
@@ -83,14 +83,14 @@ class DelimitedFile(TableFile):
                 raise InputError(Option("skip_footer", count), f" is too many for {self.path}.")
         return chunk._replace(data=rows[:end].encode())
 
-    def _or_footer(self, chunk: Chunk, line: int) -> str:
+    def _or_footer(self, chunk: TextChunk, line: int) -> str:
         """Advice for a line that may be past the table's end, as may the words just above it."""
         rows = list(text.records(chunk.text, self._sep, chunk.line))
         end = max((row.line for row in rows if row.line < line and count_numbers(row)), default=0)
         count = sum(row.line > end for row in rows) + self._footer if chunk.last else ...
         return advice(" If the table ends above it, pass {skip_footer}.", count)
 
-    def _rows(self, chunk: Chunk) -> Iterator[TextRow]:
+    def _rows(self, chunk: TextChunk) -> Iterator[TextRow]:
         """The rows of data, each of which has a cell for every named column."""
         width, above = len(self.names), None
         named = max((j + 1 for j, name in enumerate(self.names) if name), default=width)
@@ -115,10 +115,10 @@ class DelimitedFile(TableFile):
                 )
             yield (above := row)
 
-    def _locate(self, chunk: Chunk, row: int) -> str:
+    def _locate(self, chunk: TextChunk, row: int) -> str:
         return f"{self.path}, line {list(self._rows(chunk))[row].line}"
 
-    def _describe(self, chunk: Chunk, row: int, j: int) -> str:
+    def _describe(self, chunk: TextChunk, row: int, j: int) -> str:
         cell = cells.quoted(list(self._rows(chunk))[row].cells[j])
         return f"{self._locate(chunk, row)}, column {self.names[j]!r} has {cell}"
 
@@ -141,7 +141,7 @@ class DelimitedFile(TableFile):
                 raise InputError(f"{self.path}, line {line} {text.OPEN_QUOTE}")
 
     def _parse(
-        self, chunk: Chunk, types: dict[int, pa.DataType], decimal: str = "."
+        self, chunk: TextChunk, types: dict[int, pa.DataType], decimal: str = "."
     ) -> dict[int, pa.Array] | None:
         """Returns None if a cell is not of its type, or a row may be uneven or no data."""
         data, sep = chunk.data, self._sep
@@ -176,7 +176,7 @@ class DelimitedFile(TableFile):
                 return dict(zip(types, columns, strict=True))
         return None
 
-    def _split(self, chunk: Chunk, columns: Iterable[int]) -> dict[int, pa.Array]:
+    def _split(self, chunk: TextChunk, columns: Iterable[int]) -> dict[int, pa.Array]:
         """Columns as text."""
         types, width = dict.fromkeys(columns, pa.string()), len(self.names)
         if parsed := self._parse(chunk, types):
@@ -231,7 +231,7 @@ class DelimitedFile(TableFile):
             )
         return "."
 
-    def _convert(self, chunk: Chunk, j: int, column: pa.Array, decimal: str) -> pa.Array:
+    def _convert(self, chunk: TextChunk, j: int, column: pa.Array, decimal: str) -> pa.Array:
         if column.type != pa.string():
             return column
         kind = self.kinds[j]
@@ -258,7 +258,7 @@ class DelimitedFile(TableFile):
         raise InputError(f"{self._describe(chunk, row, j)}, ", fault, column=self.names[j])
 
     def _read(
-        self, numbers: Sequence[int], texts: Sequence[int], decimal: str, chunk: Chunk
+        self, numbers: Sequence[int], texts: Sequence[int], decimal: str, chunk: TextChunk
     ) -> Piece:
         types = dict.fromkeys([*numbers, *texts], pa.string())
         plain = {j for j in numbers if not (self.kinds[j].unit or self.kinds[j].boolean)}

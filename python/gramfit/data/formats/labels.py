@@ -20,7 +20,7 @@ from gramfit.data.libraries import CATEGORIES
 from gramfit.data.views import Codes, Other, as_codes, objects
 
 # "None" and "?" are left out: as labels, they name a group as often as the lack of one.
-_NO_LABEL = frozenset(MISSING) - {"None", "?"}
+NO_LABEL = frozenset(MISSING) - {"None", "?"}
 # 7.0 is how pandas writes 7 in a column that has gaps.
 _DIGITS = re.compile(r"(-?[0-9]+)(?:\.0+)?")
 _WHOLE = re.compile(r"0|-?[1-9][0-9]{0,19}")
@@ -48,7 +48,7 @@ def _coded(levels: Array, codes: Array, holds: str, exact: bool) -> Codes:
 
 
 def read_labels(cells: pa.Array, na_values: Iterable[str]) -> Column:
-    absent = _NO_LABEL.union(map(_label, na_values))
+    absent = NO_LABEL.union(map(_label, na_values))
     numbers = _whole_numbers(cells)
     if numbers is not None and not any((numbers == v).any() for v in absent if type(v) is int):
         return open_column(numbers)
@@ -58,3 +58,7 @@ def read_labels(cells: pa.Array, na_values: Iterable[str]) -> Column:
     if all(type(level) is int and abs(level) < 2**63 for level in levels):
         levels = levels.astype(np.int64)
     return Column(order[codes], CATEGORIES, partial(_coded, levels))
+
+
+def read_category(cells: pa.Array, na_values: Iterable[str]) -> Column:
+    return open_column(cells) if pa.types.is_boolean(cells.type) else read_labels(cells, na_values)

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from gramfit._errors import InputError, list_names
 from gramfit.data.formats.cells import EMPTY
 from gramfit.data.formats.table import Key, TableFile, fold
+from gramfit.data.libraries import CATEGORIES, TEXT
 from gramfit.data.source import Schema
 
 _MOST_LISTED = 30
@@ -19,6 +20,19 @@ class Columns(NamedTuple):
 
     names: tuple[str, ...]
     positions: list[list[int]]
+
+    def joined(self, other: "Columns") -> "Columns":
+        pairs = zip(self.positions, other.positions, strict=True)
+        return Columns(self.names + other.names, [a + b for a, b in pairs])
+
+    def split(self, chosen: Sequence[int]) -> tuple["Columns", "Columns"]:
+        """The others, and those that are chosen."""
+
+        def take(own: Sequence[int]) -> Columns:
+            positions = [[at[j] for j in own] for at in self.positions]
+            return Columns(tuple(self.names[j] for j in own), positions)
+
+        return take([j for j in range(len(self.names)) if j not in chosen]), take(chosen)
 
 
 def select(files: Sequence[TableFile], keys: Sequence[Key], *, by_position: bool = True) -> Columns:
@@ -63,6 +77,18 @@ def numeric_columns(files: Sequence[TableFile], taken: Sequence[Columns]) -> tup
         listed[_MOST_LISTED:] = [f"and {len(listed) - _MOST_LISTED} more"]
     note = f"Left out of the features: {'; '.join(listed)}." if listed else ""
     return [name for name, reason in reasons.items() if reason is None], note
+
+
+def why_not_numbers(files: Sequence[TableFile], columns: Columns) -> list[list[str]]:
+    """For each column, what it holds in each file that has values in it: "" for numbers."""
+    held = (file.why_not_numbers(at) for file, at in zip(files, columns.positions, strict=True))
+    return [[why or "" for why in each if why != EMPTY] for each in zip(*held, strict=True)]
+
+
+def text_columns(files: Sequence[TableFile], columns: Columns) -> set[int]:
+    """Those that hold text in some file, and nothing else in any."""
+    text, held = (TEXT, f"mostly {TEXT}", CATEGORIES), why_not_numbers(files, columns)
+    return {j for j, own in enumerate(held) if own and all(why.startswith(text) for why in own)}
 
 
 def select_fitted(files: Sequence[TableFile], schema: Schema, kept: Columns) -> Columns:

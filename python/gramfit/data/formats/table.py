@@ -115,7 +115,7 @@ class TableFile(ABC):
 
     def __init__(self, path: str, options: ReadOptions) -> None:
         self.path, self._options = path, options
-        self.notes: list[str] = []  # decisions that the user should hear of
+        self.notes: set[str] = set()  # decisions that the user should hear of
         if options.sheet is not None:
             self.note(advice("{sheet} is for workbooks, not "), f"{path}.")
         self._stamp = _stamp(path)
@@ -153,8 +153,7 @@ class TableFile(ABC):
         self._check_unchanged()
 
     def note(self, *parts: str) -> None:
-        if (message := Message(*parts)) not in self.notes:
-            self.notes.append(message)
+        self.notes.add(Message(*parts))
 
     def _check_unchanged(self) -> None:
         if _stamp(self.path) != self._stamp:

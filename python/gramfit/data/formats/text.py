@@ -41,7 +41,7 @@ def count_lines(data: bytes) -> int:
     return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
 
 
-class Chunk(NamedTuple):
+class TextChunk(NamedTuple):
     data: bytes
     line: int  # where it starts
     progress: float
@@ -156,7 +156,7 @@ class TextFile:
                 break
         return _decode(data)
 
-    def chunks(self, line: int, sep: str, size: int) -> Iterator[Chunk]:
+    def chunks(self, line: int, sep: str, size: int) -> Iterator[TextChunk]:
         """Whole rows from a line on, of about `size` bytes."""
         blocks = self._blocks(line, size)
         data, _ = next(blocks, (b"", 1.0))
@@ -167,7 +167,7 @@ class TextFile:
                 data, ahead = data + ahead, b""
             end = _whole_rows(data, sep)
             if rows := data[:end]:
-                yield Chunk(rows, line, progress, last)
+                yield TextChunk(rows, line, progress, last)
             line += count_lines(rows)
             if len(data) - end > (0 if last else MOST_ROW_BYTES):
                 raise InputError(f"{self.path}, line {line} {OPEN_QUOTE}")

@@ -9,11 +9,16 @@ import pyarrow.compute as pc
 
 from gramfit._errors import InputError
 from gramfit._types import Array, DataLike
-from gramfit.data.formats.categories import joined, read_category
-from gramfit.data.formats.cells import EMPTY, MISSING
-from gramfit.data.formats.selection import Columns, named_columns, note_units, select
+from gramfit.data.formats.labels import NO_LABEL, read_category
+from gramfit.data.formats.selection import (
+    Columns,
+    named_columns,
+    note_units,
+    select,
+    why_not_numbers,
+)
 from gramfit.data.formats.table import ReadOptions, TableFile
-from gramfit.data.sources.files import Roles, read_pieces, select_sets
+from gramfit.data.sources.files import Roles, notes_of, read_pieces, select_sets
 from gramfit.data.sources.frames import Chunk, Frames, Needs
 
 
@@ -54,11 +59,8 @@ class FileFrames(Frames):
     def choose(self, needs: Needs, texts: Collection[str] | None = None) -> None:
         """If a fit says which columns are `texts`, other text in a file is dates, or a fault."""
         files, read = self.files, select(self.files, list(needs.values), by_position=False)
-        held = [file.why_not_numbers(at) for file, at in zip(files, read.positions, strict=True)]
-        why = {
-            name: next((each[j] for each in held if each[j] not in (None, EMPTY)), None) or ""
-            for j, name in enumerate(needs.values)
-        }
+        held = zip(needs.values, why_not_numbers(files, read), strict=True)
+        why = {name: next(filter(None, own), "") for name, own in held}
         raw, self._dates = {name for name in why if why[name]}, set[str]()
         if texts is not None:
             self._dates = {name for name in raw if "dates" in why[name] and name not in texts}
@@ -81,8 +83,8 @@ class FileFrames(Frames):
             return read_category(cells, self._na_values)
         if not _is_text(cells):
             return cells
-        absent = {*MISSING, *self._na_values} - ({"None", "?"} - {*self._na_values})
-        cells = pc.if_else(pc.is_in(cells, pa.array(sorted(absent), cells.type)), None, cells)
+        absent = pa.array(sorted(NO_LABEL.union(self._na_values)), cells.type)
+        cells = pc.if_else(pc.is_in(cells, absent), None, cells)
         try:
             return cells.cast(pa.timestamp("us")) if name in self._dates else cells
         except pa.ArrowInvalid as error:
@@ -92,7 +94,7 @@ class FileFrames(Frames):
     def read(self, kept: Columns, progress: bool | None) -> Iterator[tuple[Chunk, list[pa.Array]]]:
         """Each chunk, and the cells of the `kept` columns."""
         numbers, cells = (select(self.files, names) for names in (self._numbers, self._cells))
-        for piece in read_pieces(self.files, [numbers], joined(cells, kept), progress):
+        for piece in read_pieces(self.files, [numbers], cells.joined(kept), progress):
             frame: dict[str, DataLike] = dict(zip(self._numbers, piece.numbers, strict=True))
             for name, own in zip(self._cells, piece.texts, strict=False):
                 if name in frame:
@@ -111,4 +113,4 @@ class FileFrames(Frames):
         return (chunk for chunk, _ in self.read(select(self.files, []), self._progress))
 
     def notes(self) -> list[str]:
-        return [note for file in self.files for note in sorted(set(file.notes))]
+        return notes_of(self.files)

@@ -1,22 +1,31 @@
 """Files as a Source."""
 
-import csv
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import pyarrow as pa
+
+from gramfit._checks import split_names
 from gramfit._errors import InputError, Name, list_names
 from gramfit._progress import progress_bar
-from gramfit._types import Array
+from gramfit._types import Array, Mixed, Part, Table
 from gramfit.data.bad_values import DROP_ADVICE, drop_missing
+from gramfit.data.categories import Labels
 from gramfit.data.columns import Column
-from gramfit.data.formats.categories import joined, split, table_of, text_columns
-from gramfit.data.formats.labels import read_labels
+from gramfit.data.formats.labels import read_category, read_labels
 from gramfit.data.formats.opening import Paths, open_files
-from gramfit.data.formats.selection import Columns, note_units, numeric_columns, select
+from gramfit.data.formats.selection import (
+    Columns,
+    note_units,
+    numeric_columns,
+    select,
+    text_columns,
+)
 from gramfit.data.formats.table import Key, Piece, ReadOptions, TableFile
 from gramfit.data.label_sets import check_sets
+from gramfit.data.levels import CELLS
 from gramfit.data.source import Block, Schema, SerialSource
 
 
@@ -43,10 +52,7 @@ class Roles(NamedTuple):
 
 
 def _split(key: Key) -> list[Key]:
-    if not isinstance(key, str) or "," not in key:
-        return [key]
-    cells = next(csv.reader([" ".join(key.splitlines())], skipinitialspace=True))
-    return [cell.strip() for cell in cells if cell.strip()]
+    return [*split_names(key)] if isinstance(key, str) and "," in key else [key]
 
 
 def select_sets(files: Sequence[TableFile], argument: str, keys: Sequence[Key] | None) -> Columns:
@@ -70,6 +76,10 @@ def read_pieces(
                 yield piece
                 bar.update(done + int(piece.progress * file.size) - bar.n)
             done += file.size
+
+
+def notes_of(files: Sequence[TableFile]) -> list[str]:
+    return [note for file in files for note in sorted(file.notes)]
 
 
 class FileSource(SerialSource):
@@ -116,7 +126,7 @@ class FileSource(SerialSource):
             fault = f" has {name!r}, which is not among the features."
             raise InputError(Name("categorical"), fault, column=name)
         categorical = sorted({*map(x.index, named.names)} | text_columns(files, self._x))
-        self._x, self._categories = split(self._x, categorical)
+        self._x, self._categories = self._x.split(categorical)
         for columns in (self._x, self._y, self._weights):
             note_units(files, columns)
         self.schema = Schema(
@@ -138,8 +148,19 @@ class FileSource(SerialSource):
 
     def notes(self) -> list[str]:
         """What was left out or skipped. Some of it is known only after a pass."""
-        notes = [note for file in self.files for note in sorted(set(file.notes))]
-        return [*notes, self._left_out] if self._left_out else notes
+        return notes_of(self.files) + [self._left_out] * bool(self._left_out)
+
+    def _features(self, numbers: Sequence[Array], texts: Sequence[pa.Array]) -> Table:
+        """The numbers and the categories, side by side again."""
+        if not texts:
+            return tuple(numbers)
+        parts, start = list[Part](), 0
+        for done, (j, cells) in enumerate(zip(self.schema.categorical, texts, strict=True)):
+            view = read_category(cells, self._na_values).labels()
+            labels = Labels.of(view, ordered=pa.types.is_dictionary(cells.type), kind=CELLS)
+            parts += [tuple(numbers[start : j - done]), labels]
+            start = j - done
+        return Mixed(tuple(filter(None, [*parts, tuple(numbers[start:])])))
 
     def _read_labels(self, piece: Piece, weights: Array | None) -> dict[str, Column]:
         sets = {}
@@ -154,18 +175,16 @@ class FileSource(SerialSource):
 
     def blocks(self) -> Iterator[Block]:
         d, end = len(self._x.names), len(self._x.names) + self.schema.n_targets
-        texts, n_sets = joined(self._labels, self._categories), len(self._labels.names)
+        texts, n_sets = self._labels.joined(self._categories), len(self._labels.names)
         numbers, count = [self._x, self._y, self._weights], 0
         for piece in read_pieces(self.files, numbers, texts, self._progress):
             if not len(piece.numbers[0]):
                 continue
-            categorical, y = self.schema.categorical, tuple(piece.numbers[d:end])
-            x = table_of(piece.numbers[:d], piece.texts[n_sets:], categorical, self._na_values)
             weights = piece.numbers[end] if self._weights.names else None
             sets = self._read_labels(piece, weights)
             block = FileBlock(
-                x,
-                y,
+                self._features(piece.numbers[:d], piece.texts[n_sets:]),
+                tuple(piece.numbers[d:end]),
                 weights,
                 self.schema,
                 count,
