@@ -22,13 +22,13 @@ def _given(value: object) -> object:
     return value
 
 
-def _visit(job: tuple[Any, ...], data: Any, **place: int) -> Any:
+def _visit_partition(job: tuple[Any, ...], data: Any, **place: int) -> Any:
     visit, _, settings = job
     with config_context(*settings):
         return visit(data, **place)
 
 
-def _merge(job: tuple[Any, ...], *results: Any) -> Any:
+def _merge_results(job: tuple[Any, ...], *results: Any) -> Any:
     _, merge, settings = job
     with config_context(*settings):
         return reduce(merge, results)
@@ -70,9 +70,12 @@ class TaskGraph:
         settings = settings._replace(n_threads=settings.n_threads or 1)
         # It is one node of the graph, so a worker gets it once.
         job = graph.constant((visit, merge, settings))
-        level = [graph.call(_visit, job, data, **place) for data, place in partitions]
+        level = [graph.call(_visit_partition, job, data, **place) for data, place in partitions]
         while len(level) > 1:
-            level = [graph.call(_merge, job, *level[group]) for group in spans(len(level), _FAN_IN)]
+            level = [
+                graph.call(_merge_results, job, *level[group])
+                for group in spans(len(level), _FAN_IN)
+            ]
         # A limit on BLAS is the whole process's. Tasks on this one's threads would end it in any
         # order, and could leave it in force.
         with config_context(*settings):
