@@ -86,15 +86,16 @@ py::array find_components(const Engine& engine, const py::tuple& codes, handle s
   return std::move(roots);
 }
 
-py::object homes_of(const Engine& engine, const py::tuple& codes, handle sizes, handle clusters) {
+py::object clusters_of_levels(const Engine& engine, const py::tuple& codes, handle sizes,
+                              handle clusters) {
   const py::array_t<Index> labels = vector_of<Index>(clusters, "clusters", kAny);
   const Index *given = labels.data(), count = labels.size();
   const LevelSet set = sets_of(codes, sizes, count)[0];
-  py::array_t<Index> homes(set.size);
-  Index* out = homes.mutable_data();
+  py::array_t<Index> enclosing(set.size);
+  Index* out = enclosing.mutable_data();
   const bool nested =
-      engine.run([&](Context context) { return find_homes(context, set, given, count, out); });
-  return nested ? py::object(homes) : py::none();
+      engine.run([&](Context context) { return nest_levels(context, set, given, count, out); });
+  return nested ? py::object(enclosing) : py::none();
 }
 
 WithinRows within_of(const Rows& rows, handle origin, const py::tuple& codes, handle sizes,
@@ -188,7 +189,7 @@ void bind_effects(py::class_<Engine>& engine) {
   engine.def("merge_cells", merge_into_cells)
       .def("peel_singletons", peel_cells)
       .def("components", find_components)
-      .def("homes", homes_of)
+      .def("clusters_of_levels", clusters_of_levels)
       .def("take_effects", pass_within)
       .def("within_scores", score_within)
       .def("sweep", sweep_cells)

@@ -183,22 +183,21 @@ py::tuple search_gaps(const Engine& engine, handle x, handle y, handle weights) 
   return py::make_tuple(gaps, counts);
 }
 
-py::array distinct_labels(const Engine& engine, handle labels) {
+// `order` turns the labels that were found into the levels, which are returned with the codes.
+py::tuple code_labels(const Engine& engine, handle labels, const py::function& order) {
   const Index* data = integers_of(labels, "labels", kAny);
-  const auto count = static_cast<Index>(py::len(labels));
-  const auto found = engine.run([&](Context context) { return distinct(context, data, count); });
-  return py::array_t<Index>(static_cast<py::ssize_t>(found.size()), found.data());
-}
-
-py::array_t<Index> look_up_labels(const Engine& engine, handle labels, handle levels) {
-  const Index* data = integers_of(labels, "labels", kAny);
-  const Index* first = integers_of(levels, "levels", kAny);
-  const std::vector<Index> known(first, first + py::len(levels));
   py::array_t<Index> codes(static_cast<py::ssize_t>(py::len(labels)));
   const Index count = codes.size();
   Index* out = codes.mutable_data();
-  engine.run([&](Context context) { look_up(context, data, count, known, out); });
-  return codes;
+  const auto coder =
+      engine.run([&](Context context) { return LabelCoder(context, data, count, out); });
+  const std::vector<Index> found = coder.found();
+  const py::object levels =
+      order(py::array_t<Index>(static_cast<py::ssize_t>(found.size()), found.data()));
+  const Index* first = integers_of(levels, "levels", kAny);
+  const auto level_count = static_cast<Index>(py::len(levels));
+  engine.run([&](Context context) { coder.finish(context, first, level_count); });
+  return py::make_tuple(levels, codes);
 }
 
 py::array sum_groups(const Engine& engine, handle x, handle shift, handle factor, handle groups,
@@ -238,8 +237,7 @@ void bind_passes(py::class_<Engine>& engine) {
       .def("project", project_rows)
       .def("squared_norms", norms)
       .def("find_gaps", search_gaps)
-      .def("distinct", distinct_labels)
-      .def("look_up", look_up_labels)
+      .def("code_labels", code_labels)
       .def("moving_sums", sum_moving)
       .def("group_sums", sum_groups);
 }

@@ -239,7 +239,8 @@ void components(Context context, LevelSet a, LevelSet b, Index count, Index* roo
   for (Index level = 0; level < size; ++level) roots[level] = roots[roots[level]];
 }
 
-bool find_homes(Context context, LevelSet set, const Index* clusters, Index count, Index* homes) {
+bool nest_levels(Context context, LevelSet set, const Index* clusters, Index count,
+                 Index* enclosing) {
   // Whichever row comes first claims a level, so the answer does not depend on the order.
   std::vector<std::atomic<Index>> claims(set.size);  // 1 + the cluster
   std::atomic<bool> nested{true};
@@ -253,7 +254,7 @@ bool find_homes(Context context, LevelSet set, const Index* clusters, Index coun
       if (held != own) return nested.store(false);
     }
   });
-  for (Index level = 0; level < set.size; ++level) homes[level] = claims[level] - 1;
+  for (Index level = 0; level < set.size; ++level) enclosing[level] = claims[level] - 1;
   return nested;
 }
 

@@ -25,8 +25,9 @@ void peel_singletons(Context context, const Cells& cells, bool* kept, double* we
 // For each level of two sets, the least level that a chain of cells joins it to.
 void components(Context context, LevelSet a, LevelSet b, Index count, Index* roots);
 
-// For each level, the cluster of its rows, or -1 if it has none. Returns false, and leaves `homes`
-// undefined, if some level has rows in two clusters.
-bool find_homes(Context context, LevelSet set, const Index* clusters, Index count, Index* homes);
+// For each level, the cluster of its rows, or -1 if it has none. Returns false, and leaves
+// `enclosing` undefined, if some level has rows in two clusters.
+bool nest_levels(Context context, LevelSet set, const Index* clusters, Index count,
+                 Index* enclosing);
 
 }  // namespace gramfit

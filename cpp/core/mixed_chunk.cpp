@@ -18,30 +18,7 @@ constexpr Index kNumbersPerSearch = 32;
 constexpr Index kStripBytes = 128 << 10;
 constexpr Index kLeastStrip = 64;
 constexpr Index kMostStrip = 256;
-constexpr Index kEntriesAhead = 256;
-
-// Calls visit(T{}) for an integer dtype.
-template <class Visit>
-auto with_integer(Dtype dtype, Visit visit) {
-  switch (dtype) {
-    case Dtype::i64:
-      return visit(std::int64_t{});
-    case Dtype::i32:
-      return visit(std::int32_t{});
-    case Dtype::i16:
-      return visit(std::int16_t{});
-    case Dtype::i8:
-      return visit(std::int8_t{});
-    case Dtype::u64:
-      return visit(std::uint64_t{});
-    case Dtype::u32:
-      return visit(std::uint32_t{});
-    case Dtype::u16:
-      return visit(std::uint16_t{});
-    default:
-      return visit(std::uint8_t{});
-  }
-}
+constexpr Index kEntriesAhead = 1024;
 
 double number_at(Column column, Index i) {
   if (column.dtype == Dtype::f32) return read_as<float>(column, i);
@@ -347,6 +324,7 @@ void MixedChunk::read_rows(const Part& part, Index offset, Order order, Read val
     if (factor == 0) continue;
     auto [at, end] = range_of(sparse, first + i);
     if (end - at > starts_[i + 1] - ends_[i]) malformed();
+    fetch_after<Integer>(sparse, at, end);
     Entry *const start = entries.data() + ends_[i], *next = start;
     bool untidy = false;
     for (Index last = -1; at < end; ++at) {

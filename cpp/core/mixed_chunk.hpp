@@ -6,9 +6,9 @@
 // docs/accuracy.md.
 #pragma once
 
-#include <cstring>
 #include <stdexcept>
 
+#include "core/codes.hpp"
 #include "core/mixed.hpp"
 
 namespace gramfit {
@@ -26,20 +26,25 @@ inline std::pair<Index, Index> range_of(const Compressed& sparse, Index line, In
   return {begin, end};
 }
 
-inline bool within(Index index, Index count) {
-  return static_cast<std::uint64_t>(index) < static_cast<std::uint64_t>(count);
+// Fetches the entries that come some way after those from `at` to `end`, whether or not there are
+// any. The CPU's own prefetcher falls behind loops that scatter.
+template <class Integer>
+inline __attribute__((always_inline)) void fetch_after(const Compressed& sparse, Index at,
+                                                       Index end) {
+  constexpr Index kAhead = 512;
+  const auto fetch = [](const void* base, Index bytes) __attribute__((always_inline)) {
+    __builtin_prefetch(reinterpret_cast<void*>(reinterpret_cast<std::uintptr_t>(base) + bytes), 0,
+                       2);
+  };
+  for (; at < end; at += 8) {
+    fetch(sparse.indices, (at + kAhead) * Index{sizeof(Integer)});
+    fetch(sparse.values.data, (at + kAhead) * sparse.values.stride);
+  }
 }
 
 // index - first, which for a wild index wraps around.
 inline Index past(Index index, Index first) {
   return static_cast<Index>(static_cast<std::uint64_t>(index) - static_cast<std::uint64_t>(first));
-}
-
-template <class T>
-T read_as(Column column, Index i) {
-  T value;
-  std::memcpy(&value, column.data + i * column.stride, sizeof value);
-  return value;
 }
 
 // Passes are bound by memory, so there is no padding.
@@ -87,16 +92,20 @@ struct MixedPlan {
 class MixedChunk {
   template <class Integer>
   auto in_place(const Part& part) const {
-    return [this, sparse = part.sparse, cols = part.cols](Index row, auto take) {
-      if (factors[row] == 0) return;
-      const auto* indices = static_cast<const Integer*>(sparse.indices);
-      const Column values{sparse.values.data, 8, Dtype::f64};
-      const Index left = sparse.first, width = cols;
-      for (auto [at, stop] = range_of(sparse, first + row); at < stop; ++at) {
-        const Index j = past(indices[at], left);
-        if (within(j, width)) take(read_as<double>(values, at), j);
-      }
-    };
+    return [this, sparse = part.sparse, cols = part.cols](Index row, auto take)
+               __attribute__((always_inline)) {
+                 if (factors[row] == 0) return;
+                 const auto* indices = static_cast<const Integer*>(sparse.indices);
+                 const Column values{sparse.values.data, 8, Dtype::f64};
+                 const Index left = sparse.first, width = cols;
+                 auto [at, stop] = range_of(sparse, first + row);
+                 fetch_after<Integer>(sparse, at, stop);
+#pragma GCC unroll 2
+                 for (; at < stop; ++at) {
+                   const Index j = past(indices[at], left);
+                   if (__builtin_expect(within(j, width), 1)) take(read_as<double>(values, at), j);
+                 }
+               };
   }
 
  public:

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <stdexcept>
 
+#include "core/codes.hpp"
 #include "core/product.hpp"
 #include "core/reduce.hpp"
 
@@ -123,36 +124,40 @@ class ClusterSummer {
   ClusterSummer(const Kernels& kernels, const Residuals& job, const Table& codes, Index most_rows)
       : kernels_(kernels),
         x_(job.rows.x),
-        codes_(codes),
+        codes_(column_of(codes, 0)),
         strip_(kernels, job, most_rows, false),
         panel_(strip_.packs() ? kernels.panel_width : 0, most_rows),
         zeros_(kernels.panel_width),
-        packed_codes_(most_rows),
         groups_(most_rows) {}
 
   // `totals` has two columns, for the count and the sum of w r.
   void add(Index row, Index count, Matrix sums, Matrix totals) {
-    strip_.read(row, count);
     // A copy is checked, so that another thread cannot move a code out of range afterwards.
-    kernels_.pack_strip(codes_, row, count, nullptr, nullptr, {packed_codes_.data(), 0, count, 1});
+    Index* groups = groups_.data();
+    with_integer(codes_.dtype, [&, codes = codes_](auto type) {
+      for (Index i = 0; i < count; ++i) {
+        groups[i] = static_cast<Index>(read_as<decltype(type)>(codes, row + i));
+        if (within(groups[i], totals.rows)) __builtin_prefetch(totals[groups[i]], 1, 3);
+      }
+    });
+    strip_.read(row, count);
     double* factors = strip_.residuals();
     const double* weights = strip_.weights();
     for (Index i = 0; i < count; ++i) {
-      groups_[i] = -1;
-      if (weights[i] == 0) continue;
-      const double code = packed_codes_[i];
-      if (!(code >= 0 && code < static_cast<double>(sums.rows))) {
-        throw std::invalid_argument("codes has an index out of range");
+      if (weights[i] == 0) {
+        groups[i] = -1;
+        continue;
       }
-      double* total = totals[groups_[i] = static_cast<Index>(code)];
+      if (!within(groups[i], sums.rows))
+        throw std::invalid_argument("codes has an index out of range");
+      double* total = totals[groups[i]];
       total[0] += 1;
       total[1] += factors[i] *= weights[i];
     }
     const auto scatter = [&](const Table& table, Index first, const double* origin, Index left,
                              Lookahead ahead) {
       kernels_.scatter_rows(
-          {table, first, count, origin, factors, groups_.data(), sums.data + left, sums.stride},
-          ahead);
+          {table, first, count, origin, factors, groups, sums.data + left, sums.stride}, ahead);
     };
     if (!strip_.packs()) {
       return scatter(x_, row, strip_.origin(), 0, upcoming_.ahead(rows_of(x_), row + count, count));
@@ -168,10 +173,11 @@ class ClusterSummer {
 
  private:
   const Kernels& kernels_;
-  Table x_, codes_;
+  Table x_;
+  Column codes_;
   ResidualStrip strip_;
   OwnedMatrix panel_;
-  Buffer zeros_, packed_codes_;
+  Buffer zeros_;
   std::vector<Index> groups_;
   PrefetchList upcoming_;
 };
@@ -191,6 +197,9 @@ double score_moments(Context context, const Residuals& residuals, const ScoreWei
 
 void cluster_sums(Context context, const Residuals& residuals, const Table& codes, Matrix out) {
   const Index n = residuals.rows.count(), d = residuals.rows.x.cols, count = out.rows;
+  if (const Dtype dtype = column_of(codes, 0).dtype; dtype == Dtype::f64 || dtype == Dtype::f32) {
+    throw std::invalid_argument("codes must be integers");
+  }
   const Index stride = round_up(d, context.kernels.panel_width);
   Walk walk = light_walk(residuals.rows.x, n, d + 1);
   // A second chunk, for a second thread, is worth its table with a quarter of the rows.

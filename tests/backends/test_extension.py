@@ -30,8 +30,7 @@ ROUTINES = {
     "project": ["x:nd", "shift:d", "models:md", "bias:m"],
     "squared_norms": ["x:nd", "shift:d", "scale:d"],
     "find_gaps": PROBLEM[:3],
-    "distinct": ["labels:n"],
-    "look_up": ["labels:n", "levels:m"],
+    "code_labels": ["labels:n", np.unique],
     "group_sums": ["x:nd", "shift:d", "factor:n", "groups:n", 2],
     "moving_sums": ["x:nd", "shift:d", "factor:n", 3],
     "cross_product": ["x:nd", "y:nk"],
@@ -59,7 +58,7 @@ EFFECTS = {name for name in vars(EffectsBackend) if not name.startswith("_")}
 # test_many_routines.py spoils the arguments of these.
 MANY = {name for name in vars(ManyFits) if not name.startswith("_")}
 INDICES = {"codes", "targets", "groups", "order"}
-INTEGERS = INDICES | {"labels", "levels", "streak", "status", "epochs"}
+INTEGERS = INDICES | {"labels", "streak", "status", "epochs"}
 ANY_LAYOUT = {"codes", "x", "y", "weights"}
 WRITTEN = {"rows", "columns", "velocity", "total"} | {spec.split(":")[0] for spec in ITERATES}
 

@@ -48,13 +48,13 @@ const Check cells_check("cells, singletons and components", [](Trial& trial) {
       ++counts[level * second + panel.row_b[i]];
       ++rows[level];
     }
-    std::vector<Index> clusters(panel.row_a.begin(), panel.row_a.end()), homes(first);
+    std::vector<Index> clusters(panel.row_a.begin(), panel.row_a.end()), enclosing(first);
     for (const bool nested : {true, false}) {
       clusters.back() += !nested;
       trial.expect("nesting",
-                   find_homes(trial.context, panel.sets[0], clusters.data(), n, homes.data()),
+                   nest_levels(trial.context, panel.sets[0], clusters.data(), n, enclosing.data()),
                    nested);
-      if (nested) trial.expect("a home", homes.back(), first - 1);
+      if (nested) trial.expect("an enclosing cluster", enclosing.back(), first - 1);
     }
     const Cells& cells = panel.cells;
     const std::unique_ptr<bool[]> kept(new bool[cells.count]);

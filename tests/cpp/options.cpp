@@ -96,11 +96,12 @@ const Check labels_check("labels", [](Trial& trial) {
   for (const Index count : {0, 1, 999, 150001}) {
     std::vector<Index> labels(count), codes(count);
     for (Index& label : labels) label = trial.draw(-3000, 3000) * (Index{1} << 40);
-    const std::vector<Index> found = distinct(trial.context, labels.data(), count);
+    const LabelCoder coder(trial.context, labels.data(), count, codes.data());
+    const std::vector<Index> found = coder.found();
     const std::set<Index> all(labels.begin(), labels.end());
     trial.expect("the levels", std::set<Index>(found.begin(), found.end()) == all, true);
     const std::vector<Index> levels(all.begin(), all.end());
-    look_up(trial.context, labels.data(), count, levels, codes.data());
+    coder.finish(trial.context, levels.data(), static_cast<Index>(levels.size()));
     for (Index i = 0; i < count; ++i) trial.expect("a code", levels.at(codes[i]), labels[i]);
   }
 });

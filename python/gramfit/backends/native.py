@@ -153,9 +153,13 @@ class NativeBackend(NativeManyFits, NativeEffects):
         wide = labels.dtype.newbyteorder("=") if kind in "Mm" else np.dtype(f"{kind}8")
         # Adding zero gives -0.0 the bits of 0.0.
         keys = np.require(labels + 0.0 if kind == "f" else labels, wide, ["C", "A"]).view(np.int64)
-        levels = np.sort(self.engine.distinct(keys).view(wide))
-        levels = levels[np.r_[True, levels[1:] != levels[:-1]][: len(levels)]]
-        return levels.astype(labels.dtype), self.engine.look_up(keys, levels.view(np.int64))
+
+        def order(found: Ints) -> Ints:
+            levels = np.sort(found.view(wide))
+            return levels[np.r_[True, levels[1:] != levels[:-1]][: len(levels)]].view(np.int64)
+
+        levels, codes = self.engine.code_labels(keys, order)
+        return levels.view(wide).astype(labels.dtype), codes
 
     def group_sums(
         self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int

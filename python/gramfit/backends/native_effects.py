@@ -47,7 +47,7 @@ class NativeEffects:
     def clusters_of_levels(self, codes: Array, size: int, clusters: Array) -> Ints | None:
         own = np.require(codes, np.int32, ["C", "A"])
         labels = np.require(clusters, np.int64, ["C", "A"])
-        return self.engine.homes((own,), _counts([size]), labels)
+        return self.engine.clusters_of_levels((own,), _counts([size]), labels)
 
     def take_effects(self, within: Within, *, keep: bool, add: bool) -> tuple[Floats, Floats]:
         sizes = _counts(within.sizes)

@@ -63,13 +63,18 @@ def gaps_of(view: View) -> Flags:
     return gaps
 
 
+def _range_of(values: Array) -> int:
+    return int(values.max()) - int(values.min())
+
+
 def _code_values(values: Array) -> Codes:
     kind = values.dtype.kind
     if kind == "O":
         places: dict[object, int] = {}
         found = [places.setdefault(label, len(places)) for label in values.tolist()]
         return Codes(np.array(found, dtype=np.int64), objects(list(places)))
-    if kind in "iu" and len(values):
+    # The first and last few often show that the range is too wide, with no pass over the rest.
+    if kind in "iu" and len(values) and _range_of(np.r_[values[:8], values[-8:]]) < len(values):
         low, high = int(values.min()), int(values.max())
         # Integers that lie close together are their own codes, with no copy if they start near 0.
         low = 0 if 0 <= low <= high - low else low

@@ -106,8 +106,8 @@ def _scores(
 
 class Clustered(Sandwich):
     def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
-        # Each row needs a code and a residual.
-        run, summing = DerivedSource(source, 2).run, partial(quick_sums, *record.models())
+        # The core keeps only a code for each row.
+        run, summing = DerivedSource(source, 1).run, partial(quick_sums, *record.models())
         if isinstance(source, WithinSource) and source.demeaning.explained is None:
             run, summing = source.run_raw, partial(source.demeaning.scores, *record.models())
         sums, factor = _scores(record, source, run, summing)
