@@ -28,6 +28,29 @@ void add_down(Two value, double* data, Index stride) {
   data[stride] += value[1];
 }
 
+// The two loops over the entries of rows from `row`. Inlined, they would run out of registers.
+template <class T, class Each>
+__attribute__((noinline)) void add_dots(T zero, Each given, const double* owed, Index row,
+                                        Index count, double* coef, double* out, Index stride) {
+  const Each each = given;
+  for (Index i = 0; i < count; ++i) {
+    T sum = zero;
+    each(row + i, [&](double value, Index j) { sum += value * at(zero, coef, j); });
+    add_down(owed ? sum * owed[row + i] : sum, out + i, stride);
+  }
+}
+
+template <class T, class Each>
+__attribute__((noinline)) void scatter(T zero, Each given, const double* owed, Index row,
+                                       Index count, const double* factors, Index stride,
+                                       double* sums) {
+  const Each each = given;
+  for (Index i = 0; i < count; ++i) {
+    const T factor = down(zero, factors + i, stride) * (owed ? owed[row + i] : 1);
+    each(row + i, [=](double value, Index j) { at(zero, sums, j) += value * factor; });
+  }
+}
+
 // Models as the two forms of a chunk need them.
 class Predictor {
  public:
@@ -55,12 +78,8 @@ class Predictor {
                Strip out) const {
     kernels_.combine(strip, {on_strip_.data, 1, on_strip_.stride}, out, {});
     each_pair(coef_.rows, [&](auto zero, Index m) {
-      double* coef = &pairs_[m * coef_.cols];
-      for (Index i = 0; i < count; ++i) {
-        auto sum = zero;
-        each(row + i, [&](double value, Index j) { sum += value * at(zero, coef, j); });
-        add_down(owed ? sum * owed[row + i] : sum, out.data + m * out.stride + i, out.stride);
-      }
+      add_dots(zero, each, owed, row, count, &pairs_[m * coef_.cols], out.data + m * out.stride,
+               out.stride);
     });
   }
 
@@ -119,12 +138,7 @@ class Gradient {
           sparse[models_ * d + m] += kernels.dot(residuals[m], residuals[m], count);
         }
         each_pair(models_, [&](auto zero, Index m) {
-          double* sums = sparse + m * d;
-          for (Index i = 0; i < count; ++i) {
-            const auto r =
-                down(zero, residuals[m] + i, residuals.stride) * (owed ? owed[row + i] : 1);
-            each(row + i, [=](double value, Index j) { at(zero, sums, j) += value * r; });
-          }
+          scatter(zero, each, owed, row, count, residuals[m], residuals.stride, sparse + m * d);
         });
       });
     });

@@ -10,8 +10,8 @@ namespace gramfit {
 namespace {
 
 // A slab is at least this long, and long enough to repay one sweep of the output.
-constexpr Index kLeastSlabChunks = 8;
-constexpr Index kCellsPerSlabNumber = 4;
+constexpr Index kLeastSlabChunks = 4;
+constexpr Index kCellsPerSlabNumber = 10;
 constexpr Index kCentreRows = 64;
 constexpr Index kMostUnrolled = 8;
 

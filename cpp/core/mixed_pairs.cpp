@@ -1,5 +1,6 @@
 // With indicators alone, a task takes two parts and fills the table of their levels. Otherwise the
-// entries are listed by column, and a task sums a few rows of the output, each in L1.
+// entries, or the products of short rows, are listed by column, and a task sums a few rows of the
+// output, each in L1.
 #include "core/mixed_pairs.hpp"
 
 #include <numeric>
@@ -10,6 +11,8 @@ namespace {
 
 constexpr Index kBands = 128;
 constexpr Index kVisitsAhead = 10;
+// For rows this short, writing the products out costs less than coming back to the row.
+constexpr Index kProductsPerVisit = 4;
 constexpr Index kBatch = kRun;
 constexpr Index kCountedAtOnce = 128;
 constexpr Index kCellsPerRow = 16;
@@ -17,13 +20,6 @@ constexpr Index kFoldRows = 64;
 // A load may have to wait until each earlier store knows its address. So scattered stores come in
 // groups, after the loads that find their places.
 constexpr Index kGroup = 4;
-
-void move_sums(double* __restrict from, double* __restrict to, Index count) {
-  for (Index i = 0; i < count; ++i) {
-    to[i] += from[i];
-    from[i] = 0;
-  }
-}
 
 }  // namespace
 
@@ -44,24 +40,50 @@ Pairs::Pairs(Context context, const MixedPlan& plan, Index slab, Matrix cross)
 void Pairs::keep(Index index, MixedChunk& chunk) {
   if (listed_.empty()) return;
   ByColumn& own = listed_[index];
+  const Entry* base = chunk.entries.data();
+  Index visits = 0, products = 0;
+  for (Index i = 0; i < chunk.count; ++i) {
+    const Index earlier = std::max<Index>(chunk.end(i) - chunk.begin(i) - 1, 0);
+    visits += earlier;
+    products += earlier * (earlier + 1) / 2;
+  }
+  own.multiplied = products <= lesser(kProductsPerVisit * visits, UINT32_MAX);
   own.starts.assign(d_ + 2, 0);
   std::uint32_t* starts = own.starts.data();
-  for (Index i = 0; i < chunk.count; ++i) {
-    for (const Entry *entry = chunk.begin(i), *end = chunk.end(i); end - entry > 1;) {
-      ++starts[(++entry)->column + 2];
+  // Calls visit(begin, at) for each entry but the first of its row.
+  const auto each_later = [&](auto visit) {
+    for (Index i = 0; i < chunk.count; ++i) {
+      const auto begin = static_cast<std::uint32_t>(chunk.begin(i) - base);
+      const auto end = static_cast<std::uint32_t>(chunk.end(i) - base);
+      for (std::uint32_t at = begin + 1; at < end; ++at) visit(begin, at);
     }
+  };
+  // A counting sort. The list is fetched in order while counting, since it is written at random.
+  const auto sort_into = [&](auto& list, Index size, auto length, auto write) {
+    list.resize(std::max<std::size_t>(list.size(), size));
+    auto *const first = list.data(), *next = first;
+    each_later([&](std::uint32_t begin, std::uint32_t at) {
+      starts[base[at].column + 2] += length(at - begin);
+      __builtin_prefetch(next += length(at - begin), 1, 2);
+    });
+    std::partial_sum(starts, starts + d_ + 2, starts);
+    each_later([&](std::uint32_t begin, std::uint32_t at) {
+      std::uint32_t& start = starts[base[at].column + 1];
+      write(first + std::exchange(start, start + length(at - begin)), begin, at);
+    });
+  };
+  if (own.multiplied) {
+    return sort_into(
+        own.entries, products, [](std::uint32_t earlier) { return earlier; },
+        [=](Entry* to, std::uint32_t other, std::uint32_t at) {
+          for (const double value = base[at].value; other < at; ++other) {
+            *to++ = {value * base[other].value, base[other].column};
+          }
+        });
   }
-  std::partial_sum(starts, starts + d_ + 2, starts);
-  own.visits.resize(own.starts.back());
-  Visit* visits = own.visits.data();
-  const Entry* base = chunk.entries.data();
-  for (Index i = 0; i < chunk.count; ++i) {
-    const auto begin = static_cast<std::uint32_t>(chunk.begin(i) - base);
-    const auto end = static_cast<std::uint32_t>(chunk.end(i) - base);
-    for (std::uint32_t at = begin + 1; at < end; ++at) {
-      visits[starts[base[at].column + 1]++] = {begin, at};
-    }
-  }
+  sort_into(
+      own.visits, visits, [](std::uint32_t) { return 1u; },
+      [](Visit* to, std::uint32_t begin, std::uint32_t at) { *to = {begin, at}; });
   own.entries.swap(chunk.entries);
 }
 
@@ -70,12 +92,22 @@ void Pairs::add_column(Index count, Index j, Matrix scratch) const {
   // Ending a run costs j, and the bound on rounding grows with the width too.
   const Index longest = std::max(kRun, j / 2);
   double *run = scratch[0], *out = cross_[j];
+  const auto move_sums = [&](double* from, double* to) {
+    context_.kernels.axpy(1, from, to, j);
+    std::fill_n(from, j, 0.0);
+  };
   // Listing a batch of visits first lets each be fetched well before its turn.
   struct Row {
     const Entry *begin, *own;
   } rows[kBatch];
   Index listed = 0, terms = 0;
   bool several = false;
+  const auto count_terms = [&](Index more) {
+    if ((terms += more) < longest) return;
+    move_sums(run, scratch[1]);
+    terms = 0;
+    several = true;
+  };
   // Unless it is inlined, GCC drops a function that only prefetches.
   const auto fetch = [&](Index i) __attribute__((always_inline)) {
     const char* last = reinterpret_cast<const char*>(rows[i].own) + 7;
@@ -99,25 +131,36 @@ void Pairs::add_column(Index count, Index j, Matrix scratch) const {
       }
       if (other < own) run[other->column] += value * other->value;
     }
-    if ((terms += std::exchange(listed, 0)) < longest) return;
-    move_sums(run, scratch[1], j);
-    terms = 0;
-    several = true;
+    count_terms(std::exchange(listed, 0));
   };
   for (const ByColumn* chunk = listed_.data(); chunk < listed_.data() + count; ++chunk) {
     const Entry* entries = chunk->entries.data();
-    const Visit* visit = chunk->visits.data() + chunk->starts[j];
-    // Columns are taken in falling order.
-    for (Index back = 8; back <= lesser(32, chunk->starts[j]); back += 8)
-      __builtin_prefetch(visit - back, 0, 2);
-    for (const Visit* end = chunk->visits.data() + chunk->starts[j + 1]; visit < end; ++visit) {
-      rows[listed++] = {entries + visit->begin, entries + visit->at};
+    const Index first = chunk->starts[j], last = chunk->starts[j + 1];
+    // Columns are taken in falling order, so the next one's list lies just before this one's.
+    if (chunk->multiplied) {
+      for (Index at = first; at < last;) {
+        const Index batch = lesser(kBatch, last - at);
+        for (const Index end = at + batch; at < end; ++at) {
+          __builtin_prefetch(entries + std::max<Index>(at - (last - first), 0), 0, 2);
+          __builtin_prefetch(out + lesser(4 * (terms + at - first), j), 1, 2);
+          run[entries[at].column] += entries[at].value;
+        }
+        count_terms(batch);
+      }
+      continue;
+    }
+    const Visit* visits = chunk->visits.data();
+    for (Index at = first - 8; at >= std::max<Index>(first - 32, 0); at -= 8) {
+      __builtin_prefetch(visits + at, 0, 2);
+    }
+    for (Index at = first; at < last; ++at) {
+      rows[listed++] = {entries + visits[at].begin, entries + visits[at].at};
       if (listed == kBatch) add_listed();
     }
   }
   add_listed();
-  if (several) move_sums(scratch[1], run, j);
-  if (several || terms) move_sums(run, out, j);
+  if (several) move_sums(scratch[1], run);
+  if (several || terms) move_sums(run, out);
 }
 
 // One cell may get most of the terms, so what rounding takes from it is kept in its mirror image.

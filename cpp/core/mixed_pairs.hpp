@@ -27,7 +27,9 @@ class Pairs {
   struct Visit {
     std::uint32_t begin, at;
   };
+  // A list for each column: of visits to `entries`, or of products with the earlier columns.
   struct ByColumn {
+    bool multiplied;  // then `entries` holds the products
     std::vector<Entry> entries;
     std::vector<Visit> visits;
     std::vector<std::uint32_t> starts;

@@ -184,6 +184,16 @@ def test_equal_terms_stay_within_the_bound_on_rounding(rng, either_backend, as_s
     assert error < rounding_noise(n, 4)
 
 
+def test_long_runs_of_short_rows_and_of_long_ones(rng, either_backend):
+    """The core lists the products of each kind in its own way. Whole numbers add up exactly."""
+    n, d = 30_000, 40
+    filled = np.repeat([0.1, 0.45, 0.0, 0.1, 0.45], n // 5)[:, None]
+    written = rng.integers(1, 9, (n, d)) * (rng.random((n, d)) < filled) * 1.0
+    rows = Rows(Mixed((Sparse.of(scipy.sparse.csr_array(written)),)), np.empty((n, 0)), None)
+    cross = current_backend().moments(rows, np.zeros(d), centre=False).cross
+    assert_array_equal(cross, written.T @ written)
+
+
 def test_no_dummy_is_built(rng, either_backend):
     n = 200_000
     x = Mixed((Indicators(rng.integers(0, 300, n), np.arange(300) - 1, 299),))
