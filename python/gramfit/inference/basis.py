@@ -1,11 +1,11 @@
 """Coordinates in which the fitted rows are orthonormal, so that a variance is a sum of squares."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
-from gramfit._types import Flags, Floats
+from gramfit._types import Flags, Floats, readonly
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, LEAST_NORMAL, rounding_noise, row_norms
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
@@ -28,7 +28,7 @@ def directions(rows: Floats) -> tuple[Floats, Floats]:
     return rows, lengths
 
 
-@dataclass(frozen=True)
+@readonly
 class Basis:
     """Maps a row x to u = [1 / sqrt(weight), factor.forward(x - mean)], so that sum w u u' = I.
 

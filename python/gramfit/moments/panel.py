@@ -1,14 +1,13 @@
 """The first pass for absorbed effects: the levels, the cells that have rows, and the singletons."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit._errors import InputError, Name
-from gramfit._types import Array, Flags, Floats, Ints
+from gramfit._types import Array, Flags, Floats, Ints, readonly
 from gramfit.backends.effects import Cells
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
@@ -96,7 +95,7 @@ def _add_counts(a: _Counts, b: _Counts) -> _Counts:
     return _Counts(merge(a.state, b.state), add_parts(_combine, a.parts, b.parts))
 
 
-@dataclass(frozen=True)
+@readonly
 class Panel:
     """What is left once singletons are gone. Every level has rows."""
 

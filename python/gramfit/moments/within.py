@@ -1,14 +1,14 @@
 """Rows with their absorbed effects taken off: as a Source, and summed by level."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit._tables import dense, shape_of
-from gramfit._types import Array, Flags, Floats, Ints, Mixed, Table
+from gramfit._types import Array, Flags, Floats, Ints, Mixed, Table, readonly
 from gramfit.backends.effects import Within
 from gramfit.backends.settings import current_backend
 from gramfit.data.lookup import Lookup
@@ -78,7 +78,7 @@ def _plain(table: Table) -> Array | tuple[Array, ...]:
     return dense(table) if isinstance(table, Mixed) else table
 
 
-@dataclass(frozen=True)
+@readonly
 class Demeaning:
     """Takes from [X | y] an origin, and then the effects in each layer."""
 

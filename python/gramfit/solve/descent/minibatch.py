@@ -6,13 +6,12 @@ error, and the epoch's move is the average of its steps.
 """
 
 from collections import deque
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 
 from gramfit._tables import rows_of, spans
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats, Ints, readonly
 from gramfit.backends.protocol import (
     BatchState,
     Iterates,
@@ -35,7 +34,7 @@ _REMEMBERED_MOVES = 16
 _SPANNED = 1e-8
 
 
-@dataclass(frozen=True)
+@readonly
 class Batching:
     source: MemorySource
     size: int

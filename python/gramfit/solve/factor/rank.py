@@ -2,12 +2,12 @@
 
 import functools
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gramfit._tables import side_by_side
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats, Ints, readonly
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
@@ -22,7 +22,7 @@ DEPENDENT_BELOW = 1e-12
 _USABLE_CONTRACTION = 0.1
 
 
-@dataclass(frozen=True)
+@readonly
 class Factored:
     factor: Factor
     whitened_rhs: Floats  # factor.backward of this solves the equations

@@ -2,11 +2,11 @@
 
 import functools
 import math
-from dataclasses import dataclass, field
+from dataclasses import field
 
 import numpy as np
 
-from gramfit._types import Flags, Floats, Ints
+from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS
 from gramfit.solve.factor.lanczos import largest_eigenvalue, start_vector
@@ -14,7 +14,7 @@ from gramfit.solve.factor.lanczos import largest_eigenvalue, start_vector
 POWER_STEPS = 3
 
 
-@dataclass(frozen=True)
+@readonly
 class Factor:
     """On the `kept` columns, in that order, (gram + alpha I) / outer(scale, scale) = lower lower'.
 
