@@ -9,7 +9,7 @@ from typing import TypeVar
 import numpy as np
 
 from gramfit._tables import shape_of
-from gramfit._types import Array, Flags, Ints, Mixed, Table
+from gramfit._types import Array, Flags, Ints, Mixed, Table, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.data.columns import Column
 from gramfit.data.levels import Category
@@ -64,7 +64,7 @@ class Schema:
         return "X" if column < self.n_features else "y", f"column {self.key(column)!r}"
 
 
-@dataclass(frozen=True)
+@readonly
 class Block:
     """Some rows, in dtypes that the back ends read. A missing value is NaN."""
 

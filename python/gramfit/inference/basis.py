@@ -28,6 +28,13 @@ def directions(rows: Floats) -> tuple[Floats, Floats]:
     return rows, lengths
 
 
+def whiten_products(to_basis: Floats, sums: Floats, units: Floats) -> Floats:
+    """For each target, from the products of [1, x - origin] / unit to those of u in a Basis."""
+    product = current_backend().cross_product
+    whitened = np.array([product(product(each, to_basis), to_basis) for each in sums])
+    return whitened * units[:, None, None] ** 2
+
+
 @readonly
 class Basis:
     """Maps a row x to u = [1 / sqrt(weight), factor.forward(x - mean)], so that sum w u u' = I.
@@ -59,12 +66,6 @@ class Basis:
     def from_centred(self) -> Floats:
         """The (d + 1, size) matrix that maps [1, x - origin] to u."""
         return self._with_constant(self.factor.forward_identity(-self.offset[None]), 1)
-
-    def whiten_products(self, sums: Floats, units: Floats) -> Floats:
-        """For each target, from the products of [1, x - origin] / unit to those of u."""
-        product, to_basis = current_backend().cross_product, self.from_centred()
-        whitened = np.array([product(product(each, to_basis), to_basis) for each in sums])
-        return whitened * units[:, None, None] ** 2
 
     def of_terms(self) -> Floats:
         """A row for each term: its estimate is that row times the coefficients of u."""

@@ -14,7 +14,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import Refined
-from gramfit.inference.basis import Basis
+from gramfit.inference.basis import Basis, whiten_products
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Sandwich, add_roots, residual_units, root_of
 from gramfit.inference.scores import each_target
@@ -121,7 +121,9 @@ class Heteroskedastic(Sandwich):
         weightings = [ScoreWeights(unit, to_basis, self.power, precision) for unit in units]
         visit = partial(_products, basis, *record.models(), weightings, _slack(record))
         totals = DerivedSource(source, 1).run(visit, _add_products)
-        cov = basis.whiten_products(totals.matrices, math.sqrt(self._correction(record)) * units)
+        cov = whiten_products(
+            to_basis, totals.matrices, math.sqrt(self._correction(record)) * units
+        )
         return _meat(cov, np.sqrt(np.einsum("kii->k", cov)), totals)
 
     def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:

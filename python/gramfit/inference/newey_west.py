@@ -20,7 +20,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import Refined
-from gramfit.inference.basis import Basis
+from gramfit.inference.basis import Basis, whiten_products
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Sandwich, add_roots, residual_units, root_of
 from gramfit.inference.scores import residuals
@@ -110,7 +110,7 @@ class NeweyWest(Sandwich):
         scores = partial(_quick_scores, *record.models(), units)
         pieces = DerivedSource(source, 2 * (len(record.mean) + 1))
         sums = _Windows(lags, scores, gram_of, operator.add).run(pieces)
-        return meat._replace(matrices=basis.whiten_products(sums, factor * units))
+        return meat._replace(matrices=whiten_products(basis.from_centred(), sums, factor * units))
 
     def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
         lags, factor, meat = self._sizes(record)

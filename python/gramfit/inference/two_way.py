@@ -21,7 +21,7 @@ from gramfit.data.sources.derived import DerivedSource
 from gramfit.data.views import Codes, unite
 from gramfit.inference import clustered
 from gramfit.inference.accuracy import Refined
-from gramfit.inference.basis import Basis
+from gramfit.inference.basis import Basis, whiten_products
 from gramfit.inference.clustered import Clustered, Scores, Summing
 from gramfit.inference.heteroskedastic import score_products
 from gramfit.inference.record import Record
@@ -180,7 +180,7 @@ class _TwoWay(Clustered):
             partial(clustered.quick_sums, *models),
             partial(_quick_products, *models, weightings),
             partial(_whiten_sums, to_basis),
-            partial(basis.whiten_products, units=units),
+            partial(whiten_products, to_basis, units=units),
         )
         return _meat(record, DerivedSource(source, 1), scoring)
 

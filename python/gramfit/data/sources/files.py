@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -10,7 +9,7 @@ import pyarrow as pa
 from gramfit._checks import split_names
 from gramfit._errors import InputError, Name, list_names
 from gramfit._progress import progress_bar
-from gramfit._types import Array, Mixed, Part, Table
+from gramfit._types import Array, Mixed, Part, Table, readonly
 from gramfit.data.bad_values import DROP_ADVICE, drop_missing
 from gramfit.data.categories import Labels
 from gramfit.data.columns import Column
@@ -29,7 +28,7 @@ from gramfit.data.levels import CELLS
 from gramfit.data.source import Block, Schema, SerialSource
 
 
-@dataclass(frozen=True)
+@readonly
 class FileBlock(Block):
     """A block whose rows are found in their file only if a message needs them."""
 
