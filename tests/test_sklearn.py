@@ -466,6 +466,12 @@ def test_cholesky_on_sparse_x_solves_directly(rng):
     np.testing.assert_allclose(direct.coef_, iterated.coef_, atol=1e-9)
 
 
+@pytest.mark.parametrize("shape", [(4000, 20), (30, 600), (1200, 1100)])
+def test_ridge_reads_sparse_x_as_often_as_fit_does(rng, shape):
+    X, y = scipy.sparse.eye_array(*shape, format="csr"), rng.standard_normal(shape[0])
+    assert Ridge().fit(X, y).n_iter_ == gramfit.fit(X, y, alpha=1.0).passes
+
+
 def test_masked_input_is_refused():
     with pytest.raises(ValueError, match="masked"):
         Ridge().fit(np.ma.masked_equal(np.eye(3), 1), [1, 2, 3])

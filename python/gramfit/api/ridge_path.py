@@ -8,13 +8,15 @@ from gramfit._checks import check_count, check_number
 from gramfit._errors import ConvergenceWarning
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
-from gramfit.api.fitting import fit_source, fit_state
+from gramfit.api.fitting import fit_state
+from gramfit.backends.settings import hold_backend
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.categories import Categorical, category_keys
 from gramfit.data.sources.memory import MemorySource
 from gramfit.design.categories import learn_levels
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.paths import RidgePath
+from gramfit.solve.exact.choice import solve_source
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folds import Sample, cuts_among_present, even_cuts, split_at
 from gramfit.solve.path.ridge import RidgeProblem
@@ -29,9 +31,11 @@ def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
 
 
 def fit_sample(sample: Sample, options: Options) -> Fit:
-    if not sample.has_gram:
-        return fit_source(sample.source, options)
-    return fit_state(sample.state, sample.source.schema, sample.source, options)
+    (state, source), solution = sample, None
+    with hold_backend():
+        if not sample.has_gram:
+            state, solution = solve_source(source, options, state)
+        return fit_state(state, source.schema, source, options, solution)
 
 
 def ridge_cv(

@@ -20,6 +20,7 @@ from gramfit.moments.equations import Equations
 from gramfit.moments.state import State, merge
 from gramfit.results.fit import Fit
 from gramfit.sklearn._base import LinearEstimator
+from gramfit.solve.exact.choice import WIDEST_ALWAYS_SQUARE
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.factor.spectrum import spectrum
 from gramfit.solve.path.folds import Sample, sample_of, suits_gram
@@ -93,7 +94,9 @@ class _Incremental(Penalised):
             alphas = self._penalties()
             source = MemorySource(*self._data(X, y, sample_weight))
             self._schema, sparse = source.schema, is_sparse(X)
-            options, gram = self._plan(options, sparse=sparse, gram=suits_gram(source))
+            options, gram = self._plan(options, sparse=sparse, gram=(suits := suits_gram(source)))
+            if source.schema.n_features <= WIDEST_ALWAYS_SQUARE and options.solver != "cg":
+                gram = suits
             plain = alphas.tolist() == [0] and not options.bounds
             if plain and (solved := solve_small(source, options)):
                 self._state, solution = solved

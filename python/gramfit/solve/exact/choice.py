@@ -46,11 +46,13 @@ def solve_state(state: State, schema: Schema, source: Source | None, options: Op
     return climb(state, schema, source, options)
 
 
-def _solve_lasso(source: Source, options: Options, *, wide: bool) -> tuple[State, Solution]:
+def _solve_lasso(
+    source: Source, options: Options, columns: State | None, *, wide: bool
+) -> tuple[State, Solution]:
     limits_of(source.schema, options)  # to refuse them before a row is read
     d = source.schema.n_features
     if source.rereadable and (wide or not fits_in_memory(d)):
-        state = source.run(measure_columns, merge)
+        state = columns or source.run(measure_columns, merge)
     else:
         check_memory(d, "Pass rows that can be read again, which need no such matrix.")
         state = source.run_first(measure, merge)
@@ -82,7 +84,7 @@ def _takes_dual(n_rows: int, options: Options) -> bool:
 
 
 def _solve_without_gram(
-    source: Source, options: Options, *, wide: bool
+    source: Source, options: Options, columns: State | None, *, wide: bool
 ) -> tuple[State, Solution] | None:
     """By the solvers that start from means and squares. None if none applies, or all give up."""
     d, solver = source.schema.n_features, options.solver
@@ -91,7 +93,7 @@ def _solve_without_gram(
     cg = solver == "cg" or (solver == "auto" and source.rereadable and not fits_in_memory(d))
     if not (steps or dual or cg):
         return None
-    state = _accept(source.run(measure_columns, merge), source.schema, options)
+    state = _accept(columns or source.run(measure_columns, merge), source.schema, options)
     if steps and (solution := try_cg(state, source, options, steps)):
         return state, solution
     if dual and (solution := solve_wide(state, source, options)):
@@ -99,15 +101,18 @@ def _solve_without_gram(
     return (state, solve_by_cg(state, source, options)) if cg else None
 
 
-def solve_source(source: Source, options: Options) -> tuple[State, Solution]:
+def solve_source(
+    source: Source, options: Options, columns: State | None = None
+) -> tuple[State, Solution]:
+    """`columns` saves a pass, if `measure_columns` has already been run."""
     d = source.schema.n_features
     wide = d > max(source.n_rows or d, WIDEST_ALWAYS_SQUARE) and options.solver != "cg"
     if not d:
         state = source.run(measure_columns, merge)
         return state, solve_state(state, source.schema, source, options)
     if options.lasso:
-        return _solve_lasso(source, options, wide=wide)
-    if solved := _solve_without_gram(source, options, wide=wide):
+        return _solve_lasso(source, options, columns, wide=wide)
+    if solved := _solve_without_gram(source, options, columns, wide=wide):
         return solved
     check_memory(d, WAY_OUT)
     if solved := solve_small(source, options):

@@ -132,7 +132,7 @@ class RidgeProblem:
         sample = self.sample if targets is None else with_targets(self.sample, targets)
         (state, source), options = sample, replace(self.options, alpha=alpha)
         if not sample.has_gram:
-            return solve_source(source, options)[1].line
+            return solve_source(source, options, state)[1].line
         return solve_state(state, source.schema, source, options).line
 
     def _estimates(self, alphas: Floats, *, paired: bool) -> tuple[Floats, Flags]:
