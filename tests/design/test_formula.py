@@ -217,7 +217,7 @@ def test_bad_frames_and_options(data):
         fit.predict(data.astype(str))
     with pytest.raises(TypeError, match="needs a pandas"):
         fit.predict(np.ones((3, 1)))
-    with pytest.raises(ValueError, match="lacks the column 'v'"):
+    with pytest.raises(ValueError, match=r"lacks the column\(s\) 'v'"):
         gramfit.fit_formula("y ~ x", data, weights="v")
     with pytest.raises(ValueError, match=r"negative value .* row 3"):
         gramfit.fit_formula("y ~ x", data, weights=data.w.mask(data.index == 3, -1))
