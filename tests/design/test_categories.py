@@ -173,7 +173,9 @@ def test_nested_categories_are_named():
         assert_same_fit(found, gramfit.fit(dummies(table), Y))
 
 
-@pytest.mark.parametrize("twin", ["O\u2019H\xe9", "O'He\u0301", "O'H\xe9 ", "O'H\xe9\0"])
+@pytest.mark.parametrize(
+    "twin", ["O\u2019H\xe9", "O'He\u0301", "O'H\xe9 ", "O'H\xe9\0", "o'h\xc9", "\uff2f'H\xe9."]
+)
 def test_levels_that_look_alike_are_pointed_out(twin):
     with pytest.warns(UserWarning, match=r"'town' has the levels .* look alike"):
         found = fit(X.assign(town=X["town"].replace({"east": "O'H\xe9", "west": twin})))
@@ -277,16 +279,11 @@ def test_a_lone_category_of_one_level_fits_the_mean(tmp_path):
         found.predict({"town": ["a", "b"]}, unseen="nan")
 
 
-def test_an_id_in_a_formula_is_refused(rng):
-    table = pd.DataFrame({"x": rng.normal(size=600), "y": 1.0, "id": np.arange(600).clip(1)})
-    message = r"C\(id\) has 599 levels in 600 rows.*Leave it out"
-    with pytest.raises(ValueError, match=message):
-        gramfit.fit_formula("y ~ x + C(id)", table)
-    with pytest.raises(ValueError, match=message):
-        gramfit.fit_batches([table[:100], table[100:]], formula="y ~ x + C(id)")
-    # Levels that the formula states need have no rows.
-    ridge = gramfit.fit_formula("x ~ C(id % 2, levels=range(700))", table, alpha=1.0)
-    assert len(ridge.coef) == 699
+def test_an_id_in_a_formula_is_fitted_as_released(rng):
+    table = pd.DataFrame({"x": rng.normal(size=600), "y": rng.normal(size=600), "id": range(600)})
+    with pytest.warns(gramfit.RankWarning):
+        fit = gramfit.fit_formula("y ~ x + C(id)", table)
+    np.testing.assert_allclose(fit.predict(table), table["y"], atol=1e-9)
 
 
 def test_an_id_is_refused_where_it_cannot_fit(rng, monkeypatch):

@@ -4,7 +4,6 @@ import argparse
 import json
 import math
 import sys
-import unicodedata
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -21,7 +20,7 @@ from gramfit.cli.predict import inert, write_rows
 from gramfit.data.dropped import by_column
 from gramfit.data.groups import group_rows
 from gramfit.data.label_sets import check_sets
-from gramfit.data.levels import CELLS, Levels
+from gramfit.data.levels import CELLS, Levels, lookalikes
 from gramfit.data.views import objects
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
@@ -76,14 +75,9 @@ def _ranks(labels: Array) -> list[int]:
 
 
 def _point_out_twins(column: str, labels: Array) -> None:
-    """Labels are matched as spelt, and some spellings cannot be told apart by eye."""
-    spellings: dict[str, str] = {}
-    for label in (label for label in labels if isinstance(label, str)):
-        first = spellings.setdefault(unicodedata.normalize("NFKC", label).casefold(), label)
-        if first != label:
-            fault = f"{first!a} and {label!a} in column {column!r} are different groups"
-            warn(f"{fault}, though they differ only in letter case or Unicode form.", UserWarning)
-            return
+    if twins := lookalikes(label for label in labels if isinstance(label, str)):
+        fault = f"{twins[0]!a} and {twins[1]!a} in column {column!r} are different groups"
+        warn(f"{fault}, though they look alike.", UserWarning)
 
 
 def _of_by(note: str) -> str:

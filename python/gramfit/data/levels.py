@@ -22,7 +22,7 @@ from gramfit._types import Array
 # What levels were made from. A file's cells are numbers if they all look like numbers.
 KINDS = NUMBERS, BOOLEANS, TEXT, CELLS = "numbers", "booleans", "text", "cells of a file"
 _NUMERAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?|inf)")
-_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\0\u200b\ufeff")
+_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\u200b\ufeff")
 
 
 def _name_of_time(value: Any) -> str:
@@ -61,6 +61,19 @@ def kind_of(values: Array) -> str:
     )
 
 
+def lookalikes(names: Iterable[str]) -> list[str]:
+    """Two that differ only in case, spacing, a final stop, or the form of a character."""
+    seen: dict[str, str] = {}
+    for name in names:
+        plain = name.replace("\0", "")
+        if not plain.isascii():
+            plain = unicodedata.normalize("NFKC", plain).translate(_PLAIN)
+        plain = " ".join(plain.casefold().split()).removesuffix(".")
+        if (twin := seen.setdefault(plain, name)) != name:
+            return [twin, name]
+    return []
+
+
 def _sorted(names: Iterable[str], kind: str) -> tuple[str, ...]:
     names = sorted(names)
     if kind in (NUMBERS, CELLS) and all(map(_NUMERAL.fullmatch, names)):
@@ -80,15 +93,6 @@ class Levels:
         if (order := tuple(dict.fromkeys(listed))) == _sorted(order, kind):
             return cls(tuple(filter(used.__contains__, order)) or _sorted(used, kind), kind)
         return cls(tuple(filter(used.__contains__, order)), kind, order)
-
-    def lookalikes(self) -> list[str]:
-        """Two levels that differ only in spacing, or in the form of an accent, quote or dash."""
-        seen: dict[str, str] = {}
-        for name in self.names:
-            plain = name if name.isascii() else unicodedata.normalize("NFC", name)
-            if (twin := seen.setdefault(" ".join(plain.translate(_PLAIN).split()), name)) != name:
-                return [twin, name]
-        return []
 
     def union(self, other: "Levels", column: str | int) -> "Levels":
         if other == self or not other.names:

@@ -11,7 +11,7 @@ from gramfit._options import Options
 from gramfit._types import DataLike, Table
 from gramfit.data.bad_values import NAN_ADVICE, raise_for_bad_value
 from gramfit.data.coding import coded_schema, describe_largest, encode, levels_in, unite_levels
-from gramfit.data.levels import Levels
+from gramfit.data.levels import Levels, lookalikes
 from gramfit.data.reader import Reader
 from gramfit.data.source import Block, Schema
 from gramfit.data.sources.memory import MemorySource, open_features
@@ -33,9 +33,9 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
         # No row is present. The solver says why.
         return coded_schema(given, [Levels(("",), own.kind) for own in levels])
     schema = coded_schema(given, levels, references)
-    refuse_id(*describe_largest(schema), schema.n_features, n_rows, options)
+    _refuse_id(schema, n_rows, options)
     for j, own in zip(given.categorical, levels, strict=True):
-        if twins := own.lookalikes():
+        if twins := lookalikes(own.names):
             warn(
                 f"X column {given.key(j)!r} has the levels {twins[0]!a} and {twins[1]!a}, which "
                 "look alike but are fitted apart. If they are one level, spell them in one way.",
@@ -44,8 +44,9 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
     return schema
 
 
-def refuse_id(subject: str, count: int, n_terms: int, n_rows: int, options: Options) -> None:
-    """Raise if a category of `count` levels looks like an ID, and leaves no fit to be made."""
+def _refuse_id(schema: Schema, n_rows: int, options: Options) -> None:
+    """Raise if a category looks like an ID, and leaves no fit to be made."""
+    (subject, count), n_terms = describe_largest(schema), schema.n_features
     if not 0 < n_rows < 2 * count or count <= _FEW_LEVELS or options.solver == "cg" or options.l1:
         return
     fault = f"{subject} in {n_rows:,} rows, as an ID would. "

@@ -8,7 +8,7 @@ import itertools
 import re
 import types
 from collections import ChainMap
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -26,7 +26,7 @@ from gramfit.data.libraries import DATES, DURATIONS, TEXT
 from gramfit.data.sources.memory import MemorySource
 from gramfit.design import coding
 from gramfit.design.allowed import Scope
-from gramfit.design.categories import cannot_mark, refuse_id
+from gramfit.design.categories import cannot_mark
 from gramfit.design.evaluate import Evaluator, sees_gaps
 from gramfit.design.frame import Extras, Frame, as_series, long_integers
 from gramfit.design.rows import as_rows
@@ -273,10 +273,8 @@ class FormulaDesign:
         values = {name: take(data, rows_in(kept)) for name, data in values.items()}
         return Factors(values, kept, gaps)
 
-    def _learn_levels(self, factors: dict[str, Any], options: Options, n_rows: float) -> list[str]:
-        """Returns the factors whose levels are those that occur in these rows."""
+    def _learn_levels(self, factors: dict[str, Any], options: Options, n_rows: float) -> None:
         _warn_of_flags(self.sides["rhs"], factors)
-        learnt = []
         for name, data in factors.items():
             if not coding.holds_categories(data):
                 continue
@@ -284,7 +282,6 @@ class FormulaDesign:
                 raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
             with self.explained(name):
                 stated = coding.stated_levels(data)
-                learnt += [] if stated or name in self.levels else [name]
                 self.levels.setdefault(name, stated or coding.levels_of(data))
             if stated and (new := coding.match_levels(data, stated)[1]):
                 raise InputError(f"{list_names(new)} in {name} is not among the levels.")
@@ -292,13 +289,6 @@ class FormulaDesign:
         if self.levels:
             widths |= {name: len(levels) for name, levels in self.levels.items()}
             coding.check_width(self.sides["rhs"], options, n_rows, widths)
-        return learnt
-
-    def refuse_ids(self, factors: Iterable[str], n_rows: int, options: Options) -> None:
-        """Once the columns are named. The levels of these `factors` occur in `n_rows` rows."""
-        for name in factors:
-            count, n_terms = len(self.levels[name]), len(self.names["rhs"])
-            refuse_id(f"{name} has {count:,} levels", count, n_terms, n_rows, options)
 
     def _encode(self, found: Factors, unseen: str) -> None:
         """Turn the factors into numbers and categories. A level that is unseen becomes a gap."""
@@ -363,10 +353,9 @@ class FormulaDesign:
         found = self.factors(self.evaluator(frame, SIDES, True), SIDES, advice, present)
         if not found.rows.any():
             raise InputError(NO_ROWS)
-        learnt = self._learn_levels(found.values, options, n_rows)
+        self._learn_levels(found.values, options, n_rows)
         self._encode(found, "raise")
         X, y = (self._table(side, found, frame.index) for side in SIDES)
-        self.refuse_ids(learnt, int(found.rows.sum()), options)
         if not self.names["rhs"] and not self.intercept:
             raise InputError(f"The formula {self.formula!r} has no terms on its right side.")
         return MemorySource(X, y, **extras._asdict(), drop=options.drop, needs_features=False)

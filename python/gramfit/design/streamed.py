@@ -57,7 +57,6 @@ class _Survey(NamedTuple):
     sketches: dict[str, Sketch]
     levels: dict[str, pd.Series]  # the distinct values of each category
     row: dict[str, pd.Series]  # one that is complete, from which the rest is learnt
-    n_rows: int = 0  # that are complete
 
 
 def _sketching(function: str) -> Callable[..., Any]:
@@ -93,7 +92,7 @@ def _survey(design: FormulaDesign, extras: Extras, chunk: Chunk) -> _Survey:
     needs, at = needs_of(design, SIDES, extras), int(rows.argmax())
     names = {*needs.values, *needs.labels}
     row = {name: as_series(frame[name][at : at + 1], number=False).copy() for name in names}
-    return _Survey(sketches, levels, row, int(rows.sum()))
+    return _Survey(sketches, levels, row)
 
 
 def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _Survey:
@@ -108,7 +107,7 @@ def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _
             raise InputTypeError(f"In {name}: {error}", column=name) from None
         levels[name] = pd.concat(both, ignore_index=True).drop_duplicates()
     check({name: len(values) for name, values in levels.items()})
-    return _Survey(sketches, levels, a.row or b.row, a.n_rows + b.n_rows)
+    return _Survey(sketches, levels, a.row or b.row)
 
 
 def _visit(
@@ -138,12 +137,11 @@ class FormulaSource(Source):
                 "chunk at a time. Make it a column, use center() or scale(), or use fit_formula."
             )
         self._frames, self.rereadable = frames, frames.rereadable
-        found = self._learn(design, extras, options)
-        self.schema = design.learn(Frame(found.row), extras, options, math.inf).schema
-        design.refuse_ids(found.levels, found.n_rows, options)
+        row = Frame(self._learn(design, extras, options))
+        self.schema = design.learn(row, extras, options, math.inf).schema
         self._open = partial(design.source, extras=extras, drop=options.drop)
 
-    def _learn(self, design: FormulaDesign, extras: Extras, options: Options) -> _Survey:
+    def _learn(self, design: FormulaDesign, extras: Extras, options: Options) -> dict[str, Any]:
         """Transforms take a pass, and one more for each that is inside another. Levels take one."""
         first = self._frames.start(needs_of(design, SIDES, extras))
         with first.placed():
@@ -169,7 +167,7 @@ class FormulaSource(Source):
         if not found.row:
             raise InputError(NO_ROWS)
         design.levels.update({name: coding.levels_of(own) for name, own in found.levels.items()})
-        return found
+        return found.row
 
     def blocks(self) -> Iterator[Block]:
         for chunk in self._frames.chunks():
