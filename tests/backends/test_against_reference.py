@@ -10,10 +10,19 @@ from gramfit.backends.protocol import Regression, Rows, ScoreWeights
 from gramfit.backends.reference import ReferenceBackend
 from gramfit.backends.settings import current_backend
 
-pytestmark = pytest.mark.usefixtures("native")
+ISAS = gramfit.info()["available_isas"]
+pytestmark = pytest.mark.skipif(not ISAS, reason="this install has no compiled core")
 reference = ReferenceBackend()
 WIDTHS = [1, 2, 7, 9, 25, 130, 203]
 DTYPES = ["f8", "f4", "i8", "i4", "i2", "i1", "u8", "u4", "u2", "u1", "?"]
+
+
+def cores():
+    """Each instruction set, with its name. They share one reference, which is the slow part."""
+    for isa in ISAS:
+        with gramfit.config_context(backend="native", isa=isa):
+            core = current_backend()
+        yield isa, core
 
 
 def unaligned(x):
@@ -42,11 +51,12 @@ def make_rows(rng, n, d, layout, dtype="f8", weighted=True, k=2):
 
 
 def assert_same_moments(rows, origin):
-    ours = current_backend().moments(rows, origin, centre=False)
     expected = reference.moments(rows, origin, centre=False)
-    for got, wanted in zip(ours[:-1], expected[:-1], strict=True):
-        assert_array_equal(got, wanted)
-    assert ours.log_weight == pytest.approx(expected.log_weight, rel=1e-12, abs=1e-12)
+    for isa, core in cores():
+        ours = core.moments(rows, origin, centre=False)
+        for got, wanted in zip(ours[:-1], expected[:-1], strict=True):
+            assert_array_equal(got, wanted, isa)
+        assert ours.log_weight == pytest.approx(expected.log_weight, rel=1e-12, abs=1e-12), isa
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
@@ -82,7 +92,7 @@ def test_any_number_of_targets(rng, k):
 
 @pytest.mark.parametrize("layout", ["c", "fortran"])
 @pytest.mark.parametrize("d", WIDTHS)
-def test_centred_and_whitened_moments(rng, layout, d):
+def test_centred_and_whitened_moments(native, rng, layout, d):
     rows, origin = make_rows(rng, 700, d, layout), rng.uniform(3, 5, d + 2)
     lower = np.eye(d) * 2 + np.tril(rng.standard_normal((d, d))) / (4 * d)
     ours = current_backend().moments(rows, origin, centre=True, lower=lower)
@@ -93,7 +103,7 @@ def test_centred_and_whitened_moments(rng, layout, d):
 
 @pytest.mark.parametrize("layout", ["c", "columns"])
 @pytest.mark.parametrize("d", WIDTHS)
-def test_residual_sums_agree_far_past_float64(rng, layout, d):
+def test_residual_sums_agree_far_past_float64(native, rng, layout, d):
     rows, origin = make_rows(rng, 333, d, layout), rng.uniform(3, 5, d + 2)
     count = 18 if d < 10 else 2
     hi = rng.standard_normal((count, d + 1))
@@ -119,7 +129,8 @@ def test_rowwise_routines_are_exact_on_integers(rng, layout, dtype):
         }
         for name, arguments in calls.items():
             expected = getattr(reference, name)(*arguments)
-            assert_array_equal(getattr(current_backend(), name)(*arguments), expected)
+            for isa, core in cores():
+                assert_array_equal(getattr(core, name)(*arguments), expected, isa)
 
 
 def make_rows_with_gaps(rng, n, d, layout, dtype, weighted, k):
@@ -135,15 +146,17 @@ def make_rows_with_gaps(rng, n, d, layout, dtype, weighted, k):
 def test_gaps_are_found_and_counted(rng, layout, dtype, weighted):
     for d in WIDTHS:
         rows = make_rows_with_gaps(rng, 1201, d, layout, dtype, weighted, k=2)
-        ours, expected = current_backend().find_gaps(rows), reference.find_gaps(rows)
+        expected = reference.find_gaps(rows)
         assert 0 < expected[0].sum() <= expected[1].sum() < 1201
-        assert_array_equal(ours[0], expected[0])
-        assert_array_equal(ours[1], expected[1])
+        for isa, core in cores():
+            ours = core.find_gaps(rows)
+            assert_array_equal(ours[0], expected[0], isa)
+            assert_array_equal(ours[1], expected[1], isa)
 
 
 @pytest.mark.parametrize("layout", ["c", "part of a wider array", "columns"])
 @pytest.mark.parametrize("weighted", [False, True])
-def test_gaps_are_left_out_while_summing(rng, layout, weighted):
+def test_gaps_are_left_out_while_summing(native, rng, layout, weighted):
     for d, k in [(1, 1), (7, 1), (25, 2), (130, 1), (203, 1)]:
         rows = make_rows_with_gaps(rng, 1201, d, layout, "f8", weighted, k)
         ours, expected = (
@@ -165,16 +178,17 @@ def test_scores_are_summed_by_row_and_by_cluster(rng, layout, dtype, weighted):
         problem = rows, *rng.integers(-3, 4, (2, d + 1)).astype(float)
         to_basis = np.triu(rng.standard_normal((d + 1, d + 1))) / (90 * d)
         weighting = ScoreWeights(3.0, to_basis, power, bool(precision))
-        ours, leverage = current_backend().score_moments(*problem, weighting)
         expected, expected_leverage = reference.score_moments(*problem, weighting)
-        assert leverage == pytest.approx(expected_leverage, rel=1e-13)
-        for got, wanted in zip(ours[:4], expected[:4], strict=True):
-            assert_allclose(got, wanted, rtol=1e-12, equal_nan=False)
         codes = rng.integers(0, 9, 1101, dtype=np.int32)
         if weighted:
             codes[rows.weights == 0] = -1
-        sums = [each.cluster_sums(*problem, codes, 10) for each in (current_backend(), reference)]
-        assert_array_equal(*sums)
+        sums = reference.cluster_sums(*problem, codes, 10)
+        for isa, core in cores():
+            ours, leverage = core.score_moments(*problem, weighting)
+            assert leverage == pytest.approx(expected_leverage, rel=1e-13), isa
+            for got, wanted in zip(ours[:4], expected[:4], strict=True):
+                assert_allclose(got, wanted, rtol=1e-12, equal_nan=False, err_msg=isa)
+            assert_array_equal(core.cluster_sums(*problem, codes, 10), sums, isa)
 
 
 @pytest.mark.parametrize("layout", ["c", "unaligned", "columns"])
@@ -184,13 +198,13 @@ def test_single_precision_is_exact_on_small_integers(rng, layout, dtype, weighte
     for n, d, k in [(1, 2, 1), (37, 9, 0), (3301, 25, 3), (401, 130, 1), (201, 701, 1)]:
         rows, origin = make_rows(rng, n, d, layout, dtype, weighted, k), np.ones(d + k)
         expected = reference.moments(rows, origin, centre=False)
-        for each in (current_backend(), reference):
+        for name, each in [*cores(), ("numpy", reference)]:
             ours = each.moments(rows, origin, centre=False, single=True)
             for got, wanted in zip(ours[:-1], expected[:-1], strict=True):
-                assert_array_equal(got, wanted)
+                assert_array_equal(got, wanted, name)
 
 
-def test_single_precision_rounds_only_products_of_different_features(rng):
+def test_single_precision_rounds_only_products_of_different_features(native, rng):
     rows = Rows(rng.standard_normal((999, 70)), rng.standard_normal((999, 2)), None)
     expected = reference.moments(rows, np.zeros(72), centre=False)
     for each in (current_backend(), reference):
@@ -210,9 +224,11 @@ def test_gradients_are_exact_on_integers(rng, layout, dtype, weighted):
             rows = make_rows(rng, 531, d, layout, dtype, weighted)
             problem = Regression(*rows, np.ones(d + 2), rng.integers(-1, 2, count))
             coef = rng.integers(-3, 4, (count, d)).astype(float)
-            ours, expected = (b.gradient(problem, coef) for b in (current_backend(), reference))
-            assert_array_equal(ours[0], expected[0])
-            assert_array_equal(ours[1], expected[1])
+            expected = reference.gradient(problem, coef)
+            for isa, core in cores():
+                ours = core.gradient(problem, coef)
+                assert_array_equal(ours[0], expected[0], isa)
+                assert_array_equal(ours[1], expected[1], isa)
 
 
 @pytest.mark.parametrize("dtype", ["i8", "u8", ">i8", "i2", "f8", "f4", "M8[ns]", "m8[s]"])
@@ -221,19 +237,21 @@ def test_labels_get_the_codes_of_their_sorted_levels(rng, dtype):
         labels = rng.choice(rng.integers(-(2**63) + 1, 2**63, count), 2 * n).astype(dtype)[::2]
         if labels.dtype.kind == "f":
             labels[:2] = [-0.0, 0.0][:n]
-        ours, expected = current_backend().unique(labels), reference.unique(labels)
-        assert_array_equal(ours[0], expected[0], strict=True)
-        assert_array_equal(ours[1], expected[1])
+        expected = reference.unique(labels)
+        for isa, core in cores():
+            ours = core.unique(labels)
+            assert_array_equal(ours[0], expected[0], isa, strict=True)
+            assert_array_equal(ours[1], expected[1], isa)
 
 
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 9, 3), (401, 200, 211), (0, 3, 2), (3, 0, 2)])
-def test_cross_product_is_exact_on_integers(rng, shape):
+def test_cross_product_is_exact_on_integers(native, rng, shape):
     a, b = (rng.integers(-9, 9, (shape[0], width)).astype(float) for width in shape[1:])
     assert_array_equal(current_backend().cross_product(a, np.asfortranarray(b)), a.T @ b)
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (9, 4), (4, 9), (150, 150)])
-def test_pivoted_qr(rng, shape):
+def test_pivoted_qr(native, rng, shape):
     columns = rng.standard_normal((shape[1] + 2, shape[0]))
     ours, order = current_backend().pivoted_qr(columns, shape[1])
     expected, expected_order = reference.pivoted_qr(columns, shape[1])
@@ -245,7 +263,7 @@ def test_pivoted_qr(rng, shape):
 
 @pytest.mark.parametrize(("n", "d"), [(200_001, 7), (40_000, 33), (7000, 170), (1300, 420)])
 @pytest.mark.usefixtures("always_share")
-def test_any_thread_count_gives_the_same_bits(rng, n, d):
+def test_any_thread_count_gives_the_same_bits(native, rng, n, d):
     X, weights = rng.standard_normal((n, d)), rng.uniform(0, 2, n)
     X[:, 1] = X[:, 0] + 1e-8 * X[:, 1]
     y = X.sum(axis=1) + rng.standard_normal(n)
@@ -261,7 +279,7 @@ def test_any_thread_count_gives_the_same_bits(rng, n, d):
 
 @pytest.mark.parametrize(("n", "d"), [(100_001, 5), (1700, 390)])
 @pytest.mark.usefixtures("always_share")
-def test_any_thread_count_gives_the_same_bits_with_options(rng, n, d):
+def test_any_thread_count_gives_the_same_bits_with_options(native, rng, n, d):
     X, y, labels = rng.standard_normal((n, d)), rng.standard_normal(n), rng.integers(0, 500, n)
     X[::97, 2] = np.nan
     for options in [{"cov": None}, {"cov": "HC3"}, {"cov": "cluster", "clusters": labels}]:

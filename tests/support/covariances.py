@@ -7,7 +7,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from support.problems import _integers
+from support.problems import _integers, remembered
 
 KINDS = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "two-way", "HAC")
 LAGS = 3
@@ -77,6 +77,7 @@ def _least_norm(null, intercept):
     return np.eye(len(null), dtype=object) - null @ inverse @ slopes.T * Fraction(1, bottom)
 
 
+@remembered
 def exact_errors(X, y, weights, intercept, groups, copies=1):
     """The rank, and the standard errors of each kind, when every row occurs `copies` times.
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from gramfit.bench.workloads.panels import columns_for as columns_for
 from gramfit.bench.workloads.panels import ring as ring
-from support.problems import _solve
+from support.problems import _solve, remembered
 
 
 def _random(rng, n, *sizes):
@@ -100,6 +100,7 @@ class WithDummies(NamedTuple):
         return np.sqrt(factor * (scores**2).sum(axis=1))
 
 
+@remembered
 def with_dummies(X, y, labels, weights=None):
     """In exact rational arithmetic, rounded at the end."""
     weights = np.ones(len(y)) if weights is None else weights

@@ -1,5 +1,10 @@
 """Problems to fit, and their solutions in exact rational arithmetic."""
 
+import copy
+import functools
+import hashlib
+import math
+import pickle
 from fractions import Fraction
 from typing import NamedTuple
 
@@ -29,30 +34,57 @@ class Exact(NamedTuple):
 
 def _integers(values):
     """Python integers, and the power of two that they were multiplied by."""
-    ratios = [value.as_integer_ratio() for value in np.asarray(values, float).tolist()]
-    unit = max(bottom for _, bottom in ratios)
-    return np.array([top * (unit // bottom) for top, bottom in ratios], dtype=object), unit
+    fractions, powers = np.frexp(np.asarray_chkfinite(values, float))
+    digits = np.ldexp(fractions, 53).astype(np.int64)
+    zeros = np.maximum(np.frexp(digits & -digits)[1] - 1, 0)
+    powers = np.where(digits, powers - 53 + zeros, 0)
+    shift = -int(powers.min(initial=0))
+    return (digits >> zeros).astype(object) << (powers + shift).astype(object), 1 << shift
+
+
+def _eliminate(rows):
+    """Bareiss's Gauss-Jordan elimination, on a square matrix and the columns to its right.
+
+    It gives integers, the value that every pivot has, and the pivots' columns. Fractions would
+    spend most of their time on common divisors.
+    """
+    units = [math.lcm(*(value.denominator for value in row)) for row in rows]
+    rows = np.frompyfunc(int, 1, 1)(rows * np.array(units, dtype=object)[:, None])
+    pivot, columns = 1, []
+    for j in range(len(rows)):
+        top = len(columns)
+        if below := [i for i in range(top, len(rows)) if rows[i, j]]:
+            rows[[top, below[0]]] = rows[[below[0], top]]
+            row = rows[top]
+            rows = (rows * row[j] - np.outer(rows[:, j], row)) // pivot
+            rows[top], pivot = row, row[j]
+            columns.append(j)
+    return rows, pivot, columns
 
 
 def _solve(matrix, rhs):
-    """Any solution of a consistent system, by Gauss-Jordan elimination."""
-    rows = np.column_stack([matrix, rhs])
-    pivots = []
-    for j in range(len(matrix)):
-        top = len(pivots)
-        below = [i for i in range(top, len(rows)) if rows[i, j]]
-        if below:
-            rows[[top, below[0]]] = rows[[below[0], top]]
-            rows[top] = rows[top] / rows[top, j]
-            for i in range(len(rows)):
-                if i != top and rows[i, j]:
-                    rows[i] = rows[i] - rows[i, j] * rows[top]
-            pivots.append(j)
+    """Any solution of a consistent system, and the rank."""
+    rows, pivot, columns = _eliminate(np.column_stack([matrix, rhs]))
     solution = np.full(len(matrix), Fraction(0), dtype=object)
-    solution[pivots] = rows[: len(pivots), -1]
-    return solution, len(pivots)
+    solution[columns] = [Fraction(top, pivot) for top in rows[: len(columns), -1]]
+    return solution, len(columns)
 
 
+def remembered(oracle):
+    """For a slow function of arrays, which each back end's run of a test calls with the same."""
+    answers = {}
+
+    @functools.wraps(oracle)
+    def recall(*args, **options):
+        key = hashlib.sha256(pickle.dumps((args, options))).digest()
+        if key not in answers:
+            answers[key] = oracle(*args, **options)
+        return copy.deepcopy(answers[key])
+
+    return recall
+
+
+@remembered
 def exact_fit(X, y, weights=None, intercept=True, alpha=0.0):
     """The least-squares fit of least norm, of exactly these float64 numbers."""
     X = np.asarray(X, float).reshape(len(y), -1)
@@ -61,7 +93,11 @@ def exact_fit(X, y, weights=None, intercept=True, alpha=0.0):
     columns = [_integers(column) for column in (*X.T, y, np.ones(len(y)))]
     values = np.array([column for column, _ in columns])
     units = np.array([Fraction(1, unit) for _, unit in columns])
-    sums = (values * w) @ values.T * np.outer(units, units) / w_unit
+    weighted = values if weights is None else values * w
+    sums = np.empty((d + 2, d + 2), dtype=object)
+    for j in range(d + 2):
+        sums[j, j:] = sums[j:, j] = values[j:] @ weighted[j]
+    sums = sums * np.outer(units, units) / w_unit
     mean = sums[-1, :-1] / sums[-1, -1] * int(intercept)
     cross = sums[:-1, :-1] - np.outer(mean, mean) * sums[-1, -1]
     gram, rhs = cross[:d, :d], cross[d, :d]

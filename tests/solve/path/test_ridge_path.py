@@ -12,13 +12,14 @@ import gramfit
 from gramfit.data.sources.memory import MemorySource
 from support.hard import draw, with_warnings
 from support.memory import peak_growth
-from support.problems import conditioned, easy, exact_fit, promise_error
+from support.problems import conditioned, easy, exact_fit, promise_error, remembered
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 ALPHAS = [10.0, 0.0, 1e-6, 1e8, 0.1, 1e3, 10.0]
 rational = np.vectorize(Fraction, otypes=[object])
 
 
+@remembered
 def exact_scores(X, y, alphas, folds, weights=None, intercept=True):
     """Refits each fold, and takes its residuals, in rational arithmetic."""
     w = np.ones(len(y)) if weights is None else weights
