@@ -9,7 +9,8 @@ import gramfit
 from support.interpreter import run_python
 
 _PROGRAM = """
-import ctypes, warnings
+import ctypes, gc, os, warnings
+gc.disable()  # for the sake of quicker imports
 import numpy as np
 import gramfit
 
@@ -20,13 +21,16 @@ def _kilobytes(key):
 warnings.simplefilter("ignore")
 rng = np.random.default_rng(0)
 {setup}
+gc.freeze()
+gc.enable()
 # Freed memory that the process has kept would hide as much new use.
 getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
 with open("/proc/self/clear_refs", "w") as peak:
     peak.write("5")
 _before = _kilobytes("VmRSS")
 {work}
-print(1024 * (_kilobytes("VmHWM") - _before))
+print(1024 * (_kilobytes("VmHWM") - _before), flush=True)
+os._exit(0)
 """
 
 
