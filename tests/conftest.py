@@ -1,3 +1,4 @@
+import gc
 import os
 import random
 from collections import defaultdict
@@ -5,30 +6,47 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, is_hypothesis_test, settings
 
 import gramfit
-
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    database=None,
-    deadline=None,
-    max_examples=25,
-    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
-)
-settings.load_profile("seeded")
 
 ISAS = gramfit.info()["available_isas"]
 
 
+def in_full(config):
+    return "sweep" in config.option.markexpr
+
+
 def pytest_configure(config):
     config.addinivalue_line("markers", "sweep: has many slow cases, which `-m sweep` runs in full")
+    settings.register_profile(
+        "seeded",
+        derandomize=True,
+        database=None,
+        deadline=None,
+        max_examples=30 if in_full(config) else 10,
+        suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+    )
+    settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported and collected lives to the end, so the garbage collector can skip it."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def pytest_collection_modifyitems(config, items):
     """Unless sweeps are asked for, each keeps a fixed third of its cases."""
-    if "sweep" in config.option.markexpr:
+    if in_full(config):
+        for item in items:
+            if "seeds" in item.fixturenames or is_hypothesis_test(item.obj):
+                item.add_marker("sweep")
         return
     sweeps = defaultdict(list)
     for item in items:
@@ -75,6 +93,12 @@ def native(request):
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture
+def seeds(request):
+    """Like `range`, but only the first third unless sweeps are asked for."""
+    return lambda count: range(count if in_full(request.config) else count // 3)
 
 
 @pytest.fixture(scope="session")

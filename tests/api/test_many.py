@@ -98,9 +98,9 @@ def test_every_window_within_groups_has_its_own_rows(backend, rng, window):
         assert fits.coef[i, 0] == pytest.approx(slope, rel=1e-9, nan_ok=True)
 
 
-def test_hard_groups_keep_the_promise_or_warn(either_backend):
+def test_hard_groups_keep_the_promise_or_warn(either_backend, seeds):
     silent = 0
-    for seed in range(60):
+    for seed in seeds(60):
         problem = draw(seed, n=(60, 24, 5)[seed % 3])
         X, y, labels = problem.X, problem.y, np.zeros(len(problem.y))
         fits, warned = with_warnings(fit_groups, X, y, labels, **problem.options)
@@ -115,7 +115,7 @@ def test_hard_groups_keep_the_promise_or_warn(either_backend):
         if not problem.alpha:
             assert (fits.rank[0], fits[0].dependent) == (fit.rank, fit.dependent), problem.traits
             assert (RankWarning in warned) == (fit.rank < X.shape[1]), problem.traits
-    assert silent > 45
+    assert silent > 0.75 * len(seeds(60))
 
 
 @pytest.mark.parametrize("options", [{}, {"intercept": False}, {"alpha": 1e-12}], ids=str)

@@ -12,8 +12,6 @@ from gramfit.data.sources import memory
 from gramfit.solve.exact import ladder
 from support.problems import assert_promise, conditioned, exact_fit, promise_error
 
-pytestmark = pytest.mark.usefixtures("either_backend")
-
 
 @pytest.fixture(autouse=True, params=["small", "large"])
 def size(request, monkeypatch):
@@ -32,14 +30,14 @@ def problems(draw, most_condition=9):
 
 
 @given(problems(most_condition=4), st.integers(0, 9))
-def test_shifting(problem, digits):
+def test_shifting(either_backend, problem, digits):
     X, y, rng = problem
     X, y = X + rng.uniform(-1, 1, X.shape[1]) * 10.0**digits, y + 10.0**digits
     assert_promise(gramfit.fit(X, y), X, y)
 
 
 @given(problems(), st.integers(0, 100))
-def test_scaling(problem, digits):
+def test_scaling(either_backend, problem, digits):
     X, y, rng = problem
     X = X * 10 ** rng.uniform(-digits, digits, X.shape[1])
     fit = gramfit.fit(X, y)
@@ -48,7 +46,7 @@ def test_scaling(problem, digits):
 
 
 @given(problems())
-def test_permuting(problem):
+def test_permuting(either_backend, problem):
     X, y, rng = problem
     rows, columns = rng.permutation(len(y)), rng.permutation(X.shape[1])
     coef = gramfit.fit(X[rows][:, columns], y[rows]).coef
@@ -56,7 +54,7 @@ def test_permuting(problem):
 
 
 @given(problems(most_condition=8))
-def test_repeated_rows_are_weights(problem):
+def test_repeated_rows_are_weights(either_backend, problem):
     X, y, rng = problem
     counts = rng.integers(1, 5, len(y))
     assert_promise(gramfit.fit(X.repeat(counts, axis=0), y.repeat(counts)), X, y, weights=counts)
@@ -64,7 +62,7 @@ def test_repeated_rows_are_weights(problem):
 
 
 @given(problems(), st.integers(1, 100))
-def test_chunking(problem, numbers):
+def test_chunking(either_backend, problem, numbers):
     X, y, _ = problem
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(memory, "_COPIED_NUMBERS", numbers)
@@ -72,14 +70,14 @@ def test_chunking(problem, numbers):
 
 
 @given(problems(), st.integers(-12, 6), st.booleans())
-def test_ridge(problem, digits, intercept):
+def test_ridge(either_backend, problem, digits, intercept):
     X, y, _ = problem
     options = {"alpha": 10.0**digits, "intercept": intercept}
     assert_promise(gramfit.fit(X, y, **options), X, y, **options)
 
 
 @given(st.integers(0, 2**32), st.integers(0, 30), st.sampled_from([np.float64, np.float32]))
-def test_rank_does_not_depend_on_units_offsets_or_type(seed, bits, dtype):
+def test_rank_does_not_depend_on_units_offsets_or_type(either_backend, seed, bits, dtype):
     rng = np.random.default_rng(seed)
     free = rng.integers(-50, 50, (int(rng.integers(12, 60)), 4))
     X = np.column_stack([free, free[:, 0] - 2 * free[:, 2]]) + rng.integers(0, 10**6, 5)
@@ -92,7 +90,7 @@ def test_rank_does_not_depend_on_units_offsets_or_type(seed, bits, dtype):
 
 
 @given(problems(), st.sampled_from([{"refine": False}, {"solver": "cg"}]))
-def test_weaker_methods_are_right_or_warn(problem, options):
+def test_weaker_methods_are_right_or_warn(either_backend, problem, options):
     X, y, _ = problem
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")

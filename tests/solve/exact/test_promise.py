@@ -12,7 +12,8 @@ from support.hard import draw, with_warnings
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 
-SEEDS = range(*map(int, os.environ.get("GRAMFIT_TEST_SEEDS", "0:16").split(":")))
+CHOSEN = os.environ.get("GRAMFIT_TEST_SEEDS")
+SEEDS = range(*map(int, (CHOSEN or "0:16").split(":")))
 
 
 def in_memory(**options):
@@ -107,9 +108,10 @@ def fault_of(problem, solve):
     return fault and f"{fault}: {fit.solver} {problem.traits}", bool(warning)
 
 
-def test_right_or_warned_and_digits_never_too_high(route):
+def test_right_or_warned_and_digits_never_too_high(route, seeds):
     first = 10_000 * list(ROUTES).index(route)
-    problems = [draw(first + seed, **shape_for(route)) for seed in SEEDS]
+    chosen = SEEDS if CHOSEN else seeds(len(SEEDS))
+    problems = [draw(first + seed, **shape_for(route)) for seed in chosen]
     faults, warned = zip(*(fault_of(problem, ROUTES[route]) for problem in problems), strict=True)
     assert not any(faults), "\n".join(filter(None, faults))
     assert not all(warned)

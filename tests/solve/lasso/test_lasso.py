@@ -34,6 +34,7 @@ def random_bounds(rng, d):
 
 
 @pytest.mark.parametrize("seed", range(24))
+@pytest.mark.sweep
 def test_the_fit_is_the_exact_minimiser(seed):
     rng = np.random.default_rng(seed)
     X, y = correlated(rng, 14, 6)
@@ -58,6 +59,7 @@ def test_the_fit_is_the_exact_minimiser(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
+@pytest.mark.sweep
 def test_ties_and_dependent_columns_end_at_a_minimiser(seed):
     rng = np.random.default_rng(seed)
     n = rng.choice([1, 2, 4, 7, 12])
@@ -215,6 +217,7 @@ def test_a_ridge_penalty_below_rounding_leaves_no_tie(rng):
 
 
 @pytest.mark.parametrize("seed", range(30))
+@pytest.mark.sweep
 def test_digits_err_low_where_moments_begin_to_fail(seed):
     rng = np.random.default_rng(seed)
     a, b, c, noise = rng.standard_normal((4, 12))
