@@ -8,7 +8,7 @@ import gramfit
 from gramfit import config_context, info
 from gramfit.backends.reference import ReferenceBackend
 from gramfit.backends.settings import current_backend
-from support.interpreter import SETTINGS
+from support.interpreter import SETTINGS, run_python
 
 ISAS = info()["available_isas"]
 compiled = pytest.mark.skipif(not ISAS, reason="this install has no compiled core")
@@ -145,6 +145,18 @@ def test_on_numpy_a_context_limits_blas():
     with config_context(backend="numpy", n_threads=1):
         assert pool_sizes("blas") == {1}
     assert pool_sizes("blas") == before
+
+
+def test_a_blas_that_loads_later_is_limited_too():
+    code = """
+        import gramfit, threadpoolctl
+        with gramfit.config_context("numpy", n_threads=1):
+            import scipy.linalg
+        with gramfit.config_context("numpy", n_threads=1):
+            pools = threadpoolctl.ThreadpoolController().select(user_api="blas").info()
+            print(all(pool["num_threads"] == 1 for pool in pools))
+    """
+    assert run_python(code, OPENBLAS_NUM_THREADS="2") == "True"
 
 
 @compiled

@@ -4,6 +4,7 @@ import contextlib
 import functools
 import importlib.util
 import os
+import sys
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -96,6 +97,12 @@ class hold_backend:
         _held.reset(self._token)
 
 
+@functools.lru_cache(maxsize=1)
+def _blas_pools(n_modules: int) -> Any:
+    """The search takes milliseconds, too long for each Dask task. An import may add a library."""
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")
+
+
 @contextlib.contextmanager
 def config_context(
     backend: str | None = None, n_threads: int | None = None, isa: str | None = None
@@ -124,7 +131,7 @@ def config_context(
         stack.callback(_settings.reset, _settings.set(inner))
         stack.callback(_held.reset, _held.set(None))
         if _native_isa() is None and inner.n_threads:
-            stack.enter_context(threadpoolctl.threadpool_limits(inner.n_threads, "blas"))
+            stack.enter_context(_blas_pools(len(sys.modules)).limit(limits=inner.n_threads))
         yield
 
 
