@@ -32,7 +32,8 @@ void merge_lanes(LaneShape shape, const double* first, const double* second, dou
   const Vec trace = pick(nonzero(high(own)) & present, splat(kTrace));
   out[0] = widen<Real>(high(a[0]) + (Row ? pick(present, splat(1)) : high(b[0])));
   out[1] = total;
-  for (Index i = 0, at = 2 + 2 * p; i < p; ++i) {
+  Index at = 2 + 2 * p;
+  const auto column = [&](Index i, Index earlier) GRAMFIT_LAMBDA {
     const Vec mine = high(a[2 + i]), theirs = Row ? pick(present, row[i]) : high(b[2 + i]);
     const Real my_rest = a[2 + p + i], their_rest = Row ? Real{} : b[2 + p + i];
     const Real apart = widen<Real>(theirs) - widen<Real>(mine);
@@ -42,13 +43,23 @@ void merge_lanes(LaneShape shape, const double* first, const double* second, dou
     out[2 + i] = widen<Real>(mean.hi);
     out[2 + p + i] = with_high(moved, mean.lo);
     const Real scaled = own_gap * between;
-    for (Index j = 0, end = lesser(i, d); j < end; ++j, ++at) {
+    for (Index j = 0; j < earlier; ++j, ++at) {
       out[at] = fma(scaled, gap[j], Row ? a[at] : a[at] + b[at]);
     }
     const Real least = widen<Real>(gated(trace, high(own_gap)));
     out[at] = fma(scaled, own_gap, least + (Row ? a[at] : a[at] + b[at]));
     ++at;
+  };
+  Index i = 0;
+  if constexpr (!kExtended<Real>) {
+    // In float64, loops over so few earlier features cost as much as their products.
+#pragma GCC unroll 8
+    for (; i < 8; ++i) {
+      if (i > d) break;
+      column(i, i);
+    }
   }
+  for (; i < p; ++i) column(i, lesser(i, d));
 }
 
 // Solves by L D L', which needs no scaling. Inverting L then leaves in each row the regression of
@@ -321,8 +332,13 @@ class LaneSolver {
   GRAMFIT_INLINE Vec error_of(Index t, Vec rss, Vec penalty, Vec df) const {
     const Real* coef = row(t);
     const Vec target = square_root(squares_[t]), tiny = splat(kTrace);
-    Vec promised{}, change = size_[t] + longest_ * target;
-    for (Index j = 0; j < d_; ++j) promised += high(coef[j]) * high(coef[j]) * spread_[j];
+    Vec promised = size_[t], change = size_[t] + longest_ * target;
+    if (!rule_.intercept || rule_.alpha > 0 || kExtended<Real>) {
+      // The spreads are not the scales, or the fit has been shared out since.
+      Vec sum{};
+      for (Index j = 0; j < d_; ++j) sum += high(coef[j]) * high(coef[j]) * spread_[j];
+      promised = square_root(sum);
+    }
     if (kExtended<Real> && any(lost_)) {
       Vec shared{};
       for (Index j = 0; j < d_; ++j) {
@@ -332,7 +348,7 @@ class LaneSolver {
       change = larger(change, scaled_norm(coef));
       change = null_error_ * (skew_ * change + stretched_ * square_root(shared));
     }
-    promised = larger(square_root(promised), kUnitRoundoff * longest_ * longest_ * target);
+    promised = larger(promised, kUnitRoundoff * longest_ * longest_ * target);
     promised = larger(promised, pick(has_constant_ & ~nonzero(spread_[t]), kFlatShare * target));
     const Vec whole = size_[t] + target;
     const Vec slope = rule_.alpha > 0 ? whole + 2 * square_root(inverse_norm_ * penalty) : whole;
