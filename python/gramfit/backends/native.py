@@ -156,7 +156,8 @@ class NativeBackend(NativeManyFits, NativeEffects):
 
         def order(found: Ints) -> Ints:
             levels = np.sort(found.view(wide))
-            return levels[np.r_[True, levels[1:] != levels[:-1]][: len(levels)]].view(np.int64)
+            first: Flags = np.r_[True, levels[1:] != levels[:-1]][: len(levels)]
+            return levels[first].view(np.int64)
 
         levels, codes = self.engine.code_labels(keys, order)
         return levels.view(wide).astype(labels.dtype), codes
