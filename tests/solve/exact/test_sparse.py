@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
 from gramfit.solve.exact import choice, costs, unwhitened
-from gramfit.solve.factor import rank
 
 
 @pytest.fixture
@@ -29,7 +28,7 @@ def test_dependences_need_no_whitening(
     y, options = rng.normal(size=1500), {"intercept": intercept, "weights": rng.random(1500)}
     with pytest.warns(gramfit.RankWarning):
         expected = gramfit.fit(X, y, **options)
-    monkeypatch.delattr(rank, "_by_whitening")
+    monkeypatch.delattr(unwhitened, "by_whitening")
     with pytest.warns(gramfit.RankWarning):
         fit = gramfit.fit(sp.csr_array(X), y, **options)
     assert fit.rank == expected.rank == 97 - intercept

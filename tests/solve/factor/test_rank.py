@@ -5,7 +5,8 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gramfit
-from support.problems import assert_promise, conditioned, easy, exact_fit
+from gramfit.solve.exact import choice
+from support.problems import assert_promise, conditioned, easy, exact_fit, promise_error
 
 pytestmark = pytest.mark.usefixtures("backend")
 SIZES = [40, 9000]
@@ -137,3 +138,53 @@ def test_dependence_is_seen_when_the_mean_is_coarsely_rounded(rng, layout):
     X, y = np.array([4e15 + a, b, a - b], order=layout).T, a + rng.standard_normal(200)
     with pytest.warns(gramfit.RankWarning, match="rank 2 of 3"):
         assert_promise(gramfit.fit(X, y), X, y)
+
+
+def test_a_small_column_decides_the_least_norm_of_few_rows():
+    X = [[0, -2.4e-5, 0, 6.1e-6], [-3.2, 4.8e-5, 4.8e-5, 1e11], [0, 7.2e-5, -4.8e-5, -1.8e-5]]
+    X, y = np.array(X), np.array([-0.1, -0.1, 0.6])
+    assert promise_error(fit_dependent(X, y).coef, exact_fit(X, y).coef, X) < 1e-9
+
+
+def sum_of_unequal_terms(rng, n, power):
+    """The last column is exactly the sum of the first two, which differ by 2**power in size."""
+    X = rng.integers(-4, 5, (n, 4)).astype(float)
+    X[0, :2] = 2.0**power, 0
+    X[:, 3] = X[:, 0] + X[:, 1]
+    return X, rng.standard_normal(n)
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("power", [48, 70])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_term_below_rounding_takes_part_in_an_exact_sum(rng, n, power, intercept):
+    X, y = sum_of_unequal_terms(rng, n, power)
+    options = {"intercept": intercept, "weights": rng.integers(1, 9, n)}
+    fit = fit_dependent(X, y, **options)
+    assert fit.dependent == ("x0", "x1", "x3")
+    assert promise_error(fit.coef, exact_fit(X, y, **options).coef, X) < 1e-9
+
+
+@pytest.mark.parametrize("power", [44, 70])
+def test_the_same_sum_among_more_columns_than_rows(rng, monkeypatch, power):
+    monkeypatch.setattr(choice, "WIDEST_ALWAYS_SQUARE", 0)
+    for _ in range(4):
+        X, y = sum_of_unequal_terms(rng, 12, power)
+        X = np.c_[X, np.zeros((12, 9))]
+        assert promise_error(fit_dependent(X, y).coef, exact_fit(X, y).coef, X) < 1e-9
+
+
+def test_conjugate_gradients_warn_of_a_term_below_rounding(rng):
+    with pytest.warns(gramfit.RankWarning), pytest.warns(gramfit.AccuracyWarning):
+        gramfit.fit(*sum_of_unequal_terms(rng, 40, 60), solver="cg")
+
+
+@pytest.mark.parametrize("n", SIZES)
+@pytest.mark.parametrize("dummies", [True, False])
+def test_small_columns_beside_a_dependence_cost_no_pass(rng, n, dummies):
+    (p, q, z, y), unit = rng.standard_normal((4, n)), 2.0**-40
+    tied = np.eye(3)[np.arange(n) % 3] if dummies else np.c_[p, q, p + q]
+    alike, unlike = (fit_dependent(np.c_[tied, z * size], y) for size in (1, unit))
+    assert (unlike.passes, unlike.dependent) == (alike.passes, alike.dependent)
+    assert_allclose(unlike.coef * [1, 1, 1, unit], alike.coef, rtol=1e-9)
+    assert_allclose(fit_dependent(np.c_[tied, z * unit], y, solver="cg").coef, unlike.coef, 1e-8)

@@ -20,7 +20,12 @@ from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
-from gramfit.solve.exact.null_space import is_only_rounding, least_norm_scale, null_part
+from gramfit.solve.exact.null_space import (
+    hides_columns,
+    is_only_rounding,
+    least_norm_scale,
+    null_part,
+)
 from gramfit.solve.exact.refine import (
     DOUBLED_ROUNDING,
     RSS_GOAL,
@@ -91,9 +96,12 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
     least = 100 * DEPENDENT_BELOW * math.sqrt(standard.inverse_norm)
     if not dependent.any() or (scale < least * hessian.scale).any():
         return standard._replace(dependent=dependent | start.dependent), False
+    hidden = hides_columns(hessian, null, dependent, standard.inverse_norm)
     shared = hessian._replace(scale=scale)
     null, shared_gap = null_part(shared, probe)
-    sure = shared_gap <= DEPENDENT_BELOW and is_only_rounding(hessian, dependent, gap)
+    sure = (
+        not hidden and shared_gap <= DEPENDENT_BELOW and is_only_rounding(hessian, dependent, gap)
+    )
     return _solve_with_probe(shared, rhs, probe - null)._replace(dependent=dependent), sure
 
 

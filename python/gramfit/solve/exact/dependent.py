@@ -9,18 +9,20 @@ from dataclasses import replace
 import numpy as np
 
 from gramfit import _doubled as doubled
-from gramfit._types import Floats
+from gramfit._types import Flags, Floats
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring, row_norms
-from gramfit.solve.exact.refine import Estimate, refine
+from gramfit.solve.exact.refine import DOUBLED_ROUNDING, Estimate, refine
 from gramfit.solve.factor.lanczos import start_vector
-from gramfit.solve.factor.least_norm import least_norm
+from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
 from gramfit.solve.factor.triangular import Factor
+from gramfit.solve.solution import GOAL
 
 # A distance between columns that is rounding even in double-double, and the goal that resolves it.
 _EXACT_BELOW = 1e-20
 _EXACT_GOAL = 1e-26
+_CANCELLED = 16 * EPS**1.5
 # One random perturbation can have less effect than the rounding that it stands for.
 _SAMPLE_MARGIN = 16
 
@@ -39,24 +41,73 @@ def is_unresolved(centring: Centring, factored: Factored) -> bool:
     return bool(centring.alpha or (coarse & (share < 1)).any())
 
 
+def zeros_matter(factored: Factored) -> bool:
+    """Whether an entry of the expansion that passed for zero could move the fit of least norm."""
+    factor = factored.factor
+    return not factor.expansion.all() and factored.unseen * hidden_sensitivity(factor) > GOAL
+
+
+def _regress_dropped(
+    source: Source, centring: Centring, factored: Factored, rows: Flags, goal: float
+) -> tuple[Floats, Floats, Floats]:
+    """These rows of the expansion, their errors, and their gaps: zero if they may be."""
+    factor, dropped = factored.factor, factored.factor.dropped[rows]
+    coef, scale = factor.dependences()[rows], factor.scale[dropped]
+    # From whole coefficients, as most dependences have, one pass reaches the end.
+    near = np.abs(coef - np.rint(coef)) * factor.scale <= factored.unseen * scale[:, None]
+    estimate = refine(
+        source, centring, factored, np.where(near, np.rint(coef), coef), dropped, goal
+    )
+    size = np.maximum(row_norms(estimate.coef * centring.spread) / scale, EPS)
+    errors = 4 * estimate.error * size / (centring.spread / factor.scale).max()
+    expansion = estimate.coef[:, factor.kept] / factor.units[rows]
+    # RSS is taken about the mean residual, which is itself rounding, and that cancels.
+    cancelled = (
+        _CANCELLED * (1 + row_norms(expansion)) * (centring.intercept and not centring.alpha)
+    )
+    noise = 4 * estimate.rss_bound(centring, dropped) + ((errors + cancelled) * scale) ** 2
+    return expansion, errors, (estimate.rss > noise) * np.sqrt(estimate.rss) / scale
+
+
 def refine_expansion(
-    source: Source, centring: Centring, factored: Factored
-) -> tuple[Factored, bool]:
-    """Regress the dropped columns on the kept ones, and say whether they are dependent."""
+    source: Source, centring: Centring, factored: Factored, exact: Flags | None = None
+) -> tuple[Factored, Floats]:
+    """Regress the dropped columns on the kept ones, but for those known to be `exact`.
+
+    Also returns their gaps.
+    """
     factor, unresolved = factored.factor, is_unresolved(centring, factored)
-    goal = _EXACT_GOAL if unresolved else EPS
-    estimate = refine(source, centring, factored, factor.dependences(), factor.dropped, goal)
-    factor = replace(factor, expansion=estimate.coef[:, factor.kept] / factor.units)
-    gaps, resolution = np.sqrt(estimate.rss) / factor.scale[factor.dropped], factored.resolution
-    if unresolved:
-        resolution = min(resolution, 4 * gaps.max() + _EXACT_BELOW)
-    factor = prune_expansion(replace(factored, factor=factor, resolution=resolution), gaps).factor
-    dependent = not unresolved or bool((gaps <= _allowed_gaps(centring, factor)).all())
-    return replace(factored, factor=factor), dependent
+    rows = np.ones(len(factor.dropped), np.bool_) if exact is None else ~exact
+    errors, gaps = np.zeros((2, len(rows)))
+    reach = 16 * DOUBLED_ROUNDING * math.sqrt(factor.inverse_norm)
+    needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), reach)
+    for goal in (_EXACT_GOAL if unresolved else EPS, needed):
+        if rows.any():
+            expansion = factored.factor.expansion.copy()
+            regressed = _regress_dropped(source, centring, factored, rows, goal)
+            expansion[rows], errors[rows], gaps[rows] = regressed
+            factored = replace(factored, factor=replace(factor, expansion=expansion))
+        # Only an exact dependence has more digits to find.
+        rows &= (gaps == 0) & (errors > 4 * needed * row_norms(factored.factor.expansion))
+    # However small, the entries of an exact dependence are real. Those of a rounded one are not.
+    rounded = 4 * gaps.max() + errors if unresolved else np.inf
+    errors = np.minimum(np.where(gaps > 0, rounded, errors), factored.resolution)
+    return prune_expansion(factored, gaps, errors), gaps
 
 
-def least_norm_estimate(centring: Centring, factor: Factor, estimate: Estimate) -> Estimate:
-    """The fit of least norm. Its error is found by sharing again, from perturbed numbers."""
+def are_dependent(centring: Centring, factored: Factored, gaps: Floats) -> bool:
+    """Whether the dropped columns still count as dependent, now that their gaps are known."""
+    allowed = _allowed_gaps(centring, factored.factor)
+    return not is_unresolved(centring, factored) or bool((gaps <= allowed).all())
+
+
+def least_norm_estimate(
+    centring: Centring, factor: Factor, estimate: Estimate, unseen: float
+) -> Estimate:
+    """The fit of least norm. Its error is found by sharing again, from perturbed numbers.
+
+    Any entry of the expansion, even a zero, may be off by `unseen`.
+    """
     coef, (count, rank), d = estimate.coef, factor.expansion.shape, len(factor.scale)
     shared = least_norm(factor, coef)
     noise = start_vector((count + 2) * d).reshape(-1, d) * math.sqrt((count + 2) * d)
@@ -64,7 +115,8 @@ def least_norm_estimate(centring: Centring, factor: Factor, estimate: Estimate) 
     size /= (centring.spread / factor.scale).max() * math.sqrt(rank)
     moved = coef * (1 + EPS * noise[-1])
     moved[:, factor.kept] += np.outer(size, (noise[-2] / factor.scale)[factor.kept])
-    expansion, rss_error = factor.expansion * (1 + 2 * EPS * noise[:count, :rank]), 0 * size
+    expansion, rss_error = factor.expansion.copy(), 0 * size
+    expansion += (2 * EPS * np.abs(expansion) + unseen) * noise[:count, :rank]
     if centring.alpha:
         # The penalty fell on the coefficients before they were shared, and on the expansion.
         whitened = factor.forward(centring.alpha * (coef - shared))

@@ -1,7 +1,7 @@
 """The accuracy ladder. A fit climbs only as far as its error estimate says that it must.
 
 1. Factor the moments of one pass. If the Gram matrix has lost too much, whiten: see `rank`,
-   and for sparse columns `unwhitened`.
+   and for sparse columns or unequal units `unwhitened`.
 2. Refine against the data, in double-double: see `refine`.
 3. Share coefficients among dependent columns: see `dependent`.
 """
@@ -15,7 +15,13 @@ from gramfit.data.source import Schema, Source
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.contrasts import Contrasts
-from gramfit.solve.exact.dependent import is_unresolved, least_norm_estimate, refine_expansion
+from gramfit.solve.exact.dependent import (
+    are_dependent,
+    is_unresolved,
+    least_norm_estimate,
+    refine_expansion,
+    zeros_matter,
+)
 from gramfit.solve.exact.large_means import solve_about_means
 from gramfit.solve.exact.refine import RSS_GOAL, Estimate, models_of, refine
 from gramfit.solve.exact.unwhitened import factor_of_rows
@@ -125,10 +131,13 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
         if factored.checked:
             sharing = 0.0
         elif source and (
-            sharing > GOAL or options.refine is True or is_unresolved(centring, factored)
+            sharing > GOAL
+            or options.refine is True
+            or is_unresolved(centring, factored)
+            or zeros_matter(factored)
         ):
-            (factored, dependent), sharing = refine_expansion(source, centring, factored), 0.0
-            if not dependent:
+            (factored, gaps), sharing = refine_expansion(source, centring, factored), 0.0
+            if not are_dependent(centring, factored, gaps):
                 doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
             # Entries that had passed for rounding may have come back.
             fine |= equations.noise * sensitivity(factored.factor) > GOAL
@@ -142,7 +151,9 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
 
     factor = factored.factor
     if dropped:
-        estimate = least_norm_estimate(centring, factor, estimate)
+        # With rows to spare, a dependence is no accident, and what still looks like zero is zero.
+        unseen = factored.unseen * equations.has_full_row_rank(factor.rank)
+        estimate = least_norm_estimate(centring, factor, estimate, unseen)
     models, error = estimate.models, 1.0 if doubt else max(float(estimate.error.max()), sharing)
     if options.alpha and not options.intercept and not error <= PROMISE:
         other = solve_about_means(state, source, options.alpha)

@@ -7,12 +7,16 @@ import numpy as np
 from gramfit._types import Flags, Floats
 from gramfit.moments.equations import EPS
 from gramfit.solve.exact.krylov import REDUCTION, ScaledHessian
+from gramfit.solve.exact.refine import models_of, residual_pass
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
+from gramfit.solve.solution import GOAL
 
 _MOST_ROUNDS = 6
 # Of X v for a unit vector v, with X scaled.
 _ROUNDING = 8 * EPS
 _MOST_GROUPS = 8
+# A dependence is exact if the columns explain all but this share of the squares that it leaves.
+_UNEXPLAINED = 1e-6
 
 
 def null_part(hessian: ScaledHessian, probe: Floats) -> tuple[Floats, float]:
@@ -44,6 +48,30 @@ def is_only_rounding(hessian: ScaledHessian, dependent: Flags, gap: float) -> bo
     if centring.alpha or hidden.any():
         return False
     return gap <= 8 * _ROUNDING * (1 + float((means * scale).max()))
+
+
+def hides_columns(
+    hessian: ScaledHessian, null: Floats, dependent: Flags, inverse_norm: float
+) -> bool:
+    """Whether a column too small to show in `null` takes part, and would move the least norm."""
+    centring, scale = hessian.centring, hessian.scale
+    sensitivity = np.minimum(~dependent * scale / scale[dependent].min(), 1e100) ** 2
+    if _ROUNDING * math.sqrt(inverse_norm) * sensitivity.max() <= GOAL:
+        return False
+    # Write one column by the others that are named, and regress what that leaves on all of them.
+    target = np.abs(null * dependent).argmax(axis=0, keepdims=True)
+    coef = -null * dependent * scale / (null * scale)[target]
+    coef[target] = 0
+    models = models_of(centring, coef[None], target)
+    normal, _, rss = residual_pass(hessian.source, centring, models, target)
+    rhs = normal * scale
+    if not rhs.any():
+        return False
+    step = hessian.solve(rhs, np.array([REDUCTION])).solution[0]
+    if rss[0] - step @ rhs[0] > _UNEXPLAINED * rss[0]:
+        return False
+    real = np.abs(step) > 16 * REDUCTION * inverse_norm * np.linalg.norm(rhs)
+    return bool((real * np.abs(step) * scale[target] * sensitivity > GOAL).any())
 
 
 def least_norm_scale(

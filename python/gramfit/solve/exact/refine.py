@@ -47,10 +47,14 @@ class Estimate(NamedTuple):
         error = centring.relative(errors[0], models.hi[:, :-1], targets)
         return cls(models, rss, error, errors[1] / (rss + floor))
 
+    def rss_bound(self, centring: Centring, targets: Ints) -> Floats:
+        """The absolute error of RSS."""
+        return self.rss_error * (self.rss + _RSS_FLOOR * centring.squares[targets])
+
     def warn_of_rss(self, centring: Centring, reason: str) -> None:
         """If it misses the promise, and by more than rounding in y."""
         squares = centring.squares[centring.targets]
-        error = self.rss_error * (self.rss + _RSS_FLOOR * squares)
+        error = self.rss_bound(centring, centring.targets)
         squares = squares + centring.weight * centring.origin[centring.targets] ** 2
         if (missed := error > 10 * RSS_GOAL * self.rss + (4 * EPS) ** 2 * squares).any():
             subject = "RSS and the standard errors (the coefficients are right)"

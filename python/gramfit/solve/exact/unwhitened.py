@@ -1,7 +1,7 @@
-"""The factor of sparse columns, without the whitening pass, which would fill them all.
+"""A factor without the whitening pass, which fills sparse columns, and blurs unequal units.
 
 The Gram matrix proposes which columns are dependent, and residuals in double-double check that.
-See "Sparse columns" in docs/accuracy.md.
+See "Dependent columns" and "Sparse columns" in docs/accuracy.md.
 """
 
 from dataclasses import replace
@@ -10,11 +10,19 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.data.source import Source
-from gramfit.moments.equations import EPS, Centring, Equations
+from gramfit.moments.equations import Centring, Equations
 from gramfit.moments.state import State
-from gramfit.solve.exact.dependent import is_unresolved
-from gramfit.solve.exact.refine import models_of, refine, residual_pass
-from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, factorise, prune_expansion
+from gramfit.solve.exact.dependent import is_unresolved, refine_expansion, zeros_matter
+from gramfit.solve.exact.refine import DOUBLED_ROUNDING, RSS_ROUNDING, models_of, residual_pass
+from gramfit.solve.factor.rank import (
+    DEPENDENT_BELOW,
+    Factored,
+    by_whitening,
+    factorise,
+    from_gram_alone,
+    usable_factor,
+)
+from gramfit.solve.solution import GOAL
 
 # Below this many multiplications, whitening is quick, and it makes the better factor.
 _QUICK_WHITENING = 1e9
@@ -22,6 +30,10 @@ _QUICK_WHITENING = 1e9
 _PASS_COST = 200
 # Refinement still gains two digits a pass.
 _MOST_CONTRACTION = 1e-2
+# Up to this, a factor needs no more passes than a whitened one, even for its standard errors.
+_MOST_DENSE_CONTRACTION = 1e-7
+# So few dependences of dense columns are refined together, with no pass to look for whole ones.
+_FEW = 4
 _WHOLE_WITHIN = 1e-4
 # Keeps a random sum of whole numbers exact.
 _LARGEST_WHOLE = 1 << 20
@@ -42,12 +54,31 @@ def _whole_rows(source: Source, centring: Centring, factored: Factored, coef: Fl
     total[0, dropped] -= shares
     first = dropped[:1]
     total[0, first] += 1  # the target supplies the rest of that column
-    rss = residual_pass(source, centring, models_of(centring, total, first), first)[2][0]
+    _, (mean,), (rss,) = residual_pass(source, centring, models_of(centring, total, first), first)
+    # Anything above rounding in double-double could be the entry of a much smaller column.
+    rounding = (256 * DOUBLED_ROUNDING * float(np.linalg.norm(total * factor.scale))) ** 2
+    rounding += 8 * RSS_ROUNDING * centring.weight * mean**2
     allowed = DEPENDENT_BELOW / 8 * factor.scale[dropped].min()
-    return np.asarray(found & (abs(rss) <= allowed**2))
+    return np.asarray(found & (abs(rss) <= min(rounding, allowed**2)))
 
 
-def _unwhitened(state: State, equations: Equations, source: Source) -> Factored | None:
+def _checked(
+    source: Source, centring: Centring, factored: Factored, most_refined: float, *, whole: bool
+) -> Factored | None:
+    """The factor, if the rows bear out its dependences. `whole` looks for such ones first."""
+    factor, coef = factored.factor, factored.factor.dependences()
+    exact = _whole_rows(source, centring, factored, coef) if whole else np.zeros(len(coef), bool)
+    if not exact.all() and ((~exact).sum() > most_refined or is_unresolved(centring, factored)):
+        return None
+    expansion = factor.expansion.copy()
+    expansion[exact] = (np.rint(coef[:, factor.kept]) / factor.units)[exact]
+    factored = replace(factored, factor=replace(factor, expansion=expansion))
+    factored, gaps = refine_expansion(source, centring, factored, exact)
+    gap = float(gaps.max())
+    return replace(factored, gap=gap, checked=True) if gap <= DEPENDENT_BELOW else None
+
+
+def _of_sparse(state: State, equations: Equations, source: Source) -> Factored | None:
     """None unless it saves time, and shows as much as whitening would."""
     centring, d = equations.centring, len(equations.gram)
     whitening, each_pass = float(state.n_rows) * d * d, _PASS_COST * state.stored
@@ -59,24 +90,36 @@ def _unwhitened(state: State, equations: Equations, source: Source) -> Factored 
         return None
     if not len(factor.dropped):
         return factored
-    coef = factor.dependences()
-    whole = _whole_rows(source, centring, factored, coef)
-    coef[whole], gaps = np.rint(coef[whole]), np.zeros(len(coef))
-    factored = replace(factored, resolution=equations.noise, gap=0.0, checked=True)
-    if len(rest := factor.dropped[~whole]):
-        if 2 * each_pass * len(rest) > whitening or is_unresolved(centring, factored):
-            return None
-        estimate = refine(source, centring, factored, coef[~whole], rest, EPS)
-        coef[~whole], gaps[~whole] = estimate.coef, np.sqrt(estimate.rss) / factor.scale[rest]
-    if not (gap := float(gaps.max())) <= DEPENDENT_BELOW:
+    factored = replace(factored, resolution=equations.noise, gap=0.0)
+    return _checked(source, centring, factored, whitening / (2 * each_pass), whole=True)
+
+
+def _of_unequal_units(equations: Equations, source: Source, most: float) -> Factored | None:
+    """None unless the expansion would have to be refined even after whitening."""
+    squares = equations.centring.squares[: len(equations.gram)]
+    # Columns of like size are told from their squares, with no factor.
+    least = squares.min(initial=np.inf, where=squares > 0)
+    if equations.centring.alpha or equations.noise * squares.max() < GOAL / 64 * least:
         return None
-    factor = replace(factor, expansion=coef[:, factor.kept] / factor.units)
-    return prune_expansion(replace(factored, factor=factor, gap=gap), gaps)
+    factored = from_gram_alone(equations)
+    count = len(factored.factor.dropped)
+    if not count or factored.contraction > min(most, _MOST_DENSE_CONTRACTION):
+        return None
+    factored = replace(factored, resolution=equations.noise, gap=0.0)
+    if not zeros_matter(factored):
+        return None
+    return _checked(source, equations.centring, factored, np.inf, whole=count > _FEW)
 
 
 def factor_of_rows(
     state: State, equations: Equations, source: Source | None, most_contraction: float
 ) -> Factored:
-    """As `factorise`, but sparse columns are whitened only as a last resort."""
-    factored = _unwhitened(state, equations, source) if source else None
-    return factored or factorise(equations, source, most_contraction)
+    """As `factorise`, but with residuals in place of whitening, where they do better."""
+    if source is None:
+        return factorise(equations, None, most_contraction)
+    return (
+        _of_sparse(state, equations, source)
+        or usable_factor(equations, most_contraction)
+        or _of_unequal_units(equations, source, most_contraction)
+        or by_whitening(equations, source)
+    )

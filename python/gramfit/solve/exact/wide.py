@@ -29,6 +29,7 @@ from gramfit.solve.exact.dependent import refine_expansion
 from gramfit.solve.exact.ladder import MOST_CONTRACTION, climb
 from gramfit.solve.exact.refine import MOST_STEPS, Estimate, Step, iterate, models_of
 from gramfit.solve.factor.lanczos import start_vector
+from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import Factored, equations_of_gram, factorise, plain_factor
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_dependence, warn_of_error
@@ -85,8 +86,10 @@ def _factor_rows(rows: WideRows, centring: Centring) -> tuple[Factored, int]:
     factored = factorise(equations, turned, MOST_CONTRACTION)
     if not centring.alpha:
         independent = factored.factor.rank == size
-    if len(factored.factor.dropped) and factored.resolution * factored.factor.inverse_norm > GOAL:
-        factored = refine_expansion(turned, equations.centring, factored)[0]
+    if len(factored.factor.dropped):
+        error = max(factored.resolution * factored.factor.inverse_norm, factored.unseen)
+        if error * math.sqrt(hidden_sensitivity(factored.factor)) > GOAL:
+            factored = refine_expansion(turned, equations.centring, factored)[0]
     return factored, size if independent else _standard_rank(rows, centring)
 
 
@@ -197,6 +200,10 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
     estimate = None
     if live.any():
         factored, rank = _factor_rows(rows, centring)
+        # Large rows that are written by far smaller ones lose those to rounding.
+        blur = EPS * float(np.abs(factored.factor.expansion * factored.factor.units).max(initial=0))
+        if blur > PROMISE and options.refine and fits_in_memory(d):
+            return None
         fitted, rss = _fitted(rows, factored.factor)
         estimate = _interpolate(rows, centring, factored.factor, fitted, options)
         # Rounding in how rows depend on each other moves the residuals that it leaves.
@@ -208,7 +215,7 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
             # Units so unequal that the large columns hide the small ones.
             error = 1.0
         elif factored.factor.rank < len(factored.factor.scale):
-            error = max(error, _error_of_dependent_rows(rows, centring, factored, coef))
+            error = max(error, blur, _error_of_dependent_rows(rows, centring, factored, coef))
 
     advice = "Rescale the columns to similar sizes" if options.refine else "Leave refine on"
     reason = f"the rows are too nearly dependent in these units. {advice}."

@@ -13,6 +13,12 @@ def sensitivity(factor: Factor) -> float:
     return min(float(scales.max() / scales.min()), 1e100) ** 2
 
 
+def hidden_sensitivity(factor: Factor) -> float:
+    """The same for its zeros: an entry for a small column can be large in the user's units."""
+    largest = factor.scale[np.r_[factor.dropped, factor.kept[factor.expansion.any(axis=0)]]].max()
+    return min(float(largest / factor.scale[np.r_[factor.dropped, factor.kept]].min()), 1e100) ** 2
+
+
 def least_norm(factor: Factor, coef: Floats) -> Floats:
     """Share out `coef`, which is zero on the dropped columns, without changing a prediction.
 

@@ -31,6 +31,7 @@ class Factored:
     whitened: bool = False  # a second pass made it
     gap: float = 0.0  # how far a dropped column may be from the kept ones
     checked: bool = False  # residuals made its expansion as exact as float64 holds
+    unseen: float = 0.0  # how large an entry of the expansion may be, and pass for zero
 
 
 def _scale_of(equations: Equations) -> tuple[Floats, Ints]:
@@ -69,6 +70,11 @@ def plain_factor(equations: Equations) -> Factored | None:
     return Factored(factor, factor.forward(equations.rhs), noise * factor.inverse_norm, resolution)
 
 
+def usable_factor(equations: Equations, most_contraction: float) -> Factored | None:
+    plain = plain_factor(equations)
+    return plain if plain and plain.contraction <= most_contraction else None
+
+
 def _reveal_rank(
     lower: Floats, whitened_rhs: Floats, scale: Floats, live: Ints, tolerance: float
 ) -> tuple[Factor, Floats, Floats]:
@@ -94,7 +100,7 @@ def rounding_gaps(centring: Centring, factor: Factor) -> Floats:
     return 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
 
 
-def _from_gram_alone(equations: Equations) -> Factored:
+def from_gram_alone(equations: Equations) -> Factored:
     """Columns that the Gram matrix cannot tell apart are taken to be dependent."""
     scale, live = _scale_of(equations)
     gram = _submatrix(equations.gram, live)
@@ -129,7 +135,7 @@ def _whitened_sums(source: Source, centring: Centring, lower: Floats, scale: Flo
     return sums._replace(cross=sums.cross[1:, 1:], sums=sums.sums[1:], squares=sums.squares[1:])
 
 
-def _by_whitening(equations: Equations, source: Source) -> Factored:
+def by_whitening(equations: Equations, source: Source) -> Factored:
     """Shifted CholeskyQR. X first^-T is far better conditioned than X, so its Gram matrix keeps
     what that of X lost, and the product of the two factors is as good as one from QR."""
     backend, centring, d = current_backend(), equations.centring, len(equations.gram)
@@ -158,23 +164,26 @@ def _by_whitening(equations: Equations, source: Source) -> Factored:
     return prune_expansion(Factored(factor, rhs, contraction, noise, True, gap), gaps)
 
 
-def prune_expansion(factored: Factored, gaps: Floats) -> Factored:
+def prune_expansion(factored: Factored, gaps: Floats, errors: Floats | None = None) -> Factored:
     """Zero the entries of the expansion that are only rounding, so that the columns which take no
     part in a dependence are not named, and keep their coefficients.
 
     A rounded column has entries for unrelated ones of up to its gap: its distance from the kept.
+    Each row's `errors` take the place of the factor's resolution, if the row was refined.
     """
     factor = factored.factor
     if not len(factor.dropped):
         return factored
     size = np.abs(factor.expansion)
-    floor = factored.resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True)) + gaps[:, None]
+    resolution = factored.resolution if errors is None else errors[:, None]
+    floor = resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True)) + gaps[:, None]
     # Rounding is larger along weak directions. There it may go only if the columns still match.
     doubtful = size <= floor * math.sqrt(factor.inverse_norm)
     change = current_backend().cross_product((factor.expansion * doubtful).T, factor.lower)
     harmless = np.linalg.norm(change, axis=1, keepdims=True) <= floor
     expansion = np.where((doubtful & harmless) | (size <= floor), 0.0, factor.expansion)
-    return replace(factored, factor=replace(factor, expansion=expansion))
+    unseen = float(floor.max() + size.max(initial=0, where=expansion == 0))
+    return replace(factored, factor=replace(factor, expansion=expansion), unseen=unseen)
 
 
 def factorise(equations: Equations, source: Source | None, most_contraction: float) -> Factored:
@@ -182,11 +191,9 @@ def factorise(equations: Equations, source: Source | None, most_contraction: flo
 
     `source` is None if the data cannot be read again.
     """
-    plain = plain_factor(equations)
-    if plain and plain.contraction <= (_USABLE_CONTRACTION if source is None else most_contraction):
-        return plain
-    del plain
-    return _from_gram_alone(equations) if source is None else _by_whitening(equations, source)
+    if source is None:
+        return usable_factor(equations, _USABLE_CONTRACTION) or from_gram_alone(equations)
+    return usable_factor(equations, most_contraction) or by_whitening(equations, source)
 
 
 def equations_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Equations:
