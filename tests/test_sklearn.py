@@ -460,7 +460,7 @@ def test_the_solver_is_the_one_that_ran(either_backend, rng, solver, form, repor
 
 
 def test_cholesky_on_sparse_x_solves_directly(rng):
-    X, y = scipy.sparse.eye_array(1200, 1100, format="csr"), rng.standard_normal(1200)
+    X, y = scipy.sparse.eye(1200, 1100, format="csr"), rng.standard_normal(1200)
     direct, iterated = Ridge(solver="cholesky").fit(X, y), Ridge().fit(X, y)
     assert (direct.solver_, iterated.solver_) == ("cholesky", "cg")
     np.testing.assert_allclose(direct.coef_, iterated.coef_, atol=1e-9)
@@ -468,7 +468,7 @@ def test_cholesky_on_sparse_x_solves_directly(rng):
 
 @pytest.mark.parametrize("shape", [(4000, 20), (30, 600), (1200, 1100)])
 def test_ridge_reads_sparse_x_as_often_as_fit_does(rng, shape):
-    X, y = scipy.sparse.eye_array(*shape, format="csr"), rng.standard_normal(shape[0])
+    X, y = scipy.sparse.eye(*shape, format="csr"), rng.standard_normal(shape[0])
     assert Ridge().fit(X, y).n_iter_ == gramfit.fit(X, y, alpha=1.0).passes
 
 

@@ -5,6 +5,7 @@ import pickle
 import numpy as np
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn import config_context, exceptions, linear_model
 from sklearn.feature_selection import SelectFromModel
 from sklearn.model_selection import GridSearchCV, GroupKFold, ShuffleSplit
@@ -92,9 +93,13 @@ def test_an_elastic_net_search_on_wide_data(rng):
 )
 def test_paths_are_scikit_learns(rng, name, options, shape):
     X, y, _ = draw(rng, **shape)
-    paths = [getattr(m, name).path(X, y, **options, **TIGHT) for m in (ours, linear_model)]
-    for got, expected in zip(*paths, strict=True):
-        np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9, strict=True)
+    found = getattr(ours, name).path(X, y, **options, **TIGHT)
+    if isinstance(options["alphas"], int) and sklearn.__version__.startswith(("1.7.", "1.8.")):
+        options = options | {"alphas": None, "n_alphas": options["alphas"]}
+    twin = getattr(linear_model, name).path(X, y, **options, **TIGHT)
+    for got, expected in zip(found, twin, strict=True):
+        assert got.shape == expected.shape
+        np.testing.assert_allclose(got, expected, rtol=1e-7, atol=1e-9)
     with pytest.raises(TypeError, match="unexpected arguments: sample_weight"):
         ours.Lasso().path(X, y, sample_weight=y)
 

@@ -152,6 +152,15 @@ def test_code_that_would_learn_anew_applies_only_to_the_fitted_rows(whole, code)
             fit.predict(other)
 
 
+def test_bins_do_not_pass_for_rowwise_by_chance():
+    """The halves have the whole range, and the first and last rows alternate between its ends."""
+    x = np.r_[np.tile([0.0, 9], 3), np.arange(48) * 7 % 10, np.tile([0.0, 9], 3)]
+    table = pd.DataFrame({"x": x, "y": np.sin(x)})
+    fit = gramfit.fit_formula("y ~ I(pd.cut(x, 3, labels=False))", table)
+    with pytest.raises(ValueError, match="depends on all the rows"):
+        fit.predict(table[table.x < 5])
+
+
 def test_a_column_that_is_mostly_gaps_is_no_summary(whole):
     fit = gramfit.fit_formula(
         "y ~ I(x.fillna(z).abs() + few.abs())", whole.assign(few=whole.z[:9]), missing="drop"

@@ -38,7 +38,8 @@ def _name(value: Any) -> str:
     if isinstance(value, datetime.date | np.datetime64):
         return _name_of_time(value)
     if isinstance(value, datetime.timedelta | np.timedelta64):
-        return _name(value / np.timedelta64(1, "s"))
+        timed = isinstance(value, datetime.timedelta)
+        return _name(value / (datetime.timedelta(seconds=1) if timed else np.timedelta64(1, "s")))
     if isinstance(value, float | np.floating | Decimal) and np.isfinite(float(value)):
         if value == int(value):
             return str(int(value))

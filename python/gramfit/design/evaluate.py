@@ -312,7 +312,9 @@ class Evaluator:
         half = len(rows) // 2
         # Two runs start a row apart, so that no period in the data can fit them all.
         short = rows[:2], rows[1:3], rows[half : half + 7], rows[-5:]
-        for run in (*short, rows[:half], rows[half:]):
+        # A result of few values, such as a bin, often agrees by chance on one pair of rows.
+        pairs = (rows[at : at + 2] for at in range(3, len(rows) - 1, max(len(rows) // 12, 2)))
+        for run in (*short, *pairs, rows[:half], rows[half:]):
             if not len(run):
                 continue
             part = slice(run[0], run[-1] + 1)

@@ -190,7 +190,7 @@ def test_a_near_dependence_does_not_pass_for_a_tie_in_one_pass_or_on_a_path(rng,
     # The exact fit is (1, 1, 1), and the residual does not see the gap.
     noise = rng.standard_normal(20_000)
     basis = np.c_[a, b, c, np.ones(20_000)]
-    y = X.sum(axis=1) + noise - basis @ np.linalg.lstsq(basis, noise)[0]
+    y = X.sum(axis=1) + noise - basis @ np.linalg.lstsq(basis, noise, None)[0]
     with pytest.warns(gramfit.AccuracyWarning, match="0 digits of the coefficients: one pass"):
         gramfit.Moments().update(X, y).fit(bounds=(0, 9))
     with pytest.warns(gramfit.AccuracyWarning, match="too nearly dependent"):
@@ -342,7 +342,7 @@ def test_absorbed_effects_are_not_penalised(rng):
     labels = rng.integers(0, 6, (120, 2))
     dummies = np.c_[np.eye(6)[labels[:, 0]], np.eye(6)[labels[:, 1]]]
     X[:, 4], y = dummies @ rng.standard_normal(12), y + labels.sum(axis=1)
-    within = np.c_[X[:, :4], y] - dummies @ np.linalg.lstsq(dummies, np.c_[X[:, :4], y])[0]
+    within = np.c_[X[:, :4], y] - dummies @ np.linalg.lstsq(dummies, np.c_[X[:, :4], y], None)[0]
     options = {"l1": 30.0, "bounds": (-0.1, None)}
     fit = gramfit.fit(X, y, absorb=labels, **options)
     expected = gramfit.fit(within[:, :4], within[:, 4], intercept=False, **options)
