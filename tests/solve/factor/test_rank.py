@@ -188,3 +188,12 @@ def test_small_columns_beside_a_dependence_cost_no_pass(rng, n, dummies):
     assert (unlike.passes, unlike.dependent) == (alike.passes, alike.dependent)
     assert_allclose(unlike.coef * [1, 1, 1, unit], alike.coef, rtol=1e-9)
     assert_allclose(fit_dependent(np.c_[tied, z * unit], y, solver="cg").coef, unlike.coef, 1e-8)
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.RankWarning", "ignore::gramfit.AccuracyWarning")
+def test_digits_count_the_last_bit_of_nearly_parallel_dependences(rng):
+    X = np.array([[3, 0, 2, 3, 0], [2, 0, 3, 2, 1], [1, 1, 3, 2, -1]]) / 10
+    X *= 2.0 ** np.array([-11, 19, -19, 9, -15])
+    X[0, 1], y = 1e13, rng.standard_normal(3)
+    fit = gramfit.fit(X, y)
+    assert promise_error(fit.coef, exact_fit(X, y).coef, X) < 10.0**-fit.digits

@@ -14,7 +14,7 @@ from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring, row_norms
 from gramfit.solve.exact.refine import DOUBLED_ROUNDING, Estimate, refine
 from gramfit.solve.factor.lanczos import start_vector
-from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm
+from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm, sensitivity
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL
@@ -25,6 +25,7 @@ _EXACT_GOAL = 1e-26
 _CANCELLED = 16 * EPS**1.5
 # One random perturbation can have less effect than the rounding that it stands for.
 _SAMPLE_MARGIN = 16
+_MAGNIFIED = 256
 
 
 def _allowed_gaps(centring: Centring, factor: Factor) -> Floats:
@@ -125,6 +126,11 @@ def least_norm_estimate(
         shrinkage = factor.solve(centring.alpha * factor.dependences())
         expansion += shrinkage[:, factor.kept] / factor.units
     change = np.abs(least_norm(replace(factor, expansion=expansion), moved) - shared)
+    if _SAMPLE_MARGIN * EPS * sensitivity(factor) > GOAL:
+        # A change of about one bit can round away. Make a larger one, and scale back its effect.
+        expansion = factor.expansion * (1 + _MAGNIFIED * EPS * noise[::-1, ::-1][:count, :rank])
+        other = least_norm(replace(factor, expansion=expansion), coef)
+        change = np.maximum(change, np.abs(other - shared) / _MAGNIFIED)
     error = _SAMPLE_MARGIN * row_norms((change + d * EPS * np.abs(coef)) * centring.spread)
     models = doubled.widen(np.concatenate([shared, estimate.models.hi[:, d:]], axis=1))
     own = Estimate.of(centring, centring.targets, models, estimate.rss, error, 2 * rss_error)
