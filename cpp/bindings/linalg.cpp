@@ -17,12 +17,13 @@ py::array cross_product(const Engine& engine, handle a, handle b) {
   return out.array;
 }
 
-py::tuple factor(const Engine& engine, handle a, handle boost) {
+py::tuple factor(const Engine& engine, handle a, handle boost, handle scale) {
   const Matrix square = square_of(a, "a");
   const double* extra = boost.is_none() ? nullptr : doubles_of(boost, "boost", square.rows);
+  const double* by = scale.is_none() ? nullptr : doubles_of(scale, "scale", square.rows);
   const Output lower(square.rows, square.rows);
   const Index bad = engine.run(
-      [&](Context context) { return cholesky(context, square.table(), extra, lower.matrix); });
+      [&](Context context) { return cholesky(context, square.table(), extra, lower.matrix, by); });
   return py::make_tuple(lower.array, bad);
 }
 

@@ -169,7 +169,8 @@ void substitute_row(const Kernels& kernels, Matrix lower, bool transposed, doubl
 
 }  // namespace
 
-Index cholesky(Context context, const Table& a, const double* boost, Matrix lower) {
+Index cholesky(Context context, const Table& a, const double* boost, Matrix lower,
+               const double* scale) {
   const Index n = lower.rows, bands = ceil_div(n, kBandRows);
   const auto each_row = [&](auto visit) {
     context.team.run(bands, cost_of(n * n), [&](Index band, int) {
@@ -184,7 +185,12 @@ Index cholesky(Context context, const Table& a, const double* boost, Matrix lowe
   });
   const Index bad = n <= kSlabRows ? factor_alone(context.kernels, lower)
                                    : BlockFactorisation(context, lower).run();
-  each_row([&](Index i) { std::fill(lower[i] + i + 1, lower[i] + n, 0.0); });
+  each_row([&](Index i) {
+    if (scale)
+      std::transform(lower[i], lower[i] + i + 1, lower[i],
+                     [by = scale[i]](double x) { return x / by; });
+    std::fill(lower[i] + i + 1, lower[i] + n, 0.0);
+  });
   return bad;
 }
 

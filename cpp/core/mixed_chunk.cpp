@@ -105,8 +105,8 @@ void add_fill(const Part& part, Index first, Index count, const double* weights,
   sparse.wide ? add(std::int64_t{}) : add(std::int32_t{});
 }
 
-// The weight that each column fills, then the whole weight.
-Buffer fill_of(Context context, const MixedPlan& plan) {
+// In the first `count` chunks, the weight that each column fills, then the whole weight.
+Buffer fill_of(Context context, const MixedPlan& plan, Index count) {
   const Index d = plan.rows.features;
   PerWorker<MixedChunk> chunks(context.team);
   const auto add = [&](Index index, int worker, double* fill) {
@@ -120,7 +120,7 @@ Buffer fill_of(Context context, const MixedPlan& plan) {
       fill += part.cols;
     }
   };
-  return reduce_sum(context, plan.chunks(), plan.cost(0) / 2, d + 1, add);
+  return reduce_sum(context, count, cost_of(2 * count * plan.chunk * plan.row_size), d + 1, add);
 }
 
 Index row_size_of(const Part& part, Index rows) {
@@ -147,7 +147,8 @@ Entry* sort_and_merge(Entry* begin, Entry* end) {
 
 }  // namespace
 
-MixedPlan::MixedPlan(Context context, const MixedRows& table, const double* origin)
+MixedPlan::MixedPlan(Context context, const MixedRows& table, const double* origin,
+                     bool slow_on_entries)
     : rows(table), slots(table.features, -1), rest(table.features) {
   Index offset = 0, numbers = 0;
   row_size += rows.y.cols;
@@ -171,13 +172,21 @@ MixedPlan::MixedPlan(Context context, const MixedRows& table, const double* orig
   if (origin) std::copy_n(origin, rows.features, rest.begin());
   std::vector<bool> sparse(rows.features, true), chosen(rows.features);
   for (const Index j : dense) sparse[j] = false;
-  bool shifted = false;
-  for (Index j = 0; j < rows.features; ++j) shifted |= sparse[j] && rest[j] != 0;
+  Index shifted = 0, counted = lesser(slow_on_entries, chunks());
+  for (Index j = 0; j < rows.features; ++j) shifted += sparse[j] && rest[j] != 0;
   if (rows.full) {
     for (const Index j : *rows.full) chosen[j] = true;
-  } else if (shifted) {
-    const Buffer fill = fill_of(context, *this);
-    for (Index j = 0; j < rows.features; ++j) chosen[j] = fill[j] > fill[rows.features] / 2;
+  } else if (shifted <= row_size) {
+    // Most medians are zero, and shifting the few others costs less than counting.
+    for (Index j = 0; j < rows.features; ++j) chosen[j] = rest[j] != 0;
+  } else {
+    counted = chunks();
+  }
+  if (counted) {
+    const Buffer fill = fill_of(context, *this, counted);
+    for (Index j = 0; j < rows.features; ++j) {
+      if (fill[j] > fill[rows.features] / 2) chosen[j] = true;
+    }
   }
   for (Index j = 0; j < rows.features; ++j) {
     if (!(sparse[j] && chosen[j])) continue;
@@ -194,7 +203,7 @@ MixedChunk::MixedChunk(const Kernels& kernels, const MixedPlan& plan)
       kernels_(kernels),
       plan_(plan),
       values_(plan.chunk),
-      full_(plan.full, plan.chunk),
+      full_(plan.chunk * plan.full),
       strip_(plan.strip_cols(), plan.strip) {}
 
 WeightTotals MixedChunk::weigh(Index top, Index most, Factor factor) {
@@ -237,12 +246,12 @@ void MixedChunk::make_room() {
   if (starts_[count] > UINT32_MAX) throw std::length_error("x has too many entries in a few rows");
   if (static_cast<Index>(entries.size()) < starts_[count]) entries.resize(starts_[count]);
   ends_.assign(starts_.begin(), starts_.end() - 1);
-  full_.block(0, 0, full_.rows, count).fill(0);
+  std::fill_n(full_.data(), count * plan_.full, 0.0);
 }
 
 inline void MixedChunk::put(Index row, Index column, double value) {
   if (const Index slot = plan_.slots[column]; slot >= 0) {
-    full_[slot][row] += value;
+    full_[row * plan_.full + slot] += value;
   } else if (factors[row] != 0) {
     if (ends_[row] == starts_[row + 1]) malformed();
     entries[ends_[row]++] = {value * factors[row], static_cast<std::int32_t>(column)};
@@ -288,7 +297,7 @@ void MixedChunk::read(Levels& levels) {
   levels.ones = plan_.ones && !plan_.rows.weights.cols && !plan_.full && read_ones(levels);
   if (levels.ones) return;
   levels.values.resize(size);
-  full_.block(0, 0, full_.rows, count).fill(0);
+  std::fill_n(full_.data(), count * plan_.full, 0.0);
   Index offset = 0, done = 0;
   for (const Part& part : plan_.rows.parts) {
     if (part.kind == Part::Kind::indicators) {
@@ -304,7 +313,8 @@ void MixedChunk::read(Levels& levels) {
       for (Index i = 0; plan_.full && i < count; ++i) {
         if (columns[i] < 0 || plan_.slots[columns[i]] < 0) continue;
         const double value = part.values.cols ? values_[i] : 1;
-        full_[plan_.slots[std::exchange(columns[i], -1)]][i] = std::isnan(values[i]) ? NAN : value;
+        full_[i * plan_.full + plan_.slots[std::exchange(columns[i], -1)]] =
+            std::isnan(values[i]) ? NAN : value;
       }
       done += count;
     }
@@ -318,8 +328,17 @@ void MixedChunk::read_rows(const Part& part, Index offset, Order order, Read val
   const auto* indices = static_cast<const Integer*>(sparse.indices);
   const std::int32_t* slots = plan_.full ? plan_.slots.data() + offset : nullptr;
   const Index cols = part.cols;
-  const Matrix full = full_;
+  // A row that stores every full column, and none between them, is copied in one go.
+  std::vector<Integer> block;
+  for (Index c = plan_.dense_cols() - plan_.full; c < plan_.dense_cols(); ++c) {
+    block.push_back(static_cast<Integer>(plan_.dense[c] - offset + sparse.first));
+  }
+  const Index full = plan_.full;
+  const bool owns_all = full && plan_.dense.back() < offset + cols;
+  const bool alone = cols + plan_.dense_cols() - plan_.full == plan_.rows.features;
   for (Index i = 0; i < count; ++i) {
+    // The room that was made for the full columns would only spread the rows over more cache.
+    if (alone && i) starts_[i] = ends_[i] = ends_[i - 1];
     const double factor = factors[i];
     if (factor == 0) continue;
     auto [at, end] = range_of(sparse, first + i);
@@ -331,7 +350,14 @@ void MixedChunk::read_rows(const Part& part, Index offset, Order order, Read val
       const Index j = past(indices[at], sparse.first);
       if (!within(j, cols)) continue;
       if (slots && slots[j] >= 0) {
-        full[slots[j]][i] += value(at);
+        double* to = &full_[i * full];
+        if (owns_all && !slots[j] && full <= end - at &&
+            std::equal(block.begin(), block.end(), indices + at)) {
+          for (Index c = 0; c < full; ++c) to[c] += value(at + c);
+          at += full - 1;
+        } else {
+          to[slots[j]] += value(at);
+        }
         continue;
       }
       *next++ = {value(at) * factor, static_cast<std::int32_t>(offset + j)};
@@ -388,7 +414,7 @@ Strip MixedChunk::pack(Index row, Index length, bool shifted) {
   for (const Part& part : plan_.rows.parts) {
     if (part.kind == Part::Kind::dense) add(part.table, first + row);
   }
-  add(full_.transposed(), row);
+  add(table_of(full_.data(), count, plan_.full, plan_.full, 1), row);
   add(plan_.rows.y, first + row);
   std::copy_n(&factors[row], strip.rows, strip_[done]);
   return strip;

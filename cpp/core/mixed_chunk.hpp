@@ -47,12 +47,6 @@ inline Index past(Index index, Index first) {
   return static_cast<Index>(static_cast<std::uint64_t>(index) - static_cast<std::uint64_t>(first));
 }
 
-// Passes are bound by memory, so there is no padding.
-struct __attribute__((packed, aligned(4))) Entry {
-  double value;
-  std::int32_t column;
-};
-
 // For a table with no CSR or CSC: the one entry that each row has in each part of indicators.
 struct Levels {
   Index count = 0;                    // of rows, and the stride from one part to the next
@@ -64,8 +58,10 @@ struct Levels {
 };
 
 struct MixedPlan {
-  // A sparse column with no origin to take off need not join the dense ones.
-  MixedPlan(Context context, const MixedRows& rows, const double* origin);
+  // A sparse column with no origin to take off need not join the dense ones. If the caller names
+  // those that must, a pass that is `slow_on_entries` adds those that the first chunk fills.
+  MixedPlan(Context context, const MixedRows& rows, const double* origin,
+            bool slow_on_entries = false);
 
   Index dense_cols() const { return static_cast<Index>(dense.size()); }
   // Of a strip: the dense columns, y, and the rows' factors.
@@ -153,6 +149,9 @@ class MixedChunk {
     }
   }
 
+  EntryRows entry_rows(Index row, Index length) const {
+    return {entries.data(), &starts_[row], &ends_[row], length};
+  }
   const Entry* begin(Index row) const { return entries.data() + starts_[row]; }
   const Entry* end(Index row) const { return entries.data() + ends_[row]; }
 
@@ -177,8 +176,8 @@ class MixedChunk {
   const Kernels& kernels_;
   const MixedPlan& plan_;
   std::vector<Index> starts_, ends_;
-  const Buffer values_;
-  const OwnedMatrix full_, strip_;
+  const Buffer values_, full_;
+  const OwnedMatrix strip_;
 };
 
 // Runs visit(chunk, worker) on each chunk, once it is weighed for presence.

@@ -3,6 +3,7 @@
 // Those of two sparse columns would need d by d numbers for each thread, so they are split by
 // output, a slab of chunks at a time: see mixed_pairs.hpp.
 #include "core/mixed_pairs.hpp"
+#include "core/pipeline.hpp"
 #include "core/product.hpp"
 #include "core/reduce.hpp"
 
@@ -11,95 +12,47 @@ namespace {
 
 // A slab is at least this long, and long enough to repay one sweep of the output.
 constexpr Index kLeastSlabChunks = 4;
-constexpr Index kCellsPerSlabNumber = 10;
+constexpr Index kCellsPerSlabNumber = 7;
+// With two groups of rows, two cores that share no cache need not pass each slab between them.
+constexpr Index kLeastSlabsToSplit = 4;
 constexpr Index kCentreRows = 64;
-constexpr Index kMostUnrolled = 8;
-
-typedef double Two __attribute__((vector_size(16), may_alias));
-
-// Calls visit(count), with a constant if it is from 1 to kMost.
-template <Index kMost, class Visit>
-void with_constant(Index count, Visit visit) {
-  if constexpr (kMost == 0) {
-    visit(count);
-  } else {
-    count == kMost ? visit(std::integral_constant<Index, kMost>{})
-                   : with_constant<kMost - 1>(count, visit);
-  }
-}
 
 // For each sparse column, the sums of its products with some columns of a strip, then with itself.
 class ColumnSums {
  public:
-  ColumnSums(const MixedPlan& plan, const std::vector<Index>& partners)
-      : partners_(partners),
-        width_(width_for(partners)),
+  ColumnSums(const Kernels& kernels, const MixedPlan& plan, Index first, Index count)
+      : kernels_(kernels),
+        first_(first),
+        count_(count),
+        width_(width_for(count)),
         run_(plan.rows.features * width_),
         across_(plan.strip * width_),
         terms_(plan.rows.features) {}
 
-  // Wide rows of sums fill whole cache lines.
-  static Index width_for(const std::vector<Index>& partners) {
-    const Index width = static_cast<Index>(partners.size()) + 1;
-    return round_up(width, width > 4 ? 8 : 4);
-  }
+  // With the strip's last column. Wide rows of sums fill whole cache lines.
+  static Index width_for(Index count) { return round_up(count + 2, count > 2 ? 8 : 4); }
 
-  // Adds the rows of a strip, where each(i, take) calls take(value, column) for a row's entries.
-  template <class Each>
-  void add(Strip strip, Index count, Each each, double* out) {
-    with_constant<kMostUnrolled>(own() / 2, [&](auto twos) { add(strip, count, each, twos, out); });
+  void add(Strip strip, Index rows, LevelRows levels, EntryRows entries, double* out) {
+    const Table partners =
+        table_of(strip.data + first_ * strip.stride, count_, rows, strip.stride, 1);
+    kernels_.pack_strip(partners, 0, count_, nullptr, nullptr,
+                        {across_.data(), width_, count_, rows});
+    const double* factors = columns_of(strip, strip.cols - 1, 1).data;
+    for (Index i = 0; i < rows; ++i) across_[i * width_ + count_] = factors[i];
+    kernels_.column_sums({levels, entries, rows, across_.data(), count_ + 1, width_, run_.data(),
+                          terms_.data(), out});
   }
 
   void finish(double* out) {
-    for (Index j = 0; j < static_cast<Index>(terms_.size()); ++j) {
-      if (terms_[j]) end_run(j, out);
-    }
+    const auto size = static_cast<Index>(terms_.size()) * width_;
+    kernels_.axpy(1, run_.data(), out, size);
+    std::fill_n(run_.data(), size, 0.0);
+    std::fill(terms_.begin(), terms_.end(), 0);
   }
 
  private:
-  Index own() const { return static_cast<Index>(partners_.size()); }
-
-  template <class Each, class Count>
-  void add(Strip strip, Index count, Each each, Count twos, double* out) {
-    const Index width = width_;
-    double *run = run_.data(), *across = across_.data();
-    std::int32_t* terms = terms_.data();
-    for (Index c = 0; c < own(); c += 2) {
-      const double* a = strip.data + partners_[c] * strip.stride;
-      const double* b = strip.data + partners_[lesser(c + 1, own() - 1)] * strip.stride;
-      const double used = c + 1 < own();
-      for (Index i = 0; i < count; ++i) {
-        *reinterpret_cast<Two*>(across + i * width + c) = Two{a[i], b[i] * used};
-      }
-    }
-    const Two square = own() % 2 ? Two{0, 1} : Two{1, 0};
-    for (Index i = 0; i < count; ++i) {
-      const Two* from = reinterpret_cast<const Two*>(across + i * width);
-      // Stores could change `from`, for all that the compiler knows, but not a copy.
-      Two held[kMostUnrolled + 1];
-      if constexpr (!std::is_same_v<Count, Index>) {
-        for (Index c = 0; c <= twos; ++c) held[c] = from[c];
-        from = held;
-      }
-      each(i, [&](double value, Index j) __attribute__((always_inline)) {
-        Two* to = reinterpret_cast<Two*>(run + j * width);
-        for (Index c = 0; c < twos; ++c) to[c] += value * from[c];
-        to[twos] += value * (from[twos] + value * square);
-        if (__builtin_expect(++terms[j] == kRun, 0)) end_run(j, out);
-      });
-    }
-  }
-
-  __attribute__((noinline)) void end_run(Index j, double* out) {
-    for (Index at = j * width_; at < (j + 1) * width_; ++at) {
-      out[at] += run_[at];
-      run_[at] = 0;
-    }
-    terms_[j] = 0;
-  }
-
-  const std::vector<Index>& partners_;
-  Index width_;
+  const Kernels& kernels_;
+  Index first_, count_, width_;
   Buffer run_, across_;
   std::vector<std::int32_t> terms_;
 };
@@ -108,8 +61,8 @@ class ColumnSums {
 struct Sums {
   Sums(const MixedPlan& plan, bool all, Index targets)
       : d(plan.rows.features), p(plan.dense_cols()), cols(plan.strip_cols()) {
-    for (Index c = all ? 0 : p; c < p + targets; ++c) partners.push_back(c);
-    partners.push_back(cols - 1);
+    first_partner = all ? 0 : p;
+    partners = p + targets - first_partner;
     width = ColumnSums::width_for(partners);
     stride = round_up(all ? p : targets, 8) | 8;
     vectors = (cols + 1) * stride;
@@ -121,7 +74,7 @@ struct Sums {
   // A slot holds the products of the strip's columns, then each of these.
   Index vectors, weights, sparse, size;
   Index d, p, cols, width, stride;
-  std::vector<Index> partners;
+  Index first_partner, partners;  // the strip's columns that sparse ones are multiplied by
 };
 
 class Summer {
@@ -131,7 +84,7 @@ class Summer {
         plan_(plan),
         kernels_(kernels),
         at_(at),
-        columns_(plan, at.partners) {}
+        columns_(kernels, plan, at.first_partner, at.partners) {}
 
   template <class Multiply>
   void add(Index index, double* slot, Levels* levels, Multiply multiply) {
@@ -141,22 +94,13 @@ class Summer {
       multiply(strip);
       double* vectors = slot + at_.vectors;
       kernels_.strip_sums(strip, &chunk.factors[row], vectors, vectors + at_.cols);
-      if (levels) {
-        const Index stride = levels->count, end = stride * static_cast<Index>(plan_.coded->size());
-        const std::int32_t* columns = levels->columns.data();
-        const auto add = [&](auto value) {
-          const auto each = [=](Index i, auto take) {
-            for (Index at = row + i; at < end; at += stride) {
-              if (columns[at] >= 0) take(value(at), columns[at]);
-            }
-          };
-          columns_.add(strip, count, each, slot + at_.sparse);
-        };
-        if (levels->ones) return add([](Index) { return 1.0; });
-        return add([values = levels->values.data()](Index at) { return values[at]; });
-      }
-      const auto each = [&](Index i, auto take) { chunk.each_entry(row + i, take); };
-      columns_.add(strip, count, each, slot + at_.sparse);
+      if (!levels)
+        return columns_.add(strip, count, {}, chunk.entry_rows(row, count), slot + at_.sparse);
+      const auto parts = static_cast<Index>(plan_.coded->size());
+      if (!parts) return;
+      const double* values = levels->ones ? nullptr : &levels->values[row];
+      columns_.add(strip, count, {&levels->columns[row], values, parts, levels->count}, {},
+                   slot + at_.sparse);
     });
     columns_.finish(slot + at_.sparse);
     slot[at_.weights] = totals.sum;
@@ -187,7 +131,7 @@ std::vector<double> finish_vectors(const MixedPlan& plan, const Sums& at, const 
   out.weights = {weight, total[at.weights + 1], total[at.weights + 2]};
   std::vector<double> stored(at.d + plan.rows.y.cols);
   for (Index j = 0; j < at.d; ++j) {
-    const double *own = total + at.sparse + j * at.width + at.partners.size(), rest = plan.rest[j];
+    const double *own = total + at.sparse + j * at.width + at.partners + 1, rest = plan.rest[j];
     stored[j] = own[-1];
     out.sums[j] = stored[j] - weight * rest;
     out.squares[j] = own[0] - rest * (stored[j] + out.sums[j]) + taint;
@@ -200,30 +144,60 @@ std::vector<double> finish_vectors(const MixedPlan& plan, const Sums& at, const 
   return stored;
 }
 
+// One slab of chunks, and the sums of each.
+struct Stage {
+  Stage(Index length, Index size) : kept(length), slots(length, size) {}
+
+  std::vector<KeptChunk> kept;
+  OwnedMatrix slots;
+  Index first = 0, count = 0;
+};
+
 // Adds the products of two sparse columns to `cross`, and returns the other sums.
 Buffer sum_slabs(Context context, const MixedPlan& plan, const Sums& at, Matrix cross) {
-  const Index d = at.d;
-  const Index wanted =
-      d * d / kCellsPerSlabNumber / (plan.chunk * std::max<Index>(plan.row_size - at.p, 1));
-  const Index length = lesser(std::max(kLeastSlabChunks, wanted), plan.chunks());
-  Pairs pairs(context, plan, length, cross);
+  const Kernels& kernels = context.kernels;
+  const Index d = at.d, chunks = plan.chunks();
+  const Index numbers = plan.chunk * std::max<Index>(plan.row_size - at.p, 1);
+  const Index longest = std::max(kLeastSlabChunks, d * d / kCellsPerSlabNumber / numbers);
+  const Index groups = chunks >= kLeastSlabsToSplit * longest && Pairs::allow_two(plan) ? 2 : 1;
+  const Index slabs = ceil_div(chunks, groups * longest);
+  const Index length = slabs ? ceil_div(chunks, groups * slabs) : 0;
+  touch(context, cross);
+  std::vector<Pairs> pairs;
+  for (Index group = 0; group < groups; ++group)
+    pairs.emplace_back(context, plan, cross, group > 0);
+  const OwnedMatrix totals(groups, at.size);
   PerWorker<Summer> summers(context.team);
-  Buffer total(at.size);
-  for (Index first = 0; first < plan.chunks(); first += length) {
-    const Index count = lesser(length, plan.chunks() - first);
-    const double cost = plan.cost(plan.row_size) * static_cast<double>(count) / plan.chunks();
-    const Buffer sums =
-        reduce_sum(context, count, cost, at.size, [&](Index index, int worker, double* slot) {
-          Summer& summer = summers.get(worker, context.kernels, plan, at);
-          summer.add(first + index, slot, pairs.levels(index), [&](Strip strip) {
-            if (at.p) context.kernels.strip_gram(strip, at.p, slot, at.stride, {});
-          });
-          pairs.keep(index, summer.chunk);
+  const double cost =
+      plan.cost(plan.row_size) / static_cast<double>(std::max<Index>(groups * slabs, 1));
+  Pipeline{groups, slabs, length, 1 + pairs[0].tasks(), cost}.run(
+      context.team, [&] { return Stage(length, at.size); },
+      [&](Stage& stage, Index group, Index slab) {
+        stage.first = (group * slabs + slab) * length;
+        stage.count = std::clamp<Index>(chunks - stage.first, 0, length);
+      },
+      [&](Stage& stage, Index part, int worker) {
+        if (part >= stage.count) return;
+        Summer& summer = summers.get(worker, kernels, plan, at);
+        KeptChunk& kept = stage.kept[part];
+        double* slot = stage.slots[part];
+        std::fill_n(slot, at.size, 0.0);
+        summer.add(stage.first + part, slot, plan.coded ? &kept.levels : nullptr, [&](Strip strip) {
+          if (at.p) kernels.strip_gram(strip, at.p, slot, at.stride, {});
         });
-    context.kernels.axpy(1, sums.data(), total.data(), at.size);
-    pairs.add(count, cost);
+        if (!plan.coded) kept.list(summer.chunk, d);
+      },
+      [&](const Stage& stage, Index group, Index task, int worker) {
+        if (task) return pairs[group].add(stage.kept.data(), stage.count, task - 1, worker);
+        for (Index part = 0; part < stage.count; ++part) {
+          kernels.axpy(1, stage.slots[part], totals[group], at.size);
+        }
+      });
+  Buffer total(at.size);
+  for (Index group = 0; group < groups; ++group) {
+    kernels.axpy(1, totals[group], total.data(), at.size);
+    pairs[group].finish();
   }
-  pairs.finish();
   return total;
 }
 

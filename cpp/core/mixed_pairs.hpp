@@ -6,34 +6,40 @@
 
 namespace gramfit {
 
-// Equal terms all round the same way, so they are added in runs of about this many.
-constexpr Index kRun = 128;
-
-class Pairs {
- public:
-  // Adds to the lower triangle of `cross`. The upper one, zeros at first, is scratch space.
-  Pairs(Context context, const MixedPlan& plan, Index slab, Matrix cross);
-
-  // Where to read a chunk of the slab to, or null if it is to be read as entries.
-  Levels* levels(Index index) { return levels_.empty() ? nullptr : &levels_[index]; }
-  // Takes what is needed from a chunk that has been read.
-  void keep(Index index, MixedChunk& chunk);
-  // Adds the products of the slab's first chunks.
-  void add(Index count, double cost);
-  void finish();
-
- private:
+// What the products need of one chunk: its Levels if the table has them, or else a list for each
+// column, of visits to `entries` or of products with the earlier columns.
+struct KeptChunk {
   // An entry, and the start of its row.
   struct Visit {
     std::uint32_t begin, at;
   };
-  // A list for each column: of visits to `entries`, or of products with the earlier columns.
-  struct ByColumn {
-    bool multiplied;  // then `entries` holds the products
-    std::vector<Entry> entries;
-    std::vector<Visit> visits;
-    std::vector<std::uint32_t> starts;
-  };
+
+  // Takes the entries of a chunk that has been read.
+  void list(MixedChunk& chunk, Index columns);
+
+  Levels levels;
+  bool multiplied = false;  // then `entries` holds the products
+  std::vector<Entry> entries;
+  std::vector<Visit> visits;
+  std::vector<std::uint32_t> starts;
+};
+
+// The sums of one group of rows.
+class Pairs {
+ public:
+  // `cross` starts as zeros. Its upper triangle is scratch space, which a `second` group sums in.
+  Pairs(Context context, const MixedPlan& plan, Matrix cross, bool second);
+
+  // Not if one group needs all of that space.
+  static bool allow_two(const MixedPlan& plan);
+
+  Index tasks() const;
+  // Adds one task's share of the products of a slab.
+  void add(const KeptChunk* slab, Index count, Index task, int worker);
+  // Adds them all to the lower triangle of `cross`.
+  void finish() const;
+
+ private:
   // Of two parts of indicators. If every term is 1 they are counted, which needs less
   // cache. Its last row and column are for rows with no entry.
   struct PairTable {
@@ -41,18 +47,17 @@ class Pairs {
     std::vector<std::uint32_t> counts;
   };
 
-  void add_column(Index count, Index j, Matrix scratch) const;
-  void add_table(Index count, const PairTable& table) const;
-  void count_table(Index count, PairTable& table) const;
+  void add_column(const KeptChunk* slab, Index count, Index j, Matrix scratch) const;
+  void add_table(const KeptChunk* slab, Index count, const PairTable& table) const;
+  void count_table(const KeptChunk* slab, Index count, PairTable& table) const;
 
   Context context_;
   const MixedPlan& plan_;
-  Index d_;
+  Index d_, band_;
   Matrix cross_;
+  Matrix sums_;  // row j has j entries
   bool counted_;
   std::vector<PairTable> tables_;
-  std::vector<Levels> levels_;
-  std::vector<ByColumn> listed_;
   PerWorker<OwnedMatrix> scratches_;
 };
 

@@ -1,4 +1,4 @@
-// Refinement on a mixed table. The sparse part of a prediction is summed here, in double-double,
+// Refinement on a mixed table. The sparse part of a prediction is summed first, in double-double,
 // and the strip kernel takes it as one more dense column.
 #include "core/mixed_chunk.hpp"
 #include "core/reduce.hpp"
@@ -19,17 +19,10 @@ Doubled halves(double a) {
   return {hi, a - hi};
 }
 
-inline Doubled times(Doubled a, double b) {
-  if (b == 1) return a;  // as every indicator is
+Doubled times(Doubled a, double b) {
   const Doubled x = halves(a.hi), y = halves(b);
   const double hi = a.hi * b;
   return {hi, (((x.hi * y.hi - hi) + x.hi * y.lo + x.lo * y.hi) + x.lo * y.lo) + a.lo * b};
-}
-
-// The low part is left to grow, as it is over a strip.
-inline void add_to(Doubled& total, Doubled term) {
-  const double hi = total.hi + term.hi, from_term = hi - total.hi;
-  total = {hi, total.lo + (((total.hi - (hi - from_term)) + (term.hi - from_term)) + term.lo)};
 }
 
 // A model on the stored columns. Its strip holds the sparse part, then the dense columns and y.
@@ -66,54 +59,21 @@ struct Scratch {
         lanes(kModelsPerPass, (plan.dense_cols() + 3) * 2 * kernels.width) {}
 
   MixedChunk chunk;
-  Levels levels;
   OwnedMatrix hi, lo, residuals, lanes;
 };
 
-// Calls visit(i, value, column) for the entries of rows row + i.
-template <class Visit>
-void each_entry(const MixedPlan& plan, const Scratch& scratch, Index row, Index count,
-                Visit visit) {
+void add_strip(const Kernels& kernels, const Scratch& scratch, Index row, Index count,
+               const Model& model, double* lanes, Doubled* sums) {
   const MixedChunk& chunk = scratch.chunk;
-  if (!plan.coded) {
-    for (Index i = 0; i < count; ++i) {
-      for (const Entry *entry = chunk.begin(row + i), *end = chunk.end(row + i); entry < end;
-           ++entry) {
-        visit(i, entry->value, entry->column);
-      }
-    }
-    return;
-  }
-  for (std::size_t part = 0; part < plan.coded->size(); ++part, row += chunk.count) {
-    const std::int32_t* columns = &scratch.levels.columns[row];
-    for (Index i = 0; i < count; ++i) {
-      if (columns[i] >= 0) visit(i, scratch.levels.value(row + i), columns[i]);
-    }
-  }
-}
-
-void add_strip(const Kernels& kernels, const MixedPlan& plan, const Scratch& scratch, Index row,
-               Index count, const Model& model, double* lanes, Doubled* sums) {
-  const MixedChunk& chunk = scratch.chunk;
-  const Doubled* coef = model.coef.data();
-  Doubled totals[kMaxPackedRows];
-  std::fill_n(totals, count, Doubled{});
-  each_entry(plan, scratch, row, count,
-             [&](Index i, double value, Index j) { add_to(totals[i], times(coef[j], value)); });
-  for (Index i = 0; i < count; ++i) {
-    scratch.hi[0][i] = totals[i].hi;
-    scratch.lo[0][i] = totals[i].lo;
-  }
+  const EntryRows entries = chunk.entry_rows(row, count);
+  kernels.exact_entry_dots(entries, &model.coef.data()->hi, scratch.hi[0], scratch.lo[0]);
   const Index padded = round_up(count, kernels.strip_step);
   kernels.exact_residual(
       scratch.hi.strip(padded), scratch.lo.strip(padded), static_cast<Index>(model.hi.size()),
       &chunk.weights[row],
       {model.hi.data(), model.lo.data(), model.constant.hi, model.constant.lo, model.target},
       scratch.residuals.data, lanes, {});
-  const double *hi = scratch.residuals[1], *lo = scratch.residuals[2];
-  each_entry(plan, scratch, row, count, [=](Index i, double value, Index j) {
-    add_to(sums[j], times({hi[i], lo[i]}, value));
-  });
+  kernels.exact_entry_sums(entries, scratch.residuals[1], scratch.residuals[2], &sums->hi);
 }
 
 // Moves the kernel's sums, a vector of each, to their columns.
@@ -135,7 +95,7 @@ void mixed_residual_sums(Context context, const MixedRows& rows, const double* o
                          const std::vector<ExactModel>& given, Matrix hi, Matrix lo,
                          Matrix residuals) {
   const Kernels& kernels = context.kernels;
-  const MixedPlan plan(context, rows, origin);
+  const MixedPlan plan(context, rows, origin, true);
   const Index d = rows.features, size = 2 * (d + 2), cols = plan.strip_cols() - 1;
   PerWorker<Scratch> scratches(context.team);
   for (Index first = 0; first < hi.rows; first += kModelsPerPass) {
@@ -147,7 +107,7 @@ void mixed_residual_sums(Context context, const MixedRows& rows, const double* o
       MixedChunk& chunk = scratch.chunk;
       auto* sums = reinterpret_cast<Doubled*>(slot);
       chunk.weigh(index * plan.chunk, plan.chunk, MixedChunk::Factor::presence);
-      plan.coded ? chunk.read(scratch.levels) : chunk.read(MixedChunk::Order::sorted);
+      chunk.read(MixedChunk::Order::sorted);
       chunk.each_strip(false, [&](Index row, Index count, Strip strip) {
         for (Index c = 0; c < cols; ++c) {
           std::copy_n(strip.data + c * strip.stride, strip.rows, scratch.hi[c + 1]);
@@ -156,8 +116,7 @@ void mixed_residual_sums(Context context, const MixedRows& rows, const double* o
                                columns_of(scratch.lo.strip(strip.rows), 1, cols),
                                plan.shift.data());
         for (Index m = 0; m < batch; ++m) {
-          add_strip(kernels, plan, scratch, row, count, models[m], scratch.lanes[m],
-                    sums + m * (d + 2));
+          add_strip(kernels, scratch, row, count, models[m], scratch.lanes[m], sums + m * (d + 2));
           if (!residuals.rows) continue;
           std::copy_n(scratch.residuals.data, count, residuals[first + m] + chunk.first + row);
         }

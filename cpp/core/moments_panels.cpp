@@ -184,10 +184,10 @@ void add_slabs(Context context, const MomentJob& job, std::vector<Group>& groups
       [&](Stage& stage, Index g, Index slab) {
         stage.open((g * slabs + slab) * kSlabRows, groups[g]);
       },
-      [](const Packed& stage, Index part) {
+      [](const Packed& stage, Index part, int) {
         if (!stage.empty()) stage.pack(part);
       },
-      [&](const Packed& stage, Index g, Index tile) {
+      [&](const Packed& stage, Index g, Index tile, int) {
         if (stage.empty()) return;
         if (tile >= square.count())
           return stage.add_border(border[tile - square.count()], groups[g]);
@@ -202,6 +202,7 @@ void add_slabs(Context context, const MomentJob& job, std::vector<Group>& groups
 void sum_by_panels(Context context, const MomentJob& job, MomentSums& out) {
   const Index d = job.rows.x.cols, k = job.rows.y.cols;
   const Index count = count_groups(ceil_div(job.rows.count(), kSlabRows), (d + k) * d * 8);
+  touch(context, out.cross);
   std::vector<Group> groups;
   for (Index g = 0; g < count; ++g) groups.emplace_back(d, k, g == 0 ? &out.cross : nullptr);
   (job.single ? add_slabs<SingleStage> : add_slabs<DoubleStage>)(context, job, groups);

@@ -64,21 +64,21 @@ void Pipeline::schedule(Team& team, const Step& open, const Step& pack,
   std::vector<Index> stages(groups * window);
   const double cost = slab_cost * static_cast<double>(groups * lesser(slabs, kSlabsInFlight));
   for (Index first = 0; first < slabs; first += window) {
-    team.run(graph, groups, cost, [&](Index group, Index task, int) {
+    team.run(graph, groups, cost, [&](Index group, Index task, int worker) {
       const Index slab = first + task / length, place = task % length;
       if (slab >= slabs) return;
       Index& stage = stages[group * window + slab - first];
       if (place == 0) {
         stage = free.take();
-        open(stage, group, slab);
+        open(stage, group, slab, worker);
       } else if (place <= packs) {
         for (Index part = (place - 1) * parts / packs; part < place * parts / packs; ++part) {
-          pack(stage, group, part);
+          pack(stage, group, part, worker);
         }
       } else if (place == length - 1) {
         free.give(stage);
       } else if (place > packs + 1) {
-        multiply(stage, group, place - packs - 2);
+        multiply(stage, group, place - packs - 2, worker);
       }
     });
   }

@@ -18,25 +18,27 @@ struct Pipeline {
   double slab_cost;
 
   // make() returns a stage, the storage for one slab. The other calls are open(stage, group, slab),
-  // pack(stage, part) and multiply(stage, group, tile).
+  // pack(stage, part, worker) and multiply(stage, group, tile, worker).
   template <class Make, class Open, class Pack, class Multiply>
   void run(Team& team, Make make, Open open, Pack pack, Multiply multiply) const {
     std::vector<std::optional<decltype(make())>> stages(groups * kSlabsInFlight);
     schedule(
         team,
-        [&](Index stage, Index group, Index slab) {
+        [&](Index stage, Index group, Index slab, int) {
           if (!stages[stage]) stages[stage].emplace(make());
           open(*stages[stage], group, slab);
         },
-        [&](Index stage, Index, Index part) { pack(*stages[stage], part); },
-        [&](Index stage, Index group, Index tile) { multiply(*stages[stage], group, tile); });
+        [&](Index stage, Index, Index part, int worker) { pack(*stages[stage], part, worker); },
+        [&](Index stage, Index group, Index tile, int worker) {
+          multiply(*stages[stage], group, tile, worker);
+        });
   }
 
   // For each group. Stages are made only when threads do run ahead.
   static constexpr Index kSlabsInFlight = 4;
 
  private:
-  using Step = std::function<void(Index stage, Index group, Index index)>;
+  using Step = std::function<void(Index stage, Index group, Index index, int worker)>;
   void schedule(Team& team, const Step& open, const Step& pack, const Step& multiply) const;
 };
 

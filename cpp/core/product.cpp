@@ -90,13 +90,24 @@ void add_product(Context context, double factor, const Table& a, const Table& b,
         stage.row = slab * kSlabRows;
         stage.depth = lesser(kSlabRows, a.rows - stage.row);
       },
-      [&](const Stage& stage, Index part) {
+      [&](const Stage& stage, Index part, int) {
         part < first ? stage.left.pack(a, stage.row, stage.depth, part)
                      : stage.right.pack(b, stage.row, stage.depth, part - first);
       },
-      [&](const Stage& stage, Index, Index tile) {
+      [&](const Stage& stage, Index, Index tile, int) {
         multiply_tile(kernels, tiling[tile], stage.left, stage.right, stage.depth, factor, out);
       });
+}
+
+void touch(Context context, Matrix zeros) {
+  constexpr Index kPage = 4096 / 8, kHugePage = 512 * kPage;
+  const Index rows = ceil_div(kHugePage, std::max<Index>(zeros.stride, 1));
+  context.team.run(ceil_div(zeros.rows, rows), cost_of(zeros.rows * zeros.cols),
+                   [&](Index at, int) {
+                     for (Index i = at * rows; i < lesser(zeros.rows, (at + 1) * rows); ++i) {
+                       for (Index j = 0; j < zeros.cols; j += kPage) zeros[i][j] = 0;
+                     }
+                   });
 }
 
 void mirror(Context context, Matrix square) {

@@ -59,6 +59,10 @@ void multiply_tile(const Kernels& kernels, const Tiling::Tile& tile, const Slab&
 void add_product(Context context, double factor, const Table& a, const Table& b, Matrix out,
                  Shape shape = Shape::full);
 
+// Call this on new zeros before adding to them. A page that is read before it is written takes a
+// second fault, which interrupts every thread.
+void touch(Context context, Matrix zeros);
+
 // Copies the lower triangle of a square matrix onto the upper.
 void mirror(Context context, Matrix square);
 

@@ -5,6 +5,7 @@
 #include "kernels/combine.hpp"
 #include "kernels/dots.hpp"
 #include "kernels/effects.hpp"
+#include "kernels/entry_sums.hpp"
 #include "kernels/gaps.hpp"
 #include "kernels/gradient.hpp"
 #include "kernels/lanes.hpp"
@@ -43,10 +44,13 @@ extern const Kernels GRAMFIT_TABLE = {
     row_dots,
     score_roots,
     scatter_rows,
+    column_sums,
     subtract_effects,
     sweep_stars,
     centre_exactly,
     exact_residual,
+    exact_entry_dots,
+    exact_entry_sums,
     row_gradient,
     batch_step,
     dot,

@@ -20,6 +20,8 @@ constexpr Index kMaxPackedRows = 1024;
 constexpr int kMostColumnsInPlace = 10;
 // The most rows that `row_gradient` fetches ahead.
 constexpr Index kGradientRowsAhead = 128;
+// Equal terms all round the same way, so sparse products are added in runs of about this many.
+constexpr Index kEntryRun = 128;
 
 struct Strip {
   double* data;
@@ -158,6 +160,42 @@ struct SweepJob {
   double* out;
 };
 
+// Of a sparse row. Passes are bound by memory, so there is no padding.
+struct __attribute__((packed, aligned(4))) Entry {
+  double value;
+  std::int32_t column;
+};
+
+// Row i has the entries from starts[i] to ends[i].
+struct EntryRows {
+  const Entry* entries;
+  const Index* starts;
+  const Index* ends;
+  Index count;
+};
+
+// Row i has an entry in each part p, at p * stride + i, unless its column there is negative.
+struct LevelRows {
+  const std::int32_t* columns;
+  const double* values;  // null for ones
+  Index parts;
+  Index stride;
+};
+
+// The rows are `levels` if that has columns, and else `entries`. `across`, `run` and `out` have
+// the same stride.
+struct ColumnSumsJob {
+  LevelRows levels;
+  EntryRows entries;
+  Index count;
+  const double* across;
+  Index partners;
+  Index stride;
+  double* run;
+  std::int32_t* terms;
+  double* out;
+};
+
 // One linear model in double-double arithmetic: hi + lo.
 struct ExactModel {
   const double* coef_hi;
@@ -234,12 +272,15 @@ struct Kernels {
                    double* out);
   double (*score_roots)(const ScoreJob&, Index count, double* out);
   void (*scatter_rows)(const ScatterJob&, Lookahead);
+  void (*column_sums)(const ColumnSumsJob&);
   bool (*subtract_effects)(const EffectsJob&, Lookahead);
   bool (*sweep_stars)(const SweepJob&);
 
   void (*centre_exactly)(Strip hi, Strip lo, const double* origin);
   void (*exact_residual)(Strip hi, Strip lo, Index features, const double* weights, ExactModel,
                          double* residual, double* totals, Lookahead);
+  void (*exact_entry_dots)(EntryRows, const double* coef, double* hi, double* lo);
+  void (*exact_entry_sums)(EntryRows, const double* hi, const double* lo, double* sums);
   void (*row_gradient)(const GradientJob&);
   void (*batch_step)(const BatchStep&, double* gradient, double* coef, double* velocity,
                      double* total, Index count);

@@ -7,26 +7,32 @@
 namespace gramfit {
 namespace {
 
-struct Pair {
-  Vec hi;
-  Vec lo;
+// Of vectors, or of single numbers.
+template <class T>
+struct PairOf {
+  T hi;
+  T lo;
 };
+using Pair = PairOf<Vec>;
 
-GRAMFIT_INLINE Pair exact_sum(Vec a, Vec b) {
-  const Vec hi = a + b, from_b = hi - a;
+template <class T>
+GRAMFIT_INLINE PairOf<T> exact_sum(T a, T b) {
+  const T hi = a + b, from_b = hi - a;
   return {hi, (a - (hi - from_b)) + (b - from_b)};
 }
 
-GRAMFIT_INLINE Pair halves(Vec a) {
-  const Vec scaled = a * 134217729.0;  // 2^27 + 1
-  const Vec hi = scaled - (scaled - a);
+template <class T>
+GRAMFIT_INLINE PairOf<T> halves(T a) {
+  const T scaled = a * 134217729.0;  // 2^27 + 1
+  const T hi = scaled - (scaled - a);
   return {hi, a - hi};
 }
 
-GRAMFIT_INLINE Pair exact_product(Vec a, Vec b) {
-  const Vec hi = a * b;
+template <class T>
+GRAMFIT_INLINE PairOf<T> exact_product(T a, T b) {
+  const T hi = a * b;
   if constexpr (kFused) return {hi, fma(a, b, -hi)};
-  const Pair x = halves(a), y = halves(b);
+  const PairOf<T> x = halves(a), y = halves(b);
   return {hi, ((x.hi * y.hi - hi) + x.hi * y.lo + x.lo * y.hi) + x.lo * y.lo};
 }
 
@@ -35,8 +41,14 @@ GRAMFIT_INLINE Pair times(Pair a, Pair b) {
   return {product.hi, fma(a.hi, b.lo, fma(a.lo, b.hi, product.lo))};
 }
 
-GRAMFIT_INLINE void add_to(Pair& total, Pair term) {
-  const Pair next = exact_sum(total.hi, term.hi);
+GRAMFIT_INLINE PairOf<double> times(PairOf<double> a, double b) {
+  const PairOf<double> product = exact_product(a.hi, b);
+  return {product.hi, fma(a.lo, b, product.lo)};
+}
+
+template <class T>
+GRAMFIT_INLINE void add_to(PairOf<T>& total, PairOf<T> term) {
+  const PairOf<T> next = exact_sum(total.hi, term.hi);
   total = {next.hi, total.lo + (next.lo + term.lo)};
 }
 
@@ -107,6 +119,33 @@ void exact_residual(Strip hi, Strip lo, Index features, const double* weights, E
   }
   add_to(totals + features * 2 * kWidth, plain);
   add_to(totals + (features + 1) * 2 * kWidth, squares);
+}
+
+// hi[i] + lo[i] = row i . coef, whose high and low parts alternate.
+void exact_entry_dots(const EntryRows rows, const double* coef, double* hi, double* lo) {
+  for (Index i = 0; i < rows.count; ++i) {
+    PairOf<double> total{};
+    for (Index at = rows.starts[i], end = rows.ends[i]; at < end; ++at) {
+      const double* own = coef + 2 * Index{rows.entries[at].column};
+      add_to(total, times({own[0], own[1]}, rows.entries[at].value));
+    }
+    hi[i] = total.hi;
+    lo[i] = total.lo;
+  }
+}
+
+// Adds each row, times hi[i] + lo[i], to `sums`, whose high and low parts alternate.
+void exact_entry_sums(const EntryRows rows, const double* hi, const double* lo, double* sums) {
+  for (Index i = 0; i < rows.count; ++i) {
+    const PairOf<double> factor{hi[i], lo[i]};
+    for (Index at = rows.starts[i], end = rows.ends[i]; at < end; ++at) {
+      double* own = sums + 2 * Index{rows.entries[at].column};
+      PairOf<double> total{own[0], own[1]};
+      add_to(total, times(factor, rows.entries[at].value));
+      own[0] = total.hi;
+      own[1] = total.lo;
+    }
+  }
 }
 
 }  // namespace

@@ -127,6 +127,10 @@ GRAMFIT_INLINE Vec fma(Vec a, Vec b, Vec c) { return a * b + c; }
 GRAMFIT_INLINE SingleVec fma(SingleVec a, SingleVec b, SingleVec c) { return a * b + c; }
 #endif
 
+GRAMFIT_INLINE double fma(double a, double b, double c) {
+  return kFused ? __builtin_fma(a, b, c) : a * b + c;
+}
+
 // Keeps a loaded vector in a register, where the compiler would load it again for each use.
 template <class V>
 GRAMFIT_INLINE V held(V value) {

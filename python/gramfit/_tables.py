@@ -158,3 +158,7 @@ def spans(count: int, step: int) -> Iterator[slice]:
     """Cut range(count) into slices of `step`, which is raised to 1 if it is less."""
     step = max(step, 1)
     return (slice(start, min(start + step, count)) for start in range(0, count, step))
+
+
+def with_full(table: Table, full: Ints) -> Table:
+    return replace(table, full=full) if isinstance(table, Mixed) else table

@@ -34,7 +34,7 @@ ROUTINES = {
     "group_sums": ["x:nd", "shift:d", "factor:n", "groups:n", 2],
     "moving_sums": ["x:nd", "shift:d", "factor:n", 3],
     "cross_product": ["x:nd", "y:nk"],
-    "cholesky": ["a:dd", "boost:d"],
+    "cholesky": ["a:dd", "boost:d", "scale:d"],
     "solve_lower": ["lower:dd", "rows:md", True],
     "pivoted_qr": ["columns:md", 1],
     "eigh": ["a:dd"],

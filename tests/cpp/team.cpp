@@ -152,8 +152,8 @@ const Check pipeline_check("slabs reach each tile in order, past a stalled one",
         if (opened[group]++ != slab) throw std::logic_error("a slab opened out of turn");
         stage = {slab, {-1, -1, -1}};
       },
-      [](Stage& stage, Index part) { stage.parts[part] = stage.slab; },
-      [&](const Stage& stage, Index group, Index tile) {
+      [](Stage& stage, Index part, int) { stage.parts[part] = stage.slab; },
+      [&](const Stage& stage, Index group, Index tile, int) {
         if (group == 0 && tile > 0) ++others;
         if (group == 0 && tile == 0 && stalls) {
           wait_until([&] { return others >= Pipeline::kSlabsInFlight * (kTiles - 1); });

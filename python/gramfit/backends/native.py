@@ -177,8 +177,11 @@ class NativeBackend(NativeManyFits, NativeEffects):
     def cross_product(self, a: Floats, b: Floats) -> Floats:
         return self.engine.cross_product(a, b)
 
-    def cholesky(self, a: Floats, boost: Floats | None = None) -> Floats | None:
-        lower, bad = self.engine.cholesky(_packed(a), None if boost is None else _packed(boost))
+    def cholesky(
+        self, a: Floats, boost: Floats | None = None, scale: Floats | None = None
+    ) -> Floats | None:
+        boost, scale = (None if each is None else _packed(each) for each in (boost, scale))
+        lower, bad = self.engine.cholesky(_packed(a), boost, scale)
         return lower if bad < 0 else None
 
     def solve_lower(

@@ -262,8 +262,13 @@ class Backend(EffectsBackend, ManyFits, Protocol):
     def cross_product(self, a: Floats, b: Floats) -> Floats:
         """a' b."""
 
-    def cholesky(self, a: Floats, boost: Floats | None = None) -> Floats | None:
-        """The lower factor of a + diag(boost), or None if that is not positive definite."""
+    def cholesky(
+        self, a: Floats, boost: Floats | None = None, scale: Floats | None = None
+    ) -> Floats | None:
+        """The lower factor of a + diag(boost), or None if that is not positive definite.
+
+        Each of its rows is then divided by an entry of `scale`.
+        """
 
     def solve_lower(
         self, lower: Floats, rows: Floats, *, transposed: bool = False, overwrite: bool = False

@@ -32,6 +32,12 @@ class Centring:
         """The positions of y in [X | y]."""
         return np.arange(len(self.spread), len(self.squares), dtype=np.int64)
 
+    @property
+    def lopsided(self) -> Ints:
+        """The features whose origin exceeds their spread. If sparse, they must be shifted too."""
+        d = len(self.spread)
+        return np.flatnonzero(np.abs(self.origin[:d]) > np.sqrt(self.squares[:d] / self.weight))
+
     def relative(self, error: Floats, coef: Floats, targets: Ints | None = None) -> Floats:
         """An error as a share of the coefficients, or of rounding in y if they are zero."""
         floor = EPS * np.sqrt(self.squares[self.targets if targets is None else targets])

@@ -11,11 +11,14 @@ def cross_product(a: Floats, b: Floats) -> Floats:
     return a.T @ b
 
 
-def cholesky(a: Floats, boost: Floats | None = None) -> Floats | None:
+def cholesky(a: Floats, boost: Floats | None = None, scale: Floats | None = None) -> Floats | None:
     try:
-        return np.asarray(np.linalg.cholesky(a if boost is None else a + np.diag(boost)))
+        lower = np.asarray(np.linalg.cholesky(a if boost is None else a + np.diag(boost)))
     except np.linalg.LinAlgError:
         return None
+    if scale is not None:
+        lower /= scale[:, None]
+    return lower
 
 
 def _substitute(lower: Floats, columns: Floats) -> None:

@@ -2,12 +2,12 @@
 
 import functools
 import operator
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._types import Flags, Floats, Ints, Mixed
+from gramfit._tables import with_full
+from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
@@ -33,7 +33,7 @@ class Solved(NamedTuple):
 def _products(origin: Floats, coef: Floats, full: Ints, block: Block) -> Floats:
     """The targets are zeros, so each one's entry of `origin` is added to its predictions."""
     zeros, targets = np.broadcast_to(0.0, (len(block), len(coef))), np.arange(len(coef))
-    x = replace(block.x, full=full) if isinstance(block.x, Mixed) else block.x
+    x = with_full(block.x, full)
     problem = Regression(x, zeros, block.weights, origin, targets.astype(np.int64))
     return np.column_stack(current_backend().gradient(problem, coef))
 
@@ -51,8 +51,8 @@ class ScaledHessian(NamedTuple):
         centring, coef, d = self.centring, rows * self.scale, len(self.scale)
         # About the rounded means alone, dependent columns would differ by a constant.
         origin = np.append(centring.origin[:d], -coef @ centring.offset[:d])
-        full = np.flatnonzero(np.abs(origin[:d]) > np.sqrt(centring.squares[:d] / centring.weight))
-        sums = self.source.run(functools.partial(_products, origin, coef, full), operator.add)
+        visit = functools.partial(_products, origin, coef, centring.lopsided)
+        sums = self.source.run(visit, operator.add)
         penalty = centring.alpha * coef
         return (sums[:, :d] + penalty) * self.scale, sums[:, d] + (penalty * coef).sum(axis=1)
 

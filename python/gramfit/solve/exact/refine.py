@@ -12,7 +12,9 @@ import numpy as np
 
 from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
+from gramfit._tables import with_full
 from gramfit._types import Floats, Ints
+from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
@@ -101,8 +103,11 @@ def models_of(centring: Centring, coef: Floats, targets: Ints) -> Doubled:
     return doubled.widen(np.concatenate([coef, constant[:, None]], axis=1))
 
 
-def _residual_sums(origin: Floats, models: Doubled, targets: Ints, block: Block) -> Doubled:
-    return current_backend().residual_sums(block.rows, origin, models, targets)[0]
+def block_residual_sums(
+    centring: Centring, models: Doubled, targets: Ints, block: Block
+) -> Doubled:
+    rows = Rows(with_full(block.x, centring.lopsided), block.y, block.weights)
+    return current_backend().residual_sums(rows, centring.origin, models, targets)[0]
 
 
 def residual_pass(
@@ -113,7 +118,7 @@ def residual_pass(
     With an intercept, the first and last are taken about that mean.
     """
     d = len(centring.spread)
-    visit = functools.partial(_residual_sums, centring.origin, models, targets)
+    visit = functools.partial(block_residual_sums, centring, models, targets)
     sums = source.run(visit, doubled.add)
     normal = sums.hi[:, :d]
     if centring.alpha:

@@ -58,10 +58,9 @@ def plain_factor(equations: Equations) -> Factored | None:
     """By Cholesky, if that goes through."""
     scale, live = _scale_of(equations)
     boost = np.full(len(live), equations.centring.alpha) if equations.centring.alpha else None
-    lower = current_backend().cholesky(_submatrix(equations.gram, live), boost)
+    lower = current_backend().cholesky(_submatrix(equations.gram, live), boost, scale[live])
     if lower is None:
         return None
-    lower /= scale[live, None]
     factor = Factor(scale, live, lower, estimate_inverse_norm(lower))
     if math.isinf(factor.inverse_norm):
         return None

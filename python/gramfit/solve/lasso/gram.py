@@ -22,7 +22,7 @@ from gramfit.solve.exact.refine import (
     RSS_ROUNDING,
     Estimate,
     Step,
-    _residual_sums,
+    block_residual_sums,
     iterate,
     models_of,
 )
@@ -141,7 +141,7 @@ class _Solver:
 
     def step(self, source: Source, l1s: Floats, targets: Ints, models: Doubled) -> Step:
         centring, penalty, d, base = self.centring, self.penalty, self.d, models.hi[:, :-1]
-        visit = functools.partial(_residual_sums, centring.origin, models, targets)
+        visit = functools.partial(block_residual_sums, centring, models, targets)
         sums = source.run(visit, doubled.add)
         total = sums.hi[:, d] * centring.intercept
         before = np.maximum(sums.hi[:, d + 1] - total * (total / centring.weight), 0)
