@@ -12,8 +12,10 @@ using py::handle;
 py::array cross_product(const Engine& engine, handle a, handle b) {
   const TableView left(a, "a"), right(b, "b", left.table.rows);
   const Output out(left.table.cols, right.table.cols);
-  engine.run(
-      [&](Context context) { add_product(context, 1, left.table, right.table, out.matrix); });
+  engine.run([&](Context context) {
+    touch(context, out.matrix);
+    add_product(context, 1, left.table, right.table, out.matrix);
+  });
   return out.array;
 }
 

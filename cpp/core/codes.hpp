@@ -2,6 +2,7 @@
 #pragma once
 
 #include <cstring>
+#include <stdexcept>
 
 #include "kernels/table.hpp"
 
@@ -39,6 +40,23 @@ auto with_integer(Dtype dtype, Visit visit) {
     default:
       return visit(std::uint8_t{});
   }
+}
+
+// Copies `count` codes from `row`, or -1 where a weight (null for ones) is zero. It is the copy
+// that is checked, so that another thread cannot move a code past `limit` afterwards.
+inline void read_groups(Column codes, Index row, Index count, const double* weights, Index limit,
+                        Index* groups) {
+  if (codes.dtype == Dtype::f64 || codes.dtype == Dtype::f32)
+    throw std::invalid_argument("codes must be integers");
+  with_integer(codes.dtype, [=](auto type) {
+    for (Index i = 0; i < count; ++i) {
+      const bool absent = weights && weights[i] == 0;
+      const Index code = absent ? -1 : static_cast<Index>(read_as<decltype(type)>(codes, row + i));
+      if (!absent && !within(code, limit))
+        throw std::invalid_argument("codes has an index out of range");
+      groups[i] = code;
+    }
+  });
 }
 
 }  // namespace gramfit

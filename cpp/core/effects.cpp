@@ -1,5 +1,6 @@
 #include "core/effects.hpp"
 
+#include "core/codes.hpp"
 #include "core/reduce.hpp"
 
 namespace gramfit {
@@ -76,8 +77,8 @@ class ScoreStrip {
         centre_(centre),
         models_(models),
         padded_(1 + models.rows, d_),
-        vectors_(2, most_rows),
-        groups_(most_rows) {
+        residuals_(most_rows),
+        groups_(most_rows + kGroupsAhead) {
     std::copy_n(centre, d_, padded_[0]);
     for (Index t = 0; t < models.rows; ++t) {
       for (Index j = 0; j < d_; ++j) padded_[1 + t][j] = -models[t][j];
@@ -87,13 +88,10 @@ class ScoreStrip {
   void add(Index row, Index count, const Table& clusters, Matrix sums) {
     const Index d = d_, cols = d + models_.rows, stride = sums.cols / models_.rows;
     const double *z = within_.run(row, count, nullptr, true), *weights = within_.weights();
-    double *codes = vectors_[0], *r = vectors_[1];
-    kernels_.pack_strip(clusters, row, count, nullptr, nullptr, {codes, 0, count, 1});
+    double* r = residuals_.data();
+    read_groups(column_of(clusters, 0), row, count, weights, sums.rows, groups_.data());
     for (Index i = 0; i < count; ++i) {
-      const bool present = weights[i] != 0;
-      if (present && !(codes[i] >= 0 && codes[i] < static_cast<double>(sums.rows))) refuse_code();
-      groups_[i] = present ? static_cast<Index>(codes[i]) : -1;
-      if (present) __builtin_prefetch(sums[groups_[i]], 0, 2);
+      if (groups_[i] >= 0) __builtin_prefetch(sums[groups_[i]], 0, 2);
     }
     const Table x = table_of(z, count, d, cols, 1);
     for (Index t = 0; t < models_.rows; ++t) {
@@ -102,7 +100,8 @@ class ScoreStrip {
       kernels_.row_dots(x, 0, count, padded_[0], padded_[1 + t], r);
       for (Index i = 0; i < count; ++i) r[i] *= weights[i];
       double* own = sums.data + t * stride;
-      kernels_.scatter_rows({x, 0, count, padded_[0], r, groups_.data(), own, sums.stride}, {});
+      kernels_.scatter_rows({x, 0, count, padded_[0], r, groups_.data(), own, sums.stride, nullptr},
+                            {});
       for (Index i = 0; i < count; ++i) {
         if (groups_[i] < 0) continue;
         double* totals = own + groups_[i] * sums.stride + d;
@@ -118,7 +117,8 @@ class ScoreStrip {
   Index d_;
   const double* centre_;
   Matrix models_;
-  OwnedMatrix padded_, vectors_;
+  OwnedMatrix padded_;
+  Buffer residuals_;
   std::vector<Index> groups_;
 };
 

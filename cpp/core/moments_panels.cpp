@@ -202,9 +202,9 @@ void add_slabs(Context context, const MomentJob& job, std::vector<Group>& groups
 void sum_by_panels(Context context, const MomentJob& job, MomentSums& out) {
   const Index d = job.rows.x.cols, k = job.rows.y.cols;
   const Index count = count_groups(ceil_div(job.rows.count(), kSlabRows), (d + k) * d * 8);
-  touch(context, out.cross);
   std::vector<Group> groups;
   for (Index g = 0; g < count; ++g) groups.emplace_back(d, k, g == 0 ? &out.cross : nullptr);
+  for (const Group& group : groups) touch(context, group.cross);
   (job.single ? add_slabs<SingleStage> : add_slabs<DoubleStage>)(context, job, groups);
   merge(context, groups, out);
   for (Index j = 0; job.single && j < d; ++j) {

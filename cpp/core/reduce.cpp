@@ -19,6 +19,8 @@ Buffer large_zeros(Index size) {
   const auto end = reinterpret_cast<std::uintptr_t>(slot.data() + size) & -kHugePage;
   if (start < end) madvise(reinterpret_cast<void*>(start), end - start, MADV_HUGEPAGE);
 #endif
+  // As `touch` does, and for its reason.
+  for (Index at = 0; at < size; at += 4096 / 8) static_cast<volatile double*>(slot.data())[at] = 0;
   return slot;
 }
 

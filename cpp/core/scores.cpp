@@ -1,7 +1,6 @@
 #include "core/scores.hpp"
 
 #include <cmath>
-#include <stdexcept>
 
 #include "core/codes.hpp"
 #include "core/product.hpp"
@@ -14,7 +13,7 @@ namespace {
 // triangular one. It is a multiple of every register tile.
 constexpr Index kBasisCols = 6;
 // A chunk clears and merges a table of all clusters, so it must have more rows than that by far.
-constexpr Index kLeastRowsPerCluster = 16;
+constexpr Index kLeastRowsPerCluster = 32;
 
 // One thread's residuals, a strip at a time.
 class ResidualStrip {
@@ -125,45 +124,32 @@ class ClusterSummer {
       : kernels_(kernels),
         x_(job.rows.x),
         codes_(column_of(codes, 0)),
+        weighted_(job.rows.weighted()),
         strip_(kernels, job, most_rows, false),
         panel_(strip_.packs() ? kernels.panel_width : 0, most_rows),
         zeros_(kernels.panel_width),
-        groups_(most_rows) {}
+        groups_(most_rows + kGroupsAhead) {}
 
   // `totals` has two columns, for the count and the sum of w r.
-  void add(Index row, Index count, Matrix sums, Matrix totals) {
-    // A copy is checked, so that another thread cannot move a code out of range afterwards.
-    Index* groups = groups_.data();
-    with_integer(codes_.dtype, [&, codes = codes_](auto type) {
-      for (Index i = 0; i < count; ++i) {
-        groups[i] = static_cast<Index>(read_as<decltype(type)>(codes, row + i));
-        if (within(groups[i], totals.rows)) __builtin_prefetch(totals[groups[i]], 1, 3);
-      }
-    });
+  void add(Index row, Index count, Matrix sums, double* totals) {
     strip_.read(row, count);
     double* factors = strip_.residuals();
-    const double* weights = strip_.weights();
-    for (Index i = 0; i < count; ++i) {
-      if (weights[i] == 0) {
-        groups[i] = -1;
-        continue;
-      }
-      if (!within(groups[i], sums.rows))
-        throw std::invalid_argument("codes has an index out of range");
-      double* total = totals[groups[i]];
-      total[0] += 1;
-      total[1] += factors[i] *= weights[i];
-    }
+    const double* weights = weighted_ ? strip_.weights() : nullptr;
+    Index* groups = groups_.data();
+    read_groups(codes_, row, count, weights, sums.rows, groups);
+    for (Index i = 0; weights && i < count; ++i) factors[i] *= weights[i];
     const auto scatter = [&](const Table& table, Index first, const double* origin, Index left,
                              Lookahead ahead) {
-      kernels_.scatter_rows(
-          {table, first, count, origin, factors, groups, sums.data + left, sums.stride}, ahead);
+      kernels_.scatter_rows({table, first, count, origin, factors, groups, sums.data + left,
+                             sums.stride, left ? nullptr : totals},
+                            ahead);
     };
     if (!strip_.packs()) {
       return scatter(x_, row, strip_.origin(), 0, upcoming_.ahead(rows_of(x_), row + count, count));
     }
     const Index width = kernels_.panel_width;
-    for (Index left = 0; left < x_.cols; left += width) {
+    // With no columns, one round still finds the totals.
+    for (Index left = 0; left < std::max<Index>(x_.cols, 1); left += width) {
       const Strip z = columns_of(strip_.terms(), 1 + left, lesser(width, x_.cols - left));
       kernels_.pack_panels(table_of(z.data, count, z.cols, 1, z.stride), 0, nullptr, nullptr,
                            {panel_.data, 0, count, z.cols});
@@ -175,6 +161,7 @@ class ClusterSummer {
   const Kernels& kernels_;
   Table x_;
   Column codes_;
+  bool weighted_;
   ResidualStrip strip_;
   OwnedMatrix panel_;
   Buffer zeros_;
@@ -197,21 +184,18 @@ double score_moments(Context context, const Residuals& residuals, const ScoreWei
 
 void cluster_sums(Context context, const Residuals& residuals, const Table& codes, Matrix out) {
   const Index n = residuals.rows.count(), d = residuals.rows.x.cols, count = out.rows;
-  if (const Dtype dtype = column_of(codes, 0).dtype; dtype == Dtype::f64 || dtype == Dtype::f32) {
-    throw std::invalid_argument("codes must be integers");
-  }
-  const Index stride = round_up(d, context.kernels.panel_width);
+  const Index stride = round_up(std::max<Index>(d, 1), context.kernels.panel_width);
   Walk walk = light_walk(residuals.rows.x, n, d + 1);
-  // A second chunk, for a second thread, is worth its table with a quarter of the rows.
+  // A second chunk, for a second thread, is worth its table with an eighth of the rows.
   const Index least = kLeastRowsPerCluster * count;
-  walk.lengthen_chunks(std::clamp(n / 2, least / 4, least));
+  walk.lengthen_chunks(std::clamp(n / 2, least / 8, least));
   PerWorker<ClusterSummer> summers(context.team);
   const Buffer total = reduce_sum(
       context, walk.chunks, cost_of(n * (d + 8), 8), count * (stride + 2),
       [&](Index chunk, int worker, double* slot) {
         ClusterSummer& summer = summers.get(worker, context.kernels, residuals, codes, walk.strip);
         walk.each_strip(chunk, [&](Index row, Index length) {
-          summer.add(row, length, {slot, count, d, stride}, {slot + count * stride, count, 2, 2});
+          summer.add(row, length, {slot, count, d, stride}, slot + count * stride);
         });
       });
   for (Index code = 0; code < count; ++code) {

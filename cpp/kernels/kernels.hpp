@@ -20,6 +20,8 @@ constexpr Index kMaxPackedRows = 1024;
 constexpr int kMostColumnsInPlace = 10;
 // The most rows that `row_gradient` fetches ahead.
 constexpr Index kGradientRowsAhead = 128;
+// How many rows ahead `scatter_rows` fetches sums. `groups` has that many more entries.
+constexpr Index kGroupsAhead = 16;
 // Equal terms all round the same way, so sparse products are added in runs of about this many.
 constexpr Index kEntryRun = 128;
 
@@ -117,6 +119,7 @@ struct ScatterJob {
   const Index* groups;
   double* sums;
   Index stride;
+  double* totals;  // may be null
 };
 
 // One absorbed set's codes, from 0 to `size`, and its first row in a table over all the sets.

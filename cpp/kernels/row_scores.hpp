@@ -7,46 +7,60 @@
 namespace gramfit {
 namespace {
 
-// The sums of a later row's group are fetched this many rows ahead.
-constexpr Index kGroupsAhead = 12;
-
 // Calls body(j, read) for each vector of a row, where read(row) is z[j:] of the row at that
-// address.
-template <class T, class Body>
+// address. The row has `Whole` whole vectors, or if that is negative any number.
+template <class T, int Whole, class Body>
 GRAMFIT_INLINE void each_vector(Index cols, const double* origin, Body body) {
-  Index j = 0;
-  for (; j + kWidth <= cols; j += kWidth) {
+  const Index end = Whole < 0 ? cols / kWidth * kWidth : Whole * kWidth;
+  for (Index j = 0; j < end; j += kWidth) {
     const Vec by = load(origin + j);
     body(j, [&](const char* row) GRAMFIT_LAMBDA { return load_as<T>(row + j * sizeof(T)) - by; });
   }
-  if (const int tail = static_cast<int>(cols - j)) {
-    body(j, [&](const char* row) GRAMFIT_LAMBDA {
-      return load_first<T>(row + j * sizeof(T), tail) - load(origin + j);
+  if (const int tail = static_cast<int>(cols - end)) {
+    body(end, [&](const char* row) GRAMFIT_LAMBDA {
+      return load_first<T>(row + end * sizeof(T), tail) - load(origin + end);
     });
   }
 }
 
-template <class T>
-void row_dots_as(const Table x, Index first, Index count, const double* origin, const double* coef,
-                 double* out) {
+// Calls body(T{}, Count<Whole>{}). In a short row, a loop would cost more than the arithmetic.
+template <class Body>
+GRAMFIT_INLINE void with_row_type(const Table& x, Body body) {
+  constexpr int kMostWhole = 2;
+  const auto with_type = [&](auto type) GRAMFIT_LAMBDA {
+    if (x.cols / kWidth > kMostWhole) return body(type, Count<-1>{});
+    with_count<kMostWhole + 1>(x.cols / kWidth + 1, [&](auto count) GRAMFIT_LAMBDA {
+      body(type, Count<decltype(count)::value - 1>{});
+    });
+  };
+  x.first.dtype == Dtype::f64 ? with_type(double{}) : with_type(float{});
+}
+
+template <class T, int Whole>
+__attribute__((noinline)) void row_dots_as(const Table x, Index first, Index count,
+                                           const double* origin, const double* coef, double* out) {
   const Index step = x.first.stride;
-  for (Index i = 0; i < count; i += 4) {
-    const char* rows[4];
-    for (int r = 0; r < 4; ++r) rows[r] = x.first.data + (first + lesser(i + r, count - 1)) * step;
+  const auto add_four = [&](Index i, Index last) GRAMFIT_LAMBDA {
+    const char* row = x.first.data + (first + i) * step;
     Vec dots[4] = {};
-    each_vector<T>(x.cols, origin, [&](Index j, auto read) GRAMFIT_LAMBDA {
+    each_vector<T, Whole>(x.cols, origin, [&](Index j, auto read) GRAMFIT_LAMBDA {
       GRAMFIT_UNROLL
-      for (int r = 0; r < 4; ++r) dots[r] = fma(read(rows[r]), load(coef + j), dots[r]);
+      for (int r = 0; r < 4; ++r)
+        dots[r] = fma(read(row + lesser(r, last) * step), load(coef + j), dots[r]);
     });
     add_sums(dots, out + i);
-  }
+  };
+  Index i = 0;
+  for (; i + 4 <= count; i += 4) add_four(i, 3);
+  if (i < count) add_four(i, count - 1 - i);
 }
 
 // out[i] += z[row + i] . coef. Up to three entries past `count` change too.
 void row_dots(const Table& x, Index row, Index count, const double* origin, const double* coef,
               double* out) {
-  (x.first.dtype == Dtype::f64 ? row_dots_as<double> : row_dots_as<float>)(x, row, count, origin,
-                                                                           coef, out);
+  with_row_type(x, [&](auto type, auto whole) {
+    row_dots_as<decltype(type), decltype(whole)::value>(x, row, count, origin, coef, out);
+  });
 }
 
 // Replaces the squared norms in `out`, if there is a power, by the roots of
@@ -74,29 +88,41 @@ double score_roots(const ScoreJob& job, Index count, double* out) {
   return most;
 }
 
-template <class T>
-void scatter_rows_as(const ScatterJob job, Stream stream) {
-  const char* row = job.x.first.data + job.row * job.x.first.stride;
-  for (Index i = 0; i < job.count; ++i, row += job.x.first.stride) {
-    if (job.groups[i] < 0) continue;
-    double* sums = job.sums + job.groups[i] * job.stride;
-    const Index later = job.groups[lesser(i + kGroupsAhead, job.count - 1)] - job.groups[i];
-    const Vec factor = splat(job.factors[i]);
-    each_vector<T>(job.x.cols, job.origin, [&](Index j, auto read) GRAMFIT_LAMBDA {
+template <class T, int Whole>
+__attribute__((noinline)) void scatter_rows_as(const ScatterJob& job, Stream stream) {
+  typedef double Two __attribute__((vector_size(16)));
+  const Index step = job.x.first.stride, cols = job.x.cols, stride = job.stride;
+  const double *const origin = job.origin, *factor = job.factors;
+  double *const sums = job.sums, *const totals = job.totals;
+  const char* row = job.x.first.data + job.row * step;
+  for (const Index *group = job.groups, *end = group + job.count; group < end;
+       ++group, ++factor, row += step) {
+    const Index own = *group, later = group[kGroupsAhead];
+    if (own < 0) continue;
+    const Vec by = splat(*factor);
+    if (totals) {
+      prefetch_to_write(totals, later * Index{sizeof(Two)});
+      const Two total = read<Two>(totals + 2 * own) + Two{1, by[0]};
+      std::memcpy(totals + 2 * own, &total, sizeof total);
+    }
+    each_vector<T, Whole>(cols, origin, [&](Index j, auto read) GRAMFIT_LAMBDA {
       if (j * sizeof(double) % kCacheLine == 0) {
         stream.advance<kCacheLine>();
-        prefetch_to_write(sums + j, later * job.stride * static_cast<Index>(sizeof(double)));
+        prefetch_to_write(sums + j, later * stride * Index{sizeof(double)});
       }
-      store(sums + j, fma(read(row), factor, load(sums + j)));
+      store(sums + own * stride + j, fma(read(row), by, load(sums + own * stride + j)));
     });
   }
 }
 
-// sums[groups[i]] += factors[i] * z[row + i], except where the group is negative.
+// sums[groups[i]] += factors[i] * z[row + i], and totals[groups[i]] += [1, factors[i]], except
+// where the group is negative.
 void scatter_rows(const ScatterJob& job, Lookahead lookahead) {
   const Index lines = job.count * ceil_div(job.x.cols * sizeof(double), kCacheLine);
   const Stream stream = Prefetcher(lookahead, 1, lines).next();
-  (job.x.first.dtype == Dtype::f64 ? scatter_rows_as<double> : scatter_rows_as<float>)(job, stream);
+  with_row_type(job.x, [&](auto type, auto whole) {
+    scatter_rows_as<decltype(type), decltype(whole)::value>(job, stream);
+  });
 }
 
 }  // namespace
