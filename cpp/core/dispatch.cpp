@@ -1,5 +1,9 @@
 #include "core/context.hpp"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace gramfit {
 
 std::vector<const Kernels*> available_kernels() {
@@ -16,6 +20,19 @@ std::vector<const Kernels*> available_kernels() {
 #endif
   found.push_back(&kernels_baseline);
   return found;
+}
+
+bool multiplies_fast(const Kernels& kernels) {
+#if defined(__x86_64__)
+  // AMD's family 19h runs a 512-bit instruction as two halves.
+  static const bool halved = [] {
+    unsigned version = 0, unused;
+    __get_cpuid(1, &version, &unused, &unused, &unused);
+    return (version >> 8 & 0xf) + (version >> 20 & 0xff) == 0x19;
+  }();
+  if (halved) return false;
+#endif
+  return kernels.width >= 8;
 }
 
 }  // namespace gramfit

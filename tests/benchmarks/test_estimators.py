@@ -5,6 +5,7 @@ from functools import partial
 import numpy as np
 import pytest
 from sklearn import linear_model
+from sklearn.preprocessing import OneHotEncoder
 
 import gramfit.sklearn
 
@@ -63,3 +64,14 @@ def test_many_targets_in_float32(race):
     label = "Ridge, 30k × 768 float32, 1,000 targets"
     ours, twin = race_twins(race, label, "Ridge", {}, (X, Y), at_least=1.1, rounds=5)
     np.testing.assert_allclose(ours.coef_, twin.coef_, atol=1e-3)
+
+
+@pytest.mark.target
+def test_balanced_one_hot_columns(race):
+    """scikit-learn's best case: its conjugate gradients reach its tolerance in a few steps."""
+    rng, n = np.random.default_rng(0), 200_000
+    X = OneHotEncoder().fit_transform(rng.integers(0, 1000, (n, 3)))
+    y = X @ rng.standard_normal(3000) + rng.standard_normal(n)
+    label = "Ridge on balanced one-hot CSR, 200k × 3000"
+    ours, twin = race_twins(race, label, "Ridge", {}, (X, y), rounds=5)
+    np.testing.assert_allclose(ours.predict(X), twin.predict(X), atol=1e-2)

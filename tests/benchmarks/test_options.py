@@ -7,7 +7,6 @@ import pytest
 
 import gramfit
 from gramfit.bench.problems import SHAPES, Shape
-from support.problems import conditioned
 
 NARROW = [Shape(2_000_000, 8), Shape(2_000_000, 32)]
 
@@ -66,8 +65,11 @@ def test_no_standard_errors(race, problem, shape):
 @pytest.mark.parametrize("condition", [30, 1e3, 1e6])
 @pytest.mark.parametrize("shape", SHAPES[2:5], ids=str)
 @pytest.mark.target
-def test_no_standard_errors_on_hard_data(race, shape, condition):
-    X, y = conditioned(np.random.default_rng(0), shape.n, shape.d, condition)
+def test_no_standard_errors_on_hard_data(race, problem, shape, condition):
+    rng, d = np.random.default_rng(1), shape.d
+    mixing = np.geomspace(1, 1 / condition, d)[:, None] * np.linalg.qr(rng.normal(size=(d, d)))[0]
+    X = problem(shape)[0] @ mixing
+    y = X @ rng.standard_normal(d) + 0.1 * rng.standard_normal(shape.n)
     default = partial(gramfit.fit, X, y)
     label = f"cov=None, condition {condition:g}, {shape}"
     fit = race(label, partial(default, cov=None), {"default": default}, at_most=1.5, rounds=3)

@@ -40,6 +40,7 @@ def _sums(cross: Floats, vectors: Floats, weight: float, count: float, log_weigh
 class NativeBackend(NativeManyFits, NativeEffects):
     def __init__(self, isa: str, threads: int) -> None:
         self.engine = Engine(isa, threads)
+        self.multiplies_fast = self.engine.multiplies_fast()
         self._mixed = MixedPasses(self.engine)
 
     def moments(

@@ -169,6 +169,8 @@ class LassoPoints(NamedTuple):
 
 
 class Backend(EffectsBackend, ManyFits, Protocol):
+    multiplies_fast: bool  # beside a pass over memory
+
     def moments(
         self,
         rows: Rows,

@@ -15,6 +15,7 @@ N, D = 8000, 120
 @pytest.fixture(autouse=True)
 def narrower_data_takes_it(monkeypatch):
     monkeypatch.setattr(single, "LEAST_COLUMNS", 100)
+    monkeypatch.setattr(single, "WIDER_IF_FAST", 1)
 
 
 @pytest.fixture

@@ -10,6 +10,7 @@ from gramfit.backends.reference.many import ReferenceManyFits
 
 
 class ReferenceBackend(ReferenceManyFits, ReferenceEffects):
+    multiplies_fast = True
     moments = staticmethod(passes.moments)
     column_moments = staticmethod(mixed.column_moments)
     moments_without_gaps = staticmethod(passes.moments_without_gaps)

@@ -24,7 +24,8 @@ from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.solution import GOAL, Line, Solution
 
 # The gradient pass must cost less than half of the product, and the factors little beside it.
-LEAST_COLUMNS = 384
+LEAST_COLUMNS = 96
+WIDER_IF_FAST = 4
 COLUMNS_PER_TARGET = 32
 LEAST_ROWS_PER_COLUMN = 4
 # float32's rounding, in units of float64's.
@@ -70,7 +71,8 @@ def measure_if_easy(source: Source, options: Options) -> State | None:
     """The moments in float32, if that is wanted and likely to pay."""
     n, d, k = source.n_rows or 0, source.schema.n_features, source.schema.n_targets
     wanted = (options.cov is None or options.alpha) and options.refine == "auto"
-    pays = d >= max(LEAST_COLUMNS, COLUMNS_PER_TARGET * k) and n >= LEAST_ROWS_PER_COLUMN * d
+    least = LEAST_COLUMNS * (WIDER_IF_FAST if current_backend().multiplies_fast else 1)
+    pays = d >= max(least, COLUMNS_PER_TARGET * k) and n >= LEAST_ROWS_PER_COLUMN * d
     if not (wanted and pays and options.solver != "pinv") or source.is_mixed():
         return None
     if (block := source.whole()) is None or not _looks_easy(block, options):
