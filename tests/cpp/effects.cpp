@@ -98,12 +98,15 @@ const Check within_check("rows less their effects", [](Trial& trial) {
     }
     expect_all(trial, "a sum", sums.data, Vector(wanted.data, wanted.data + 47 * m));
 
-    const Dense model(1, m, trial.whole(m, 0, 3)), clusters(n, 1, trial.whole(n, 0, 5));
+    const Dense model(1, m, trial.whole(m, 0, 3));
+    std::vector<Index> clusters(n);
+    for (Index& cluster : clusters) cluster = trial.draw(0, 5);
+    const Column codes{reinterpret_cast<const char*>(clusters.data()), 8, Dtype::i64};
     const Dense scores(5, m + 1), expected(5, m + 1);
-    within_scores(trial.context, job, Vector(m).data(), model, clusters.table(), scores);
+    within_scores(trial.context, job, Vector(m).data(), model, {n, 1, codes, 0, nullptr}, scores);
     for (Index i = 0; i < n; ++i) {
       const double r = out[i][d] - model[0][d] - plain_dot(out[i], model[0], d);
-      double* own = expected[static_cast<Index>(clusters[i][0])];
+      double* own = expected[clusters[i]];
       own[0] += w[i][0] != 0;
       for (Index j = 0; j < m; ++j) own[1 + j] += w[i][0] * r * (j ? out[i][j - 1] : 1);
     }
