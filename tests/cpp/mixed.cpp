@@ -2,6 +2,7 @@
 #include "core/mixed.hpp"
 
 #include "check.hpp"
+#include "core/mixed_chunk.hpp"
 
 namespace gramfit::selftest {
 namespace {
@@ -154,6 +155,76 @@ const Check mixed_passes("passes over a mixed table", [](Trial& trial) {
       check_mixed_rows(trial, sample);
     }
   }
+});
+
+// Enough chunks for two groups of rows, each of several slabs. stored(i) lists a row's entries.
+template <class Stored>
+void check_many_slabs(Trial& trial, const MixedRows& rows, const std::vector<double>& origin,
+                      Index full, Stored stored) {
+  const MixedPlan plan(trial.context, rows, origin.data());
+  trial.expect("having 16 chunks", plan.chunks() >= 16, true);
+  trial.expect("the number of full columns", plan.full, full);
+  const Index d = rows.features;
+  const OwnedMatrix cross(d, d), wanted(d, d), vectors(2, d);
+  MomentSums out{cross, vectors[0], vectors[1], {}};
+  mixed_moments(trial.context, rows, origin.data(), false, out);
+  for (Index i = 0; i < rows.count; ++i) {
+    std::vector<Entry> row = stored(i);
+    for (std::int32_t j = 0; j < d; ++j) {
+      if (origin[j] != 0) row.push_back({-origin[j], j});
+    }
+    for (const Entry& a : row) {
+      for (const Entry& b : row) wanted[a.column][b.column] += a.value * b.value;
+    }
+  }
+  for (Index i = 0; i < d; ++i) {
+    for (Index j = 0; j < d; ++j) trial.expect("a product", cross[i][j], wanted[i][j]);
+  }
+}
+
+const Check long_csr("many slabs of CSR", [](Trial& trial) {
+  const Index n = 80'000, d = 60;
+  std::vector<std::int32_t> starts{0}, indices;
+  for (Index i = 0; i < n; ++i) {
+    // Most rows hold the full columns as a block. Runs of short rows and of long ones alternate.
+    for (const std::int32_t j : {5, 6, 9}) {
+      if (trial.draw(0, 20)) indices.push_back(j);
+    }
+    for (Index more = i / 10'000 % 2 ? 14 : trial.draw(0, 4); more > 0; --more) {
+      indices.push_back(static_cast<std::int32_t>(trial.draw(0, d)));
+    }
+    starts.push_back(static_cast<std::int32_t>(indices.size()));
+  }
+  const std::vector<double> values = trial.whole(starts.back(), -3, 4);
+  const Column numbers = MixedSample::column(values.data(), Dtype::f64);
+  const Compressed arrays{starts.data(), indices.data(), false, numbers, starts.back(), 0, d};
+  const MixedRows rows{{{Part::Kind::csr, d, {}, {}, {}, arrays}}, n, d, {}, {}};
+  std::vector<double> origin(d);
+  origin[5] = origin[6] = origin[9] = 2;
+  check_many_slabs(trial, rows, origin, 3, [&](Index i) {
+    std::vector<Entry> row;
+    for (Index at = starts[i]; at < starts[i + 1]; ++at) row.push_back({values[at], indices[at]});
+    return row;
+  });
+});
+
+const Check long_levels("many slabs of indicators", [](Trial& trial) {
+  const Index n = 120'000, parts = 6;
+  std::vector<Index> codes(parts * n);
+  for (Index& code : codes) code = trial.draw(0, 4);
+  MixedRows rows{{}, n, 3 * parts, {}, {}};
+  for (Index part = 0; part < parts; ++part) {
+    const Table table{n, 1, MixedSample::column(&codes[part * n], Dtype::i64), 0, nullptr};
+    rows.parts.push_back({Part::Kind::indicators, 3, table, {}, {-1, 0, 1, 2}});
+  }
+  check_many_slabs(trial, rows, std::vector<double>(rows.features), 0, [&](Index i) {
+    std::vector<Entry> row;
+    for (Index part = 0; part < parts; ++part) {
+      const Index code = codes[part * n + i];
+      if (code) row.push_back({1, static_cast<std::int32_t>(3 * part + code - 1)});
+    }
+    return row;
+  });
 });
 
 const Check malformed_mixed("malformed sparse arrays", [](Trial& trial) {
