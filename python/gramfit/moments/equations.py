@@ -41,6 +41,10 @@ class Centring:
     def relative(self, error: Floats, coef: Floats, targets: Ints | None = None) -> Floats:
         """An error as a share of the coefficients, or of rounding in y if they are zero."""
         floor = EPS * np.sqrt(self.squares[self.targets if targets is None else targets])
+        if not self.intercept and self.spread.any():
+            # Rounding in y moves coef times norm, and beside a large mean the spread is far less.
+            varies = np.flatnonzero(self.spread)
+            floor *= (self.spread[varies] / np.sqrt(self.squares[varies])).max()
         if self.alpha:
             largest = self.squares[: coef.shape[1]].max()
             floor *= largest / (largest + self.alpha)  # the penalty shrinks even that column so

@@ -186,3 +186,14 @@ def test_digits_allow_for_a_few_rows_repeated_and_for_weights_that_move_the_mean
         spread = np.sqrt(weights @ (X - np.average(X, axis=0, weights=weights)) ** 2)
         error = np.linalg.norm((fit.coef - exact) * spread) / np.linalg.norm(exact * spread)
         assert error <= 10.0**-fit.digits, trial
+
+
+@pytest.mark.parametrize("n", [60, 40_000])
+@pytest.mark.parametrize("alpha", [0.0, 1.0])
+def test_no_intercept_on_a_column_that_is_nearly_all_mean(rng, n, alpha):
+    """Scaled by so small a spread, a real coefficient lies below the rounding in y."""
+    x, y = 1e13 + rng.standard_normal(n), rng.standard_normal(n)
+    y += 1e-11 - y.mean()
+    fit = gramfit.fit(x, y, intercept=False, alpha=alpha)
+    exact = assert_promise(fit, x, y, intercept=False, alpha=alpha)
+    assert_allclose(fit.coef, exact.coef, rtol=10.0**-fit.digits)
