@@ -262,3 +262,15 @@ def test_careful_passes_agree_with_the_quick_one(rng, cov, kind):
     quick = gramfit.fit(X, Y, weights=weights, weight_kind=kind, **options)
     assert_same_statistics(careful, quick)
     assert careful.passes > quick.passes
+
+
+@pytest.mark.parametrize("cov", ROBUST)
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_errors_kept_from_the_fit_are_those_of_a_copy(rng, cov, intercept):
+    X, y, groups = rng.standard_normal((90, 4)), rng.standard_normal((90, 2)), np.arange(90) % 15
+    fit = gramfit.fit(X, y, intercept=intercept, **options_for(cov, groups))
+    copy = pickle.loads(pickle.dumps(fit))
+    assert fit._record.stderr is not None
+    assert copy._record.stderr is None
+    np.testing.assert_array_equal(fit.stderr, copy.stderr)
+    assert not fit.stderr.flags.writeable

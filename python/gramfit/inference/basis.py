@@ -72,10 +72,10 @@ class Basis:
         rows = self.factor.forward_identity(-self.origin[None])
         return self._with_constant(rows, 1)[1 - self.intercept :]
 
-    def identified_directions(self) -> Floats:
-        """The rows of `of_terms` for the terms that the data determines, as unit vectors."""
+    def identified_directions(self) -> tuple[Floats, Floats]:
+        """The `directions` of the rows of `of_terms`, for the terms that the data determines."""
         rows, identified = self.of_terms(), self.identified()
-        return directions(rows if identified.all() else rows[identified])[0]
+        return directions(rows if identified.all() else rows[identified])
 
     def identified(self) -> Flags:
         """For each term, whether the data determines it."""

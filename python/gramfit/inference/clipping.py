@@ -64,7 +64,7 @@ def clip(cov: Floats, basis: Basis, error: float) -> tuple[Floats, float, bool]:
     root, moved = (_positive_root((cov + shift) / size, terms) for shift in shifts)
     # In the Basis this is no projection, so it can magnify an error. Give the least variance of a
     # term the largest relative change of any.
-    rows = basis.identified_directions()
+    rows, _ = basis.identified_directions()
     first, second = (row_norms(backend.cross_product(rows.T, r)) ** 2 for r in (root, moved))
     if len(rows) and (least := first.min()) > 0:
         error = max(error, size * least * np.abs(second / first - 1).max())

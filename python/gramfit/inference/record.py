@@ -1,6 +1,7 @@
 """Everything that a Fit knows, as plain numbers. It holds no rows."""
 
 import math
+from dataclasses import field
 from functools import cached_property
 
 import numpy as np
@@ -43,6 +44,8 @@ class Record:
     absorbed: Absorbed | None = None
     two_way: tuple[int, ...] = ()  # with two sets of clusters, how many each has
     clipped: bool = False  # negative eigenvalues of robust_cov were set to zero
+    # (k, terms): a cache, from a covariance that has checked them against the promise.
+    stderr: Floats | None = field(default=None, compare=False)
 
     @property
     def sample_size(self) -> float:

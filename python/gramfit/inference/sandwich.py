@@ -89,13 +89,14 @@ class Sandwich(ABC):
                 meat = self._quick(record, basis, source)
                 residual_error = accuracy.residual_error(record, basis)
                 quick = _with_covariance(record, basis, meat, residual_error, rounding)
-            terms = basis.identified_directions()
+            terms, lengths = basis.identified_directions()
             deviations, errors = self.deviations(quick, terms)
             known = np.isfinite(deviations) | _moved(quick, terms)
             told_apart = not meat.first_lone or record.solution.factor_error <= _MOST_SLACK
             if known.all() and (errors <= accuracy.PROMISE).all() and told_apart:
                 _warn_of_lone_rows(record, meat)
-                return quick
+                full_rank = basis.factor.rank == record.schema.n_features
+                return replace(quick, stderr=deviations * lengths) if full_rank else quick
         record, basis = accuracy.refactor(record, basis, source)
         refined = Refined.of(record, basis, source)
         meat = self._careful(record, refined, source)

@@ -134,6 +134,8 @@ class Inference:
 
     @cached_property
     def stderr(self) -> Floats:
+        if self.record.stderr is not None:
+            return self.record.stderr
         if (terms := self.record.solution.terms) is not None:
             return self.sigma[:, None] * row_norms(terms)
         rows, lengths = self._terms
