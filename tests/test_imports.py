@@ -67,3 +67,18 @@ def test_importing_and_fitting_arrays_load_no_heavy_library():
         print(*(name for name in loaded - sys.stdlib_module_names if not name.startswith("_")))
     """
     assert set(run_python(code).split()) - {"numpy"} == {"gramfit", "threadpoolctl"}
+
+
+def test_a_plain_fit_loads_no_rarer_solver_or_slow_module():
+    code = """
+        import sys
+        import numpy
+        before = set(sys.modules)
+        import gramfit
+        gramfit.fit(numpy.arange(3.0), numpy.array([1.0, 3, 4])).stderr
+        print(*set(sys.modules) - before)
+    """
+    loaded = set(run_python(code).split())
+    assert "gramfit.solve.exact.ladder" in loaded
+    solvers = "exact.cg", "exact.wide", "lasso.problem", "effects.fitting"
+    assert not loaded & {"html", "shutil", *(f"gramfit.solve.{name}" for name in solvers)}

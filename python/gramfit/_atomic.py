@@ -2,9 +2,8 @@
 
 import contextlib
 import os
-import shutil
+import stat
 from collections.abc import Iterator
-from pathlib import Path
 from typing import BinaryIO
 
 
@@ -14,6 +13,8 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
 
     As with `open`, a link is followed and an existing file keeps its permissions.
     """
+    from pathlib import Path  # slow to import
+
     given = Path(path)
     if given.exists() and not given.is_file():
         # A pipe or a device must not be replaced, and a folder gets the usual error.
@@ -25,7 +26,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
     try:
         with draft.open("xb") as file:
             if target.exists():
-                shutil.copymode(target, draft)
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -4,39 +4,39 @@ import functools
 import math
 import os
 from collections.abc import Iterator
-from pathlib import Path
 
 from gramfit._errors import Message
 
 # The hardest fit holds this many square matrices at once.
 _MATRICES = 8
-_MEMBERSHIP = Path("/proc/self/cgroup")
-_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = "/proc/self/cgroup"
+_CGROUPS = "/sys/fs/cgroup"
 
 
 class TooLargeError(MemoryError, ValueError):
     """The matrices of a problem would not fit in memory."""
 
 
-def _read(path: Path) -> str:
+def _read(path: str) -> str:
     try:
-        return path.read_text(errors="surrogateescape")
+        with open(path, errors="surrogateescape") as file:
+            return file.read()
     except OSError:
         return ""
 
 
-def _cgroups(controller: str) -> Iterator[Path]:
+def _cgroups(controller: str) -> Iterator[str]:
     """The folders of this process's cgroup and its ancestors, in version 1 or 2."""
     for line in _read(_MEMBERSHIP).splitlines():
         _, controllers, name = line.split(":", 2)
         if not controllers or controller in controllers.split(","):
-            root, own = _CGROUPS / (controller if controllers else ""), Path(name.lstrip("/"))
-            yield from (root / folder for folder in (own, *own.parents))
+            root, parts = os.path.join(_CGROUPS, controller if controllers else ""), name.split("/")
+            yield from (os.path.join(root, *parts[: i + 1]) for i in range(len(parts)))
 
 
-def _limits_in(folder: Path, *names: str) -> list[int]:
+def _limits_in(folder: str, *names: str) -> list[int]:
     """The numbers in these files. No limit is written as "max" or -1, and is left out."""
-    words = (word for name in names for word in _read(folder / name).split())
+    words = (word for name in names for word in _read(os.path.join(folder, name)).split())
     return [int(word) for word in words if word.isdecimal()]
 
 

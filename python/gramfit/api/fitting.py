@@ -17,7 +17,6 @@ from gramfit.inference.statistics import check_frequencies
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.solve.effects.absorbed import Absorbed
-from gramfit.solve.effects.fitting import solve_absorbed
 from gramfit.solve.exact.choice import solve_source, solve_state
 from gramfit.solve.solution import Solution
 
@@ -64,6 +63,8 @@ def fit_source(source: Source, options: Options) -> Fit:
         options.check_one_pass("these can be read only once. Pass a list, or a function.")
     with hold_backend():
         if options.absorbed:
+            from gramfit.solve.effects.fitting import solve_absorbed  # loads on first use
+
             options = replace(options, intercept=False)  # the effects hold the constant
             state, within, solution, absorbed = solve_absorbed(source, options)
             return _finish(state, within.schema, within, options, solution, absorbed)

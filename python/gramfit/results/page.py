@@ -1,6 +1,5 @@
 """Tables of results, laid out for a terminal and for a notebook. Users' names stay text in both."""
 
-import html
 import itertools
 import math
 import textwrap
@@ -51,6 +50,8 @@ def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
 
 
 def _element(tag: str, text: str, attributes: str = "") -> str:
+    import html  # slow to import
+
     return f"<{tag}{attributes}>{html.escape(printable(text))}</{tag}>"
 
 

@@ -1,4 +1,4 @@
-"""The choice of exact solver for a Source."""
+"""The choice of exact solver for a Source. The rarer ones load on first use."""
 
 from dataclasses import replace
 
@@ -13,14 +13,10 @@ from gramfit.moments.checks import check_state
 from gramfit.moments.equations import rounding_noise
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.state import State, merge
-from gramfit.solve.exact.cg import solve_by_cg, try_cg
 from gramfit.solve.exact.costs import affordable_steps
 from gramfit.solve.exact.ladder import climb
 from gramfit.solve.exact.single import measure_if_easy, solve_single
 from gramfit.solve.exact.small import solve_small
-from gramfit.solve.exact.wide import solve_wide
-from gramfit.solve.lasso.penalty import limits_of
-from gramfit.solve.lasso.problem import LassoProblem
 from gramfit.solve.solution import Solution
 
 WAY_OUT = advice("Fit with {solver}, or use gramfit.descend: neither needs such a matrix.", "cg")
@@ -42,6 +38,8 @@ def solve_state(state: State, schema: Schema, source: Source | None, options: Op
         noise = rounding_noise(state.n_rows, 1, state.merges)
         return Solution.of_means(state.mean + state.mean_error, rss, noise)
     if options.lasso:
+        from gramfit.solve.lasso.problem import LassoProblem
+
         return LassoProblem(state, schema, source, options).solve()
     return climb(state, schema, source, options)
 
@@ -49,6 +47,8 @@ def solve_state(state: State, schema: Schema, source: Source | None, options: Op
 def _solve_lasso(
     source: Source, options: Options, columns: State | None, *, wide: bool
 ) -> tuple[State, Solution]:
+    from gramfit.solve.lasso.penalty import limits_of
+
     limits_of(source.schema, options)  # to refuse them before a row is read
     d = source.schema.n_features
     if source.rereadable and (wide or not fits_in_memory(d)):
@@ -93,6 +93,9 @@ def _solve_without_gram(
     cg = solver == "cg" or (solver == "auto" and source.rereadable and not fits_in_memory(d))
     if not (steps or dual or cg):
         return None
+    from gramfit.solve.exact.cg import solve_by_cg, try_cg
+    from gramfit.solve.exact.wide import solve_wide
+
     state = _accept(columns or source.run(measure_columns, merge), source.schema, options)
     if steps and (solution := try_cg(state, source, options, steps)):
         return state, solution
