@@ -1,5 +1,6 @@
 """Memory as the system counts it. tracemalloc would miss what the core and Arrow allocate."""
 
+import os
 import sys
 import textwrap
 
@@ -41,6 +42,8 @@ def peak_growth(setup, work):
     """
     if sys.platform != "linux":
         pytest.skip("the peak resident size is read from /proc")
+    if "libasan" in os.environ.get("LD_PRELOAD", ""):
+        pytest.skip("AddressSanitizer keeps freed memory")
     now = gramfit.info()
     code = _PROGRAM.format(setup=textwrap.dedent(setup), work=textwrap.dedent(work))
     settings = {"GRAMFIT_BACKEND": now["backend"], "GRAMFIT_ISA": now["isa"] or ""}
