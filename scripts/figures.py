@@ -69,7 +69,9 @@ def part(name, rows, versions):
     if name == "headlines":
         own = [row for label in HEADLINES for row in rows if row.label == label]
         table = [as_table(own, leave_out=("goal", "CPU"))] if own else []
-        return "\n\n".join([*table, paragraph(f"Measured on {machines(rows)}. {tally(rows)}")])
+        return "\n\n".join(
+            [*table, paragraph(f"Measured on {machines(own or rows)}. {tally(rows)}")]
+        )
     own = [row for topic in name.split() for row in rows if row.topic == topic]
     return as_table(own) if own else "Not measured."
 
