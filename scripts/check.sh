@@ -121,7 +121,10 @@ check_windows() {
   need wine "wine wine64"
   build_selftest windows -DCMAKE_SYSTEM_NAME=Windows -DCMAKE_CXX_COMPILER="$compiler" \
     -DCMAKE_EXE_LINKER_FLAGS=-static
-  WINEPREFIX=$(realpath "$BUILD")/wine WINEDEBUG=-all wine "$BUILD/windows/selftest.exe" "$@"
+  # Not in the checkout: Wine links to /, and building the sdist would follow that link.
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  WINEPREFIX=$scratch WINEDEBUG=-all wine "$BUILD/windows/selftest.exe" "$@"
 }
 
 # Every set of kernels must compile when CXXFLAGS names a CPU with AVX-512. Parsing shows it.
