@@ -123,7 +123,7 @@ check_windows() {
     -DCMAKE_EXE_LINKER_FLAGS=-static
   # Not in the checkout: Wine links to /, and building the sdist would follow that link.
   scratch=$(mktemp -d)
-  trap 'rm -rf "$scratch"' EXIT
+  trap 'WINEPREFIX=$scratch wineserver -w; rm -rf "$scratch"' EXIT
   WINEPREFIX=$scratch WINEDEBUG=-all wine "$BUILD/windows/selftest.exe" "$@"
 }
 

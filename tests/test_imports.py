@@ -72,7 +72,7 @@ def test_importing_and_fitting_arrays_load_no_heavy_library():
 def test_a_plain_fit_loads_no_rarer_solver_or_slow_module():
     code = """
         import sys
-        import numpy
+        import numpy, threadpoolctl  # What their oldest versions load is not ours to choose.
         before = set(sys.modules)
         import gramfit
         gramfit.fit(numpy.arange(3.0), numpy.array([1.0, 3, 4])).stderr
