@@ -34,7 +34,7 @@ def solve_state(state: State, schema: Schema, source: Source | None, options: Op
     """Solve from moments that are already known. `source` holds their rows, if they are at hand."""
     state = _accept(state, schema, options)
     if not schema.n_features:
-        rss = np.where(state.varies, state.squares, 0.0)
+        rss = state.squares_about(mean=True)
         noise = rounding_noise(state.n_rows, 1, state.merges)
         return Solution.of_means(state.mean + state.mean_error, rss, noise)
     if options.lasso:

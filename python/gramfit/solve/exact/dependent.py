@@ -80,8 +80,8 @@ def refine_expansion(
     factor, unresolved = factored.factor, is_unresolved(centring, factored)
     rows = np.ones(len(factor.dropped), np.bool_) if exact is None else ~exact
     errors, gaps = np.zeros((2, len(rows)))
-    reach = 16 * DOUBLED_ROUNDING * math.sqrt(factor.inverse_norm)
-    needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), reach)
+    least_error = 16 * DOUBLED_ROUNDING * math.sqrt(factor.inverse_norm)
+    needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), least_error)
     for goal in (_EXACT_GOAL if unresolved else EPS, needed):
         if rows.any():
             expansion = factored.factor.expansion.copy()
