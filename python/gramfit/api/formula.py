@@ -74,7 +74,6 @@ def fit_frames(
         options.check_one_pass("these batches can be read only once. Pass a list, or a function.")
     rows = FormulaSource(design, frames, extras, options)
     source: Source = Verified(rows, changing) if changing else rows
-    source.passes = rows.passes
     return Fit(fit_source(source, options)._record, design), rows
 
 

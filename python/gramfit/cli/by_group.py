@@ -61,7 +61,7 @@ class _Reading:
         known, state = self.known, None
         for block in self._source.blocks():
             self.state = state = measure(block) if state is None else merge(state, measure(block))
-            codes, labels = group_rows(block.absorb)
+            codes, labels = group_rows(block.labels)
             keys = zip(*(each.tolist() for each in labels), strict=True)
             places = np.array([*(known.setdefault(key, len(known)) for key in keys), -1])
             yield block.rows, places[codes], len(known)

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import reduce
-from typing import Literal
 
 import numpy as np
 
@@ -33,8 +32,8 @@ def drop_missing(block: Block) -> Block:
     """Give weight zero to the rows that have a missing value, and count them."""
     gaps, counts = current_backend().find_gaps(block.rows)
     unlabelled = 0
-    if sets := (*block.clusters, *block.absorb):
-        absent = reduce(np.logical_or, (labels.gaps() for labels in sets))
+    if block.labels:
+        absent = reduce(np.logical_or, (labels.gaps() for labels in block.labels))
         absent = absent & (block.weights is None or ~(block.weights <= 0))
         gaps, unlabelled = gaps | absent, int(np.count_nonzero(absent))
     if not (dropped := int(np.count_nonzero(gaps))):
@@ -44,11 +43,10 @@ def drop_missing(block: Block) -> Block:
     return replace(block, weights=weights, dropped=dropped, gaps=counts, to_drop=False)
 
 
-def labels_of(block: Block, argument: Literal["clusters", "absorb"]) -> list[Codes]:
+def labels_of(block: Block, argument: str) -> list[Codes]:
     """Each set's codes. Raises if a row that is present has no label."""
-    names = block.schema.absorb_names if argument == "absorb" else block.schema.cluster_names
-    sets = []
-    for j, column in enumerate(getattr(block, argument)):
+    names, sets = block.schema.set_names(argument), []
+    for j, column in enumerate(block.sets(argument)):
         subject = f"{argument} column {names[j]!r}" if len(names) > 1 else argument
         try:
             sets.append(labels := column.labels())

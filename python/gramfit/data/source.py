@@ -1,10 +1,8 @@
 """The one idea that every kind of data is reduced to: blocks of rows, and passes over them."""
 
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import TypeVar
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,8 +11,8 @@ from gramfit._types import Array, Flags, Ints, Mixed, Table, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.data.columns import Column
 from gramfit.data.levels import Category
-
-T = TypeVar("T")
+from gramfit.data.stream import Mapped, Stream
+from gramfit.data.stream import T as T
 
 
 @dataclass(frozen=True)
@@ -26,9 +24,8 @@ class Schema:
     single_target: bool  # y was 1-D, so results have no axis for the targets
     feature_names: tuple[str, ...] | None = None
     target_names: tuple[str, ...] | None = None
-    # Of the sets of labels. Those with none of their own are clusters0, absorb0, absorb1, ...
-    cluster_names: tuple[str, ...] = ()
-    absorb_names: tuple[str, ...] = ()
+    # The role and the name of each set of labels. Unnamed ones are absorb0, absorb1, and so on.
+    label_sets: tuple[tuple[str, str], ...] = ()
     # Until their levels are known, these columns of X are `Labels`, which no solver may see.
     categorical: tuple[int, ...] = ()
     # Once they are known, the features are the terms that these make of the `given` columns.
@@ -39,6 +36,17 @@ class Schema:
     def columns(self) -> "Schema":
         """As the user gives them: a category is one column."""
         return self.given or self
+
+    def set_names(self, role: str) -> tuple[str, ...]:
+        return tuple(name for own, name in self.label_sets if own == role)
+
+    @property
+    def cluster_names(self) -> tuple[str, ...]:
+        return self.set_names("clusters")
+
+    @property
+    def absorb_names(self) -> tuple[str, ...]:
+        return self.set_names("absorb")
 
     def category_terms(self) -> dict[str, range]:
         """For each category's name, the positions of its terms among the features."""
@@ -74,9 +82,7 @@ class Block:
     schema: Schema
     first_row: int = 0
     place: str = "row {}"  # formatted with a row's number, for messages
-    # For each set that the schema names, a label for each row. `labels_of` reads them.
-    clusters: tuple[Column, ...] = ()
-    absorb: tuple[Column, ...] = ()
+    labels: tuple[Column, ...] = ()  # one for each of the schema's `label_sets`
     dropped: int = 0  # rows whose weight was set to zero for a missing value
     # (d + k + 2,): how many of them lack each given column of [X | y], their weight and any label
     gaps: Ints | None = None
@@ -89,6 +95,11 @@ class Block:
     def rows(self) -> Rows:
         return Rows(self.x, self.y, self.weights)
 
+    def sets(self, role: str) -> tuple[Column, ...]:
+        """The labels that have this role, unread. `labels_of` reads and checks them."""
+        pairs = zip(self.schema.label_sets, self.labels, strict=False)
+        return tuple(column for (own, _), column in pairs if own == role)
+
     def only(self, rows: Flags) -> "Block":
         """With weight zero in the other rows."""
         weights = rows if self.weights is None else np.where(rows, self.weights, 0)
@@ -98,22 +109,20 @@ class Block:
         return self.place.replace("{}", str(self.first_row + row), 1)
 
 
-class Source(ABC):
-    """Data that can run a pass: a function of one block, whose results merge."""
+class Source(Stream[Block]):
+    """The rows of a problem, a block at a time."""
 
     schema: Schema
-    rereadable = True
-    passes = 0
     n_rows: int | None = None  # known only if the rows are at hand, so that `features` works
 
-    def run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        """Visit every block and merge the results, in row order but in any grouping.
+    def blocks(self) -> Iterator[Block]:
+        return self.parts()
 
-        There is always at least one block, which may be empty. Both functions must pickle, and
-        `merge` must leave its arguments as they were.
-        """
-        self.passes += 1
-        return self._run(visit, merge)
+    def map(
+        self, make: Callable[[Block], Iterable[Block]], schema: Schema | None = None
+    ) -> "Source":
+        """The blocks that `make` yields for each of these. They have these columns, or `schema`."""
+        return MappedSource(self, make, schema)
 
     def run_first(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """As `run`, for a visit that itself drops missing values from a block marked `to_drop`."""
@@ -131,15 +140,22 @@ class Source(ABC):
         """Whether an X that is at hand is sparse or coded. Unlike `whole`, it seeks no gaps."""
         return bool(self.schema.categories) or isinstance(self.features(slice(1)), Mixed)
 
-    @abstractmethod
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T: ...
+
+class MappedSource(Mapped[Any, Block], Source):
+    def __init__(
+        self, parent: Stream[Any], make: Callable[[Any], Iterable[Block]], schema: Schema | None
+    ) -> None:
+        super().__init__(parent, make)
+        self._schema = schema
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        # Not copied from the parent, since batches may name their columns only after the first.
+        return self._schema or cast(Source, self.parent).schema
 
 
 class SerialSource(Source):
-    """A Source whose blocks come one after another in this process."""
+    """A Source that defines `blocks`."""
 
-    @abstractmethod
-    def blocks(self) -> Iterator[Block]: ...
-
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return reduce(merge, map(visit, self.blocks()))
+    def parts(self) -> Iterator[Block]:
+        return self.blocks()

@@ -133,6 +133,6 @@ class Frame:
         block = source.block(slice(0, self.n_rows))
         if block.weights is not None:
             present &= block.weights > 0
-        for labels in (*block.clusters, *block.absorb):
+        for labels in block.labels:
             present &= ~labels.gaps()
         return present

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._types import Floats
 from gramfit.backends.protocol import Sums
-from gramfit.data.source import Block, Source
+from gramfit.data.source import Block, MappedSource, Source
 from gramfit.moments.equations import EPS
 from gramfit.moments.measure import TINY
 from gramfit.moments.state import State
@@ -28,7 +28,7 @@ def _merge_both(merge: Callable[[T, T], T], a: tuple[T, Sums], b: tuple[T, Sums]
     return merge(a[0], b[0]), add_sums(a[1], b[1])
 
 
-class Verified(Source):
+class Verified(MappedSource):
     """Raises if a later reading does not have the moments of the first.
 
     The first pass finds those anyway, so a fit of one pass pays nothing. Rows may come in another
@@ -37,19 +37,16 @@ class Verified(Source):
     """
 
     def __init__(self, source: Source, advice: str, first: State | None = None) -> None:
-        self.schema, self.rereadable = source.schema, source.rereadable
-        self._source, self._advice = source, advice
-        self._first, self.passes = first, source.passes
+        super().__init__(source, lambda block: [block], None)
+        self._advice, self._first = advice, first
 
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+    def run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         if self._first is None:
-            result = self._source.run(visit, merge)
-            # Batches may name their columns only after the first.
-            self.schema = self._source.schema
+            result = self.parent.run(visit, merge)
             if isinstance(state := getattr(result, "state", result), State):
                 self._first = state
             return result
-        result, sums = self._source.run(
+        result, sums = self.parent.run(
             functools.partial(_visit_both, visit, self._first.mean),
             functools.partial(_merge_both, merge),
         )

@@ -13,7 +13,7 @@ from gramfit.backends.effects import Within
 from gramfit.backends.settings import current_backend
 from gramfit.data.lookup import Lookup
 from gramfit.data.parts import add_parts
-from gramfit.data.source import Block, Source, T
+from gramfit.data.source import Block, MappedSource, Source, T
 from gramfit.data.sources.derived import pieces
 from gramfit.moments.measure import measure
 from gramfit.moments.panel import Coder
@@ -150,23 +150,17 @@ class Demeaning:
         return state, (LevelSums(places, sums),) if together else self.sums(block, placed)
 
 
-def _visit(
-    demeaning: Demeaning, visit: Callable[[Block], T], merge: Callable[[T, T], T], block: Block
-) -> T:
-    return reduce(merge, map(visit, demeaning.blocks(*demeaning.placer.place(block))))
+def _within(demeaning: Demeaning, block: Block) -> Iterator[Block]:
+    return demeaning.blocks(*demeaning.placer.place(block))
 
 
-class WithinSource(Source):
+class WithinSource(MappedSource):
     """By Frisch, Waugh and Lovell, its fit has the slopes and residuals of the fit with dummies."""
 
     def __init__(self, source: Source, demeaning: Demeaning) -> None:
-        self.schema, self.passes = source.schema, source.passes
-        self._source, self.demeaning = source, demeaning
-
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return self._source.run(partial(_visit, self.demeaning, visit, merge), merge)
+        super().__init__(source, partial(_within, demeaning), None)
+        self.demeaning = demeaning
 
     def run_raw(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """As `run`, for a visit that itself takes the effects off."""
-        self.passes += 1
-        return self._source.run(visit, merge)
+        return self.parent.run(visit, merge)

@@ -34,8 +34,10 @@ def _schema(fields: Fields) -> Schema:
         single,
         fields.names("feature_names", d),
         fields.names("target_names", k),
-        cluster_names=fields.names("cluster_names") or (),
-        absorb_names=fields.names("absorb_names") or (),
+        label_sets=(
+            *(("clusters", name) for name in fields.names("cluster_names") or ()),
+            *(("absorb", name) for name in fields.names("absorb_names") or ()),
+        ),
     )
     return with_categories(terms, fields.header)
 

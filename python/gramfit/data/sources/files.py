@@ -134,8 +134,10 @@ class FileSource(SerialSource):
             roles.single_target,
             x,
             y,
-            cluster_names=clusters.names,
-            absorb_names=absorb.names,
+            label_sets=(
+                *(("clusters", name) for name in clusters.names),
+                *(("absorb", name) for name in absorb.names),
+            ),
             categorical=tuple(categorical),
         )
         self._na_values = options.na_values
@@ -187,8 +189,7 @@ class FileSource(SerialSource):
                 weights,
                 self.schema,
                 count,
-                clusters=tuple(sets[name] for name in self.schema.cluster_names),
-                absorb=tuple(sets[name] for name in self.schema.absorb_names),
+                labels=tuple(sets[name] for _, name in self.schema.label_sets),
                 find_row=piece.locate,
             )
             count += len(block)

@@ -90,11 +90,11 @@ class MemorySource(SerialSource):
     """Arrays and frames. If `like` is given, the columns must be its columns.
 
     X may have categories if `categorical` is not None. It holds those that no type marks as such.
+    `labels` has the sets of each role, such as `clusters` and `absorb`.
     """
 
     n_rows: int
-    _clusters: dict[str, Column]
-    _absorb: dict[str, Column]
+    _labels: Sequence[Column] = ()
 
     def __init__(
         self,
@@ -102,19 +102,19 @@ class MemorySource(SerialSource):
         y: DataLike,
         weights: DataLike = None,
         *,
-        clusters: DataLike = None,
-        absorb: DataLike = None,
         categorical: Keys | None = None,
         drop: bool = False,
         like: Schema | None = None,
         needs_features: bool = True,
+        **labels: DataLike,
     ) -> None:
         self._drop, self._advice = drop, FILL_ADVICE
-        plain = clusters is None and absorb is None and not (categorical or drop or like)
+        labels = {role: sets for role, sets in labels.items() if sets is not None}
+        plain = not (labels or categorical or drop or like)
         self._plain = _as_block(X, y, weights) if plain else None
         if self._plain is not None:
             self.schema, self.n_rows = self._plain.schema, len(X)
-            self._clusters, self._absorb, self.spans = {}, {}, [slice(0, len(X))]
+            self.spans = [slice(0, len(X))]
             return
         if like:
             x = open_features(X, like.columns)
@@ -128,10 +128,12 @@ class MemorySource(SerialSource):
             readers["weights"] = Reader(weights, "weights")
             if readers["weights"].n_cols != 1:
                 raise InputError("weights must have one number for each row.")
-        self._clusters = open_sets(
-            clusters, "clusters", x.n_rows, like.cluster_names if like else ()
-        )
-        self._absorb = open_sets(absorb, "absorb", x.n_rows, like.absorb_names if like else ())
+        sets: dict[tuple[str, str], Column] = {}
+        for role, given in labels.items():
+            opened = open_sets(given, role, x.n_rows, like.set_names(role) if like else ())
+            sets |= {(role, name): column for name, column in opened.items()}
+        order = [key for key in like.label_sets if key in sets] if like else sets
+        self._labels = [sets[key] for key in order]
         may_be_empty = {"X": like or not needs_features, "y": y is NO_TARGETS}
         for name, reader in readers.items():
             check_length(name, reader.n_rows, x.n_rows)
@@ -139,15 +141,14 @@ class MemorySource(SerialSource):
                 raise InputError(f"{name} has no columns.")
         if like and targets.n_cols != like.n_targets:
             raise InputError(f"y has {targets.n_cols} column(s), but {like.n_targets} were fitted.")
-        check_indexes({"X": X, "y": y, "weights": weights, "clusters": clusters, "absorb": absorb})
+        check_indexes({"X": X, "y": y, "weights": weights, **labels})
         self.schema = like or Schema(
             x.n_cols,
             targets.n_cols,
             targets.flat,
             x.names,
             targets.names,
-            cluster_names=tuple(self._clusters),
-            absorb_names=tuple(self._absorb),
+            label_sets=tuple(sets),
             categorical=x.categorical,
         )
         self.n_rows, self._readers = x.n_rows, list(readers.values())
@@ -177,8 +178,7 @@ class MemorySource(SerialSource):
             weights,
             self.schema.columns,
             rows.start,
-            clusters=tuple(labels[rows] for labels in self._clusters.values()),
-            absorb=tuple(labels[rows] for labels in self._absorb.values()),
+            labels=tuple(labels[rows] for labels in self._labels),
             to_drop=self._drop,
         )
 
@@ -188,7 +188,7 @@ class MemorySource(SerialSource):
 
     def run_first(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         self.passes += 1
-        read = self.block if self._clusters or self._absorb or self.schema.given else self._read
+        read = self.block if self._labels or self.schema.given else self._read
         return reduce(merge, (visit(read(rows)) for rows in self.spans))
 
     def whole(self) -> Block | None:
