@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 EMPTY = "no values"
+NULL = "#N/A"  # what any error in a sheet becomes
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", ".")
 _GROUPING = "[ '\u2019\u00a0\u202f\u2009]"
 _MINUS = "\u2212\u2013"
