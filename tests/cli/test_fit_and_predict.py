@@ -157,7 +157,8 @@ def test_both_commands_take_a_sheet(run, model):
     with pd.ExcelWriter("book.xlsx") as book:
         pd.DataFrame({"about": ["prices"]}).to_excel(book, sheet_name="Cover")
         pd.read_csv("data.csv").to_excel(book, sheet_name="Rows", index=False)
-    assert "Choose with --sheet among 'Cover', 'Rows'" in run("fit book.xlsx -t y", status=1).err
+    assert "--sheet among 'Cover', 'Rows'" in run("fit book.xlsx -t y --sheet 0", status=1).err
+    assert run("fit book.xlsx -t y").out == run("fit data.csv -t y").out
     assert run("fit book.xlsx -t y --sheet 1").out == run("fit data.csv -t y").out
     assert run("predict model book.xlsx --sheet rows").out == run("predict model data.csv").out
 

@@ -58,7 +58,9 @@ def _choose(book: calamine.CalamineWorkbook, key: Key | None) -> tuple[int | Non
         index = alike[0] if alike else position_in(key, len(names))
         return index, [] if index is None else _rows(book, index)
     shown = calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet
-    visible = [i for i, sheet in enumerate(book.sheets_metadata) if (sheet.visible, sheet.typ) == shown]
+    visible = [
+        i for i, sheet in enumerate(book.sheets_metadata) if (sheet.visible, sheet.typ) == shown
+    ]
     first: tuple[int | None, list[list[Any]]] = None, []
     for index in visible:
         if _holds_table(rows := _rows(book, index)):
