@@ -34,7 +34,7 @@ def _rows(book: calamine.CalamineWorkbook, index: int) -> list[list[Any]]:
             merged = sheet.merged_cell_ranges
         except calamine.MergedCellsNotSupported:
             sheet, merged = book.get_sheet_by_index(index, load_merged_cells=False), []
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows = [*sheet.to_python(skip_empty_area=False, preserve_errors=True)]
     for (top, left), (bottom, right) in merged:
         covered = [row for row in rows[top : bottom + 1] if left < len(row)]
         # A title that is merged across stays one cell, or it would pass for a header.
