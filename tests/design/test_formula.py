@@ -256,22 +256,6 @@ def test_only_an_intercept(data, cov):
         gramfit.diagnose(fit, data)
 
 
-@pytest.mark.parametrize(
-    ("term", "meant"),
-    [
-        ("x**2", "x**2"),
-        ("x^3", "x**3"),
-        ("x*x", "x**2"),
-        ("x:x", "x**2"),
-        ("log(x)**2", "log(x)**2"),
-        ("(x:z)**2", "(x*z)**2"),
-    ],
-)
-def test_a_power_that_vanishes_warns(data, term, meant):
-    with pytest.warns(UserWarning, match=re.escape(f"write I({meant})")):
-        assert len(gramfit.fit_formula(f"y ~ {term}", data).terms) == 2
-
-
 def test_a_power_of_a_sum_crosses_its_terms(data):
     assert gramfit.fit_formula("y ~ (x + z)**2", data).feature_names == ("x", "z", "x:z")
 

@@ -18,9 +18,10 @@ from formulaic.transforms import TRANSFORMS
 
 from gramfit._errors import InputError, warn
 from gramfit._types import Array, Flags
+from gramfit.design.arithmetic import BITWISE, FUNCTIONS, as_arithmetic
 from gramfit.design.coding import check_size
 from gramfit.design.cost import check_limits, with_limits
-from gramfit.design.syntax import callee, name_of, uses
+from gramfit.design.syntax import callee, identifier, name_of, uses
 from gramfit.design.values import (
     ARRAYS,
     Values,
@@ -65,7 +66,7 @@ def sees_gaps(node: ast.AST) -> bool:
 
 def needs_integers(node: ast.AST) -> bool:
     """Whether its operands are told apart, which float64 cannot do for long integers."""
-    divides = isinstance(getattr(node, "op", None), ast.Mod | ast.FloorDiv)
+    divides = isinstance(getattr(node, "op", None), ast.Mod | ast.FloorDiv | BITWISE)
     return divides or isinstance(node, ast.Compare) or callee(node) == "C"
 
 
@@ -106,6 +107,7 @@ class _Code:
 
     inputs: dict[str, Values]
     scope: dict[str, Any]
+    arithmetic: bool
     limited: bool
     n_rows: int = 0  # that it runs on
 
@@ -120,6 +122,7 @@ class _Code:
             key: values.masked() if rows is None else _complete(values.data, rows)
             for key, values in self.inputs.items()
         }
+        node = as_arithmetic(node) if self.arithmetic else node
         if self.limited:
             node, guards = with_limits(
                 node, max((len(v.gaps) for v in self.inputs.values()), default=0)
@@ -139,6 +142,7 @@ class Evaluator:
     transforms: dict[str, dict[str, Any]]  # the state of center(), bs() and the like
     summaries: dict[str, Any]  # the value of x.mean() and the like
     learning: bool
+    arithmetic: bool  # see `design.arithmetic`
     limited: bool = False  # in what its code may cost
 
     def reads(self, node: ast.AST) -> list[str]:
@@ -159,15 +163,20 @@ class Evaluator:
         check_limits(node, self.reads, lambda part: self._code().run(copy.deepcopy(part), None))
 
     def _code(self) -> _Code:
-        return _Code({}, TRANSFORMS | self.variables, self.limited)
+        scope = TRANSFORMS | (FUNCTIONS if self.arithmetic else {}) | self.variables
+        return _Code({}, scope, self.arithmetic, self.limited)
 
-    def _transform_of(self, node: ast.AST) -> Any:
-        """The function that is called, if it keeps a state in formulaic's way."""
+    def _function_of(self, node: ast.AST) -> Any:
+        """The function that is called, unless it takes a column or another call to find it."""
         if not isinstance(node, ast.Call) or not node.args or self.reads(node.func):
             return None
         if any(isinstance(part, ast.Call) for part in ast.walk(node.func)):
             return None
-        function = self._code().run(copy.deepcopy(node.func), None)
+        return self._code().run(copy.deepcopy(node.func), None)
+
+    def _transform_of(self, node: ast.AST) -> Any:
+        """The function that is called, if it keeps a state in formulaic's way."""
+        function = self._function_of(node)
         return function if hasattr(function, "__is_stateful_transform__") else None
 
     def _with_arguments(self, call: Any, wanted: Flags, code: _Code) -> ast.Call:
@@ -238,7 +247,7 @@ class Evaluator:
         if isinstance(node, ast.Lambda | ast.GeneratorExp | ast.ListComp):
             # Their own variables are unknown out here, so they run whole.
             for name in reads:
-                code.inputs[name if name.isidentifier() else f"`{name}`"] = self.columns[name]
+                code.inputs[identifier(name)] = self.columns[name]
             return copy.deepcopy(node)
         key = ast.unparse(node)
         if key in self.summaries:
@@ -299,9 +308,9 @@ class Evaluator:
         if name_of(node):
             return True
         if isinstance(node, ast.Call):
-            name = callee(node)
-            known = name in TRANSFORMS or isinstance(getattr(np, name, None), np.ufunc)
-            if not known or name in self.variables or self.reads(node.func):
+            function = self._function_of(node)
+            known = any(function is own for own in (*TRANSFORMS.values(), FUNCTIONS["exp10"]))
+            if not known and not (isinstance(function, np.ufunc) and not function.signature):
                 return False
         elif self.reads(node) and not isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
             return False

@@ -29,8 +29,9 @@ from gramfit.design.allowed import Scope
 from gramfit.design.categories import cannot_mark
 from gramfit.design.evaluate import Evaluator, sees_gaps
 from gramfit.design.frame import Extras, Frame, as_series, long_integers
+from gramfit.design.parser import parse
 from gramfit.design.rows import as_rows
-from gramfit.design.syntax import INTERCEPT, Factor, Terms, code_of, factors_of, parse, uses
+from gramfit.design.syntax import INTERCEPT, Factor, Terms, code_of, factors_of, uses
 from gramfit.design.values import Values, as_frame, find_gaps, has_rows, rows_in, take
 
 NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
@@ -120,8 +121,8 @@ class FormulaDesign:
         if not isinstance(formula, str):
             raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}.')
         named, scope = extras.names(frame.n_rows), ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
-        reserved = set(itertools.chain(*named))
-        sides, sets = parse(formula, [name for name in frame.columns if name not in reserved])
+        parsed = parse(formula, tuple(frame.columns), frozenset(itertools.chain(*named)))
+        sides, sets = {"lhs": parsed.left, "rhs": parsed.right}, parsed.sets
         if sets and extras.absorb is not None:
             raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
         # Absorbed effects hold the constant, so categories have a reference beside them.
@@ -221,7 +222,9 @@ class FormulaDesign:
                 integers[name] = Values(exact, gaps)
         modules = {name: importlib.import_module(path) for name, path in self.modules.items()}
         variables = modules | self.variables
-        return Evaluator(columns, integers, variables, self.transforms, self.summaries, learning)
+        return Evaluator(
+            columns, integers, variables, self.transforms, self.summaries, learning, False
+        )
 
     def _evaluate(self, factor: Factor, evaluator: Evaluator, wanted: Flags) -> Values:
         (name, _), code, n_rows = factor, code_of(factor), len(wanted)

@@ -1,24 +1,18 @@
-"""The text of a formula: its terms, and the Python code in each factor. Nothing is run here."""
+"""The terms of a formula, and the Python code in each factor. Nothing is run here."""
 
 import ast
 import functools
+import keyword
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any, TypeAlias
-
-from formulaic import Formula
-from formulaic.errors import FormulaicError
-from formulaic.parser import DefaultFormulaParser
-
-from gramfit._errors import InputError, warn
 
 # A factor's text, and whether that is a "lookup" of a name, "python" code or a "literal".
 Factor: TypeAlias = tuple[str, str]
 Terms: TypeAlias = list[list[Factor]]
 INTERCEPT = [("1", "literal")]
 
-_AVAILABLE = "__formulaic_variables_available__"
-_QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
 def terms_of(side: Any) -> Terms:
@@ -29,87 +23,13 @@ def factors_of(terms: Terms) -> list[Factor]:
     return list(dict.fromkeys(each for term in terms for each in term if each[1] != "literal"))
 
 
-def _walk(tree: Any) -> Iterator[Any]:
-    """formulaic's syntax tree, in which a long sum is too deep for recursion."""
-    waiting = [tree]
-    while waiting:
-        yield (node := waiting.pop())
-        waiting += reversed(getattr(node, "args", ()))
+def identifier(name: str) -> str:
+    """The name as code spells it."""
+    return name if name.isidentifier() and not keyword.iskeyword(name) else f"`{name}`"
 
 
-def _symbol(node: Any) -> str | None:
-    return node.operator.symbol if hasattr(node, "operator") else None
-
-
-def _warn_of_power(node: Any) -> None:
-    """A term that is crossed with itself is only that term."""
-    symbol, (left, right) = _symbol(node), node.args
-    if any(_symbol(part) not in (None, ":") for part in _walk(left)):
-        return
-    power = str(right) if symbol in ("**", "^") else "2" if left == right else "1"
-    if power != "1":
-        names = [str(part) for part in _walk(left) if not _symbol(part)]
-        base = names[0] if len(names) == 1 else f"({'*'.join(names)})"
-        warn(
-            f"In a formula {symbol} crosses terms, so {base}{symbol}{right} is just {base}. "
-            f"For the power, write I({base}**{power}).",
-            UserWarning,
-        )
-
-
-def _sets_of(terms: Terms) -> dict[str, list[str]]:
-    for text, _ in (factor for factor in factors_of(terms) if factor[1] != "lookup"):
-        raise InputError(f"After the | come names of columns, as in a + b + c:d; got {text}.")
-    if not (sets := [[name for name, _ in term] for term in terms if term != INTERCEPT]):
-        raise InputError("After the | come names of columns, as in a + b + c:d; got none.")
-    return {":".join(columns): columns for columns in sets}
-
-
-def _parts(formula: str, context: dict[str, Any]) -> list[Terms]:
-    """The terms on the left, on the right, and after a | if there is one."""
-    try:
-        parsed = Formula(formula, _context=context)
-    except (FormulaicError, SyntaxError) as error:
-        hint = "\nCrossed effects are written a:b." * bool(re.search(r"\|.*\^", formula))
-        raise InputError(f"The formula {formula!r} cannot be used: {error}{hint}") from error
-    left, right = (getattr(parsed, side, None) for side in ("lhs", "rhs"))
-    parts = [left, *(right if isinstance(right, tuple) else [right])]
-    if len(parts) > 3 or any(isinstance(p, tuple) or not isinstance(p, Sequence) for p in parts):
-        raise InputError(
-            f'A formula has the form "y ~ x + z" or "y ~ x + z | a + b"; got {formula!r}.'
-        )
-    return list(map(terms_of, parts))
-
-
-def parse(formula: str, names: Sequence[str]) -> tuple[dict[str, Terms], dict[str, list[str]]]:
-    """The terms of "lhs" and "rhs", and the columns of each set of labels that is absorbed.
-
-    A dot stands for those of `names` that are neither on the left nor absorbed.
-    """
-    context, sets = {_AVAILABLE: names}, {}
-    left, right, *absorbed = _parts(formula, context)
-    if absorbed:
-        sets = _sets_of(absorbed[0])
-        context = {_AVAILABLE: [n for n in names if not any(n in own for own in sets.values())]}
-        right = _parts(formula, context)[1]
-    for node in _walk(DefaultFormulaParser().get_ast(formula, context=context)):
-        if "1" in names and (_symbol(node) == "." or (node == "1" and node.kind.value == "name")):
-            raise InputError("A column is named 1, which in a formula is the intercept. Rename it.")
-        if _symbol(node) in ("**", "^", "*", ":"):
-            _warn_of_power(node)
-    return {"lhs": left, "rhs": right}, sets
-
-
-def _identifier(name: str) -> str:
-    return name if name.isidentifier() else f"`{name}`"
-
-
-@functools.lru_cache(maxsize=1024)
-def code_of(factor: Factor) -> ast.expr:
-    """Shared, so never to be changed. A quoted name stays whole, and so differs from any other."""
-    text, method = factor
-    if method == "lookup":
-        return ast.Name(_identifier(text), ast.Load())
+def _tree(text: str, spell: Callable[[str], str]) -> ast.expr:
+    """Python code that may hold names in backticks."""
     quoted: dict[str, str] = {}
 
     def placeholder(match: re.Match[str]) -> str:
@@ -118,11 +38,23 @@ def code_of(factor: Factor) -> ast.expr:
         quoted[key := f"_quoted_{len(quoted)}"] = match[2]
         return f" {key} "
 
-    code = ast.parse(_QUOTED.sub(placeholder, text).strip(), mode="eval").body
+    code = ast.parse(QUOTED.sub(placeholder, text).strip(), mode="eval").body
     for node in ast.walk(code):
         if isinstance(node, ast.Name) and node.id in quoted:
-            node.id = _identifier(quoted[node.id])
+            node.id = spell(quoted[node.id])
     return code
+
+
+def respaced(text: str) -> str:
+    """Code as a term shows it."""
+    return ast.unparse(_tree(text, "`{}`".format))
+
+
+@functools.lru_cache(maxsize=1024)
+def code_of(factor: Factor) -> ast.expr:
+    """Shared, so never to be changed. A quoted name stays whole, and so differs from any other."""
+    text, method = factor
+    return ast.Name(identifier(text), ast.Load()) if method == "lookup" else _tree(text, identifier)
 
 
 def callee(node: ast.AST) -> str:

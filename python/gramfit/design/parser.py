@@ -1,0 +1,366 @@
+"""From the text of a formula to its terms, in Wilkinson's notation as formulaic writes it.
+
+The operators of that notation look like arithmetic. Where they can only have been meant as
+arithmetic, the formula is refused with the I(...) to write.
+"""
+
+import functools
+import itertools
+import keyword
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple, NoReturn, TypeAlias
+
+from gramfit._errors import InputError
+from gramfit.design.syntax import (
+    INTERCEPT,
+    QUOTED,
+    Factor,
+    Terms,
+    code_of,
+    identifier,
+    respaced,
+    uses,
+)
+
+_WORD = re.compile(r"[\w.]+")
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
+_OPERATOR = re.compile(r"%in%|\*\*|//|[<>=!]=|[^\s'\"`]")
+_BRACKET = re.compile(rf"{QUOTED.pattern}|[][(){{}}]")
+_FORM = 'A formula has the form "y ~ x + z" or "y ~ x + z | a + b"'
+_SETS = "After the | come names of columns, as in a + b + c:d"
+# The operators that bind more tightly than a + between targets.
+_TIGHT = ("*", "/", "//", "%", ":", "**", "^")
+
+# Terms in order, each under the set of its factors, since a:b and b:a are one.
+_Sum: TypeAlias = dict[frozenset[Factor], tuple[Factor, ...]]
+_ONE: _Sum = {frozenset(): ()}
+
+
+class _Token(NamedTuple):
+    text: str
+    kind: str  # "operator", or the kind of a factor
+    start: int
+    stop: int
+    depth: int  # of the parentheses around it
+
+
+class Parsed(NamedTuple):
+    """Shared, so never to be changed."""
+
+    left: Terms
+    right: Terms
+    sets: dict[str, list[str]]  # the columns of each set of labels that is absorbed
+    nestings: dict[str, list[str]]  # the factors of each a/b, which is a slip if all are numbers
+
+
+def _sum_of(terms: Iterable[Iterable[Factor]]) -> _Sum:
+    found: _Sum = {}
+    for term in terms:
+        factors = tuple(dict.fromkeys(term))
+        found.setdefault(frozenset(factors), factors)
+    return found
+
+
+def _crossed(left: _Sum, right: _Sum) -> _Sum:
+    return _sum_of(a + b for a, b in itertools.product(left.values(), right.values()))
+
+
+def _joined(left: _Sum, right: _Sum) -> _Sum:
+    return _sum_of([*left.values(), *right.values()])
+
+
+def _variables(term: Iterable[Factor]) -> list[str]:
+    return [text for text, kind in term if kind != "literal"]
+
+
+def _spelt(token: _Token) -> str:
+    """As Python."""
+    if token.kind == "lookup":
+        return identifier(token.text)
+    return {"^": "**", ":": "*"}.get(token.text, token.text)
+
+
+class _Parser:
+    def __init__(self, formula: str, columns: Sequence[str]) -> None:
+        self.formula, self.columns = formula, columns
+        self.nestings: dict[str, list[str]] = {}
+        self.tokens: Sequence[_Token] = ()
+        self.at = 0
+        self.dot: Sequence[str] = ()  # the columns that a dot stands for
+
+    def refuse(self, fault: str) -> NoReturn:
+        raise InputError(f"The formula {self.formula!r} cannot be used: {fault}")
+
+    def _end_of_brackets(self, start: int) -> int:
+        depth = 0
+        for found in _BRACKET.finditer(self.formula, start):
+            depth += (found[0] in "([{") - (found[0] in ")]}")
+            if not depth:
+                return found.end()
+        self.refuse(f"the bracket at {self.formula[start:]!r} is not closed.")
+
+    def _end_of_code(self, at: int) -> int:
+        """Past the calls, subscripts and attributes that follow a name."""
+        while self.formula.startswith(("(", "["), at):
+            at = self._end_of_brackets(at)
+            if self.formula.startswith(".", at) and (word := _WORD.match(self.formula, at)):
+                at = word.end()
+        return at
+
+    def python(self, text: str) -> str:
+        """As a term shows it. A column whose name is a keyword gets backticks."""
+        keywords = set(filter(keyword.iskeyword, self.columns))
+        # Of the keywords, only yield can stand where a name does and still be valid Python.
+        for words in (keywords & {"yield"}, keywords):
+            pattern = rf"{QUOTED.pattern}|(?<![\w.])({'|'.join(words) or '(?!)'})\b"
+            quoted = re.sub(pattern, lambda found: f"`{found[3]}`" if found[3] else found[0], text)
+            try:
+                return respaced(quoted)
+            except SyntaxError as error:
+                fault = error.msg
+        self.refuse(f"{text} is not valid Python ({fault}).")
+
+    def _token_at(self, at: int) -> tuple[str, str, int]:
+        """Its text, its kind and its end."""
+        text = self.formula
+        if text[at] == "{":
+            stop = self._end_of_brackets(at)
+            return self.python(text[at + 1 : stop - 1]), "python", stop
+        if found := QUOTED.match(text, at):
+            if found[1]:
+                return found[1], "text", found.end()
+            return found[2], "lookup", found.end()
+        found = _NUMBER.match(text, at)
+        if found and not (found[2] and found[0] in self.columns):
+            return found[0], "literal", found.end()
+        if (found := _WORD.match(text, at)) and found[0] != ".":
+            if (stop := self._end_of_code(found.end())) == found.end():
+                return found[0], "lookup", stop
+            return self.python(text[at:stop]), "python", stop
+        if found := _OPERATOR.match(text, at):
+            return found[0], "operator", found.end()
+        self.refuse(f"the quote at {text[at:]!r} is not closed.")
+
+    def scan(self) -> Iterator[_Token]:
+        at = depth = 0
+        while at < len(self.formula):
+            if self.formula[at].isspace():
+                at += 1
+                continue
+            text, kind, stop = self._token_at(at)
+            depth -= (text, kind) == (")", "operator")
+            yield _Token(text, kind, at, stop, depth)
+            depth += (text, kind) == ("(", "operator")
+            at = stop
+        if depth:
+            self.refuse("its parentheses do not match.")
+
+    # The left side is arithmetic.
+
+    def targets(self, tokens: Sequence[_Token]) -> Terms:
+        parts = _split(tokens, "+")
+        outer = [each.text for each in tokens if each.kind == "operator" and not each.depth]
+        whole = " ".join(map(_spelt, tokens))
+        if not all(parts) or "." in outer:
+            self.refuse("its left side must name each target.")
+        constant = any(all(each.kind in ("literal", "operator") for each in own) for own in parts)
+        if len(parts) > 1 and (constant or not set(outer) <= {"+", "(", ")", *_TIGHT}):
+            self.refuse(
+                "on its left, + separates targets, which makes this side ambiguous. For one "
+                f"target write I({self.python(whole)}). For several, put each in its own I()."
+            )
+        if constant:
+            self.refuse("its left side must name each target.")
+        return [[factor] for factor in dict.fromkeys(map(self._target, parts))]
+
+    def _target(self, tokens: Sequence[_Token]) -> Factor:
+        if len(tokens) == 1:
+            return tokens[0].text, tokens[0].kind
+        codes = (f"({each.text})" if each.kind == "python" else _spelt(each) for each in tokens)
+        return self.python(" ".join(codes)), "python"
+
+    # The right side is an algebra of terms.
+
+    def terms(self, tokens: Sequence[_Token], dot: Sequence[str]) -> Terms:
+        self.tokens, self.at, self.dot = tokens, 0, dot
+        found = self._sum(outermost=True) if tokens else _ONE
+        if self.at < len(tokens):
+            self._refuse_next()
+        terms = sorted(found.values(), key=lambda term: len(_variables(term)))
+        if len({frozenset(_variables(term)) for term in terms}) < len(terms):
+            self.refuse("a term comes twice, at different scales.")
+        return [list(term) or INTERCEPT for term in terms]
+
+    def _take(self, *operators: str) -> str | None:
+        for token in self.tokens[self.at : self.at + 1]:
+            if token.kind == "operator" and token.text in operators:
+                self.at += 1
+                return token.text
+        return None
+
+    def _refuse_next(self) -> NoReturn:
+        if self.at == len(self.tokens):
+            self.refuse("a term is missing after its last operator.")
+        rest = self.formula[self.tokens[self.at].start : self.tokens[-1].stop]
+        self.refuse(f"{rest!r} is not expected there. Python code goes inside I(), as in I(x > 0).")
+
+    def _source(self, first: int) -> str:
+        return self.formula[self.tokens[first].start : self.tokens[self.at - 1].stop]
+
+    def _as_code(self, first: int) -> str:
+        return "".join(map(_spelt, self.tokens[first : self.at]))
+
+    def _refuse_arithmetic(self, first: int) -> NoReturn:
+        self.refuse(
+            f"outside I(), operators combine terms, so {self._source(first)} is not arithmetic. "
+            f"For that, write I({self._as_code(first)})."
+        )
+
+    def _refuse_sum(self, first: int) -> NoReturn:
+        """A sum in parentheses is shown with the rest of its term, as in (x - 1)**2."""
+        if self.tokens[first].depth:
+            signs = [
+                at
+                for at, each in enumerate(self.tokens)
+                if each[:2] in (("+", "operator"), ("-", "operator")) and not each.depth
+            ]
+            self.at = min((at for at in signs if at > first), default=len(self.tokens))
+            first = max((at + 1 for at in signs if at < first), default=0)
+        self._refuse_arithmetic(first)
+
+    def _sum(self, *, outermost: bool) -> _Sum:
+        found, first = dict(_ONE) if outermost else {}, self.at
+        while (sign := self._take("+", "-")) or self.at == first:
+            while repeated := self._take("+", "-"):
+                sign = "+" if sign == repeated else "-"
+            start, terms = self.at, self._product()
+            removes = sign == "-"
+            if list(terms) == [frozenset({("0", "literal")})] and outermost:
+                removes, terms = not removes, _ONE
+            if any(term and not _variables(term) for term in terms):
+                self._refuse_sum(first)
+            if not removes:
+                found |= {key: term for key, term in terms.items() if key not in found}
+            elif terms != _ONE or not outermost:
+                self._remove(found, terms, first, start)
+            else:
+                found.pop(frozenset(), None)
+        return found
+
+    def _remove(self, found: _Sum, terms: _Sum, first: int, start: int) -> None:
+        dotted = any(each[:2] == (".", "operator") for each in self.tokens[first:start])
+        for key, term in terms.items():
+            # A dot has already left out the targets, the weights and the labels.
+            spared = dotted and len(term) == 1 and term[0][0] in self.columns
+            if found.pop(key, None) is None and not spared:
+                if self.tokens[first].depth and not dotted:
+                    self._refuse_sum(first)
+                name = ":".join(text for text, _ in term or INTERCEPT)
+                advice = f" To subtract, write I(... - {self._as_code(start)})." * (not dotted)
+                self.refuse(f"it removes {name}, which is not among the terms before it.{advice}")
+
+    def _product(self) -> _Sum:
+        first, left = self.at, self._interaction()
+        while operator := self._take("*", "/", "%in%"):
+            right = self._interaction()
+            if operator == "%in%":
+                left, right = right, left
+            constants = (not any(map(_variables, side)) for side in (left, right))
+            if any(constants) or _repeats(left, right):
+                self._refuse_arithmetic(first)
+            if operator == "*":
+                left = _joined(_joined(left, right), _crossed(left, right))
+                continue
+            parents = _sum_of([itertools.chain(*left.values())])
+            if operator == "/":
+                factors = itertools.chain(*parents, *right)
+                self.nestings[self._as_code(first)] = _variables(factors)
+            left = _joined(left, _crossed(parents, right))
+        return left
+
+    def _interaction(self) -> _Sum:
+        first, left = self.at, self._power()
+        while self._take(":"):
+            if _repeats(left, right := self._power()):
+                self._refuse_arithmetic(first)
+            left = _crossed(left, right)
+        return left
+
+    def _power(self) -> _Sum:
+        first, base = self.at, self._operand()
+        if not self._take("**", "^"):
+            return base
+        negative, start = self._take("-"), self.at
+        self._power()
+        exponent = self._source(start).strip("( )")
+        if negative or not exponent.isdecimal() or not int(exponent):
+            self._refuse_arithmetic(first)
+        found = base
+        for _ in range(min(int(exponent), len(base)) - 1):
+            found = _crossed(found, base)
+        if int(exponent) > 1 and (len(found) == len(base) or not all(map(_variables, base))):
+            self._refuse_arithmetic(first)
+        return found
+
+    def _operand(self) -> _Sum:
+        if self._take("("):
+            found = self._sum(outermost=False)
+            if not self._take(")"):
+                self._refuse_next()
+            return found
+        if self._take("."):
+            names = self.dot
+        elif self.at == len(self.tokens) or self.tokens[self.at].kind in ("operator", "text"):
+            self._refuse_next()
+        else:
+            text, kind = self.tokens[self.at][:2]
+            self.at += 1
+            if kind != "lookup":
+                return _ONE if [(text, kind)] == INTERCEPT else _sum_of([[(text, kind)]])
+            names = [text]
+        if "1" in names:
+            raise InputError("A column is named 1, which in a formula is the intercept. Rename it.")
+        return _sum_of([(name, "lookup")] for name in names)
+
+    def sets(self, tokens: Sequence[_Token]) -> dict[str, list[str]]:
+        if any(each[:2] == ("^", "operator") for each in tokens):
+            self.refuse("crossed effects are written a:b.")
+        terms = [term for term in self.terms(tokens, ()) if term != INTERCEPT]
+        for text in (text for term in terms for text, kind in term if kind != "lookup"):
+            raise InputError(f"{_SETS}; got {text}.")
+        if not terms:
+            raise InputError(f"{_SETS}; got none.")
+        return {":".join(_variables(term)): _variables(term) for term in terms}
+
+
+def _repeats(left: _Sum, right: _Sum) -> bool:
+    """Whether a product is like x*x, in which a factor would count only once."""
+    return len(left) == len(right) == 1 and bool(next(iter(left)) & next(iter(right)))
+
+
+def _split(tokens: Sequence[_Token], operator: str) -> list[list[_Token]]:
+    """At each such operator that is in no parentheses."""
+    parts: list[list[_Token]] = [[]]
+    for token in tokens:
+        if (token.text, token.kind, token.depth) == (operator, "operator", 0):
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return parts
+
+
+@functools.lru_cache(maxsize=64)
+def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> Parsed:
+    """A dot stands for the `columns` that are not on the left, absorbed or `reserved`."""
+    parser = _Parser(formula, columns)
+    sides = _split(list(parser.scan()), "~")
+    right, *absorbed = _split(sides[-1], "|")
+    if len(sides) != 2 or len(absorbed) > 1 or not sides[0] or len(_split(sides[0], "|")) > 1:
+        raise InputError(f"{_FORM}; got {formula!r}.")
+    left, sets = parser.targets(sides[0]), parser.sets(absorbed[0]) if absorbed else {}
+    on_left = (name for (factor,) in left for name, role in uses(code_of(factor)))
+    taken = {*reserved, *on_left, *itertools.chain(*sets.values())}
+    parser.nestings.clear()
+    terms = parser.terms(right, [name for name in columns if name not in taken])
+    return Parsed(left, terms, sets, parser.nestings)
