@@ -122,6 +122,11 @@ class Options:
         return bool(self.l1 or self.bounds or (self.standardize and self.alpha))
 
     @property
+    def reads_again(self) -> bool:
+        """Whether the fit is sure to take more than one pass."""
+        return self.absorbed or self.robust or self.solver == "cg" or self.refine is True
+
+    @property
     def drop(self) -> bool:
         return self.missing == "drop"
 

@@ -6,14 +6,12 @@ from gramfit._errors import missing_extra
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
-from gramfit.api.formula import check_formula, fit_frames
-from gramfit.api.streaming import fit_stream
-from gramfit.data.categories import Categorical, category_keys
+from gramfit.api.driver import check_formula
+from gramfit.api.fitting import fit_table
+from gramfit.data.categories import Categorical
 from gramfit.results.fit import Fit
 
 __all__ = ["fit"]
-
-_ADVICE = "Persist the data first, or pass refine=False to read it once."
 
 
 @answers_spellings
@@ -36,6 +34,7 @@ def fit(
     lags: int | None = None,
     absorb: DataLike = None,
     categorical: Categorical = None,
+    progress: bool | None = False,
 ) -> Fit:
     """`gramfit.fit` for Dask arrays and data frames. It computes at once.
 
@@ -49,14 +48,8 @@ def fit(
     """
     if find_spec("dask") is None:
         raise missing_extra("dask", "gramfit.dask.fit")
-    from gramfit.data.sources.dask.frames import DaskFrames
-    from gramfit.data.sources.dask.partitions import DaskSource
-
     check_formula(formula, y=y)
-    options = Options.of(arguments := dict(locals()))
-    if formula is not None:
-        return fit_frames(DaskFrames(X), arguments, options, _ADVICE)[0]
-    source = DaskSource(
-        X, y, weights, clusters, absorb, drop=options.drop, categorical=category_keys(categorical)
-    )
-    return fit_stream(source, options, _ADVICE)
+    arguments = dict(locals())
+    from gramfit.data.sources.dask.table import DaskTable
+
+    return fit_table(DaskTable(X), arguments, Options.of(arguments))

@@ -116,7 +116,7 @@ def test_an_index_in_another_order_is_an_error(columns):
 def test_repeated_names_and_lazy_frames(columns):
     with pytest.raises(ValueError, match="repeated column names"):
         gramfit.fit(pd.DataFrame(columns)[["a", "a"]], np.arange(100))
-    with pytest.raises(TypeError, match="lazy"):
+    with pytest.raises(ValueError, match="y must name columns"):
         gramfit.fit(pl.LazyFrame(columns), np.arange(100))
 
 

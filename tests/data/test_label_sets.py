@@ -10,11 +10,12 @@ import pyarrow as pa
 import pytest
 
 import gramfit
+from gramfit._options import Options
+from gramfit.api.driver import open_problem
 from gramfit.cli.main import main
 from gramfit.data.bad_values import labels_of
 from gramfit.data.formats.table import ReadOptions
-from gramfit.data.sources.batches import BatchSource
-from gramfit.data.sources.dask.partitions import DaskSource
+from gramfit.data.sources.batches import BatchTable
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.data.sources.files import FileSource, Roles
 from gramfit.data.sources.memory import MemorySource
@@ -37,6 +38,9 @@ def labelled_rows(block):
 
 
 def open_source(kind, frame, folder, drop):
+    def opened(table, **roles):
+        return open_problem(table, roles, Options(missing="drop" if drop else "raise")).source
+
     if kind in ("pandas", "polars", "arrow"):
         convert = {"pandas": pd.DataFrame, "polars": pl.from_pandas, "arrow": pa.table}[kind]
         sets = {"clusters": convert(frame[CLUSTERS]), "absorb": convert(frame[ABSORB])}
@@ -45,10 +49,10 @@ def open_source(kind, frame, folder, drop):
     if kind == "batches":
         orders = zip(parts, (1, -1), strict=True)
         batches = [(p.x, p.y, None, p[CLUSTERS[::way]], p[ABSORB[::way]]) for p, way in orders]
-        return BatchSource(batches, drop=drop, clustered=True)
+        return opened(BatchTable(batches, frames=False, clustered=True))
     if kind == "batches by name":
         batches = [([], []), *((p.drop(columns="y"), p.y) for p in parts)]
-        return BatchSource(batches, drop=drop, clustered=True, clusters=CLUSTERS, absorb=ABSORB)
+        return opened(BatchTable(batches, frames=False), clusters=CLUSTERS, absorb=ABSORB)
     if kind == "files":
         parts[0].to_csv(folder / "a", index=False)
         parts[1].to_parquet(folder / "b", index=False)
@@ -56,8 +60,8 @@ def open_source(kind, frame, folder, drop):
         return FileSource(folder / "*", roles, ReadOptions(), drop=drop)
     lazy = dd.from_pandas(frame, npartitions=3)
     if kind == "dask":
-        return DaskSource(lazy.x, lazy.y, None, lazy[CLUSTERS], frame[ABSORB], drop=drop)
-    return DaskSource(lazy.drop(columns="y"), lazy.y, None, CLUSTERS, ABSORB, drop=drop)
+        return opened(lazy.x, y=lazy.y, clusters=lazy[CLUSTERS], absorb=frame[ABSORB])
+    return opened(lazy, y="y", clusters=CLUSTERS, absorb=ABSORB)
 
 
 @pytest.mark.parametrize(
@@ -93,10 +97,9 @@ def test_sets_that_cannot_work_are_refused(frame):
         with pytest.raises(ValueError, match=fault):
             gramfit.fit(frame.x, frame.y, cov="cluster", clusters=clusters)
     first = (frame.x, frame.y, None, None, frame[CLUSTERS])
-    for absorb, fault in ((None, "no labels to absorb"), (frame[ABSORB[:2]], "the same sets")):
-        source = BatchSource([first, (*first[:4], absorb)], drop=False, clustered=False)
+    for absorb, fault in ((None, "none for others"), (frame[ABSORB[:2]], "the same sets")):
         with pytest.raises(ValueError, match=fault):
-            source.run(len, operator.add)
+            gramfit.fit_batches([first, (*first[:4], absorb)])
 
 
 def test_a_column_whose_name_has_a_comma_is_one_set(frame, tmp_path):

@@ -328,7 +328,7 @@ def test_predict_from_threads(data):
 
 
 def test_a_missing_extra_is_named(data, monkeypatch):
-    for module in ("formula", "evaluate", "coding", "syntax", "values", "allowed"):
+    for module in ("formula", "evaluate", "coding", "syntax", "values", "allowed", "streamed"):
         monkeypatch.delitem(sys.modules, f"gramfit.design.{module}", raising=False)
     monkeypatch.delattr("gramfit.design.coding", raising=False)
     monkeypatch.setitem(sys.modules, "formulaic", None)

@@ -126,7 +126,7 @@ def test_batches_that_are_read_once(either_backend, data):
     with pytest.raises(ValueError, match=r"C\(firm\) needs a pass of its own"):
         gramfit.fit_batches(iter(parts(data)), formula="y ~ C(firm)")
     batches = iter(parts(data))
-    with pytest.raises(ValueError, match="second reading gave none"):
+    with pytest.raises(ValueError, match="second reading gave no rows"):
         gramfit.fit_batches(lambda: batches, formula="y ~ center(z)")
 
 
@@ -140,7 +140,7 @@ def test_faults_are_placed(data):
     with pytest.raises(TypeError, match="text in some rows and numbers in others"):
         gramfit.fit_batches([data, data.astype({"firm": str})], formula="y ~ C(firm)")
     with pytest.raises(ValueError, match="must name columns"):
-        on_dask("y ~ z", data, weights=data.w)
+        on_batches("y ~ z", data, weights=data.w)
     with pytest.raises(ValueError, match="leave out target"):
         gramfit.fit_file("0.csv", "y", formula="y ~ z")
     with pytest.raises(TypeError, match="iterable of frames"):

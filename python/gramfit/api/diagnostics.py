@@ -10,11 +10,18 @@ from gramfit.results.fit import Fit, per_target
 from gramfit.results.summary import target_labels
 
 
-def diagnose(fit: Fit, X: DataLike, y: DataLike = None, *, weights: DataLike = None) -> Diagnostics:
+def diagnose(
+    fit: Fit,
+    X: DataLike,
+    y: DataLike = None,
+    *,
+    weights: DataLike = None,
+    progress: bool | None = False,
+) -> Diagnostics:
     """Test for curvature, uneven noise, autocorrelation and collinearity. Print the result.
 
     The tests are of the least-squares fit of `fit`'s model to these rows, so they hold for a ridge
-    fit and for new rows too. For a formula fit, X is the raw frame and y may be left out. A
+    fit and for new rows too. X may be any table, and y may be left out if it is in there. A
     weighted fit needs its `weights` again.
     """
     if not isinstance(fit, Fit):
@@ -24,10 +31,11 @@ def diagnose(fit: Fit, X: DataLike, y: DataLike = None, *, weights: DataLike = N
     if not schema.n_features:
         raise ValueError("This fit has only an intercept, so there is nothing to diagnose.")
     check_memory(schema.n_features, "Diagnose a fit of fewer columns.")
-    source = fit._source(X, y, weights)
     weighted = record.log_weight != 0 or record.weight != record.n_rows
-    if weighted and source.block(slice(0, 0)).weights is None:
+    if weighted and weights is None and fit._design.weight_column is None:
         raise ValueError("This fit is weighted. Pass the weights of these rows as weights=.")
+    if not (source := fit._source(X, y, weights, progress=progress)).rereadable:
+        raise ValueError("diagnose reads the rows several times, and these can be read only once.")
     precision = options.weight_kind == "precision"
     tests = ResidualTests(source, intercept=options.intercept, precision=precision)
     reset = np.array([tests.reset(target) for target in range(schema.n_targets)])

@@ -8,9 +8,10 @@ from gramfit._errors import warn
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
-from gramfit.api.formula import check_formula, fit_frames
-from gramfit.api.streaming import fit_stream
+from gramfit.api.driver import check_formula, open_problem, with_terms
+from gramfit.api.fitting import fit_problem, fit_source, fit_state
 from gramfit.data.categories import category_keys
+from gramfit.data.source import Source
 from gramfit.data.sources.frames import Frames
 from gramfit.results.fit import Fit
 
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
     from gramfit.data.formats.table import ReadOptions
     from gramfit.data.sources.file_frames import FileFrames
     from gramfit.data.sources.files import FileSource, Roles
-    from gramfit.design.streamed import FormulaSource
 
 Column = str | int
 
@@ -51,17 +51,23 @@ def fit_opened(
     formula: str | None,
     options: Options,
     scope: Mapping[str, Any] | None = None,
-) -> tuple[Fit, "FileSource | FormulaSource"]:
+) -> tuple[Fit, Source]:
     """Fit, and warn of what was left out or skipped. Also returns the rows that were fitted."""
-    rows: FileSource | FormulaSource
     if isinstance(source, Frames):
         arguments = source.names_of(roles) | {"formula": formula}
-        fit, rows = fit_frames(source, arguments, options, scope=scope)
-    else:
-        fit, rows = fit_stream(source, options), source
+        problem = open_problem(
+            source, arguments | ({} if scope is None else {"scope": scope}), options
+        )
+        return fit_problem(problem), problem.source
+    coded, state = with_terms(source, options, measure=True)
+    fit = (
+        fit_source(coded, options)
+        if state is None
+        else fit_state(state, coded.schema, coded, options)
+    )
     for note in source.notes():
         warn(note, UserWarning)
-    return fit, rows
+    return fit, source
 
 
 def open_source(

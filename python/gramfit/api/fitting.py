@@ -1,16 +1,20 @@
 """From data to a Fit."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+from typing import Any
+
+import numpy as np
 
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
+from gramfit.api.driver import Problem, open_problem
 from gramfit.backends.settings import hold_backend
-from gramfit.data.categories import Categorical, category_keys
+from gramfit.data.categories import Categorical
 from gramfit.data.dropped import warn_of_harm
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.memory import MemorySource
-from gramfit.design.categories import learn_levels
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
 from gramfit.inference.statistics import check_frequencies
@@ -59,8 +63,6 @@ def _finish(
 
 def fit_source(source: Source, options: Options) -> Fit:
     """Fit any Source. It must already drop missing values if `options` asks for that."""
-    if not source.rereadable:
-        options.check_one_pass("these can be read only once. Pass a list, or a function.")
     with hold_backend():
         if options.absorbed:
             from gramfit.solve.effects.fitting import solve_absorbed  # loads on first use
@@ -84,6 +86,23 @@ def fit_state(
     return _finish(state, schema, source, options, solution)
 
 
+def fit_problem(problem: Problem) -> Fit:
+    source, options, state = problem.source, problem.options, problem.state
+    fit = (
+        fit_source(source, options)
+        if state is None
+        else fit_state(state, source.schema, source, options)
+    )
+    problem.warn_of_notes()
+    return Fit(fit._record, problem.design)
+
+
+def fit_table(data: DataLike, arguments: Mapping[str, Any], options: Options) -> Fit:
+    """`arguments` are an entry point's: see `open_problem`."""
+    with hold_backend():
+        return fit_problem(open_problem(data, arguments, options))
+
+
 @answers_spellings
 def fit(
     X: DataLike,
@@ -103,14 +122,18 @@ def fit(
     lags: int | None = None,
     absorb: DataLike = None,
     categorical: Categorical = None,
+    progress: bool | None = False,
 ) -> Fit:
     """Minimise sum(weights * residuals**2) + alpha * sum(coef**2) + l1 * sum(abs(coef)).
 
     Parameters
     ----------
-    X : (n, d) or (n,) array, memmap, list, sparse matrix, or pandas, polars or Arrow frame
-        It is neither copied nor written to.
+    X : (n, d) or (n,) array, memmap, list, sparse matrix, or table
+        It is neither copied nor written to. A table is a pandas, polars or Arrow frame, a dict of
+        columns, or one that is read a chunk at a time: `gramfit.scan`, a polars LazyFrame, a DuckDB
+        relation, an Arrow dataset or stream, or a Dask frame.
     y : (n,) or (n, k)
+        This, `weights`, `clusters` and `absorb` may name columns of X, which are then no features.
     intercept : bool
         The intercept is never penalised.
     weights : (n,), optional
@@ -139,15 +162,12 @@ def fit(
         Labels whose levels each get an effect of their own, as dummies would give them.
     categorical : names or positions, optional
         Columns of text or codes to fit as categories, besides those of a categorical type.
+    progress : bool or None
+        Show a bar on stderr while a table is read. With None, only if that is a terminal.
     """
-    options = Options.of(locals())
-    source = MemorySource(
-        X,
-        y,
-        weights,
-        clusters=clusters,
-        absorb=absorb,
-        categorical=() if categorical is None else category_keys(categorical),
-        drop=options.drop,
-    )
-    return fit_source(learn_levels(source, options), options)
+    options = Options.of(arguments := locals())
+    arrays = type(X) is type(y) is np.ndarray and not isinstance(weights, str | list | tuple)
+    if arrays and clusters is absorb is categorical is None:
+        # Nothing is to be learnt, and the layers would slow a small fit.
+        return fit_source(MemorySource(X, y, weights, drop=options.drop), options)
+    return fit_table(X, arguments, options)

@@ -14,7 +14,7 @@ from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.fitting import fit_state
 from gramfit.data.categories import Categorical, category_keys
-from gramfit.data.sources.chunks import open_chunk
+from gramfit.data.sources.chunks import is_blank, open_chunk
 from gramfit.design.categories import choose_terms
 from gramfit.moments.checks import check_state
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
@@ -97,8 +97,8 @@ class Moments:
         check_choice("missing", missing, ("raise", "drop"))
         old, keys = self._accumulated, category_keys(categorical)
         known = old.schema.columns if old else None
-        chunk = open_chunk(known, X, y, weights, categorical=keys, drop=missing == "drop")
-        if chunk is not None:
+        if not is_blank(X, y):
+            chunk = open_chunk(known, X, y, weights, categorical=keys, drop=missing == "drop")
             check_memory(chunk.schema.n_features, _WAY_OUT)
             new = chunk.run(_accumulate, _merge)
             self._accumulated = _checked(_merge(old, new) if old else new)

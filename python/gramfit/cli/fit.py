@@ -8,8 +8,8 @@ from gramfit._atomic import atomic_write
 from gramfit._errors import InputError, Option
 from gramfit._options import Options
 from gramfit._spellings import COVARIANCES
+from gramfit.api.driver import check_formula
 from gramfit.api.files import fit_opened, open_source
-from gramfit.api.formula import check_formula
 from gramfit.cli import by_group, picture
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.report import report

@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -10,12 +10,9 @@ from gramfit._errors import missing_extra
 from gramfit._tables import dense, rows_of
 from gramfit._types import DataLike, Floats
 from gramfit.data.categories import columns_in
-from gramfit.data.source import SerialSource
+from gramfit.data.source import Source
 from gramfit.data.views import Codes
 from gramfit.results.fit import Fit
-
-if TYPE_CHECKING:
-    from gramfit.design.streamed import FormulaSource
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _MOST_ROWS = 50_000
@@ -33,7 +30,7 @@ def check_format(path: str) -> None:
         raise ValueError(f"The name for --plot must end in .png, .svg, .pdf or .jpg; got {path!r}.")
 
 
-def sample_rows(source: "SerialSource | FormulaSource", share: float) -> tuple[DataLike, Floats]:
+def sample_rows(source: Source, share: float) -> tuple[DataLike, Floats]:
     """X and y at about this share of the rows that were fitted, the same on every run."""
     rng, xs, ys = np.random.default_rng(0), [], []
     for block in source.blocks():
@@ -47,7 +44,7 @@ def sample_rows(source: "SerialSource | FormulaSource", share: float) -> tuple[D
     return dict(zip(source.schema.labels(), columns, strict=True)), np.concatenate(ys)
 
 
-def draw(fit: Fit, source: "SerialSource | FormulaSource", path: str, file: BinaryIO) -> None:
+def draw(fit: Fit, source: Source, path: str, file: BinaryIO) -> None:
     """The fit beside its residuals, with a row of panels for each target."""
     from matplotlib.figure import Figure
 

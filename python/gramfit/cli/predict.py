@@ -92,7 +92,7 @@ def _whole_output(path: str | None) -> Iterator[IO[bytes]]:
         shutil.copyfileobj(spool, sys.stdout.buffer)
 
 
-def _allowed(args: argparse.Namespace) -> dict[str, str]:
+def _allowed(args: argparse.Namespace) -> dict[str, Any]:
     flags = {"missing": args.allow_missing, "unseen": args.allow_unseen}
     return {name: "nan" if flag else "raise" for name, flag in flags.items()}
 
@@ -158,10 +158,10 @@ def _of_formula(
     from gramfit.design.streamed import needs_to_predict
 
     frames = FileFrames(files, ReadOptions.of(vars(args)), args.progress)
-    frames.choose(*needs_to_predict(cast(Any, fit._design), fit._record.schema.absorb_names))
-    for chunk, copied in frames.read(kept, args.progress):
+    frames.choose(*needs_to_predict(cast(Any, fit._design), fit._record.schema))
+    for chunk, copied in frames.read_with(kept, args.progress):
         with chunk.placed():
-            values = fit.predict(chunk.frame, **_allowed(args))
+            values = fit.predict(chunk.table, **_allowed(args))
         yield copied, np.atleast_2d(values.T)
 
 

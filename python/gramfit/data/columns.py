@@ -156,6 +156,8 @@ def require_columns(argument: str, present: Container[str], wanted: Iterable[str
 
 def open_frame(data: DataLike, argument: str) -> Named | None:
     """A frame, a series or a dict of columns. Returns None for anything else."""
+    if isinstance(data, Named):
+        return data
     if isinstance(data, np.ndarray | list | tuple) or is_sparse(data):  # DOK is a Mapping
         return None
     names: Sequence[object]
@@ -180,8 +182,8 @@ def open_frame(data: DataLike, argument: str) -> Named | None:
             raise InputError(f"{argument} has repeated column names. {error}") from error
         if isinstance(frame, nw.LazyFrame):
             raise InputTypeError(
-                f"{argument} is a lazy frame. Collect it first, or use gramfit.fit_batches or "
-                "gramfit.dask.fit."
+                f"{argument} is a lazy frame. Collect it, or pass one table that has all the "
+                "columns, and give their names."
             )
         if isinstance(frame, nw.Series):
             return Named({"" if frame.name is None else str(frame.name): frame.to_native()}, True)

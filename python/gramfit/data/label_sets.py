@@ -1,13 +1,14 @@
 """`clusters` and `absorb`: arguments that hold one or more sets of labels, each with a name."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from gramfit._errors import InputError, Name, list_names
 from gramfit._types import DataLike
 from gramfit.data.columns import Column, open_column, open_frame
+from gramfit.data.levels import names_of
 
 Names = tuple[str, ...]
 
@@ -64,21 +65,21 @@ def open_sets(data: DataLike, argument: str, n_rows: int, known: Names = ()) -> 
     return dict(zip(known, columns, strict=True))
 
 
-def _are_names(names: object) -> bool:
-    return isinstance(names, Collection) and all(isinstance(name, str) for name in names)
+def crossed(columns: Sequence[Column]) -> DataLike:
+    """A label such as "north:2024" for each combination of the labels in some columns."""
+    if len(columns) == 1:
+        return columns[0]
+    import pandas as pd
 
-
-def take_sets(X: DataLike, *wanted: str | Sequence[str] | None) -> tuple[DataLike, list[DataLike]]:
-    """Split a frame into its features, and the sets of labels that each argument names."""
-    if all(names is None for names in wanted):
-        return X, [None] * len(wanted)
-    if (frame := open_frame(X, "X")) is None:
-        raise InputError("X must be a frame, since labels are given by the names of its columns.")
-    lists = [[names] if isinstance(names, str) else names for names in wanted]
-    if not all(names is None or _are_names(names) for names in lists):
-        raise InputError("Here clusters and absorb must be names of columns of X.")
-    taken, columns = [name for names in lists for name in names or ()], frame.columns
-    if absent := [name for name in taken if name not in columns]:
-        raise InputError(f"X lacks the column(s) {list_names(absent)}.", column=absent[0])
-    sets = [None if names is None else {name: columns[name] for name in names} for names in lists]
-    return {name: column for name, column in columns.items() if name not in taken}, sets
+    labels = [column.labels() for column in columns]
+    rows = np.flatnonzero(np.all([codes >= 0 for codes, _ in labels], axis=0))
+    cells, texts = np.zeros(len(rows), dtype=np.int64), np.array([""], dtype=object)
+    for j, (codes, levels) in enumerate(labels):
+        own = [name.replace("\\", "\\\\").replace(":", "\\:") for name in names_of(levels)]
+        cells, pairs = pd.factorize(cells * len(own) + codes[rows])
+        before, place = np.divmod(pairs, len(own) or 1)
+        texts = texts[before] + ":" * (j > 0) + np.array(own, dtype=object)[place]
+    same, distinct = pd.factorize(texts)
+    codes = np.full(len(columns[0]), -1)
+    codes[rows] = same[cells]
+    return pd.Categorical.from_codes(codes, categories=distinct)

@@ -80,8 +80,8 @@ class Block:
     y: Table
     weights: Array | None
     schema: Schema
-    first_row: int = 0
-    place: str = "row {}"  # formatted with a row's number, for messages
+    first_row: int = 0  # in the whole table; for Dask, only if `Needs.positions` asked for it
+    find_row: Callable[[int], str] = "row {}".format  # from that number to its name in messages
     labels: tuple[Column, ...] = ()  # one for each of the schema's `label_sets`
     dropped: int = 0  # rows whose weight was set to zero for a missing value
     # (d + k + 2,): how many of them lack each given column of [X | y], their weight and any label
@@ -106,7 +106,7 @@ class Block:
         return replace(self, weights=weights)
 
     def locate(self, row: int) -> str:
-        return self.place.replace("{}", str(self.first_row + row), 1)
+        return self.find_row(self.first_row + row)
 
 
 class Source(Stream[Block]):

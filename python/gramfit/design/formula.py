@@ -23,12 +23,15 @@ from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
 from gramfit.data.categories import Keys
 from gramfit.data.columns import Column, require_columns
 from gramfit.data.libraries import DATES, DURATIONS, TEXT
+from gramfit.data.roles import Roles
+from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.table import Needs
 from gramfit.design import coding
 from gramfit.design.allowed import Scope
 from gramfit.design.categories import cannot_mark
-from gramfit.design.evaluate import Evaluator, sees_gaps
-from gramfit.design.frame import Extras, Frame, as_series, long_integers
+from gramfit.design.evaluate import Evaluator, needs_integers, sees_gaps, shifts
+from gramfit.design.frame import Frame, as_series, long_integers
 from gramfit.design.parser import parse
 from gramfit.design.rows import as_rows
 from gramfit.design.syntax import INTERCEPT, Factor, Terms, code_of, factors_of, uses
@@ -112,21 +115,22 @@ class FormulaDesign:
         formula: str,
         frame: Frame,
         scope: Mapping[str, Any],
-        extras: Extras,
+        roles: Roles,
         categorical: Keys = (),
         *,
         intercept: bool = True,
+        absorbs: bool = False,
     ) -> "FormulaDesign":
         """A variable of `scope` with a value for each row is added to the frame."""
         if not isinstance(formula, str):
             raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}.')
-        named, scope = extras.names(frame.n_rows), ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
-        parsed = parse(formula, tuple(frame.columns), frozenset(itertools.chain(*named)))
+        scope = ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
+        parsed = parse(formula, tuple(frame.columns), frozenset(roles.columns()))
         sides, sets = {"lhs": parsed.left, "rhs": parsed.right}, parsed.sets
-        if sets and extras.absorb is not None:
+        if sets and absorbs:
             raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
         # Absorbed effects hold the constant, so categories have a reference beside them.
-        absorbs = bool(sets) or extras.absorb is not None
+        absorbs = bool(sets) or absorbs
         if absorbs or not intercept:
             sides["rhs"] = [INTERCEPT] * absorbs + [t for t in sides["rhs"] if t != INTERCEPT]
         reads: dict[str, dict[str, None]] = {side: {} for side in sides}
@@ -161,8 +165,8 @@ class FormulaDesign:
             frozenset(numbers),
             variables,
             modules,
-            extras.weights if isinstance(extras.weights, str) else None,
-            sets or {name: [name] for name in named[2]},
+            next(iter(roles.columns(["weights"])), None),
+            sets or {name: list(own) for name, own in roles.named.get("absorb", {}).items()},
             set(map(str, texts)),
         )
 
@@ -349,10 +353,11 @@ class FormulaDesign:
                 raise cannot_mark(name, name)
         return [self._table(side, found, frame.index) for side in sides]
 
-    def learn(self, frame: Frame, extras: Extras, options: Options, n_rows: float) -> MemorySource:
+    def learn(
+        self, frame: Frame, given: Mapping[str, DataLike], options: Options, n_rows: float
+    ) -> MemorySource:
         """Learn from these rows whatever is not known yet. `n_rows` will be fitted in all."""
-        extras = frame.extras(extras, self.absorbed)
-        advice, present = None if options.drop else DROP_ADVICE, frame.present(extras)
+        advice, present = None if options.drop else DROP_ADVICE, frame.present(given)
         found = self.factors(self.evaluator(frame, SIDES, True), SIDES, advice, present)
         if not found.rows.any():
             raise InputError(NO_ROWS)
@@ -361,13 +366,12 @@ class FormulaDesign:
         X, y = (self._table(side, found, frame.index) for side in SIDES)
         if not self.names["rhs"] and not self.intercept:
             raise InputError(f"The formula {self.formula!r} has no terms on its right side.")
-        return MemorySource(X, y, **extras._asdict(), drop=options.drop, needs_features=False)
+        return MemorySource(X, y, **given, drop=options.drop, needs_features=False)
 
-    def source(self, frame: Frame, extras: Extras, *, drop: bool) -> MemorySource:
+    def source(self, frame: Frame, given: Mapping[str, DataLike], *, drop: bool) -> MemorySource:
         """More rows to fit."""
-        extras = frame.extras(extras, self.absorbed)
-        X, y = self._apply(frame, SIDES, None if drop else DROP_ADVICE, frame.present(extras))
-        return MemorySource(X, y, **extras._asdict(), drop=drop, needs_features=False)
+        X, y = self._apply(frame, SIDES, None if drop else DROP_ADVICE, frame.present(given))
+        return MemorySource(X, y, **given, drop=drop, needs_features=False)
 
     def _rows(self, X: DataLike) -> Frame:
         names = [*self.reads["rhs"], *itertools.chain(*self.absorbed.values())]
@@ -375,22 +379,37 @@ class FormulaDesign:
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         frame, advice = self._rows(X), NAN_ADVICE if missing == "raise" else None
-        return self._apply(frame, ["rhs"], advice, frame.present(Extras()), unseen)[0], None
+        return self._apply(frame, ["rhs"], advice, frame.present({}), unseen)[0], None
 
     def labels(self, X: DataLike) -> DataLike:
         frame = self._rows(X)
         return {name: frame.crossed(own) for name, own in self.absorbed.items()} or X
 
-    def weights(self, X: DataLike, weights: DataLike) -> DataLike:
-        return Frame(X).named(self.weight_column if weights is None else weights)
-
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
     ) -> tuple[DataLike, DataLike]:
         frame, sides = Frame(X), SIDES if y is None else ["rhs"]
-        present = frame.present(Extras(weights), y)
+        present = frame.present({"weights": weights} | ({} if y is None else {"y": y}))
         X, *rest = self._apply(frame, sides, None if drop else FILL_ADVICE, present)
         return X, rest[0] if rest else y
+
+    def columns(self, sides: Sequence[str]) -> Needs:
+        """Those that these sides read."""
+        nodes = (node for code in self.codes(sides).values() for node in ast.walk(code))
+        exact = {name for node in nodes if needs_integers(node) for name, _ in uses(node)}
+        values = dict.fromkeys(name for side in sides for name in self.reads[side])
+        bare = {name for side in sides for name, _ in factors_of(self.sides[side])}
+        return Needs(values, exact | self.texts, terms=bare.intersection(values) - self.texts)
+
+    def needs(self, schema: Schema, *, target: bool) -> Needs:
+        for name, code in self.codes(SIDES if target else ["rhs"]).items():
+            if any(map(shifts, ast.walk(code))):
+                raise InputError(
+                    f"{name} must see other rows than its own, and here they come a chunk at a "
+                    "time. In Python, load the table into a frame and pass that."
+                )
+        labels = [*itertools.chain(*self.absorbed.values())] or schema.absorb_names
+        return self.columns(SIDES if target else ["rhs"])._replace(labels=labels)
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))

@@ -1,14 +1,13 @@
 """A user's frame as formulas see it: pandas columns, made from the converter's views."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from gramfit._types import DataLike, Flags
 from gramfit.data.columns import Column, open_column, open_frame, require_columns
-from gramfit.data.levels import names_of
+from gramfit.data.label_sets import crossed
 from gramfit.data.libraries import CATEGORIES
 from gramfit.data.sources.memory import NO_TARGETS, MemorySource
 from gramfit.data.views import Codes, Numbers, gaps_of
@@ -40,24 +39,6 @@ def long_integers(column: Column, series: pd.Series) -> pd.Series | None:
         return None
     codes, levels = column.labels()
     return pd.Series(levels[codes]).infer_objects() if len(levels) else None
-
-
-def _names_in(argument: DataLike, n_rows: int | None = None) -> list[str]:
-    """Text is names of columns, unless it has a label for each row."""
-    if isinstance(argument, list | tuple) and len(argument) != n_rows:
-        return list(argument) if all(isinstance(name, str) for name in argument) else []
-    return [argument] if isinstance(argument, str) else []
-
-
-class Extras(NamedTuple):
-    """What a fit takes beside the formula: names of columns, or the values themselves."""
-
-    weights: DataLike = None
-    clusters: DataLike = None
-    absorb: DataLike = None
-
-    def names(self, n_rows: int | None = None) -> list[list[str]]:
-        return [_names_in(argument, n_rows) for argument in self]
 
 
 class Frame:
@@ -101,35 +82,15 @@ class Frame:
         self.columns[name] = values
 
     def crossed(self, names: Sequence[str]) -> DataLike:
-        """A label such as "north:2024" for each combination of the labels in some columns."""
-        if len(names) == 1:
-            return self.named(names[0])
-        labels = [self[name].labels() for name in names]
-        rows = np.flatnonzero(np.all([codes >= 0 for codes, _ in labels], axis=0))
-        cells, texts = np.zeros(len(rows), dtype=np.int64), np.array([""], dtype=object)
-        for j, (codes, levels) in enumerate(labels):
-            own = [name.replace("\\", "\\\\").replace(":", "\\:") for name in names_of(levels)]
-            cells, pairs = pd.factorize(cells * len(own) + codes[rows])
-            before, place = np.divmod(pairs, len(own) or 1)
-            texts = texts[before] + ":" * (j > 0) + np.array(own, dtype=object)[place]
-        same, distinct = pd.factorize(texts)
-        codes = np.full(self.n_rows, -1)
-        codes[rows] = same[cells]
-        return pd.Categorical.from_codes(codes, categories=distinct)
+        return crossed([self[name] for name in names])
 
-    def extras(self, given: Extras, absorbed: Mapping[str, Sequence[str]]) -> Extras:
-        """With values in place of names."""
-        clusters = {name: self.named(name) for name in _names_in(given.clusters, self.n_rows)}
-        sets = {name: self.crossed(columns) for name, columns in absorbed.items()}
-        return Extras(self.named(given.weights), clusters or given.clusters, sets or given.absorb)
-
-    def present(self, extras: Extras, y: DataLike = None) -> Flags:
-        """The rows that have a weight above 0, and all their labels. Their indexes must match."""
+    def present(self, given: Mapping[str, DataLike]) -> Flags:
+        """The rows that have a weight above 0, and all their labels, given these values by role."""
         present = np.ones(self.n_rows, dtype=np.bool_)
-        if y is None and all(each is None for each in extras):
+        if all(each is None for each in given.values()):
             return present
         X = present if self.index is None else pd.Series(present, self.index)
-        source = MemorySource(X, NO_TARGETS if y is None else y, **extras._asdict())
+        source = MemorySource(X, **{"y": NO_TARGETS, **given})
         block = source.block(slice(0, self.n_rows))
         if block.weights is not None:
             present &= block.weights > 0

@@ -2,7 +2,11 @@
 
 from typing import Any, Protocol
 
+from gramfit._options import Options
 from gramfit._types import DataLike
+from gramfit.data.roles import Roles
+from gramfit.data.source import Schema, Source
+from gramfit.data.sources.table import Needs, TableSource
 
 
 class Design(Protocol):
@@ -14,13 +18,31 @@ class Design(Protocol):
     def labels(self, X: DataLike) -> DataLike:
         """A frame that has a column for each absorbed set, if X has what that takes."""
 
-    def weights(self, X: DataLike, weights: DataLike) -> DataLike:
-        """The weights of these rows. The design may find them in X."""
+    @property
+    def weight_column(self) -> str | None:
+        """The column that held the weights, if checks of the fit are to read it too."""
 
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
     ) -> tuple[DataLike, DataLike]:
         """The regressors and the targets. If y is None, the design may find it in X."""
 
+    def needs(self, schema: Schema, *, target: bool) -> Needs | None:
+        """The columns that it reads for the regressors, and maybe for y. None stands for all."""
+
     def state(self) -> dict[str, Any] | None:
         """The arguments that make this design again, in no class of ours. None if it has none."""
+
+
+class Learner(Protocol):
+    """Makes a Design, and the rows to fit, from a table."""
+
+    design: Design
+    roles: Roles  # this and the next as a formula has settled them
+    options: Options
+
+    def needs(self) -> Needs | None:
+        """The columns to read. None stands for all."""
+
+    def learn(self, table: TableSource) -> Source:
+        """It may take passes. Categories among plain columns are left as `Labels`."""

@@ -1,13 +1,11 @@
-"""A formula on rows that come a chunk at a time. It learns in passes of its own."""
+"""Learning a formula from a table: at once if the rows are at hand, and else in passes."""
 
-import ast
 import copy
-import itertools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial, reduce
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,39 +14,31 @@ from formulaic.transforms import TRANSFORMS
 
 from gramfit._errors import InputError, InputTypeError, list_names
 from gramfit._options import Options
-from gramfit.data.source import Block, Source, T
-from gramfit.data.sources.frames import Chunk, Frames, Needs
+from gramfit._types import DataLike
+from gramfit.data.categories import Keys
+from gramfit.data.roles import Roles
+from gramfit.data.source import Schema, Source
+from gramfit.data.sources.chunks import open_placed, source_of
+from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.data.views import objects, unite
 from gramfit.design import coding
-from gramfit.design.evaluate import needs_integers, shifts
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
-from gramfit.design.frame import Extras, Frame, as_series
+from gramfit.design.frame import Frame, as_series
+from gramfit.design.protocol import Design
 from gramfit.design.sketches import STATEFUL, Sketch, sketch_of
-from gramfit.design.syntax import callee, name_of, uses
+from gramfit.design.syntax import callee, name_of
 from gramfit.design.values import unwrapped
 
 
-def needs_of(design: FormulaDesign, sides: Sequence[str], extras: Extras) -> Needs:
-    weights, clusters, _ = extras.names()
-    labels = [*clusters, *itertools.chain(*design.absorbed.values())]
-    nodes = (node for code in design.codes(sides).values() for node in ast.walk(code))
-    exact = {name for node in nodes if needs_integers(node) for name, _ in uses(node)}
-    values = [*(name for side in sides for name in design.reads[side]), *weights]
-    return Needs(dict.fromkeys(values), {*exact, *design.texts, *labels}, dict.fromkeys(labels))
-
-
-def needs_to_predict(design: FormulaDesign, absorbed: Sequence[str]) -> tuple[Needs, set[str]]:
+def needs_to_predict(design: FormulaDesign, schema: Schema) -> tuple[Needs, set[str]]:
     """And the columns that held text, as opposed to numbers that stood for categories."""
     texts = set(design.texts)
     for name, code in design.codes(["rhs"]).items():
-        if any(map(shifts, ast.walk(code))):
-            raise InputError(
-                f"{name} must see other rows than its own, and here they come a chunk at a time. "
-                "In Python, load the model and call its predict on the whole frame."
-            )
         if name in design.levels and not any(isinstance(v, str) for v in design.levels[name]):
             texts -= {name_of(getattr(code, "args", [code])[0] if callee(code) == "C" else code)}
-    return needs_of(design, ["rhs"], Extras(clusters=() if design.absorbed else absorbed)), texts
+    needs = design.needs(schema, target=False)
+    return needs._replace(exact={*needs.exact, *needs.labels}), texts
 
 
 class _Survey(NamedTuple):
@@ -73,13 +63,13 @@ def _sketching(function: str) -> Callable[..., Any]:
     return transform
 
 
-def _survey(design: FormulaDesign, extras: Extras, chunk: Chunk) -> _Survey:
+def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
     with chunk.placed():
-        frame, states = Frame(chunk.frame), defaultdict(dict, copy.deepcopy(design.transforms))
+        frame, states = Frame(chunk.table), defaultdict(dict, copy.deepcopy(design.transforms))
         evaluator = replace(design, texts=set(design.texts)).evaluator(frame, SIDES, True)
         variables = {name: _sketching(name) for name in STATEFUL} | evaluator.variables
         evaluator = replace(evaluator, variables=variables, transforms=states, learning=False)
-        present = frame.present(frame.extras(extras, design.absorbed))
+        present = frame.present(roles.values(chunk))
         values, rows, _ = design.factors(evaluator, SIDES, None, present)
     sketches = {key: state["sketch"] for key, state in states.items() if "sketch" in state}
     if not rows.any():
@@ -89,8 +79,7 @@ def _survey(design: FormulaDesign, extras: Extras, chunk: Chunk) -> _Survey:
         for name, data in values.items()
         if coding.holds_categories(data) and not coding.stated_levels(data)
     }
-    needs, at = needs_of(design, SIDES, extras), int(rows.argmax())
-    names = {*needs.values, *needs.labels}
+    names, at = design.columns(SIDES).names, int(rows.argmax())
     row = {name: as_series(frame[name][at : at + 1], number=False).copy() for name in names}
     return _Survey(sketches, levels, row)
 
@@ -110,55 +99,81 @@ def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _
     return _Survey(sketches, levels, a.row or b.row)
 
 
-def _visit(
-    open_rows: Callable[[Frame], Any],
-    visit: Callable[[Block], T],
-    merge: Callable[[T, T], T],
-    chunk: Chunk,
-) -> T:
-    with chunk.placed():
-        return reduce(merge, map(visit, open_rows(Frame(chunk.frame)).blocks()))
+def _check_streamable(design: FormulaDesign, names: Sequence[str]) -> None:
+    for fault in design.faults():
+        raise InputError(
+            f"In the formula, {fault} is neither a column nor known to work row by row. The "
+            f"columns are {list_names(names, 30)}. For any code, load the table into a frame."
+        )
+    for fault in design.faults(by_row=True):
+        raise InputError(
+            f"In the formula, {fault} must see other rows than its own, and here they come a chunk "
+            "at a time. Make it a column, use center() or scale(), or load the table into a frame."
+        )
 
 
-class FormulaSource(Source):
-    """The columns of a formula, made anew for each chunk. Making one teaches the design."""
+def _open(design: FormulaDesign, roles: Roles, drop: bool, chunk: Chunk) -> MemorySource:
+    return design.source(Frame(chunk.table), roles.values(chunk), drop=drop)
+
+
+class FormulaLearner:
+    design: Design
 
     def __init__(
-        self, design: FormulaDesign, frames: Frames, extras: Extras, options: Options
+        self,
+        formula: str,
+        table: TableSource,
+        roles: Roles,
+        beside: Mapping[str, DataLike],
+        categorical: Keys,
+        scope: Mapping[str, Any],
+        options: Options,
     ) -> None:
-        for fault in design.faults():
-            raise InputError(
-                f"In the formula, {fault} is neither a column nor known to work row by row. The "
-                f"columns are {list_names(frames.names, 30)}. For any code, use fit_formula."
-            )
-        for fault in design.faults(by_row=True):
-            raise InputError(
-                f"In the formula, {fault} must see other rows than its own, and here they come a "
-                "chunk at a time. Make it a column, use center() or scale(), or use fit_formula."
-            )
-        self._frames, self.rereadable = frames, frames.rereadable
-        row = Frame(self._learn(design, extras, options))
-        self.schema = design.learn(row, extras, options, math.inf).schema
-        self._open = partial(design.source, extras=extras, drop=options.drop)
+        # Parsing adds the caller's columns to a frame that is at hand, so that one is kept.
+        self._frame = None if table.n_rows is None else Frame(table.first().table)
+        frame = self._frame or Frame(dict.fromkeys(table.names, np.empty(0)))
+        design = FormulaDesign.parse(
+            formula,
+            frame,
+            scope,
+            roles,
+            categorical,
+            intercept=options.intercept,
+            absorbs=options.absorbed,
+        )
+        if self._frame is None:
+            _check_streamable(design, table.names)
+        self.design = self._design = design
+        self.roles = roles.adding("absorb", design.absorbed)
+        absorbed = options.absorbed or bool(design.absorbed)
+        self.options = replace(options, intercept=design.intercept, absorbed=absorbed)
 
-    def _learn(self, design: FormulaDesign, extras: Extras, options: Options) -> dict[str, Any]:
+    def needs(self) -> Needs:
+        return self.roles.needs(self._design.columns(SIDES))
+
+    def _learn_at_once(self, chunk: Chunk) -> MemorySource:
+        frame = self._frame or Frame(chunk.table)
+        self._design.check_terms(frame)
+        given = self.roles.values(Chunk(frame.columns, chunk.beside))
+        return self._design.learn(frame, given, self.options, frame.n_rows)
+
+    def _learn_in_passes(self, table: TableSource) -> dict[str, Any]:
         """Transforms take a pass, and one more for each that is inside another. Levels take one."""
-        first = self._frames.start(needs_of(design, SIDES, extras))
+        design, first = self._design, table.first()
         with first.placed():
-            design.check_terms(Frame(first.frame))
-        survey = partial(_survey, design, extras)
-        check = partial(coding.check_width, design.sides["rhs"], options, math.inf)
+            design.check_terms(Frame(first.table))
+        survey = partial(_survey, design, self.roles)
+        check = partial(coding.check_width, design.sides["rhs"], self.options, math.inf)
         while True:
             found = survey(first)
             if (terms := [*found.sketches, *found.levels]) or not found.row:
-                if not self.rereadable:
+                if not table.rereadable:
                     subject = terms[0] if terms else "A first batch with no complete row"
                     raise InputError(
-                        f"{subject} needs a pass of its own, and these batches can be read only "
-                        "once. Pass a list, or a function."
+                        f"{subject} needs a pass of its own, and these rows can be read only "
+                        "once. Pass a table, a list of batches, or a function."
                     )
-                self.passes += 1
-                found = self._frames.run(survey, partial(_merge, check))
+                found = table.run(survey, partial(_merge, check))
             if not found.sketches:
                 break
             for key, sketch in found.sketches.items():
@@ -169,9 +184,15 @@ class FormulaSource(Source):
         design.levels.update({name: coding.levels_of(own) for name, own in found.levels.items()})
         return found.row
 
-    def blocks(self) -> Iterator[Block]:
-        for chunk in self._frames.chunks():
-            yield from self._open(Frame(chunk.frame)).blocks()
-
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        return self._frames.run(partial(_visit, self._open, visit, merge), merge)
+    def learn(self, table: TableSource) -> Source:
+        if table.n_rows is not None:
+            return open_placed(self._learn_at_once, table.first())
+        sample = table.sample()
+        with sample.placed():
+            present = np.empty((sample.n_rows, 1))
+            sets = MemorySource(present, present, **self.roles.values(sample)).schema.label_sets
+        row = Frame(self._learn_in_passes(table))
+        schema = self._design.learn(row, {}, self.options, math.inf).schema
+        schema = replace(schema, label_sets=sets)
+        opening = partial(_open, self._design, self.roles, self.options.drop)
+        return source_of(table, opening, lambda: schema)

@@ -13,7 +13,6 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import FILL_ADVICE
 from gramfit.data.source import Block, Schema, Source
 from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.sources.memory import MemorySource
 from gramfit.inference.basis import Basis
 from gramfit.inference.scores import residuals
 from gramfit.moments.checks import check_state
@@ -109,10 +108,10 @@ def _join_lagged(a: _Lagged | None, b: _Lagged | None) -> _Lagged | None:
 class ResidualTests:
     """The least-squares fit of some rows, and the tests of its residuals."""
 
-    def __init__(self, source: MemorySource, *, intercept: bool, precision: bool) -> None:
+    def __init__(self, source: Source, *, intercept: bool, precision: bool) -> None:
         self.source, self.intercept, self.precision = source, intercept, precision
         d = source.schema.n_features
-        state = source.run(partial(measure, advice=FILL_ADVICE), merge)
+        self.state = state = source.run(partial(measure, advice=FILL_ADVICE), merge)
         check_state(state, source.schema, centred=intercept)
         self.base = centring, factored = _Regression.of(source, state, intercept=intercept)
         coef = factored.factor.backward(factored.whitened_rhs)
@@ -133,7 +132,7 @@ class ResidualTests:
         if not self.noisy[target] or base.explained[target] <= _ROUNDING**2 * base.total[target]:
             return math.nan
         derive = partial(_with_powers, *self.fitted, target, unit)
-        copied = 0 if isinstance(self.source.block(slice(0, 0)).x, Mixed) else 2 * d
+        copied = 0 if self.state.stored else 2 * d
         source = DerivedSource(self.source, copied + 6, derive, Schema(d + 2, 1, True))
         wider = _Regression.of(source, source.run(measure, merge), intercept=self.intercept)
         added = wider.rank - base.rank

@@ -1,18 +1,19 @@
 """Applying a fitted line to new rows."""
 
 import math
+from functools import partial
 
 import numpy as np
 
 from gramfit._types import DataLike, Floats
+from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import FILL_ADVICE, drop_missing, raise_for_bad_value
-from gramfit.data.source import Block, Schema
-from gramfit.data.sources.memory import MemorySource, block_spans, open_features
+from gramfit.data.source import Block, Schema, Source
+from gramfit.data.sources.memory import block_spans, open_features
 from gramfit.moments.measure import measure_columns
-from gramfit.moments.state import merge
+from gramfit.moments.state import State, merge
 from gramfit.solve.solution import Line
-from gramfit.solve.surface import gradient_pass
 
 
 def predict(line: Line, schema: Schema, X: DataLike, advice: str | None = FILL_ADVICE) -> Floats:
@@ -36,16 +37,24 @@ def predict(line: Line, schema: Schema, X: DataLike, advice: str | None = FILL_A
     return out[0] if schema.single_target else out.T
 
 
-def score(line: Line, schema: Schema, X: DataLike, y: DataLike) -> Floats:
+def _scored(line: Line, block: Block) -> tuple[State, Floats]:
+    """The columns' moments, and the RSS."""
+    state, origin = measure_columns(block, FILL_ADVICE), np.r_[line.centre, line.level]
+    if not (block.schema.n_features and len(block)):
+        errors = (state.mean - origin + state.mean_error)[len(line.centre) :]
+        return state, state.squares[len(line.centre) :] + state.weight * errors**2
+    problem = Regression(*block.rows, origin, np.arange(len(line.level), dtype=np.int64))
+    return state, current_backend().gradient(problem, line.coef)[1]
+
+
+def _add_scored(a: tuple[State, Floats], b: tuple[State, Floats]) -> tuple[State, Floats]:
+    return merge(a[0], b[0]), a[1] + b[1]
+
+
+def score(line: Line, source: Source) -> Floats:
     """Each target's R² on these rows, about their own mean. NaN if the target is constant."""
-    source = MemorySource(X, y, like=schema)
-    state = source.run(lambda block: measure_columns(block, FILL_ADVICE), merge)
+    state, rss = source.run(partial(_scored, line), _add_scored)
     if state.n_rows == 0:
         raise ValueError("There is nothing to score: X has no rows.")
-    origin, targets = np.r_[line.centre, line.level], np.arange(schema.n_targets, dtype=np.int64)
-    if schema.n_features:
-        _, rss = gradient_pass(source, origin, line.coef, targets)
-    else:
-        rss = state.squares + state.weight * (state.mean - line.level + state.mean_error) ** 2
-    total = np.where(state.varies, state.squares, np.nan)[schema.n_features :]
+    total = np.where(state.varies, state.squares, np.nan)[source.schema.n_features :]
     return np.asarray(1 - rss / total)

@@ -53,7 +53,8 @@ def _pick_target(schema: Schema, target: int | str) -> tuple[int, str]:
 def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -> _Points:
     if isinstance(model, Fit):
         line, schema = model._record.solution.line, model._record.schema
-        source = model._source(X, y, None, drop=True)
+        if (source := model._source(X, y, None, drop=True)).n_rows is None:
+            raise TypeError("A plot needs its rows at hand. Pass a sample of them, as a frame.")
     elif not isinstance(model, Descent):
         raise TypeError(f"fit must be a gramfit Fit or Descent; got {type(model).__name__}.")
     elif model.diverged:
@@ -64,7 +65,7 @@ def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -
     j, name = _pick_target(schema, target)
     line = Line(line.coef[[j]], line.intercept[[j]], line.centre, line.level[[j]])
     shown = schema.n_features if schema.n_features <= 2 else 0
-    table, count = np.empty((shown + 2, source.n_rows)), 0
+    table, count = np.empty((shown + 2, source.n_rows or 0)), 0
     for block in source.blocks():
         predicted = current_backend().project(block.x, line.centre, line.coef, line.level)
         observed = dense(columns_of(block.y, slice(j, j + 1))).T

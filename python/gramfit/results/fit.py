@@ -2,14 +2,17 @@
 
 import math
 import os
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NoReturn
 
 import numpy as np
 
 from gramfit._checks import check_choice, check_flag
 from gramfit._types import Array, DataLike, Floats
-from gramfit.data.sources.memory import MemorySource, check_indexes
+from gramfit.data.source import Source
+from gramfit.data.sources.memory import check_indexes
+from gramfit.data.sources.opening import is_lazy
+from gramfit.design.applying import predict_lazily, rows_to_check
 from gramfit.design.categories import CategoryDesign
 from gramfit.design.plain import PLAIN
 from gramfit.design.protocol import Design
@@ -78,14 +81,21 @@ class Fit:
             raise ValueError(f"{subject} not available with absorbed effects. {advice}")
 
     def _source(
-        self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool = False
-    ) -> MemorySource:
+        self,
+        X: DataLike,
+        y: DataLike,
+        weights: DataLike,
+        *,
+        drop: bool = False,
+        progress: bool | None = False,
+    ) -> Source:
         """Rows to check the model on. Those with a missing value drop if they did when fitting."""
         self._refuse_absorbed("Checks of a fit on rows are")
-        drop = drop or self._record.options.drop
-        weights = self._design.weights(X, weights)
-        X, y = self._design.problem(X, y, weights, drop=drop)
-        return MemorySource(X, y, weights, drop=drop, like=self._record.schema)
+        drop, design = drop or self._record.options.drop, self._design
+        weights = design.weight_column if weights is None else weights
+        return rows_to_check(
+            design, self._record.schema, X, y, weights, drop=drop, progress=progress
+        )
 
     def _regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         check_choice("missing", missing, ("raise", "nan"))
@@ -126,9 +136,17 @@ class Fit:
         return {name: (levels, self._show(values)) for name, (levels, values) in sets}
 
     def predict(
-        self, X: DataLike, *, absorb: DataLike = None, missing: str = "raise", unseen: str = "raise"
-    ) -> Floats:
-        """Predict each row of X. A frame's columns are matched by name, and others ignored.
+        self,
+        X: DataLike,
+        *,
+        absorb: DataLike = None,
+        missing: str = "raise",
+        unseen: str = "raise",
+        progress: bool | None = False,
+    ) -> Any:
+        """Predict each row of X. A table's columns are matched by name, and others ignored.
+
+        The result is a NumPy array, or for a Dask collection a Dask array.
 
         One row may be a dict of scalars or a pandas Series. With "nan" in place of "raise", a row
         gets NaN if it has a `missing` value, or a category that is `unseen` by the fit.
@@ -137,6 +155,9 @@ class Fit:
         the names of the sets. A row whose prediction the data does not identify counts as unseen.
         """
         record = self._record
+        if is_lazy(X):
+            each = partial(self.predict, missing=missing, unseen=unseen)
+            return predict_lazily(self._design, record.schema, each, X, absorb, progress)
         regressors = self._regressors(X, missing, unseen)
         if record.absorbed is not None:
             if (labels := absorb) is None:
@@ -149,12 +170,12 @@ class Fit:
             raise ValueError("This fit absorbed no effects, so predict takes no absorb.")
         return predict.predict(record.solution.line, record.schema, *regressors)
 
-    def score(self, X: DataLike, y: DataLike = None) -> Any:
-        """R² on these rows, always about their mean. A formula supplies y unless it is given."""
+    def score(self, X: DataLike, y: DataLike = None, *, progress: bool | None = False) -> Any:
+        """R² on these rows, always about their mean. y may be left out if it is in the table X."""
         self._refuse_absorbed("score is")
-        X, y = self._design.problem(X, y, None, drop=False)
         record = self._record
-        return self._show(predict.score(record.solution.line, record.schema, X, y))
+        rows = rows_to_check(self._design, record.schema, X, y, None, drop=False, progress=progress)
+        return self._show(predict.score(record.solution.line, rows))
 
     # How it went
 

@@ -13,7 +13,7 @@ from distributed import Client, LocalCluster
 
 import gramfit
 import gramfit.dask
-from gramfit.data.sources.dask.partitions import DaskSource
+from gramfit.data.sources.dask.table import DaskTable
 from support.pieces import HARD, assert_same_statistics
 from support.problems import assert_promise, easy
 
@@ -249,7 +249,7 @@ def settings_in_tasks():
         info = gramfit.info()
         return {(info["backend"], info["isa"], info["n_threads"], os.getpid() != caller)}
 
-    source = DaskSource(da.ones((8, 2), chunks=2), da.ones(8, chunks=2), None, None, drop=False)
+    (source := DaskTable(da.ones((8, 2), chunks=2))).select(None, {})
     return source.run(visit, set.union)
 
 
@@ -258,7 +258,7 @@ def test_blas_is_limited_in_tasks_and_restored_after():
         pools = threadpoolctl.ThreadpoolController().select(user_api="blas")
         return {pool["num_threads"] for pool in pools.info()}
 
-    source = DaskSource(da.ones(8, chunks=1), np.ones(8), None, None, drop=False)
+    (source := DaskTable(da.ones(8, chunks=1))).select(None, {})
     with threadpoolctl.threadpool_limits(2, "blas"), gramfit.config_context(backend="numpy"):
         before = blas_threads()
         assert source.run(blas_threads, set.union) <= {1}

@@ -1,16 +1,18 @@
 """Chunks of rows that arrive apart, and must have the same columns."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from gramfit._errors import InputError, Option, list_names
+from gramfit._errors import InputError, Name, Option, list_names
 from gramfit._types import DataLike
 from gramfit.data.categories import Keys
 from gramfit.data.columns import open_frame
-from gramfit.data.source import Block, Schema
+from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.table import Chunk, TableSource
 
 Names = tuple[str, ...] | None
 
@@ -73,6 +75,7 @@ def column_order(joined: Schema, schema: Schema) -> list[int]:
 
 
 def is_blank(X: DataLike, y: DataLike) -> bool:
+    """Whether it is empty as [] is, whose shape says nothing about the columns."""
     empty = not X if isinstance(X, list | tuple) else getattr(X, "shape", None) in ((0,), (0, 0))
     return empty and np.shape(y)[:1] == (0,)
 
@@ -82,31 +85,51 @@ def open_chunk(
     X: DataLike,
     y: DataLike,
     weights: DataLike = None,
-    clusters: DataLike = None,
-    absorb: DataLike = None,
     *,
     categorical: Keys = (),
     drop: bool = False,
-) -> MemorySource | None:
-    """Open rows that must have the `known` columns, if any are known yet.
-
-    Returns None for an empty chunk such as [], whose shape says nothing about the columns.
-    """
-    if is_blank(X, y):
-        return None
+    **labels: DataLike,
+) -> MemorySource:
+    """Open rows that must have the `known` columns, if any are known yet."""
     if known and known.categorical:
         by_name = (frame := open_frame(X, "X")) and not frame.flat
         categorical = [*categorical, *(known.key(j) if by_name else j for j in known.categorical)]
-    chunk = MemorySource(
-        X, y, weights, clusters=clusters, absorb=absorb, categorical=categorical, drop=drop
-    )
+    chunk = MemorySource(X, y, weights, categorical=categorical, drop=drop, **labels)
     if known is None or chunk.schema == known:
         return chunk
-    joined = join_schemas(known, chunk.schema)
-    return MemorySource(X, y, weights, clusters=clusters, absorb=absorb, drop=drop, like=joined)
+    for role in {role for role, _ in known.label_sets}.symmetric_difference(labels):
+        raise InputError(Name(role), " has labels for some rows and none for others.")
+    return MemorySource(X, y, weights, drop=drop, like=join_schemas(known, chunk.schema), **labels)
 
 
-def placed_blocks(chunk: MemorySource, name: str, first_row: int = 0) -> Iterator[Block]:
-    """The blocks of a chunk, which messages call `name`."""
-    for block in chunk.blocks():
-        yield replace(block, place=f"row {{}} of {name}", first_row=first_row + block.first_row)
+Opening = Callable[[Chunk], MemorySource]
+
+
+def open_placed(opening: Opening, chunk: Chunk) -> MemorySource:
+    """With messages that say where the chunk stands in its table."""
+    with chunk.placed():
+        source = opening(chunk)
+    if chunk.place or chunk.locate:
+        source.place(chunk.first_row, chunk.find_row)
+    return source
+
+
+def _blocks(opening: Opening, chunk: Chunk) -> Iterator[Block]:
+    return open_placed(opening, chunk).blocks()
+
+
+class _ChunkSource(MappedSource):
+    def __init__(self, table: TableSource, opening: Opening, schema: Callable[[], Schema]) -> None:
+        super().__init__(table, partial(_blocks, opening), None)
+        self._get_schema = schema
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self._get_schema()
+
+
+def source_of(table: TableSource, opening: Opening, schema: Callable[[], Schema]) -> Source:
+    """The rows that `opening` makes of each chunk, which have the columns of `schema`."""
+    if table.n_rows is not None:
+        return open_placed(opening, table.first())
+    return _ChunkSource(table, opening, schema)

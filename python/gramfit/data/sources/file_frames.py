@@ -43,8 +43,12 @@ class FileFrames(Frames):
     def __init__(
         self, files: Sequence[TableFile], options: ReadOptions, progress: bool | None
     ) -> None:
-        self.files, self.names, self._progress = files, named_columns(files[0]), progress
+        self.files, self._progress = files, progress
         self._na_values = options.na_values
+
+    @property
+    def names(self) -> Sequence[str]:
+        return named_columns(self.files[0])
 
     def names_of(self, roles: Roles) -> dict[str, object]:
         """The exact names of columns that are given in any letter case, or by position."""
@@ -91,7 +95,9 @@ class FileFrames(Frames):
             fault = f"Column {name!r} must hold dates such as 2024-01-31, with no zone. {error}"
             raise InputError(fault, column=name) from None
 
-    def read(self, kept: Columns, progress: bool | None) -> Iterator[tuple[Chunk, list[pa.Array]]]:
+    def read_with(
+        self, kept: Columns, progress: bool | None
+    ) -> Iterator[tuple[Chunk, list[pa.Array]]]:
         """Each chunk, and the cells of the `kept` columns."""
         numbers, cells = (select(self.files, names) for names in (self._numbers, self._cells))
         for piece in read_pieces(self.files, [numbers], cells.joined(kept), progress):
@@ -101,16 +107,14 @@ class FileFrames(Frames):
                     frame[name] = _exactly(frame[name], own, name in self._booleans)
                 else:
                     frame[name] = self._text(name, own)
-            yield Chunk(frame, "the files", piece.locate), piece.texts[len(self._cells) :]
+            yield Chunk(frame, {}, "the files", piece.locate), piece.texts[len(self._cells) :]
 
-    def start(self, needs: Needs) -> Chunk:
-        self.choose(needs)
-        for chunk, _ in self.read(select(self.files, []), False):
-            return chunk
-        raise ValueError(f"{self.files[0].path} has no rows of data.")
-
-    def chunks(self) -> Iterator[Chunk]:
-        return (chunk for chunk, _ in self.read(select(self.files, []), self._progress))
+    def read(self) -> Iterator[Chunk]:
+        chunk = None
+        for chunk, _ in self.read_with(select(self.files, []), self._progress):
+            yield chunk
+        if chunk is None:
+            raise ValueError(f"{self.files[0].path} has no rows of data.")
 
     def notes(self) -> list[str]:
         return notes_of(self.files)

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import pyarrow as pa
@@ -9,7 +10,7 @@ import pyarrow as pa
 from gramfit._checks import split_names
 from gramfit._errors import InputError, Name, list_names
 from gramfit._progress import progress_bar
-from gramfit._types import Array, Mixed, Part, Table, readonly
+from gramfit._types import Array, Mixed, Part, Table
 from gramfit.data.bad_values import DROP_ADVICE, drop_missing
 from gramfit.data.categories import Labels
 from gramfit.data.columns import Column
@@ -28,14 +29,8 @@ from gramfit.data.levels import CELLS
 from gramfit.data.source import Block, Schema, SerialSource
 
 
-@readonly
-class FileBlock(Block):
-    """A block whose rows are found in their file only if a message needs them."""
-
-    find_row: Callable[[int], str] = str
-
-    def locate(self, row: int) -> str:
-        return self.find_row(row)
+def _find_row(locate: Callable[[int], str], first_row: int, row: int) -> str:
+    return locate(row - first_row)
 
 
 class Roles(NamedTuple):
@@ -183,14 +178,14 @@ class FileSource(SerialSource):
                 continue
             weights = piece.numbers[end] if self._weights.names else None
             sets = self._read_labels(piece, weights)
-            block = FileBlock(
+            block = Block(
                 self._features(piece.numbers[:d], piece.texts[n_sets:]),
                 tuple(piece.numbers[d:end]),
                 weights,
                 self.schema,
                 count,
                 labels=tuple(sets[name] for _, name in self.schema.label_sets),
-                find_row=piece.locate,
+                find_row=partial(_find_row, piece.locate, count),
             )
             count += len(block)
             yield drop_missing(block) if self._drop else block

@@ -3,7 +3,8 @@
 import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, reduce
+from dataclasses import replace
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -86,6 +87,10 @@ def _as_block(X: DataLike, y: DataLike, weights: DataLike) -> Block | None:
     return Block(x, targets, weights, Schema(x.shape[1], targets.shape[1], y.ndim == 1))
 
 
+def _shifted(find_row: Callable[[int], str], first_row: int, row: int) -> str:
+    return find_row(row - first_row)
+
+
 class MemorySource(SerialSource):
     """Arrays and frames. If `like` is given, the columns must be its columns.
 
@@ -95,6 +100,7 @@ class MemorySource(SerialSource):
 
     n_rows: int
     _labels: Sequence[Column] = ()
+    _place: tuple[int, Callable[[int], str]] = 0, Block.find_row
 
     def __init__(
         self,
@@ -167,6 +173,12 @@ class MemorySource(SerialSource):
         source.schema, source._advice = schema, DROP_ADVICE
         return source
 
+    def place(self, first_row: int, find_row: Callable[[int], str]) -> None:
+        """Say where these rows stand in a table, and how messages name one of them."""
+        self._place = first_row, (shifted := partial(_shifted, find_row, first_row))
+        if self._plain is not None:
+            self._plain = replace(self._plain, first_row=first_row, find_row=shifted)
+
     def _read(self, rows: slice) -> Block:
         if self._plain is not None and rows == slice(0, self.n_rows):
             return self._plain
@@ -177,7 +189,8 @@ class MemorySource(SerialSource):
             y,
             weights,
             self.schema.columns,
-            rows.start,
+            self._place[0] + rows.start,
+            self._place[1],
             labels=tuple(labels[rows] for labels in self._labels),
             to_drop=self._drop,
         )

@@ -27,7 +27,8 @@ UNPROVEN = (
 class Partition(NamedTuple):
     parts: list[Key]  # the same rows of each argument
     number: int  # of the partition of X that they lie in
-    first_row: int = 0  # within that partition
+    offset: int = 0  # within that partition
+    first_row: int = 0  # among all the rows, if they have been counted
 
 
 def _is_array(data: DataLike) -> bool:
@@ -184,6 +185,6 @@ class Alignment:
         for start, stop in itertools.pairwise(sorted(set().union(*starts.values()))):
             number = bisect.bisect_right(starts["X"], start) - 1
             parts = [self._cut(name, own, start, stop) for name, own in starts.items()]
-            partitions.append(Partition(parts, number, start - starts["X"][number]))
+            partitions.append(Partition(parts, number, start - starts["X"][number], start))
         empty = (self.graph.constant(no_rows(data)) for data in self._arguments.values())
         return partitions or [Partition(list(empty), 0)]

@@ -1,0 +1,126 @@
+"""The one way from any table to the rows of a problem: table, roles, design, levels."""
+
+import os
+import sys
+from collections import ChainMap
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from gramfit._errors import InputError, InputTypeError, Name, advice, missing_extra, warn
+from gramfit._options import Options
+from gramfit._types import DataLike
+from gramfit.data.categories import category_keys
+from gramfit.data.coding import encode, levels_in, unite_levels
+from gramfit.data.roles import Roles
+from gramfit.data.source import Source
+from gramfit.data.sources.derived import DerivedSource
+from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.opening import open_source
+from gramfit.data.sources.table import TableSource
+from gramfit.design.categories import choose_terms, learn_levels
+from gramfit.design.plain import ColumnLearner
+from gramfit.design.protocol import Design, Learner
+from gramfit.moments.levels import accumulate, aligned, merge_accumulated
+from gramfit.moments.state import State
+from gramfit.moments.verified import Verified
+
+if TYPE_CHECKING:
+    from gramfit.design.streamed import FormulaLearner
+
+_WAY_OUT = advice("{solver} needs no such matrix.", "cg")
+_ONCE = "these can be read only once. Pass a table, a list of batches, or a function."
+
+
+class Problem(NamedTuple):
+    source: Source
+    options: Options  # as the formula and the rows have settled them
+    design: Design
+    table: TableSource
+    roles: Roles
+    state: State | None = None  # the moments, if the pass that found the levels took them too
+
+    def warn_of_notes(self) -> None:
+        """Once the rows have been read."""
+        for note in self.table.notes():
+            warn(note, UserWarning)
+
+
+def check_formula(formula: str | None, **columns: object) -> None:
+    """A formula replaces the arguments that give the `columns`. The first is needed without one."""
+    given = [name for name, value in columns.items() if value is not None]
+    if formula is not None and given:
+        raise InputError(Name("formula"), " names the columns, so leave out ", Name(given[0]), ".")
+    if formula is None and (needed := next(iter(columns))) not in given:
+        raise InputTypeError("Give ", Name(needed), " or ", Name("formula"), ".")
+
+
+def _callers_variables() -> Mapping[str, Any]:
+    package, frame = os.path.dirname(os.path.dirname(__file__)) + os.sep, sys._getframe()
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame = frame.f_back
+    return ChainMap(dict(frame.f_locals), frame.f_globals)
+
+
+def _formula_learner() -> "type[FormulaLearner]":
+    try:
+        from gramfit.design.streamed import FormulaLearner
+    except ModuleNotFoundError as error:
+        raise missing_extra("formula", "A formula") from error
+    return FormulaLearner
+
+
+def with_terms(source: Source, options: Options, *, measure: bool) -> tuple[Source, State | None]:
+    """The same rows with a term for each level of a category. Streamed levels take a pass.
+
+    With `measure`, that pass takes the moments too, if the solver will want them.
+    """
+    if not (given := source.schema).categorical:
+        return source, None
+    if isinstance(source, MemorySource):
+        return learn_levels(source, options), None
+    known = None
+    if measure and options.solver != "cg" and not options.absorbed:
+        known = source.run(partial(accumulate, _WAY_OUT), partial(merge_accumulated, _WAY_OUT))
+        levels = [category.levels for category in known.schema.categories]
+    else:
+        levels = source.run(levels_in, partial(unite_levels, given))
+    schema = choose_terms(source.schema, levels, known.state.n_rows if known else 0, options)
+    coded = DerivedSource(source, 1, partial(encode, schema), schema)
+    return coded, known and aligned(known, schema)
+
+
+def open_problem(
+    data: DataLike, arguments: Mapping[str, Any], options: Options, *, measure: bool = True
+) -> Problem:
+    """`arguments` are an entry point's, as `locals()` gives them.
+
+    Those that count are the roles, `formula`, `features`, `categorical`, `progress`, and `scope`,
+    the variables that a formula sees. Without `measure`, the caller takes moments of its own.
+    """
+    table = open_source(data, arguments.get("progress", False))
+    if not table.rereadable:
+        options.check_one_pass(_ONCE)
+    roles, beside = Roles.of(arguments, table)
+    keys = category_keys(arguments.get("categorical"))
+    learner: Learner
+    if (formula := arguments.get("formula")) is None:
+        learner = ColumnLearner(table, roles, arguments.get("features"), keys, options)
+    else:
+        scope = arguments["scope"] if "scope" in arguments else _callers_variables()
+        learner = _formula_learner()(formula, table, roles, beside, keys, scope, options)
+    options = learner.options
+    if not table.rereadable:
+        options.check_one_pass(_ONCE)
+    table.select(learner.needs(), beside)
+    held = table.held() if table.rereadable and options.reads_again else table
+    source = learner.learn(held)
+    if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
+        options = replace(options, absorbed=absorbed)  # the labels came with the batches
+        if not table.rereadable:
+            options.check_one_pass(_ONCE)
+    source, state = with_terms(source, options, measure=measure)
+    if held.if_changed:
+        source = Verified(source, held.if_changed, state)
+    return Problem(source, options, learner.design, table, learner.roles, state)

@@ -1,0 +1,67 @@
+"""A design that has learnt, applied to any other table."""
+
+from collections.abc import Callable
+from functools import partial
+
+from gramfit._errors import InputError
+from gramfit._types import DataLike, Floats
+from gramfit.data.roles import Roles
+from gramfit.data.source import Schema, Source
+from gramfit.data.sources.chunks import source_of
+from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.opening import open_source
+from gramfit.data.sources.table import Chunk
+from gramfit.design.protocol import Design
+
+
+def _open(design: Design, schema: Schema, roles: Roles, drop: bool, chunk: Chunk) -> MemorySource:
+    given = roles.values(chunk)
+    weights = given.get("weights")
+    X, y = design.problem(chunk.table, given.get("y"), weights, drop=drop)
+    return MemorySource(X, y, weights, drop=drop, like=schema)
+
+
+def rows_to_check(
+    design: Design,
+    schema: Schema,
+    data: DataLike,
+    y: DataLike,
+    weights: DataLike,
+    *,
+    drop: bool,
+    progress: bool | None = False,
+) -> Source:
+    """The regressors and targets of a table. If y is None, it is found as it was in the fit."""
+    table = open_source(data, progress)
+    if y is None and design.state() is None:
+        if not (names := schema.target_names) or not all(map(table.has, names)):
+            raise InputError("Give y: its values, or the name of its column.")
+        y = names[0] if schema.single_target else names
+    roles, beside = Roles.of({"y": y, "weights": weights}, table)
+    needs = None if table.n_rows is not None else design.needs(schema, target=y is None)
+    table.select(needs and roles.needs(needs), beside)
+    return source_of(table, partial(_open, design, schema, roles, drop), lambda: schema)
+
+
+def _predict(predict: Callable[..., Floats], roles: Roles, chunk: Chunk) -> Floats:
+    with chunk.placed():
+        return predict(chunk.table, **roles.values(chunk))
+
+
+def predict_lazily(
+    design: Design,
+    schema: Schema,
+    predict: Callable[..., Floats],
+    data: DataLike,
+    absorb: DataLike,
+    progress: bool | None,
+) -> DataLike:
+    """`predict` of each chunk of a table that is not at hand, end to end."""
+    table = open_source(data, progress)
+    roles, beside = Roles.of({"absorb": absorb}, table)
+    needs = design.needs(schema, target=False)
+    if needs and absorb is not None:
+        needs = needs._replace(labels=[n for n in needs.labels if n not in schema.absorb_names])
+    table.select(needs and roles.needs(needs._replace(predicting=True)), beside)
+    shape = () if schema.single_target else (schema.n_targets,)
+    return table.apply(partial(_predict, predict, roles), shape)
