@@ -55,7 +55,6 @@ def test_no_covariance_spends_no_pass_on_the_factor(rng, tmp_path):
     fit = gramfit.load(tmp_path / "fit")
     assert_promise(fit, X, y)
     assert fit.passes < gramfit.fit(X, y).passes
-    assert (tmp_path / "fit").read_bytes().startswith(b"gramfit format 2")
     with pytest.raises(ValueError, match="made with cov=None"):
         fit.conf_int()
 

@@ -87,7 +87,6 @@ def test_files_partitions_sparse_columns_and_saved_fits(rng, kind, tmp_path):
     ):
         assert_close(fit.cov, by_formula(X, y, np.ones(240), **options))
         assert_close(fit.pvalues, whole.pvalues)
-    assert (tmp_path / "fit").read_bytes().startswith(b"gramfit format 2")
     assert pickle.loads(pickle.dumps(whole)).summary() == whole.summary()
     assert ("HAC, 6 lags" if "lags" in options else "19 and 13") in whole.summary()
 

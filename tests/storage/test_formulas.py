@@ -43,7 +43,6 @@ def test_a_saved_formula_predicts_the_same_bits(either_backend, data, tmp_path, 
     fit = gramfit.fit_formula(formula, data)
     fit.save(path := tmp_path / "model")
     content, loaded = path.read_bytes(), gramfit.load(path)
-    assert content.startswith(b"gramfit format 2")
     np.testing.assert_array_equal(loaded.predict(data[40:47]), fit.predict(data[40:47]))
     assert loaded.summary() == fit.summary()
     loaded.save(path)

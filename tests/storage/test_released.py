@@ -2,26 +2,17 @@
 
 import json
 import pickle
-import warnings
-from importlib.metadata import version
 
 import joblib
-import numpy as np
 import pytest
 
 import gramfit
 from support import released
 from support.interpreter import run_python
 from support.released import PICKLES, SAVED
+from support.stored import assert_values, needs
 
 VALUES = json.loads((PICKLES / "values.json").read_text())
-# A pickle opens only with libraries as new as those that it names.
-MADE_WITH = {"numpy": (2, 0), "formulaic": (1, 2)}
-
-
-def needs(library):
-    too_old = tuple(map(int, version(library).split(".")[:2])) < MADE_WITH[library]
-    return pytest.mark.skipif(too_old, reason=f"the samples were pickled with a newer {library}")
 
 
 def sample(name):
@@ -34,19 +25,7 @@ def unpickle(name):
 
 
 def assert_released_values(name, thing):
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        values = released.observe(name, thing)
-    assert values.keys() == VALUES[name].keys()
-    for key, expected in VALUES[name].items():
-        if isinstance(expected, dict) and np.asarray(expected["values"]).dtype.kind == "f":
-            assert isinstance(values[key], dict), f"{key} raised {values[key]}"
-            assert values[key]["shape"] == expected["shape"], key
-            # Statistics are computed anew, and rounding in them grows with the condition number.
-            rtol = 1e-6 if name.endswith("hard") else 1e-9
-            np.testing.assert_allclose(values[key]["values"], expected["values"], rtol, err_msg=key)
-        else:
-            assert values[key] == expected, key
+    assert_values(released.observe, name, thing, VALUES[name])
 
 
 @needs("numpy")
@@ -67,9 +46,11 @@ def test_a_joblib_file_opens(name):
 def test_a_saved_file_opens_and_its_pickle_saves_the_same(either_backend, tmp_path, name):
     kept, path = SAVED / f"v1-{name}.gramfit", tmp_path / "again"
     assert_released_values(name, gramfit.load(kept))
-    for thing in (unpickle(name), gramfit.load(kept)):
-        thing.save(path)
-        assert path.read_bytes() == kept.read_bytes()
+    unpickle(name).save(path)
+    content = path.read_bytes()
+    assert_released_values(name, gramfit.load(path))
+    gramfit.load(kept).save(path)
+    assert path.read_bytes() == content
 
 
 @needs("numpy")
@@ -94,7 +75,7 @@ def test_old_names_load_on_first_use_in_a_fresh_process():
     code = f"""
         import pickle, sys
         import gramfit
-        print("gramfit.storage.released" in sys.modules)
+        print("gramfit.model" in sys.modules)
         with open({str(PICKLES / "moments-merged.pickle")!r}, "rb") as file:
             print(pickle.load(file).n_rows)
     """
@@ -107,21 +88,21 @@ def test_old_names_load_on_first_use_in_a_fresh_process():
     assert run_python(code) == "30"
 
 
-def test_the_imports_of_the_released_docs_work():
-    from gramfit.model.fitting import fit_source
-    from gramfit.solve.options import Options
-
-    from gramfit.data.source import Block, Schema, SerialSource
-
-    class Slope(SerialSource):
-        schema = Schema(n_features=1, n_targets=1, single_target=True)
-
-        def blocks(self):
-            for first in (0, 5):
-                x = np.arange(first, first + 5.0)[:, None]
-                yield Block(x, 2 * x + 1, None, self.schema, first)
-
-    np.testing.assert_allclose(fit_source(Slope(), Options()).params, [1, 2])
+@needs("numpy")
+def test_a_pickle_opens_when_its_modules_have_lost_its_classes():
+    code = f"""
+        import pickle, sys
+        import gramfit
+        from gramfit.storage import migration
+        for old, names in migration._OLD_NAMES.items():
+            for name, place in names.items():
+                if isinstance(place, type):
+                    vars(sys.modules.get(f"gramfit.{{old}}", pickle)).pop(name, None)
+        migration.answer_old_names()
+        with open({str(PICKLES / "fit-cluster.pickle")!r}, "rb") as file:
+            print(pickle.load(file).n_rows)
+    """
+    assert run_python(code) == "30"
 
 
 def test_a_module_that_never_existed_is_not_found():

@@ -164,8 +164,8 @@ def test_a_foreign_file(path, content):
 
 
 def test_a_newer_file(path):
-    path.write_bytes(b"gramfit format 3\nanything")
-    with pytest.raises(ValueError, match=r"version 3, from a newer gramfit.*Upgrade"):
+    path.write_bytes(b"gramfit format 4\nanything")
+    with pytest.raises(ValueError, match=r"version 4, from a newer gramfit.*Upgrade"):
         gramfit.load(path)
 
 
@@ -246,11 +246,10 @@ def test_version_1_moments_still_open(either_backend):
     assert_promise(moments.fit(), FEATURES, TARGETS.u, weights=WEIGHTS)
 
 
-@pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
-def test_only_a_file_that_version_1_would_misread_has_version_2(either_backend, path):
-    for X, version in ((FEATURES, 1), (LONE, 2)):
-        gramfit.fit(X, TARGETS, cov="HC3").save(path)
-        assert path.read_bytes().startswith(b"gramfit format %d\n" % version)
+def test_one_version_is_written(path):
+    for saved in (gramfit.fit(FEATURES, TARGETS), Moments(), gramfit.load(KEPT / "v1-cg.gramfit")):
+        saved.save(path)
+        assert path.read_bytes().startswith(b"gramfit format 3\n")
 
 
 @pytest.mark.filterwarnings("ignore::gramfit.RankWarning")

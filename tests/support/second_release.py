@@ -5,6 +5,7 @@ Those files must open for ever: never rewrite them. `samples` runs only with tha
 """
 
 import decimal
+import importlib
 import json
 import pickle
 import subprocess
@@ -267,7 +268,7 @@ def observe(name, thing):
         case "wald":
             return _values(thing, "statistic df pvalue")
         case "names":
-            modules = {key: sys.modules[key.partition(":")[0]] for key in thing}
+            modules = {key: importlib.import_module(key.partition(":")[0]) for key in thing}
             return {
                 key: _plain(each is getattr(modules[key], key.partition(":")[2]))
                 for key, each in thing.items()

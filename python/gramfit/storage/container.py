@@ -10,10 +10,7 @@ import numpy as np
 
 from gramfit._types import Array
 
-VERSION = 2
-# A reader of version 1 would ignore these, and give wrong standard errors. Other files stay at 1.
-_NEED_VERSION_2 = {"robust_root", "lone_rows", "categories", "effects", "l1", "low", "formula"}
-_NEED_VERSION_2 |= {"lags", "two_way"}
+VERSION = 3
 FLOAT, INT, FLAG = "<f8", "<i8", "|b1"
 _FIRST_LINE = re.compile(rb"gramfit format (\d{1,9})\n")
 _CHECKSUM_BYTES = 4
@@ -23,7 +20,9 @@ class DamagedError(Exception):
     """A file breaks the format. The message says how."""
 
 
-def write_container(file: BinaryIO, header: dict[str, Any], arrays: dict[str, Any]) -> None:
+def write_container(
+    file: BinaryIO, header: dict[str, Any], arrays: dict[str, Any], version: int = VERSION
+) -> None:
     """Arrays that are None are left out."""
     stored = {}
     for name, values in arrays.items():
@@ -32,7 +31,6 @@ def write_container(file: BinaryIO, header: dict[str, Any], arrays: dict[str, An
             dtype = {"f": FLOAT, "i": INT, "b": FLAG}[array.dtype.kind]
             stored[name] = np.asarray(array, dtype=dtype, order="C")
     index = [[name, array.dtype.str, array.shape] for name, array in stored.items()]
-    version = 2 if _NEED_VERSION_2 & {*stored, *header} or header.get("cov", "") is None else 1
     text = f"gramfit format {version}\n{json.dumps({**header, 'arrays': index})}\n"
     checksum = 0
     for part in (memoryview(text.encode("ascii")), *(a.ravel().data for a in stored.values())):
@@ -57,8 +55,16 @@ def _split_arrays(index: Any, body: memoryview) -> dict[str, Array]:
     return arrays
 
 
+def version_of(content: bytes) -> int:
+    """Of bytes that `read_container` has accepted."""
+    return int(content[:32].split()[2])
+
+
 def read_container(file: BinaryIO, name: str) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The header and the arrays. Memory use is bounded by the size of the file."""
+    """The header, with the key `version` added, and the arrays.
+
+    Memory use is bounded by the size of the file.
+    """
     first = file.readline(32)
     if not (match := _FIRST_LINE.fullmatch(first)):
         raise ValueError(
@@ -75,7 +81,7 @@ def read_container(file: BinaryIO, name: str) -> tuple[dict[str, Any], dict[str,
     if zlib.crc32(body, zlib.crc32(first + text)).to_bytes(_CHECKSUM_BYTES, "little") != checksum:
         raise DamagedError("its checksum is wrong")
     try:
-        header = json.loads(text)
+        header = json.loads(text) | {"version": int(match[1])}
         return header, _split_arrays(header["arrays"], body)
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise DamagedError("its header cannot be read") from error

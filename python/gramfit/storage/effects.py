@@ -2,7 +2,6 @@
 
 import contextlib
 import re
-from typing import Any
 
 import numpy as np
 
@@ -12,6 +11,7 @@ from gramfit.data.lookup import Lookup
 from gramfit.data.source import Schema
 from gramfit.data.views import objects
 from gramfit.solve.effects.absorbed import Absorbed
+from gramfit.storage import layout
 from gramfit.storage.container import DamagedError
 from gramfit.storage.fields import Fields, require
 
@@ -25,25 +25,17 @@ def _listed(levels: Array) -> list[object]:
     return [v if type(v) in _SCALARS else names_of(objects([v]))[0] for v in values]
 
 
-def fields_of(absorbed: Absorbed) -> tuple[dict[str, Any], dict[str, Any]]:
-    """For the header, and the arrays."""
+def write_effects(fields: Fields, absorbed: Absorbed) -> None:
+    fields.put(layout.ABSORBED, absorbed)
     kinds: list[object] = []
-    arrays: dict[str, Any] = {
-        "effects": absorbed.values,
-        "effects_null": absorbed.null,
-        "effects_null_slopes": absorbed.null_slopes,
-        "effects_rank": absorbed.rank,
-        "effects_cluster_rank": absorbed.cluster_rank,
-        "n_singletons": absorbed.n_singletons,
-        "total_squares": absorbed.total,
-    }
     for j, levels in enumerate(lookup.levels for lookup in absorbed.lookups):
         if _DTYPE.fullmatch(levels.dtype.name):
-            arrays[f"levels{j}"] = levels.astype(float if levels.dtype.kind == "f" else np.int64)
+            stored = levels.astype(float if levels.dtype.kind == "f" else np.int64)
+            fields.arrays[f"levels{j}"] = stored
             kinds.append(levels.dtype.name)
         else:
             kinds.append(_listed(levels))
-    return {"absorb_levels": kinds}, arrays
+    fields.write(layout.ABSORBED_LEVELS, kinds)
 
 
 def _levels(fields: Fields, j: int, kind: object) -> Array:
@@ -57,17 +49,8 @@ def _levels(fields: Fields, j: int, kind: object) -> Array:
 
 
 def read_effects(fields: Fields, schema: Schema) -> Absorbed:
-    kinds = fields.value("absorb_levels", list)
+    kinds = fields.read(layout.ABSORBED_LEVELS)
     require(len(kinds) == len(schema.absorb_names), "absorb_levels")
     lookups = tuple(Lookup(_levels(fields, j, kind)) for j, kind in enumerate(kinds))
-    count, p = sum(map(len, lookups)), fields.length("effects_null_slopes")
-    return Absorbed(
-        lookups,
-        fields.array("effects", count, schema.n_targets),
-        fields.array("effects_null", count, p),
-        fields.array("effects_null_slopes", p, schema.n_features),
-        fields.count("effects_rank"),
-        fields.count("effects_cluster_rank"),
-        fields.count("n_singletons"),
-        fields.array("total_squares", schema.n_targets),
-    )
+    fields.lengths["L"] = sum(map(len, lookups))
+    return Absorbed(lookups=lookups, **fields.take(layout.ABSORBED))

@@ -1,13 +1,41 @@
-"""The fields of a saved file, each checked for its type and shape as it is read."""
+"""How a stored field is declared, written, and checked as it is read."""
 
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
 from gramfit._types import Array
 from gramfit.storage.container import FLOAT, INT, DamagedError
 
-_NEVER_NEGATIVE = {"rss", "total_squares"}
+REQUIRED: Any = object()
+
+
+class Key(NamedTuple):
+    """A key of the header. A list of distinct names is read as a tuple."""
+
+    name: str
+    types: tuple[type, ...]
+    default: Any = REQUIRED
+
+
+class Values(NamedTuple):
+    """An array, or with no axes a number. Integers are never negative.
+
+    `axes` has a word for each axis. The first array to use a word fixes its length, unless the
+    reader already has.
+    """
+
+    name: str
+    axes: str = ""
+    dtype: str = FLOAT
+    default: Any = REQUIRED
+    signed: bool = True
+    convert: Callable[[Array], Any] | None = None
+
+
+# For each attribute of a class, the field that stores it.
+Layout: TypeAlias = Mapping[str, Key | Values]
 
 
 def require(holds: object, name: str) -> None:
@@ -16,42 +44,53 @@ def require(holds: object, name: str) -> None:
 
 
 class Fields:
-    def __init__(self, header: dict[str, Any], arrays: dict[str, Array]) -> None:
-        self.header, self.arrays = header, arrays
+    """The header and the arrays of one file."""
 
-    def value(self, name: str, *types: type) -> Any:
-        require(name in self.header and type(self.header[name]) in types, name)
-        return self.header[name]
+    def __init__(self, header: dict[str, Any], arrays: dict[str, Array] | None = None) -> None:
+        self.header, self.arrays = header, arrays or {}
+        self.lengths: dict[str, int] = {}
 
-    def names(self, name: str, count: int | None = None) -> tuple[str, ...] | None:
-        if self.header.get(name) is None:
-            return None
-        names = self.value(name, list)
-        require(all(isinstance(each, str) for each in names), name)
-        require(len(names) == len(set(names)) and count in (None, len(names)), name)
-        return tuple(names)
+    def write(self, field: Key | Values, value: Any) -> None:
+        """An array that has its default is left out."""
+        if isinstance(field, Key):
+            self.header[field.name] = value
+        elif isinstance(value, np.ndarray | np.generic) or value != field.default:
+            self.arrays[field.name] = np.asarray(value, field.dtype)
 
-    def array(self, name: str, *shape: int, dtype: str = FLOAT) -> Array:
-        require(name in self.arrays, name)
-        array = self.arrays[name]
-        require(array.shape == shape and array.dtype.kind == np.dtype(dtype).kind, name)
-        require(dtype != INT or (array >= 0).all(), name)
-        require(name not in _NEVER_NEGATIVE or not (array < 0).any(), name)
-        return array
+    def put(self, layout: Layout, owner: object) -> None:
+        for attribute, field in layout.items():
+            self.write(field, getattr(owner, attribute))
 
-    def optional(self, name: str, *shape: int, dtype: str = FLOAT) -> Array | None:
-        return self.array(name, *shape, dtype=dtype) if name in self.arrays else None
+    def has(self, field: Key | Values) -> bool:
+        return field.name in (self.header if isinstance(field, Key) else self.arrays)
 
-    def length(self, name: str, axis: int = 0) -> int:
-        """Of an axis that no other field fixes."""
-        shape = np.shape(self.arrays.get(name, 0))
-        return shape[axis] if axis < len(shape) else 0
+    def read(self, field: Key | Values) -> Any:
+        if not self.has(field):
+            require(field.default is not REQUIRED, field.name)
+            return field.default
+        return self._key(field) if isinstance(field, Key) else self._values(field)
 
-    def indexes(self, name: str) -> Array:
-        return self.array(name, self.length(name), dtype=INT)
+    def take(self, layout: Layout) -> dict[str, Any]:
+        """The arguments that make the owner again."""
+        return {attribute: self.read(field) for attribute, field in layout.items()}
 
-    def count(self, name: str) -> int:
-        return int(self.array(name, dtype=INT))
+    def _key(self, field: Key) -> Any:
+        value = self.header[field.name]
+        if tuple in field.types and type(value) is list:
+            require({*map(type, value)} <= {str} and len({*value}) == len(value), field.name)
+            return tuple(value)
+        require(type(value) in field.types, field.name)
+        return value
 
-    def number(self, name: str, default: float | None = None) -> float:
-        return float(self.array(name)) if default is None or name in self.arrays else default
+    def _values(self, field: Values) -> Any:
+        array, axes = self.arrays[field.name], field.axes.split()
+        require(array.dtype.kind == np.dtype(field.dtype).kind, field.name)
+        require(array.ndim == len(axes), field.name)
+        for axis, length in zip(axes, array.shape, strict=True):
+            expected = int(axis) if axis.isdigit() else self.lengths.setdefault(axis, length)
+            require(length == expected, field.name)
+        if field.dtype == INT or not field.signed:
+            require(not (array < 0).any(), field.name)
+        if field.convert:
+            return field.convert(array)
+        return array if axes else array.item()

@@ -13,12 +13,15 @@ import numpy as np
 import pandas as pd
 
 from gramfit._errors import InputError, within
+from gramfit.data.source import Schema
 from gramfit.design.allowed import MODULES, UFUNCS, ufunc_name
 from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.formula import SIDES, FormulaDesign
 from gramfit.design.frame import Frame
-from gramfit.storage.container import DamagedError
+from gramfit.storage.container import VERSION, DamagedError
+from gramfit.storage.layout import FORMULA
+from gramfit.storage.migration import upgrade_formula
 
 _ADVICE = "Make that term a column of the frame, or pickle this fit if only you will open it."
 
@@ -102,23 +105,34 @@ def _has_type(value: Any, annotation: Any) -> bool:
     kind, inner = get_origin(annotation), get_args(annotation)
     if kind is None or kind is UnionType:
         return annotation is Any or isinstance(value, annotation)
-    container: Any = list if kind is tuple else kind
+    container: Any = (list, tuple) if kind is tuple else kind
     if not isinstance(value, container):
         return False
     return all(_has_type(each, inner[-1]) for each in (value.values() if kind is dict else value))
 
 
-def _read(saved: dict[str, Any]) -> FormulaDesign:
-    state: dict[str, Any] = {}
-    for field in dataclasses.fields(FormulaDesign):
-        kind, value = get_origin(field.type), saved[field.name]
-        if kind is dict:
-            state[field.name] = {key: _decode(each) for key, each in value.items()}
-        else:
-            state[field.name] = kind(value) if kind in (set, frozenset) else value
+def stored_formula(state: dict[str, Any]) -> dict[str, Any]:
+    """A design's state, under the names of the format. A pickle holds this."""
+    return {FORMULA[attribute][0]: value for attribute, value in state.items()}
+
+
+def unpickle_formula(stored: dict[str, Any], version: int) -> FormulaDesign:
+    stored = upgrade_formula(stored, version)
+    return FormulaDesign(**{attribute: stored[name] for attribute, (name, _) in FORMULA.items()})
+
+
+def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
+    decoded = {
+        name: {key: _decode(each) for key, each in value.items()} if type(value) is dict else value
+        for name, value in saved.items()
+    }
+    stored, state = upgrade_formula(decoded, version), dict[str, Any]()
+    for attribute, (name, annotation) in FORMULA.items():
+        kind, value = get_origin(annotation), stored[name]
+        state[attribute] = kind(value) if kind in (set, frozenset) else value
         # A text or Series in place of a list would show the allow-list columns that are not read.
-        if not _has_type(state[field.name], field.type):
-            raise TypeError(f"{field.name} of the wrong type")
+        if not _has_type(state[attribute], annotation):
+            raise TypeError(f"{name} of the wrong type")
     for terms in state["sides"].values():
         terms[:] = [[(text, method) for text, method in term] for term in terms]
     design = _SavedDesign(**state)
@@ -149,12 +163,12 @@ def write_formula(state: dict[str, Any]) -> dict[str, Any]:
     try:
         for fault in FormulaDesign(**state).faults():
             raise ValueError(fault)
-        for name, value in (state | {"sides": sides}).items():
+        for name, value in stored_formula(state | {"sides": sides}).items():
             if isinstance(value, dict):
                 saved[name] = {key: _encode(each) for key, each in value.items()}
             else:
                 saved[name] = sorted(value) if isinstance(value, set | frozenset) else value
-        _check_limits(_read(json.loads(json.dumps(saved))))
+        _check_limits(_read(json.loads(json.dumps(saved)), VERSION))
     except InputError as error:
         raise ValueError(f"This fit cannot be saved. {error} {_ADVICE}") from None
     except (KeyError, TypeError, ValueError) as error:
@@ -166,10 +180,11 @@ def write_formula(state: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
-def read_formula(saved: Any, features: tuple[str, ...], n_targets: int) -> FormulaDesign:
+def read_formula(saved: Any, version: int, schema: Schema) -> FormulaDesign:
     try:
-        design = _read(saved)
-        if tuple(design.names["rhs"]) != features or len(design.names["lhs"]) != n_targets:
+        design = _read(saved, version)
+        features, targets = design.names["rhs"], design.names["lhs"]
+        if tuple(features) != schema.labels() or len(targets) != schema.n_targets:
             raise ValueError("its columns are not those of the fit")
     except Exception as error:  # pandas and the parser raise many kinds
         raise DamagedError(f"its formula is not one that gramfit saves ({error})") from error

@@ -5,18 +5,16 @@ They name public classes by their public names, and `restore`, which must stay w
 
 import copyreg
 import io
-import sys
-from importlib.machinery import ModuleSpec
 from typing import Any
 
-from gramfit.design.protocol import Design
 from gramfit.moments.levels import Accumulated
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
 from gramfit.results.page import Summary
-from gramfit.storage.container import write_container
+from gramfit.storage import migration
+from gramfit.storage.container import version_of, write_container
 from gramfit.storage.loading import READERS, read
-from gramfit.storage.saving import contents_of
+from gramfit.storage.saving import fields_of
 
 
 def publish(namespace: dict[str, Any]) -> None:
@@ -24,17 +22,32 @@ def publish(namespace: dict[str, Any]) -> None:
     for name in namespace["__all__"]:
         if callable(namespace.get(name)):
             namespace[name].__module__ = namespace["__name__"]
+    migration.answer_old_names()
 
 
 def pack(value: object) -> bytes:
     """The bytes from which `restore` makes this value again."""
-    write_container(buffer := io.BytesIO(), *contents_of(value))
+    fields = fields_of(value)
+    write_container(buffer := io.BytesIO(), fields.header, fields.arrays)
     return buffer.getvalue()
 
 
 def restore(content: bytes, formula: dict[str, Any] | None = None) -> Any:
+    content = migration.packed(content)
     value = read(io.BytesIO(content), "This pickle", READERS)
-    return value if formula is None else Fit(value._record, formula_design(formula))
+    if formula is None:
+        return value
+    from gramfit.storage.formulas import unpickle_formula  # needs the `formula` extra
+
+    return Fit(value._record, unpickle_formula(formula, version_of(content)))
+
+
+def _reduce_fit(fit: Fit) -> tuple[Any, ...]:
+    if (formula := fit._design.state()) is None:
+        return restore, (pack(fit),)
+    from gramfit.storage.formulas import stored_formula
+
+    return restore, (pack(fit), stored_formula(formula))
 
 
 def pack_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -48,37 +61,14 @@ def pack_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 def restore_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
-    """The first release did not pack them."""
+    attributes = migration.upgrade_estimator(attributes)
     names = ("_line", "_schema", "_state")
-    held = {
-        name: restore(attributes[name]) for name in names if type(attributes.get(name)) is bytes
-    }
+    held = {name: restore(attributes[name]) for name in names if attributes.get(name)}
     if "_state" in held:
         held["_state"] = held["_state"].state
     return attributes | held
 
 
-def formula_design(state: dict[str, Any]) -> Design:
-    from gramfit.design.formula import FormulaDesign  # needs the `formula` extra
-
-    return FormulaDesign(**state)
-
-
-copyreg.pickle(Fit, lambda fit: (restore, (pack(fit), fit._design.state())))
+copyreg.pickle(Fit, _reduce_fit)
 copyreg.pickle(Descent, lambda descent: (restore, (pack(descent),)))
 copyreg.pickle(Summary, lambda summary: (restore, (pack(summary),)))
-
-
-class ReleasedModules:
-    """The last finder that Python asks, so it hears only of modules that do not exist."""
-
-    @staticmethod
-    def find_spec(name: str, path: object, target: object = None) -> ModuleSpec | None:
-        if not name.startswith(("gramfit.model", "gramfit.solve.")):
-            return None
-        from gramfit.storage import released
-
-        return released.find_spec(name)
-
-
-sys.meta_path.append(ReleasedModules)

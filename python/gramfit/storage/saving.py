@@ -1,177 +1,107 @@
-"""What a saved file holds. The names here are the format's, whatever the code calls a field."""
+"""From a result to the fields that `layout` declares."""
 
-import math
 import os
 from functools import singledispatch
-from typing import Any
 
 from gramfit._atomic import atomic_write
 from gramfit.data.source import Schema
-from gramfit.inference.record import Record
 from gramfit.moments.levels import Accumulated
-from gramfit.moments.state import State
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
 from gramfit.results.page import Summary
 from gramfit.results.saving import save
 from gramfit.solve.lasso.penalty import limits_of
 from gramfit.solve.solution import Line
+from gramfit.storage import layout
 from gramfit.storage.categories import describe_categories
 from gramfit.storage.container import write_container
-from gramfit.storage.effects import fields_of
-
-Contents = tuple[dict[str, Any], dict[str, Any]]  # the header, and the arrays
-
-
-def _columns(schema: Schema) -> dict[str, Any]:
-    return {
-        "n_features": schema.n_features,
-        "n_targets": schema.n_targets,
-        "single_target": schema.single_target,
-        "feature_names": schema.feature_names,
-        "target_names": schema.target_names,
-        **({"cluster_names": schema.cluster_names} if schema.cluster_names else {}),
-        **({"absorb_names": schema.absorb_names} if schema.absorb_names else {}),
-        **describe_categories(schema),
-    }
-
-
-def _totals(known: Record | State) -> dict[str, Any]:
-    return {
-        "n_rows": known.n_rows,
-        "n_dropped": known.n_dropped,
-        "gaps": known.gaps,
-        "weight": float(known.weight),
-        "log_weight": float(known.log_weight),
-        "mean": known.mean,
-        "squares": known.squares,
-    }
-
-
-def _line(line: Line) -> dict[str, Any]:
-    return {
-        "coef": line.coef,
-        "intercept": line.intercept,
-        "centre": line.centre,
-        "level": line.level,
-    }
-
-
-@singledispatch
-def contents_of(value: object) -> Contents:
-    raise TypeError(f"The saved format cannot hold a {type(value).__name__}.")
+from gramfit.storage.effects import write_effects
+from gramfit.storage.fields import Fields
 
 
 @save.register(object)
 def write(value: object, path: str | os.PathLike[str]) -> None:
-    header, arrays = contents_of(value)
+    fields = fields_of(value)
     # A pickle holds a formula in its own way, since it may hold any code.
     if isinstance(value, Fit) and (formula := value._design.state()):
         from gramfit.storage.formulas import write_formula
 
-        header["formula"] = write_formula(formula)
+        fields.header["formula"] = write_formula(formula)
     with atomic_write(path) as file:
-        write_container(file, header, arrays)
+        write_container(file, fields.header, fields.arrays)
 
 
-@contents_of.register
-def _of_no_moments(nothing: None) -> Contents:
-    return {"kind": "moments"}, {}
+def _start(kind: str, schema: Schema | None = None) -> Fields:
+    fields = Fields({layout.KIND.name: kind})
+    if schema:
+        fields.put(layout.SCHEMA, schema)
+        fields.write(layout.LABEL_SETS, schema.label_sets)
+        fields.header |= describe_categories(schema)
+    return fields
 
 
-@contents_of.register
-def _of_moments(accumulated: Accumulated) -> Contents:
-    schema, state = accumulated
-    arrays = {
-        **_totals(state),
-        "mean_error": state.mean_error,
-        "cross": state.cross,
-        "varies": state.varies,
-        "merges": state.merges,
-    }
-    return {"kind": "moments", **_columns(schema)}, arrays
+@singledispatch
+def fields_of(value: object) -> Fields:
+    raise TypeError(f"The saved format cannot hold a {type(value).__name__}.")
 
 
-@contents_of.register
-def _of_fit(fit: Fit) -> Contents:
+@fields_of.register
+def _of_no_moments(nothing: None) -> Fields:
+    return _start("moments")
+
+
+@fields_of.register
+def _of_moments(accumulated: Accumulated) -> Fields:
+    fields = _start("moments", accumulated.schema)
+    fields.put(layout.STATE, accumulated.state)
+    return fields
+
+
+@fields_of.register
+def _of_fit(fit: Fit) -> Fields:
     record = fit._record
-    options, solution = record.options, record.solution
-    header = {
-        "kind": "fit",
-        **_columns(record.schema),
-        "has_intercept": options.intercept,
-        "weight_kind": options.weight_kind,
-        "alpha": options.alpha,
-        "solver": options.solver,
-        "refine": options.refine,
-        "missing": options.missing,
-        "cov": options.cov,
-        **({} if options.lags is None else {"lags": options.lags}),
-        "solver_used": solution.solver,
-    }
-    arrays = {
-        **_totals(record),
-        **_line(solution.line),
-        "l1": options.l1 or None,
-        "standardize": options.standardize or None,
-        "rss": solution.rss,
-        "passes": record.passes,
-        "n_clusters": record.n_clusters,
-        "two_way": record.two_way or None,
-        "clipped": record.clipped or None,
-        "rank": solution.rank,
-        "dependent": solution.dependent,
-        "gram": solution.gram,
-        "error": None if math.isnan(solution.error) else float(solution.error),
-        "factor_error": float(solution.factor_error) or None,
-        "mean_error": record.mean_error,
-        "robust_cov": record.robust_cov,
-        "robust_root": record.robust_root,
-        "robust_error": record.robust_error,
-        "lone_rows": record.lone_rows,
-    }
-    if options.bounds:
-        arrays["low"], arrays["high"] = limits_of(record.schema, options)
-    if factor := solution.factor:
-        arrays |= {
-            "scale": factor.scale,
-            "kept": factor.kept,
-            "lower": factor.lower,
-            "inverse_norm": float(factor.inverse_norm),
-            "dropped": factor.dropped,
-            "expansion": factor.expansion.reshape(len(factor.dropped), factor.rank),
-        }
+    fields, solution = _start("fit", record.schema), record.solution
+    fields.put(layout.OPTIONS, record.options)
+    fields.put(layout.RECORD, record)
+    fields.put(layout.SOLUTION, solution)
+    fields.put(layout.LINE, solution.line)
+    if record.options.bounds:
+        low, high = limits_of(record.schema, record.options)
+        fields.write(layout.LOW, low)
+        fields.write(layout.HIGH, high)
+    if solution.factor:
+        fields.put(layout.FACTOR, solution.factor)
     if record.absorbed:
-        listed, stored = fields_of(record.absorbed)
-        header, arrays = header | listed, arrays | stored
-    return header, arrays
+        write_effects(fields, record.absorbed)
+    return fields
 
 
 # Only pickles hold the kinds below.
 
 
-@contents_of.register
-def _of_descent(descent: Descent) -> Contents:
-    return {"kind": "descent", **_columns(descent._schema)}, {
-        **_line(descent._line),
-        "lr": descent.lr,
-        "epochs": descent.epochs,
-        "converged": descent.converged,
-        "diverged": descent.diverged,
-        "losses": descent._losses,
-    }
+@fields_of.register
+def _of_descent(descent: Descent) -> Fields:
+    fields = _start("descent", descent._schema)
+    fields.put(layout.DESCENT, descent)
+    fields.put(layout.LINE, descent._line)
+    return fields
 
 
-@contents_of.register
-def _of_line(line: Line) -> Contents:
-    return {"kind": "line"}, _line(line)
+@fields_of.register
+def _of_line(line: Line) -> Fields:
+    fields = _start("line")
+    fields.put(layout.LINE, line)
+    return fields
 
 
-@contents_of.register
-def _of_schema(schema: Schema) -> Contents:
-    return {"kind": "columns", **_columns(schema)}, {}
+@fields_of.register
+def _of_schema(schema: Schema) -> Fields:
+    return _start("columns", schema)
 
 
-@contents_of.register
-def _of_summary(summary: Summary) -> Contents:
-    return {"kind": "summary", "text": str(summary), "html": summary._html}, {}
+@fields_of.register
+def _of_summary(summary: Summary) -> Fields:
+    fields = _start("summary")
+    fields.write(layout.SUMMARY_TEXT, str(summary))
+    fields.write(layout.SUMMARY_HTML, summary._html)
+    return fields

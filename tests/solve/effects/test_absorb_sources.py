@@ -116,7 +116,6 @@ def test_labels_of_any_type_are_fitted_saved_and_matched(either_backend, rng, tm
 def test_a_saved_or_pickled_fit_is_the_same(frame, tmp_path):
     fit = fit_frame(frame, cov="cluster", clusters=frame.worker)
     fit.save(tmp_path / "model")
-    assert (tmp_path / "model").read_bytes().startswith(b"gramfit format 2\n")
     for other in (gramfit.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
         assert_equal(everything(other, frame), everything(fit, frame))
         assert_array_equal(predictions(other, frame), predictions(fit, frame))

@@ -289,7 +289,6 @@ def test_statistics_are_as_for_ridge_and_survive_saving(rng, tmp_path, options, 
     X, y = correlated(rng, 40, 3)
     fit = gramfit.fit(X, y, **options)
     fit.save(tmp_path / "model")
-    assert (tmp_path / "model").read_bytes().startswith(b"gramfit format 2")
     for each in (fit, gramfit.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
         assert each.summary().startswith(title)
         assert each.summary() == fit.summary()
