@@ -48,7 +48,7 @@ def targets(rng, y, k):
 
 # The checks fit rank-deficient and exact data on purpose.
 @pytest.mark.filterwarnings("ignore::gramfit.RankWarning", "ignore::gramfit.AccuracyWarning")
-@pytest.mark.parametrize("model", [*(kind() for kind in ALL), RidgeCV(cv=None), *WITH_L1], ids=repr)
+@pytest.mark.parametrize("model", [*(kind() for kind in ALL), RidgeCV(cv=5), *WITH_L1], ids=repr)
 def test_scikit_learns_own_checks(either_backend, model):
     results = check_estimator(model, on_skip=None, on_fail=None)
     failed = {r["check_name"]: r["exception"] for r in results if r["status"] == "failed"}
@@ -62,7 +62,7 @@ def test_every_parameter_of_scikit_learns_is_there_with_its_default(name):
     theirs, own = getattr(linear_model, name)().get_params(), getattr(ours, name)().get_params()
     settled = {key: value for key, value in theirs.items() if value not in ("deprecated", "warn")}
     differing = {key for key, value in settled.items() if own[key] != value}
-    assert differing == ({"cv"} if name == "RidgeCV" else set())
+    assert differing == set()
     positional = [inspect.getfullargspec(getattr(m, name)).args for m in (linear_model, ours)]
     assert positional[0] == positional[1]
 
@@ -121,8 +121,8 @@ def test_leave_one_out_is_refitting_on_badly_scaled_and_offset_columns(either_ba
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-@pytest.mark.parametrize(("n", "d"), [(3, 1), (9, 2), (4, 600)])
-def test_with_few_rows_the_default_leaves_one_out(either_backend, rng, n, d, weighted):
+@pytest.mark.parametrize(("n", "d"), [(3, 1), (90, 20), (4, 600)])
+def test_the_default_leaves_one_out(either_backend, rng, n, d, weighted):
     X, y = easy(rng, n, d, noise=2)
     data = X, y, rng.uniform(0.5, 3, n) if weighted else None
     model, twin = (m.RidgeCV().fit(*data) for m in (ours, linear_model))
@@ -301,7 +301,7 @@ def test_very_wide_data_is_fitted_without_its_moments(rng):
 
 @pytest.mark.parametrize("form", ["array", "float32", "pandas", "polars"])
 @pytest.mark.parametrize("kind", ALL)
-def test_x_is_read_once(rng, monkeypatch, kind, form):
+def test_x_is_read_once_or_for_leave_one_out_twice(rng, monkeypatch, kind, form):
     X, y = easy(rng, 20_000, 16)
     names = [f"c{j}" for j in range(16)]
     data = {
@@ -315,7 +315,7 @@ def test_x_is_read_once(rng, monkeypatch, kind, form):
     # scikit-learn's own search for NaN would be a second reading.
     monkeypatch.delattr("sklearn.utils.validation._assert_all_finite")
     kind().fit(data, y).predict(data)
-    assert sum(rows.stop - rows.start for rows in read) == len(X)
+    assert sum(rows.stop - rows.start for rows in read) == len(X) * (2 if kind is RidgeCV else 1)
 
 
 def test_x_is_not_copied():
@@ -390,6 +390,7 @@ def test_descent_is_seeded_and_warns_in_its_own_words(rng):
         (Ridge(positive=True, solver="svd"), ValueError, "does not support positive"),
         (RidgeCV(scoring="best"), ValueError, "not a valid scoring"),
         (RidgeCV(scoring=["r2"]), TypeError, "one name or function"),
+        (RidgeCV(gcv_mode="qr"), ValueError, "gcv_mode must be"),
         (RidgeCV(cv=1), ValueError, "cv must be at least 2"),
         (RidgeCV(cv=[]), ValueError, "no splits"),
         (RidgeCV(cv=[([0, 1, 2], np.arange(0))]), ValueError, "none to test"),
@@ -406,7 +407,7 @@ def test_options_that_cannot_be_met(rng, model, error, message):
 @pytest.mark.parametrize("form", ["csr", "csc", "dia"])
 @pytest.mark.parametrize(
     "model",
-    [*(kind() for kind in ALL), *WITH_L1, RidgeCV(cv=None), RidgeCV(scoring="neg_max_error")],
+    [*(kind() for kind in ALL), *WITH_L1, RidgeCV(cv=5), RidgeCV(cv=5, scoring="neg_max_error")],
     ids=repr,
 )
 def test_sparse_x_gives_the_dense_fit(either_backend, rng, model, form):

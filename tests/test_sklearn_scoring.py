@@ -32,6 +32,7 @@ def assert_same_choice(options, *data, names=("alpha_", "best_score_", "coef_"))
     "options",
     [
         {"cv": 3},
+        {"cv": 20},
         {"cv": ShuffleSplit(2, random_state=0)},
         {"cv": None},
         {"cv": None, "alpha_per_target": True},
@@ -56,8 +57,8 @@ def test_a_scorer_sees_the_model_of_each_fold(rng):
 def test_each_target_is_scored_alone_on_folds(rng):
     X, y = easy(rng, 30, 5)
     Y = np.c_[y, rng.standard_normal(30)]
-    model = RidgeCV(ALPHAS, scoring=MAE, alpha_per_target=True).fit(X, Y)
-    alone = [RidgeCV(ALPHAS, scoring=MAE).fit(X, column).best_score_ for column in Y.T]
+    model = RidgeCV(ALPHAS, cv=5, scoring=MAE, alpha_per_target=True).fit(X, Y)
+    alone = [RidgeCV(ALPHAS, cv=5, scoring=MAE).fit(X, column).best_score_ for column in Y.T]
     np.testing.assert_allclose(model.best_score_, alone)
     assert model.alpha_[0] < model.alpha_[1]
 
@@ -71,7 +72,7 @@ def test_a_scorer_without_weights_warns_and_one_without_a_value_raises(rng):
 
 
 @pytest.mark.parametrize("cv", [7, LeaveOneOut()], ids=str)
-def test_folds_of_one_row_are_scored_together(rng, cv):
+def test_the_r2_of_folds_of_one_row_is_taken_together(rng, cv):
     X, y = easy(rng, 10, 2)
     predictions = (cross_val_predict(linear_model.Ridge(alpha), X, y, cv=cv) for alpha in ALPHAS)
     best = max(metrics.r2_score(y, each) for each in predictions)
@@ -120,21 +121,12 @@ def test_leave_one_out_warns_when_rounding_decides_it(rng):
 
 @pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("intercept", [True, False])
-def test_svd_leaves_one_out_where_the_gram_matrix_cannot(rng, intercept, form):
+def test_the_rows_leave_one_out_where_the_gram_matrix_cannot(rng, intercept, form):
     X, y = conditioned(rng, 14, 4, 1e7)
     weights, alphas = rng.uniform(1, 3, 14), [0, 1e-13, 1]
     model = RidgeCV(alphas, fit_intercept=intercept, scoring="r2", store_cv_results=True)
-    with pytest.warns(gramfit.AccuracyWarning, match='leave-one-out.*Try gcv_mode="svd"'):
-        model.fit(form(X), y, weights)
-    model.set_params(gcv_mode="svd").fit(form(X), y, weights)
+    model.fit(form(X), y, weights)
     for alpha, found in zip(alphas, model.cv_results_.T, strict=True):
         refit, params = Ridge(alpha, fit_intercept=intercept), {"sample_weight": weights}
         expected = cross_val_predict(refit, X, y, cv=LeaveOneOut(), params=params)
         assert np.linalg.norm(found - expected) < 1e-6 * np.linalg.norm(expected - y)
-
-
-def test_an_unknown_gcv_mode_warns(rng):
-    X, y = easy(rng, 20, 2)
-    with pytest.warns(UserWarning, match="'qr' is unknown"):
-        model = RidgeCV(cv=None, gcv_mode="qr").fit(X, y)
-    assert model.best_score_ == RidgeCV(cv=None).fit(X, y).best_score_

@@ -55,6 +55,16 @@ def _refuse(low: float, high: float, whose: str, column: str | None = None) -> I
     return InputError(_BOUNDS, fault, column=column)
 
 
+def _may_be_pairs(given: Any) -> bool:
+    """Whether it reads as a (low, high) for each feature. A tuple of two lists does not."""
+    if not all(isinstance(each, tuple | list | np.ndarray) for each in given):
+        return False
+    if not all(np.shape(each) == (2,) for each in given):
+        return False
+    lists = isinstance(given, tuple) and not any(isinstance(each, tuple) for each in given)
+    return len(given) != 2 or not lists
+
+
 class Bounds(NamedTuple):
     low: Side
     high: Side
@@ -64,7 +74,14 @@ class Bounds(NamedTuple):
         """None if they hold nothing back."""
         if given is None:
             return None
-        if not isinstance(given, tuple | list | np.ndarray) or len(given) != 2:
+        listed = isinstance(given, tuple | list | np.ndarray)
+        if listed and not isinstance(given, cls) and _may_be_pairs(given):
+            raise InputError(
+                _BOUNDS,
+                " looks like a (low, high) pair for each feature. Give a tuple of two lists, the "
+                "lows and then the highs, as in ([0, 0], [5, 9]).",
+            )
+        if not listed or len(given) != 2:
             raise InputError(_BOUNDS, " must be a pair (low, high), such as (0, None).")
         low, high = _side(given[0], -math.inf), _side(given[1], math.inf)
         numbers = isinstance(low, float) and isinstance(high, float)

@@ -1,24 +1,28 @@
 """`ridge_cv`."""
 
+import numbers
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from gramfit._checks import check_count, check_number
-from gramfit._errors import ConvergenceWarning
+from gramfit._errors import ConvergenceWarning, InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.fitting import fit_state
 from gramfit.backends.settings import hold_backend
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.categories import Categorical, category_keys
+from gramfit.data.source import Source
 from gramfit.data.sources.memory import MemorySource
 from gramfit.design.categories import learn_levels
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.paths import RidgePath
 from gramfit.solve.exact.choice import solve_source
 from gramfit.solve.path.edges import warn_of_edges
-from gramfit.solve.path.folds import Sample, cuts_among_present, even_cuts, split_at
+from gramfit.solve.path.folding import dealt, labelled
+from gramfit.solve.path.folds import Sample, Splits, split_rows
 from gramfit.solve.path.ridge import RidgeProblem
 from gramfit.solve.path.validation import held_out_mse
 
@@ -38,12 +42,32 @@ def fit_sample(sample: Sample, options: Options) -> Fit:
         return fit_state(state, source.schema, source, options, solution)
 
 
+def check_folds(folds: DataLike) -> tuple[int | None, DataLike]:
+    """Their number, or else their labels."""
+    if isinstance(folds, numbers.Number) or folds is None:
+        return check_count("folds", folds, 2), None
+    return None, folds
+
+
+def split_into(source: Source, count: int | None) -> tuple[Sample, Splits]:
+    """Into so many folds, or with None by the source's labels."""
+    if not count and len(source.schema.set_names("folds")) != 1:
+        raise InputError(Name("folds"), " must be a number, or one label for each row.")
+    whole, splits = split_rows(source, partial(dealt, count) if count else labelled, DROP_ADVICE)
+    if count and count > (rows := whole.state.n_rows):
+        raise ValueError(f"{count} folds need at least as many usable rows, and there are {rows}.")
+    if len(splits) < 2:
+        fault = f" has {len(splits)} label(s) in the usable rows. Give at least two."
+        raise InputError(Name("folds"), fault)
+    return whole, splits
+
+
 def ridge_cv(
     X: DataLike,
     y: DataLike,
     alphas: DataLike,
     *,
-    folds: int = 5,
+    folds: DataLike = 5,
     intercept: bool = True,
     weights: DataLike = None,
     missing: str = "raise",
@@ -61,17 +85,17 @@ def ridge_cv(
     alphas : (m,)
         The penalties to try, each at least 0. If the best is at an edge of three or more, and the
         score is still improving there, a ConvergenceWarning says so.
-    folds : int
-        Folds are contiguous, as scikit-learn's `KFold` makes them, so shuffle sorted rows first.
-        Rows that are dropped, or whose weight is 0, do not count.
+    folds : int or (n,)
+        How many, or a label for each row. A number deals each run of that many rows out, one to
+        each fold, so sorted rows need no shuffling. Rows that are dropped, or whose weight is 0,
+        do not count. Give labels to keep related rows, such as those of one person, together.
     """
     options, penalties = Options.of(locals()), check_alphas(alphas)
-    folds = check_count("folds", folds, 2)
-    source = MemorySource(X, y, weights, categorical=category_keys(categorical), drop=options.drop)
+    count, labels = check_folds(folds)
+    keys = category_keys(categorical)
+    source = MemorySource(X, y, weights, categorical=keys, drop=options.drop, folds=labels)
     source = learn_levels(source, replace(options, alpha=penalties.max()))
-    complete = weights is None and missing == "raise"
-    cuts = even_cuts(source.n_rows, folds) if complete else cuts_among_present(source, folds)
-    whole, splits = split_at(source, cuts, DROP_ADVICE)
+    whole, splits = split_into(source, count)
     problem = RidgeProblem(whole, options)
     mse = np.mean([held_out_mse(split, penalties, options) for split in splits], axis=0)
     alpha = float(penalties[mse.mean(axis=1).argmin()])

@@ -2,7 +2,8 @@
 
 import itertools
 import numbers
-from collections.abc import Iterator
+from collections.abc import Iterable
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +16,13 @@ from gramfit._types import DataLike, Ints
 from gramfit.data.bad_values import FILL_ADVICE
 from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn._base import Data, LinearEstimator
-from gramfit.solve.path.folds import Sample, Split, even_cuts, sample_of, split_at
+from gramfit.solve.path.folding import contiguous
+from gramfit.solve.path.folds import Sample, Split, sample_of, split_rows
 
 
 class Folds(NamedTuple):
     whole: Sample
-    splits: Iterator[Split]
+    splits: Iterable[Split]
     tests: list[slice | Ints]  # the rows that each split holds out
 
     def least_rows(self, data: Data) -> int:
@@ -65,10 +67,14 @@ def folds_of(cv: Any, data: Data, metadata: dict[str, Any]) -> Folds:
     if isinstance(cv, numbers.Integral):
         if (folds := check_count("cv", cv, 2)) > source.n_rows:
             raise ValueError(f"cv={cv} is more than n_samples={source.n_rows}.")
-        cuts = even_cuts(source.n_rows, folds)
-        tests = itertools.starmap(slice, itertools.pairwise(cuts))
-        return Folds(*split_at(source, cuts, FILL_ADVICE), list(tests))
+        # As KFold cuts: the first folds get the rows that are left over.
+        size, left = divmod(source.n_rows, folds)
+        cuts = [fold * size + min(fold, left) for fold in range(folds + 1)]
+        whole, splits = split_rows(source, partial(contiguous, cuts), FILL_ADVICE)
+        if len(splits) < folds:
+            raise ValueError("A fold has no rows to test whose weight is above zero.")
+        return Folds(whole, splits, list(itertools.starmap(slice, itertools.pairwise(cuts))))
     if not (pairs := list(check_cv(cv).split(data.X, data.y, **metadata))):
         raise ValueError("cv gave no splits. If it is a generator, it may be used up.")
-    splits = (Split(_sample(data, train), _sample(data, test)) for train, test in pairs)
-    return Folds(sample_of(source, FILL_ADVICE), splits, [test for _, test in pairs])
+    chosen = (Split(_sample(data, train), _sample(data, test)) for train, test in pairs)
+    return Folds(sample_of(source, FILL_ADVICE), chosen, [test for _, test in pairs])

@@ -67,6 +67,8 @@ def _own_alphas(alphas: DataLike, eps: float, ratios: Floats) -> Floats | None:
 
 
 def _grids(problem: LassoProblem, count: int, eps: float, ratios: Floats) -> Floats:
+    if not problem.top():  # every penalty gives one fit
+        return np.full((len(ratios), count), np.finfo(np.float64).resolution)
     l1s = np.sort(search.grid(problem, count, eps))[::-1]
     return np.outer(1 / (2 * problem.centring.weight * ratios), l1s)
 

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.utils import check_scalar
 
-from gramfit._checks import check_flag
-from gramfit._errors import warn
+from gramfit._checks import check_choice, check_flag
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas
@@ -19,7 +18,7 @@ from gramfit.sklearn._base import Data
 from gramfit.sklearn._descent import ConvergenceWarning
 from gramfit.sklearn._exact import Penalised, Ridge
 from gramfit.sklearn._folds import Folds, Searching, folds_of
-from gramfit.sklearn._scoring import FROM_MOMENTS, MSE, RMSE, Scorer, scores_from_mse
+from gramfit.sklearn._scoring import FROM_MOMENTS, Scorer, scores_from_mse
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folds import Split, sample_of
 from gramfit.solve.path.leave_one_out import leave_one_out
@@ -29,7 +28,7 @@ from gramfit.solve.path.validation import check_split, held_out_mse
 if TYPE_CHECKING:
     from typing_extensions import Self
 
-_DEFAULT_ALPHAS, _DEFAULT_FOLDS = (0.1, 1.0, 10.0), 5
+_DEFAULT_ALPHAS = (0.1, 1.0, 10.0)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -43,17 +42,16 @@ class RidgeCV(Searching, Penalised):
     fit_intercept : bool
     scoring : str, callable or None
         None is R² for folds and the negative MSE for leave-one-out, as in scikit-learn. R², MSE and
-        RMSE come from moments. Any other score needs predictions, and a copy of each fold. If a
-        fold has one row, all folds are scored together, unless by MSE or RMSE.
-    cv : int, splitter, iterable of (train, test), or None
-        Contiguous folds take one pass over X in all, so the default is 5. Other splits take two
-        passes each. None is leave-one-out, scikit-learn's default, and takes a slower second pass.
-        The default also leaves one out if there are too few rows to score 5 folds.
+        RMSE come from moments. Any other score needs predictions, and a copy of each fold. A fold
+        of one row has no R², so then that is taken of all folds together.
+    cv : None, int, splitter, or iterable of (train, test)
+        None leaves one row out at a time, which takes a second pass over X. Contiguous folds take
+        one pass in all. Other splits take two passes each.
     gcv_mode : None, "auto", "eigen" or "svd"
-        How leave-one-out decomposes tall X. "svd" works from the rows and not from X'X, which
-        takes one more pass and keeps twice the digits on nearly dependent columns.
+        Leave-one-out decomposes X'X, or on nearly dependent columns X itself, which takes one more
+        pass and keeps twice the digits. "svd" always does that.
     store_cv_results : bool
-        Needs leave-one-out, and turns the default `cv` into that.
+        Needs leave-one-out.
     alpha_per_target : bool
 
     Attributes
@@ -70,7 +68,7 @@ class RidgeCV(Searching, Penalised):
     alphas: DataLike = field(default=_DEFAULT_ALPHAS, kw_only=False)
     fit_intercept: bool = True
     scoring: Any = None
-    cv: Any = _DEFAULT_FOLDS
+    cv: Any = None
     gcv_mode: str | None = None
     store_cv_results: bool = False
     alpha_per_target: bool = False
@@ -78,29 +76,19 @@ class RidgeCV(Searching, Penalised):
     def _check_options(self) -> None:
         check_flag("alpha_per_target", self.alpha_per_target)
         stored = check_flag("store_cv_results", self.store_cv_results)
-        if stored and not (self.cv is None or self._has_default_folds()):
+        if stored and self.cv is not None:
             raise ValueError(
                 "store_cv_results=True keeps the errors of leave-one-out, so it needs cv=None."
             )
         if not (self.scoring is None or isinstance(self.scoring, str) or callable(self.scoring)):
             raise TypeError(f"scoring must be one name or function; got {self.scoring!r}.")
-        if self.gcv_mode not in (None, "auto", "eigen", "svd"):
-            warn(f'gcv_mode={self.gcv_mode!r} is unknown, so "auto" is used.', UserWarning)
+        if self.gcv_mode is not None:
+            check_choice("gcv_mode", self.gcv_mode, ("auto", "eigen", "svd"))
 
     def _alphas(self) -> Floats:
         for i, alpha in enumerate(np.ravel(np.asarray(self.alphas, dtype=object))):
             check_scalar(alpha, f"alphas[{i}]", numbers.Real, min_val=0)
         return check_alphas(self.alphas)
-
-    def _has_default_folds(self) -> bool:
-        return isinstance(self.cv, numbers.Integral) and self.cv == _DEFAULT_FOLDS
-
-    def _leaves_one_out(self, data: Data) -> bool:
-        if not self._has_default_folds():
-            return self.cv is None
-        rows = len(data.y) if data.weights is None else int(np.count_nonzero(data.weights))
-        least = _DEFAULT_FOLDS * (1 if self.scoring in (MSE, RMSE) else 2)
-        return self.store_cv_results or 1 < rows < least
 
     def _left_out_scores(
         self, problem: RidgeProblem, alphas: Floats, data: Data, scorer: Scorer
@@ -135,8 +123,7 @@ class RidgeCV(Searching, Penalised):
     def _fold_scores(
         self, folds: Folds, alphas: Floats, options: Options, data: Data, scorer: Scorer
     ) -> Floats:
-        # Most scores mean nothing on one row.
-        pooled = self.scoring not in (MSE, RMSE) and folds.least_rows(data) == 1
+        pooled = self.scoring in (None, "r2") and folds.least_rows(data) == 1
         if self.scoring in FROM_MOMENTS and not pooled:
             errors = ((held_out_mse(each, alphas, options), each.test) for each in folds.splits)
             scores = [scores_from_mse(self.scoring, mse, test.state) for mse, test in errors]
@@ -169,7 +156,7 @@ class RidgeCV(Searching, Penalised):
             self.__dict__.pop("cv_results_", None)
             alphas, data = self._alphas(), self._data(X, y, sample_weight)
             scorer = Scorer(self.scoring, data, per_target=self.alpha_per_target)
-            if one_out := self._leaves_one_out(data):
+            if one_out := self.cv is None:
                 sample = sample_of(MemorySource(*data), FILL_ADVICE)
                 problem = RidgeProblem(sample, options, svd=self.gcv_mode == "svd")
                 scores = self._left_out_scores(problem, alphas, data, scorer)

@@ -7,10 +7,10 @@ import pytest
 from matplotlib.figure import Figure
 from scipy import sparse
 from sklearn.linear_model import lars_path
-from sklearn.model_selection import KFold
 
 import gramfit
 import gramfit.plot
+from support.folds import dealt_splits
 from support.optimality import Conditions, violation
 
 pytestmark = pytest.mark.usefixtures("either_backend")
@@ -52,7 +52,7 @@ def test_the_scores_are_those_of_refitting(rng, shape, form, options):
     assert path.l1s.tolist() == [200, 60, 20]
     for i, l1 in enumerate(path.l1s):
         errors = []
-        for train, test in KFold(3).split(X):
+        for train, test in dealt_splits(len(X), 3):
             fit = gramfit.fit(X[train], Y[train], weights=w[train], l1=l1, **options)
             errors.append(np.average((Y[test] - fit.predict(X[test])) ** 2, 0, w[test]))
         assert np.allclose(path.cv_mse[i], np.mean(errors, axis=0), rtol=1e-9)
@@ -62,6 +62,45 @@ def test_the_scores_are_those_of_refitting(rng, shape, form, options):
     best = path.cv_mse.mean(axis=1).argmin()
     assert path.l1 == path.l1s[best]
     assert np.allclose(path.fit.coef, path.coefs[best], rtol=0, atol=1e-9)
+
+
+def test_rows_sorted_by_a_category_leave_each_level_in_every_fold(rng):
+    X = np.c_[np.arange(240) // 40, rng.standard_normal(240)]
+    y = 8 * np.cos(2 * X[:, 0]) + X[:, 1] + rng.standard_normal(240)
+    assert gramfit.lasso_cv(X, y, 20, categorical=[0]).cv_mse.min() < 1.3
+    assert gramfit.lasso_cv(X, y, 20, categorical=[0], folds=X[:, 0]).cv_mse.min() > 20
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 4), (100, 520)])
+@pytest.mark.parametrize("unit", [1e-4, 1e-9])
+def test_the_grid_goes_on_to_columns_in_small_units(rng, n, d, unit):
+    X = rng.standard_normal((n, d))
+    y = 5 * X[:, :3].sum(axis=1) + rng.standard_normal(n)
+    X[:, 1:] *= unit
+    path = gramfit.lasso_cv(X, y, 10, folds=3)
+    assert path.cv_mse.min() < 3
+    assert np.allclose(path.l1s[1:] / path.l1s[:-1], 1e-3 ** (1 / 9))
+    assert len(path.l1s) == len(path.coefs) == len(path.intercepts) == len(path.cv_mse) > 10
+
+
+def test_the_grid_ends_on_noise_and_on_an_exact_fit(rng):
+    X = rng.standard_normal((200, 10))
+    assert len(gramfit.lasso_cv(X, rng.standard_normal(200), 10).l1s) == 10
+    exact = gramfit.lasso_cv(X, X[:, 0], 10)
+    assert len(exact.l1s) < 30
+    assert np.allclose(exact.fit.coef, np.eye(10)[0], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "pairs",
+    [[(0, 5), (0, 9)], [[0, 5], [0, 9]], ((0, None), (0, 9)), np.eye(2), [(0, 1)], [(0, 1)] * 3],
+    ids=str,
+)
+def test_a_pair_of_bounds_for_each_feature_is_refused(rng, pairs):
+    X = rng.standard_normal((20, 2))
+    with pytest.raises(ValueError, match="pair for each feature"):
+        gramfit.fit(X, X @ [7, 8], bounds=pairs)
+    assert gramfit.fit(X, X @ [7, 10], bounds=([0, 0], [5, 9])).coef.tolist() == [5, 9]
 
 
 def test_tall_data_is_read_once(rng, capsys):

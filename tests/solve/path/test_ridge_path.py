@@ -5,11 +5,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+import scipy.sparse
 from sklearn.linear_model import Ridge
-from sklearn.model_selection import KFold, cross_val_score
+from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import gramfit
 from gramfit.data.sources.memory import MemorySource
+from support.folds import dealt_splits
 from support.hard import draw, with_warnings
 from support.memory import peak_growth
 from support.problems import conditioned, easy, exact_fit, promise_error, remembered
@@ -25,7 +27,7 @@ def exact_scores(X, y, alphas, folds, weights=None, intercept=True):
     w = np.ones(len(y)) if weights is None else weights
     scores = np.zeros(len(alphas))
     x, t, u = rational(X), rational(y), rational(w)
-    for train, test in KFold(folds).split(X):
+    for train, test in dealt_splits(len(X), folds):
         for i, alpha in enumerate(alphas):
             coef = exact_fit(X[train], y[train], w[train], intercept, alpha).coef
             r = t - x @ rational(coef)
@@ -45,8 +47,9 @@ def hard(kind, rng):
     elif kind == "nearly exact":
         X, y = easy(rng, 61, 4, noise=1e-7)
     elif kind == "wild fold":
-        X[:10] *= 1e6
-        y[:10] *= 1e6
+        wild = dealt_splits(61, 3)[0][1][:10]
+        X[wild] *= 1e6
+        y[wild] *= 1e6
     elif kind == "sorted":
         X[:, 0] = np.arange(61)
     return X, y
@@ -115,7 +118,9 @@ def test_a_best_alpha_at_an_edge_is_pointed_out_if_more_may_be_gained(rng, signa
 def test_scores_equal_scikit_learns(rng):
     X, y = easy(rng, 103, 6, noise=2)
     expected = [
-        -cross_val_score(Ridge(alpha), X, y, scoring="neg_mean_squared_error").mean()
+        -cross_val_score(
+            Ridge(alpha), X, y, scoring="neg_mean_squared_error", cv=dealt_splits(103, 5)
+        ).mean()
         for alpha in ALPHAS
     ]
     np.testing.assert_allclose(gramfit.ridge_cv(X, y, ALPHAS).cv_mse, expected, rtol=1e-11)
@@ -137,6 +142,28 @@ def test_neither_x_is_copied_nor_a_square_matrix_made_for_wide_data():
     setup = "tables = rng.standard_normal((500_000, 16)), rng.standard_normal((13, 4000))"
     work = "for X in tables: gramfit.ridge_cv(X, X[:, 0] ** 2, [1, 1000], folds=3)"
     assert peak_growth(setup, work) < 500_000 * 16 * 8 / 4
+
+
+@pytest.mark.parametrize("folds", [2, 5, 12])
+def test_folds_are_even_and_follow_no_period(folds):
+    tests = [test for _, test in dealt_splits(60_001, folds)]
+    assert np.ptp([len(test) for test in tests]) == 1
+    for period in (2, 5, 7, 12, 24):
+        counts = np.array([np.bincount(test % period) for test in tests])
+        assert np.abs(counts / counts.mean() - 1).max() < 0.25
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csc_array])
+def test_labels_make_the_folds(rng, form):
+    X, y = easy(rng, 80, 3)
+    labels = pd.Series(rng.choice(list("abcd"), 80)).where(np.arange(80) != 7)
+    weights = (labels != "d") * 1.0
+    path = gramfit.ridge_cv(form(X), y, [1, 30], folds=labels, weights=weights, missing="drop")
+    used, options = labels.isin(list("abc")), {"scoring": "neg_mean_squared_error"}
+    options |= {"cv": LeaveOneGroupOut(), "groups": labels[used]}
+    expected = [-cross_val_score(Ridge(a), X[used], y[used], **options).mean() for a in (1, 30)]
+    np.testing.assert_allclose(path.cv_mse, expected, rtol=1e-10)
+    assert (path.fit.n_rows, path.fit.n_dropped) == (used.sum(), 1)
 
 
 def test_weights_weigh_the_fits_and_the_errors(rng):
@@ -187,7 +214,7 @@ def test_singular_folds(rng, kind):
     if kind == "dummies":
         X = np.eye(3)[np.arange(12) % 3]
     elif kind == "constant":
-        X[4:, 0] = 0.1
+        X[dealt_splits(12, 3)[0][0], 0] = 0.1
     elif kind == "all constant":
         X[:] = 0.1
     folds, alphas = 12 if kind == "one row each" else 3, [1e-9, 1.0]
@@ -200,7 +227,7 @@ def test_very_wide_data_is_refitted(rng, weighted):
     X, y = easy(rng, 13, 4000)
     w, alphas = rng.uniform(1, 3, 13) if weighted else np.ones(13), [0.1, 1e4]
     expected = np.zeros(2)
-    for train, test in KFold(3).split(X):
+    for train, test in dealt_splits(len(X), 3):
         for i, alpha in enumerate(alphas):
             errors = Ridge(alpha).fit(X[train], y[train], w[train]).predict(X[test]) - y[test]
             expected[i] += np.average(errors**2, weights=w[test]) / 3
@@ -226,6 +253,10 @@ def test_dependent_columns_with_no_penalty_warn_and_get_the_least_norm(rng):
         ({"alphas": [np.nan]}, ValueError, "finite"),
         ({"alphas": ["1"]}, TypeError, "must be a number"),
         ({"folds": 1}, ValueError, "at least 2"),
+        ({"folds": np.ones(20)}, ValueError, "has 1 label"),
+        ({"folds": [0, 1]}, ValueError, "each of the 20 rows"),
+        ({"folds": np.eye(20)[:, :2]}, ValueError, "one label for each row"),
+        ({"folds": [0, 1] * 9 + [None, 1]}, ValueError, "no label at row 18"),
         ({"folds": 2.5}, TypeError, "whole number"),
         ({"folds": 10**12}, ValueError, "there are 20"),
         ({"weights": np.zeros(20)}, ValueError, "there are 0"),

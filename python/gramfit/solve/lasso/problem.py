@@ -29,7 +29,7 @@ class LassoProblem:
     def __init__(
         self, state: State, schema: Schema, source: Source | None, options: Options
     ) -> None:
-        self._state, self._schema, self._source, self._options = state, schema, source, options
+        self._state, self._schema, self._source, self.options = state, schema, source, options
         self._rereads = source is not None and source.rereadable and bool(options.refine)
         self._penalty, d = Penalty.of(state, schema, options), schema.n_features
         self._start = np.tile(self._penalty.rest, (schema.n_targets, 1))
@@ -38,13 +38,28 @@ class LassoProblem:
         if state.cross.shape[1] == d:
             self._equations = Equations.of(state, intercept=options.intercept, alpha=0.0)
 
+    @property
+    def mean_weight(self) -> float:
+        return self._state.weight / self._state.n_rows
+
+    def _descents_at(self, coef: Floats) -> Floats:
+        """X' W r for each target."""
+        if equations := self._equations:
+            return equations.rhs - current_backend().cross_product(coef.T, equations.gram)
+        assert self._source is not None
+        return descents(self._source, self.centring, coef, np.arange(len(coef)))
+
     @cached_property
     def _descents(self) -> Floats:
-        """X' W r for each target, with the coefficients at rest."""
-        if equations := self._equations:
-            return equations.rhs - current_backend().cross_product(self._start.T, equations.gram)
-        assert self._source is not None
-        return descents(self._source, self.centring, self._start, np.arange(len(self._start)))
+        return self._descents_at(self._start)
+
+    def withheld(self, coef: Floats, l1: float) -> Floats:
+        """For each target's fit at `l1`, the most that lifting it from one column would gain."""
+        penalty = self._penalty
+        descent = self._descents_at(coef) - penalty.ridge * coef
+        free = np.where(descent > 0, coef < penalty.high, coef > penalty.low)
+        slope = free * np.minimum(np.abs(descent), l1 * penalty.factors) * penalty.per_scale
+        return np.asarray(slope.max(axis=1) ** 2)
 
     def top(self) -> float:
         """The least l1 that leaves every coefficient at zero, or as near it as its bounds allow."""
@@ -83,7 +98,7 @@ class LassoProblem:
 
     def solve(self) -> Solution:
         """At the l1 of the options."""
-        options, centring = self._options, self.centring
+        options, centring = self.options, self.centring
         fine = options.refine is True or is_small(self._state.n_rows, self._schema)
         care = Care(_LAST_DIGIT if fine else GOAL, whole=True)
         points = self._points(np.array([options.l1]), care, int, None)

@@ -13,18 +13,25 @@ from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.lasso.problem import Advance, LassoProblem
 from gramfit.solve.lasso.working_set import Narrowed, in_use
+from gramfit.solve.path.edges import SMALLEST, improving
 from gramfit.solve.path.folds import Sample, Split
 from gramfit.solve.path.ridge import times
-from gramfit.solve.path.validation import _rss_from_rows, _seen_from
+from gramfit.solve.path.validation import _rss_from_rows, _seen_from, check_split
 from gramfit.solve.solution import Line
+
+# A grid that must go on does so by this factor at a time, and at most this often.
+_EXTENSION, _MOST_EXTENSIONS = 10, 30
+# A held-out error of this share of the first is an exact fit.
+_EXACT = 1e-12
 
 
 class Path(NamedTuple):
     """The fits of k targets at m penalties."""
 
+    l1s: Floats  # (m,)
     coefs: Floats  # (k, m, d)
     intercepts: Floats  # (k, m)
-    steps: Ints  # (k, m)
+    mse: Floats  # (k, m): the mean over folds of the held-out MSE; 0 with no folds
 
 
 def problem_of(sample: Sample, options: Options) -> LassoProblem:
@@ -38,7 +45,9 @@ def grid(problem: LassoProblem, count: int, least_share: float) -> Floats:
     return (problem.top() or 1.0) * np.geomspace(1, least_share, count)
 
 
-def path_of(problem: LassoProblem, l1s: Floats, advance: Advance = int) -> Path:
+def scored_path(
+    problem: LassoProblem, splits: Iterable[Split], l1s: Floats, advance: Advance
+) -> Path:
     """For falling penalties. `advance` is told how many more fits are done."""
     centring, points = problem.centring, problem.path(l1s, advance)
     k, m, targets = len(centring.targets), len(l1s), centring.targets.repeat(len(l1s))
@@ -47,7 +56,36 @@ def path_of(problem: LassoProblem, l1s: Floats, advance: Advance = int) -> Path:
     shifted = targets - (len(centring.spread) - len(used))
     line = Line.of(own, models_of(own, points.coef[:, used], shifted), shifted)
     coefs = points.coef.reshape(k, m, len(centring.spread))
-    return Path(coefs, line.intercept.reshape(k, m), points.steps.reshape(k, m))
+    errors = held_out_mse(splits, l1s, problem.options, advance)
+    mse = errors.mean(axis=0).T if len(errors) else np.zeros((k, m))
+    return Path(l1s, coefs, line.intercept.reshape(k, m), mse)
+
+
+def _may_improve(path: Path, problem: LassoProblem) -> bool:
+    losses = path.mse.mean(axis=0)
+    if losses.min() <= _EXACT * losses[0]:
+        return False
+    if improving(path.l1s, losses, SMALLEST).any():
+        return True
+    # Columns in small units enter late, and until then the score may be level. Of d columns of
+    # noise, the best lowers the RSS by about 2 log(d) times the variance.
+    by_chance = (2 * np.log(path.coefs.shape[2]) + 4) * path.mse.min(axis=1) * problem.mean_weight
+    return bool((problem.withheld(path.coefs[:, -1], path.l1s[-1]) > by_chance).any())
+
+
+def extended(path: Path, problem: LassoProblem, splits: Iterable[Split], advance: Advance) -> Path:
+    """A path on a geometric grid, continued in the same steps until its score stops improving."""
+    if len(path.l1s) < 3:
+        return path
+    step = path.l1s[1] / path.l1s[0]
+    shares = step ** np.arange(1, 1 + np.ceil(np.log(_EXTENSION) / -np.log(step) - 1e-9))
+    for _ in range(_MOST_EXTENSIONS):
+        if not _may_improve(path, problem):
+            break
+        more = scored_path(problem, splits, path.l1s[-1] * shares, advance)
+        fits = (np.concatenate(pair, axis=1) for pair in zip(path[1:], more[1:], strict=True))
+        path = Path(np.append(path.l1s, more.l1s), *fits)
+    return path
 
 
 def _narrowed(centring: Centring, columns: Ints) -> Centring:
@@ -89,9 +127,7 @@ def held_out_mse(
     times the total weight of its rows, as in scikit-learn.
     """
     errors = []
-    for train, test in splits:
-        if not (train.state.n_rows and test.state.n_rows):
-            raise ValueError("A fold has no rows to fit, or none to test, whose weight is above 0.")
+    for train, test in map(check_split, splits):
         share, problem = train.state.weight if per_weight else 1.0, problem_of(train, options)
         coef = problem.path(share * l1s, advance, None if alphas is None else share * alphas).coef
         coef = coef.reshape(len(coef) // len(l1s), len(l1s), -1).swapaxes(0, 1)

@@ -22,7 +22,7 @@ from gramfit.solve.solution import warn_of_error
 
 # A tile of residuals stays in cache, and has enough rows for the products to share among threads.
 _TILE_NUMBERS = 1 << 19
-_LEAST_TILE_ROWS = 1024
+_LEAST_TILE_ROWS, _MOST_TILE_ROWS = 1024, 8192
 # The relative error of a score that needs no warning.
 _GOAL = 10 * RSS_GOAL
 # The share of the residuals by which combining may move them.
@@ -66,7 +66,7 @@ def _block_errors(
     """The (m, k) sums of w e e, and the least 1 - leverage. Each e goes to `kept`."""
     backend, (m, k, d) = current_backend(), segment.coef.shape
     origin, offset = centring.origin, centring.offset
-    height = max(_TILE_NUMBERS // (m * k + d), _LEAST_TILE_ROWS)
+    height = max(min(_TILE_NUMBERS // (m * k + d), _MOST_TILE_ROWS), _LEAST_TILE_ROWS)
     groups = list(spans(k, _TILE_NUMBERS // (m * height)))
     models = [segment.basis, *(skeleton.coef[:, group].reshape(-1, d) for group in groups)]
     biases = [-np.einsum("ij,j", part, offset[:d]) for part in models]
@@ -79,7 +79,8 @@ def _block_errors(
         images = (
             backend.project(x, origin[:d], *pair) for pair in zip(models, biases, strict=True)
         )
-        leverage = times(segment.shrink, next(images) ** 2) + centring.intercept / centring.weight
+        squares, of_mean = next(images) ** 2, np.full(m, centring.intercept / centring.weight)
+        leverage = backend.project(squares.T, np.zeros(len(squares)), segment.shrink, of_mean)
         complement = 1 - weights * leverage
         least = min(least, complement.min(initial=1))
         with np.errstate(all="ignore"):
@@ -123,8 +124,10 @@ def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftO
     if wide and sample.has_gram and found.bound > _GOAL:
         # The n by n form loses columns in small units.
         found = min(found, _left_out_tall(problem, alphas, keep=keep), key=lambda one: one.bound)
+    if not (wide or problem.svd or found.bound <= _GOAL):
+        by_rows = _left_out_tall(RidgeProblem(sample, problem.options, svd=True), alphas, keep=keep)
+        found = found if found.bound < by_rows.bound else by_rows
     if not found.bound <= _GOAL:
-        other = "" if wide or problem.svd else 'gcv_mode="svd", '
-        reason = f"the fit is nearly singular or exact. Try {other}larger alphas, or k folds."
+        reason = "the fit is nearly singular or exact. Try larger alphas, or k folds."
         warn_of_error(found.bound, reason, "the leave-one-out scores")
     return found
