@@ -96,10 +96,12 @@ def open_problem(
 ) -> Problem:
     """`arguments` are an entry point's, as `locals()` gives them.
 
-    Those that count are the roles, `formula`, `features`, `categorical`, `progress`, and `scope`,
-    the variables that a formula sees. Without `measure`, the caller takes moments of its own.
+    Those that count are the roles, `formula`, `features`, `categorical`, `progress`, `scope` (the
+    variables that a formula sees) and `positions` (whether rows must know their place in the
+    table). Without `measure`, the caller takes moments of its own.
     """
     table = open_source(data, arguments.get("progress", False))
+    table.numbered = arguments.get("positions", False)
     if not table.rereadable:
         options.check_one_pass(_ONCE)
     roles, beside = Roles.of(arguments, table)

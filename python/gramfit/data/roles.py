@@ -79,7 +79,6 @@ class Roles:
         return features._replace(
             numbers=[*features.numbers, *self.columns(NUMBERS)],
             labels=[*features.labels, *self.columns(LABELS)],
-            positions="folds" in self.named or features.positions,
         )
 
     def values(self, chunk: Chunk) -> dict[str, DataLike]:

@@ -80,7 +80,7 @@ class Block:
     y: Table
     weights: Array | None
     schema: Schema
-    first_row: int = 0  # in the whole table; for Dask, only if `Needs.positions` asked for it
+    first_row: int = 0  # in the whole table; for Dask, only if the table is `numbered`
     find_row: Callable[[int], str] = "row {}".format  # from that number to its name in messages
     labels: tuple[Column, ...] = ()  # one for each of the schema's `label_sets`
     dropped: int = 0  # rows whose weight was set to zero for a missing value

@@ -83,7 +83,6 @@ class Needs(NamedTuple):
     numbers: Collection[str] = ()
     terms: Collection[str] = ()  # those of the values that are a feature or a term by themselves
     predicting: bool = False  # every row is to get a result
-    positions: bool = False  # whether `Chunk.first_row` is needed, even at the cost of a reading
 
     @property
     def names(self) -> list[str]:
@@ -97,6 +96,7 @@ class TableSource(Stream[Chunk]):
     # The advice if two readings differ, for rows that are made anew each time.
     if_changed: str | None = None
     progress: bool | None = False
+    numbered = False  # whether `Chunk.first_row` is needed, even at the cost of a reading
 
     @property
     def names(self) -> Sequence[str]:

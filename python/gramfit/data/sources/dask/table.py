@@ -90,7 +90,6 @@ class DaskTable(TableSource):
                 listed = role in LABELS and isinstance(own, list | tuple)
                 given[name] = prepare(name, objects(own) if listed else own)
         self._given, self._opener = given, _Opener([*given], sets)
-        self._positions = bool(needs and needs.positions)
 
     def sample(self) -> Chunk:
         return self._opener.chunk([no_rows(data) for data in self._given.values()], 0, 0, 0)
@@ -98,7 +97,7 @@ class DaskTable(TableSource):
     def _compute(self, work: Callable[[TaskGraph], T]) -> T:
         if self._alignment is None:
             self._alignment = alignment = Alignment(self._given)
-            guess = None if self._positions else alignment.pair_by_number()
+            guess = None if self.numbered else alignment.pair_by_number()
             self._opener = self._opener._replace(proof=alignment.proof, guessed=bool(guess))
             self._partitions = guess or alignment.pair_by_row()
         with contextlib.suppress(_UnpairedError):
