@@ -60,8 +60,7 @@ class Moments:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
-        held = vars(self).pop("_summary")  # the first release did not pack it
-        self._accumulated = restore(held) if isinstance(held, bytes) else held
+        self._accumulated = restore(vars(self).pop("_summary"))
 
     def __repr__(self) -> str:
         return f"<gramfit.Moments: {self.n_rows} rows, {len(self.feature_names)} features>"
