@@ -25,14 +25,18 @@ def is_sparse_series(data: DataLike) -> bool:
     return isinstance(fill, int | float | np.number | np.bool_) and bool(fill == 0)
 
 
+def _entry_type(given: np.dtype[Any]) -> type:
+    """Copied float32 entries stay so, since rank is judged at their precision."""
+    return np.float32 if given == np.float32 else np.float64
+
+
 def join_series(columns: Sequence[DataLike]) -> Sparse:
     """Such columns, side by side. Their entries are copied once."""
     from scipy.sparse import csc_array
 
     arrays = [column.array for column in columns]
-    values = np.concatenate(
-        [array.sp_values for array in arrays], dtype=np.float64, casting="unsafe"
-    )
+    dtype = _entry_type(np.result_type(*{array.sp_values.dtype for array in arrays}))
+    values = np.concatenate([array.sp_values for array in arrays], dtype=dtype, casting="unsafe")
     rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
     starts = np.cumsum([0, *(len(array.sp_values) for array in arrays)])
     return open_sparse(csc_array((values, rows, starts), (len(arrays[0]), len(arrays))), "X")
@@ -93,7 +97,8 @@ def _converted(matrix: Any, shape: tuple[int, int]) -> Any:
     places = (found.row, found.col) if found.ndim == 2 else (found.col, found.row)
     for indices, count in zip(places, shape, strict=True):
         _check_range(indices, count)
-    return sparse.csr_array((found.data.astype(np.float64, copy=False), places), shape=shape)
+    values = found.data.astype(_entry_type(found.dtype), copy=False)
+    return sparse.csr_array((values, places), shape=shape)
 
 
 def open_sparse(matrix: DataLike, argument: str) -> Sparse:

@@ -8,6 +8,7 @@ import numpy as np
 from gramfit._errors import list_names
 from gramfit._types import Array, Flags
 from gramfit.backends.settings import current_backend
+from gramfit.data.precision import widened
 
 IN_PLACE = frozenset(map(np.dtype, "df?" + np.typecodes["AllInteger"]))
 
@@ -21,10 +22,7 @@ class Numbers(NamedTuple):
     def filled(self) -> Array:
         """In a dtype that the back ends read, with NaN where a value is missing."""
         values = self.values if self.nulls is None else np.where(self.nulls, np.nan, self.values)
-        if values.dtype in IN_PLACE:
-            return values
-        with np.errstate(over="ignore"):
-            return values.astype(np.float64)
+        return values if values.dtype in IN_PLACE else widened(values)
 
 
 class Codes(NamedTuple):

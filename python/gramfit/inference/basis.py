@@ -13,6 +13,8 @@ from gramfit.solve.factor.triangular import Factor
 
 # However ill-conditioned X is, a row that misses a dependence by this share is outside the span.
 _MOST_SPAN_SLACK = 1e-6
+# The same, for columns that came in float32 or float16.
+_MOST_ROUNDED_SLACK = 1e-2
 # Up to this, and down to its inverse, squares neither overflow nor lose digits.
 _SAFE_LENGTH = 1e140
 
@@ -105,6 +107,10 @@ class Basis:
         slack += 4 * EPS * (np.abs(x) + np.abs(self.origin)) / factor.scale
         implied = backend.cross_product(z[:, factor.kept].T, factor.expansion.T)
         allowed = backend.cross_product(slack[:, factor.kept].T, np.abs(factor.expansion).T)
+        if factor.slack is not None:  # a few times the rounding of a typical row, or of this one
+            size = np.abs(z[:, factor.dependent]).max(axis=1, keepdims=True)
+            allowed += factor.slack * 4 / math.sqrt(self.weight)
+            allowed += np.minimum(2 * factor.slack, _MOST_ROUNDED_SLACK) * size
         gap = np.abs(z[:, factor.dropped] - implied)
         return np.asarray((gap <= allowed + slack[:, factor.dropped]).all(axis=1))
 

@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from gramfit._types import Floats, Ints, readonly
+from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
 
 EPS = 2.0**-53
@@ -26,6 +27,7 @@ class Centring:
     offset: Floats  # what the exact means add to `origin`
     squares: Floats  # about the origin; zero for a column that can explain nothing
     spread: Floats  # (d,): the norms that the accuracy promise scales coefficients by
+    rounding: Rounding | None = None  # None with a penalty, under which rank does not matter
 
     @property
     def targets(self) -> Ints:
@@ -54,13 +56,14 @@ class Centring:
     @classmethod
     def of(cls, state: State, d: int, *, intercept: bool, alpha: float) -> "Centring":
         squares = state.squares_about(mean=True)
-        spread = np.sqrt(squares[:d])
+        spread, rounding = np.sqrt(squares[:d]), None if alpha else state.feature_rounding()
         if intercept:
-            return cls(True, alpha, state.weight, state.mean, state.mean_error, squares, spread)
+            origin, offset = state.mean, state.mean_error
+            return cls(True, alpha, state.weight, origin, offset, squares, spread, rounding)
         squares = state.squares_about(mean=False)
         spread = spread if spread.any() else np.sqrt(squares[:d])
         zeros = np.zeros_like(squares)
-        return cls(False, alpha, state.weight, zeros, zeros, squares, spread)
+        return cls(False, alpha, state.weight, zeros, zeros, squares, spread, rounding)
 
 
 @readonly

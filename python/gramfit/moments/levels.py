@@ -42,8 +42,12 @@ def aligned(known: Accumulated, schema: Schema) -> State:
     def moved(values: Array) -> Array:
         return np.asarray(np.append(values, np.zeros(1, values.dtype))[index])
 
+    if rounding := state.rounding:
+        roundoff = np.append(rounding.roundoff, 0)[index[: schema.n_features]]
+        rounding = replace(rounding, roundoff=roundoff)
     return replace(
         state,
+        rounding=rounding,
         mean=moved(state.mean),
         mean_error=moved(state.mean_error),
         cross=cross,
@@ -58,7 +62,7 @@ def accumulate(way_out: str, block: Block) -> Accumulated:
     if block.schema.categorical:
         check_terms(schema := coded_schema(block.schema, levels_in(block)), way_out)
         block = encode(schema, block)
-    return Accumulated(block.schema, measure(block))
+    return Accumulated(block.schema, measure(block, scan=True))
 
 
 def _join(a: Schema, b: Schema, way_out: str) -> Schema:

@@ -13,6 +13,7 @@ from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import DROP_ADVICE, drop_missing, raise_for_bad_value
 from gramfit.data.source import Block
+from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
 from gramfit.moments.sums import sum_columns
 
@@ -93,7 +94,7 @@ def _find_varying(block: Block, origin: Floats, squares: Floats) -> Flags:
 
 
 def _measure(
-    block: Block, add_up: Callable[[Block, Floats], Sums], advice: str, *, average: bool = False
+    block: Block, add_up: Callable[[Block, Floats], Sums], advice: str, *, average: bool = False, scan: bool = False
 ) -> State:
     mean, dropped, gaps = _guess_origin(block, average=average), block.dropped, block.gaps
     most = MOST_CANCELLED if block.weights is None else _MOST_CANCELLED_WEIGHTED
@@ -127,12 +128,16 @@ def _measure(
         dropped,
         gaps=gaps,
         stored=len(block) * row_size(block.x) if isinstance(block.x, Mixed) else 0,
+        rounding=Rounding.of(_dropped(block) if scan and dropped else block, scan=scan),
     )
 
 
-def measure(block: Block, advice: str = DROP_ADVICE) -> State:
-    """All the moments, in O(n d^2). `advice` ends the message about a missing value."""
-    return _measure(block, _all_sums, advice)
+def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> State:
+    """All the moments, in O(n d^2). `advice` ends the message about a missing value.
+
+    `scan` finds the float32 columns that hold whole numbers, for a solver that gets no more passes.
+    """
+    return _measure(block, _all_sums, advice, scan=scan)
 
 
 def measure_single(block: Block) -> State:
@@ -141,6 +146,6 @@ def measure_single(block: Block) -> State:
     return _measure(block, functools.partial(_all_sums, single=True), DROP_ADVICE, average=True)
 
 
-def measure_columns(block: Block, advice: str = DROP_ADVICE) -> State:
+def measure_columns(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> State:
     """Means and squares alone, in O(n d)."""
-    return _measure(block, sum_columns, advice)
+    return _measure(block, sum_columns, advice, scan=scan)

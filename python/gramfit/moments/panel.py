@@ -84,7 +84,7 @@ class _Counts(NamedTuple):
 
 
 def _count(coder: Coder, frequency: bool, block: Block) -> _Counts:
-    if not (state := measure_columns(block)).n_rows:
+    if not (state := measure_columns(block, scan=True)).n_rows:
         return _Counts(state, ())
     # A row of frequency 2 is two rows.
     lone = block.weights <= 1 if frequency and block.weights is not None else None

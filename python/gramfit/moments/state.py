@@ -7,6 +7,7 @@ import numpy as np
 from gramfit._doubled import exact_sum
 from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.data.dropped import add_gaps
+from gramfit.moments.rounding import Rounding, merge_rounding
 
 
 @readonly
@@ -26,11 +27,20 @@ class State:
     gaps: Ints | None = None  # as in a Block
     row_error: float = 0.0  # the relative error in the rows themselves, if they were computed
     stored: int = 0  # about how many numbers X holds, if it is Mixed and was read here
+    rounding: Rounding | None = None  # None if every feature is exact in float64
 
     def squares_about(self, *, mean: bool) -> Floats:
         """About the means, or else about zero. The spread of a constant column is exactly 0."""
         squares = np.where(self.varies, self.squares, 0.0)
         return squares if mean else squares + self.weight * self.mean**2
+
+    def feature_rounding(self) -> Rounding | None:
+        """`rounding`, with its norms."""
+        if self.rounding is None or self.rounding.norms is not None:
+            return self.rounding
+        d = len(self.rounding.roundoff)
+        norms = np.hypot(np.sqrt(np.abs(self.squares[:d])), self.mean[:d] * np.sqrt(self.weight))
+        return replace(self.rounding, norms=norms)
 
 
 def merge(a: State, b: State) -> State:
@@ -64,4 +74,5 @@ def merge(a: State, b: State) -> State:
         a.merges + b.merges + 1,
         gaps,
         stored=a.stored + b.stored,
+        rounding=merge_rounding(a.rounding, b.rounding),
     )

@@ -38,6 +38,7 @@ STATE: Layout = {
     "varies": Values("varies", "d+k", FLAG),
     "merges": Values("merges", dtype=INT),
 }
+ROUNDOFF = Values("roundoff", "d", default=None, signed=False)
 
 OPTIONS: Layout = {
     "intercept": Key("has_intercept", (bool,)),
@@ -66,6 +67,7 @@ FACTOR: Layout = {
     "inverse_norm": Values("inverse_norm"),
     "dropped": Values("dropped", "m", INT),
     "expansion": Values("expansion", "m r"),
+    "slack": Values("slack", "m", default=None, signed=False),
 }
 SOLUTION: Layout = {
     "solver": Key("solver_used", (str,)),

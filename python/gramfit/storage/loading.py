@@ -11,6 +11,7 @@ from gramfit._options import Options
 from gramfit.data.source import Schema
 from gramfit.inference.record import Record
 from gramfit.moments.levels import Accumulated
+from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
@@ -53,7 +54,9 @@ def _moments(fields: Fields) -> Accumulated | None:
     if not fields.arrays and not fields.has(layout.SCHEMA["n_features"]):
         return None
     schema = _schema(fields)
-    _check_totals(state := State(**fields.take(layout.STATE)))
+    roundoff = fields.read(layout.ROUNDOFF)
+    rounding = None if roundoff is None else Rounding(roundoff, scanned=True)
+    _check_totals(state := State(**fields.take(layout.STATE), rounding=rounding))
     return Accumulated(schema, state)
 
 

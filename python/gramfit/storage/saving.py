@@ -54,6 +54,8 @@ def _of_no_moments(nothing: None) -> Fields:
 def _of_moments(accumulated: Accumulated) -> Fields:
     fields = _start("moments", accumulated.schema)
     fields.put(layout.STATE, accumulated.state)
+    if rounding := accumulated.state.rounding:
+        fields.write(layout.ROUNDOFF, rounding.roundoff)
     return fields
 
 

@@ -135,9 +135,12 @@ def demean(
     first = source.run(partial(_first_pass, demeaning, not panel.n_singletons), add)
     before, nested = first.moments or raw, nested_sets(first.nesting, len(panel.sizes))
     check_state(before, schema, centred=True)
+    before = replace(before, rounding=raw.rounding)
     spread = np.sqrt(np.where(before.varies, before.squares, 0))
     # What is left of a target may be tiny and still be fitted, so only its rounding counts as none.
     least = spread * np.where(np.arange(len(spread)) < schema.n_features, DEPENDENT_BELOW, 2 * EPS)
+    if rounding := before.feature_rounding():
+        least[: schema.n_features] += rounding.sizes
     fine = options.refine is True or is_small(before.n_rows, schema)
 
     scale = np.where((norms := norms_about(before, demeaning.origin)) > 0, norms, 1)

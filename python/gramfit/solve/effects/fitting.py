@@ -40,7 +40,8 @@ def _solve(demeaned: Demeaned, within: Source, options: Options) -> Solution:
     left = state.squares[:d] > 0
     shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(state.squares[:d][left])
     row_error = (2 * EPS * shrunk + demeaned.errors[:d][left]).max(initial=0)
-    state = replace(state, row_error=min(float(row_error), DEPENDENT_BELOW / 8))
+    row_error = min(float(row_error), DEPENDENT_BELOW / 8)
+    state = replace(state, row_error=row_error, rounding=demeaned.before.feature_rounding())
     return solve_state(state, within.schema, within, options)
 
 

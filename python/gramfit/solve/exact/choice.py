@@ -1,6 +1,7 @@
 """The choice of exact solver for a Source. The rarer ones load on first use."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -124,5 +125,6 @@ def solve_source(
         solution := solve_single(_accept(rough, source.schema, options), source, options)
     ):
         return replace(rough, cross=rough.cross[:, :0]), solution
-    state = source.run_first(measure, merge)
+    only_pass = not (source.rereadable and options.refine)
+    state = source.run_first(partial(measure, scan=only_pass), merge)
     return state, solve_state(state, source.schema, source, options)

@@ -10,9 +10,10 @@ import numpy as np
 
 from gramfit import _doubled as doubled
 from gramfit._types import Flags, Floats
+from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
-from gramfit.moments.equations import EPS, Centring, row_norms
-from gramfit.solve.exact.refine import DOUBLED_ROUNDING, Estimate, refine
+from gramfit.moments.equations import EPS, Centring, Equations, row_norms
+from gramfit.solve.exact.refine import DOUBLED_ROUNDING, RSS_GOAL, Estimate, refine, residual_pass
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm, sensitivity
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
@@ -32,7 +33,7 @@ def _allowed_gaps(centring: Centring, factor: Factor) -> Floats:
     """How far each dropped column may be from the kept ones. With a penalty, nowhere."""
     share = centring.spread / factor.scale * (not centring.alpha)
     near = DEPENDENT_BELOW * (share[factor.dropped] + np.abs(factor.expansion) @ share[factor.kept])
-    return near + _EXACT_BELOW
+    return near + _EXACT_BELOW + (0 if factor.slack is None else factor.slack)
 
 
 def is_unresolved(centring: Centring, factored: Factored) -> bool:
@@ -113,7 +114,7 @@ def least_norm_estimate(
     shared = least_norm(factor, coef)
     noise = start_vector((count + 2) * d).reshape(-1, d) * math.sqrt((count + 2) * d)
     size = np.minimum(estimate.error, 1) * row_norms(coef * centring.spread)
-    size /= (centring.spread / factor.scale).max() * math.sqrt(rank)
+    size /= (centring.spread / factor.scale).max() * math.sqrt(max(rank, 1))
     moved = coef * (1 + EPS * noise[-1])
     moved[:, factor.kept] += np.outer(size, (noise[-2] / factor.scale)[factor.kept])
     expansion, rss_error = factor.expansion.copy(), 0 * size
@@ -137,3 +138,22 @@ def least_norm_estimate(
     return own._replace(
         error=own.error + estimate.error, rss_error=own.rss_error + estimate.rss_error
     )
+
+
+def with_rss_of_shared(
+    equations: Equations, factor: Factor, estimate: Estimate, source: Source | None
+) -> Estimate:
+    """Sharing among float32 columns moves the predictions by their rounding, and so RSS too."""
+    centring, coef, targets = equations.centring, estimate.coef, equations.centring.targets
+    moved = np.abs(coef * factor.scale)[:, factor.dropped] @ factor.slack
+    if (moved * (moved + 2 * np.sqrt(estimate.rss)) <= RSS_GOAL * estimate.rss).all():
+        return estimate
+    fitted = current_backend().cross_product(coef.T, equations.gram)
+    rss = centring.squares[targets] - ((2 * equations.rhs - fitted) * coef).sum(axis=1)
+    error = equations.noise * (row_norms(coef * factor.scale) + centring.squares[targets] ** 0.5) ** 2
+    if (error <= RSS_GOAL * rss).all():
+        return estimate._replace(rss=rss)
+    if source is None:  # the estimate already has that error
+        return estimate._replace(rss=np.where(rss > error, rss, estimate.rss))
+    rss = residual_pass(source, centring, estimate.models, targets)[2]
+    return estimate._replace(rss=np.maximum(rss, 0))

@@ -20,6 +20,7 @@ from gramfit.solve.exact.dependent import (
     is_unresolved,
     least_norm_estimate,
     refine_expansion,
+    with_rss_of_shared,
     zeros_matter,
 )
 from gramfit.solve.exact.large_means import solve_about_means
@@ -91,7 +92,7 @@ def _doubt_of_rank(equations: Equations, factored: Factored) -> str | None:
     centring, factor = equations.centring, factored.factor
     if equations.has_full_row_rank(factor.rank) and not centring.alpha:
         return None
-    if not (factored.whitened or factored.checked):
+    if factored.gap and not (factored.whitened or factored.checked):
         return f"they may only be nearly dependent, and {_ONE_PASS}"
     if factored.gap <= factored.resolution + rounding_gaps(centring, factor).max():
         return None
@@ -154,6 +155,8 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
         # With rows to spare, a dependence is no accident, and what still looks like zero is zero.
         unseen = factored.unseen * equations.has_full_row_rank(factor.rank)
         estimate = least_norm_estimate(centring, factor, estimate, unseen)
+        if factor.slack is not None:
+            estimate = with_rss_of_shared(equations, factor, estimate, source)
     models, error = estimate.models, 1.0 if doubt else max(float(estimate.error.max()), sharing)
     if options.alpha and not options.intercept and not error <= PROMISE:
         other = solve_about_means(state, source, options.alpha)

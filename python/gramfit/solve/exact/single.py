@@ -21,6 +21,7 @@ from gramfit.moments.measure import measure_single
 from gramfit.moments.state import State
 from gramfit.solve.exact.refine import RSS_GOAL, Estimate, Residuals, refine
 from gramfit.solve.factor.rank import Factored, plain_factor
+from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.solution import GOAL, Line, Solution
 
 # The gradient pass must cost less than half of the product, and the factors little beside it.
@@ -107,6 +108,8 @@ def solve_single(state: State, source: Source, options: Options) -> Solution | N
     """From the moments of `measure_if_easy`. None leaves the fit to the ladder."""
     found, d = _factor(state, options, _MOST_CONTRACTION), source.schema.n_features
     if found is None or (found[1].factor.rank < d and not options.alpha):
+        return None
+    if not options.alpha and may_be_rounding(found[1].factor, found[0].centring.rounding):
         return None
     equations, centring = found[0], replace(found[0].centring, alpha=options.alpha)
     factored = plain_factor(replace(equations, centring=centring)) if options.alpha else found[1]

@@ -1,6 +1,7 @@
 """Small, easy fits in one call to the core. The ladder's NumPy calls cost more than their sums."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import _SAMPLE_ROWS, MOST_CANCELLED, TINY
+from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
 from gramfit.solve.exact.ladder import MOST_FINE_CONTRACTION, is_small
 from gramfit.solve.exact.refine import RSS_GOAL, RSS_ROUNDING
 from gramfit.solve.factor.lanczos import start_vector
+from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.factor.triangular import POWER_STEPS, Factor
 from gramfit.solve.solution import LAST_DIGIT, Line, Solution
 
@@ -49,15 +52,19 @@ def solve_small(source: Source, options: Options) -> tuple[State, Solution] | No
     )
     if fit is None or fit.error > LAST_DIGIT or fit.rss_error > RSS_GOAL:
         return None
-    source.passes += 2
     varies, kept, dependent, dropped, expansion = _of_full_rank(d, len(fit.rss))
     varies = varies if intercept else fit.squares > 0
     totals = fit.weight, fit.n_rows, fit.log_weight, block.dropped
     state = State(fit.mean, fit.mean_error, fit.cross, fit.squares, varies, *totals, 0, block.gaps)
+    factor = Factor(fit.scale, kept, fit.lower, fit.inverse_norm, dropped, expansion)
+    if rounding := Rounding.of(block, scan=False):
+        state = replace(state, rounding=rounding)
+        if not alpha and may_be_rounding(factor, state.feature_rounding()):
+            return None
+    source.passes += 2
     line = Line(fit.coef, fit.intercept, fit.mean[:d] if intercept else np.zeros(d), fit.level)
     if alpha:
         gram = Equations.of(state, intercept=intercept, alpha=alpha).gram
         return state, Solution(line, fit.rss, "cholesky", gram=gram, error=fit.error)
-    factor = Factor(fit.scale, kept, fit.lower, fit.inverse_norm, dropped, expansion)
     known = factor, None, d, dependent, fit.error, limits.noise * fit.inverse_norm
     return state, Solution(line, fit.rss, "cholesky", *known, terms=fit.terms if terms else None)

@@ -17,6 +17,7 @@ from gramfit.solve.exact.refine import DOUBLED_ROUNDING, RSS_ROUNDING, models_of
 from gramfit.solve.factor.rank import (
     DEPENDENT_BELOW,
     Factored,
+    at_input_precision,
     by_whitening,
     factorise,
     from_gram_alone,
@@ -84,7 +85,7 @@ def _of_sparse(state: State, equations: Equations, source: Source) -> Factored |
     whitening, each_pass = float(state.n_rows) * d * d, _PASS_COST * state.stored
     if not each_pass or whitening < max(_QUICK_WHITENING, 2 * each_pass):
         return None
-    factored = factorise(equations, None, 0.0)
+    factored = usable_factor(equations, _MOST_CONTRACTION) or from_gram_alone(equations)
     factor = factored.factor
     if factored.contraction > _MOST_CONTRACTION or (len(factor.dropped) and centring.alpha):
         return None
@@ -117,9 +118,10 @@ def factor_of_rows(
     """As `factorise`, but with residuals in place of whitening, where they do better."""
     if source is None:
         return factorise(equations, None, most_contraction)
-    return (
+    factored = (
         _of_sparse(state, equations, source)
         or usable_factor(equations, most_contraction)
         or _of_unequal_units(equations, source, most_contraction)
         or by_whitening(equations, source)
     )
+    return at_input_precision(factored, equations, source)

@@ -13,6 +13,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.moments.equations import EPS, Centring, Equations, rounding_noise, row_norms
 from gramfit.moments.sums import add_sums, sum_block
+from gramfit.solve.factor.rounded import may_be_rounding, without_rounded
 from gramfit.solve.factor.triangular import Factor, estimate_inverse_norm
 
 # A column this near the span of the others, relative to its spread, is dependent. The promise
@@ -96,7 +97,8 @@ def rounding_gaps(centring: Centring, factor: Factor) -> Floats:
     """How far rounding may put each dropped column from those that it was computed from."""
     means = np.abs(centring.origin[: len(factor.scale)]) * math.sqrt(centring.weight)
     size = 1 + means / factor.scale
-    return 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
+    gaps = 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
+    return gaps + centring.rounding.allowance(factor.null_vectors()) if centring.rounding else gaps
 
 
 def from_gram_alone(equations: Equations) -> Factored:
@@ -185,14 +187,46 @@ def prune_expansion(factored: Factored, gaps: Floats, errors: Floats | None = No
     return replace(factored, factor=replace(factor, expansion=expansion), unseen=unseen)
 
 
+def at_input_precision(factored: Factored, equations: Equations, source: Source | None) -> Factored:
+    """Also drop the columns that only their rounding to float32 or float16 sets apart."""
+    factor, rounding = factored.factor, equations.centring.rounding
+    if rounding is None:
+        return factored
+    found = may_be_rounding(factor, rounding) and without_rounded(
+        factor, factored.whitened_rhs, rounding
+    )
+    if found and source and not rounding.scanned:
+        rounding = rounding.confirmed(source)
+        found = without_rounded(factor, factored.whitened_rhs, rounding)
+    if found:
+        smaller, rhs, gaps = found
+        magnified = math.sqrt(smaller.inverse_norm / factor.inverse_norm)
+        reduced = Factored(
+            smaller,
+            rhs,
+            factored.contraction * magnified ** (1 if factored.whitened else 2),
+            factored.resolution * (1 if factored.whitened else magnified),
+            factored.whitened,
+            gap=factored.gap if len(factor.dropped) and not factored.checked else 0.0,
+        )
+        # The entries that this prunes come from the input's rounding, so no pass looks for them.
+        factored = replace(prune_expansion(reduced, gaps), unseen=factored.unseen)
+    if not len(factored.factor.dropped):
+        return factored
+    slack = rounding.allowance(factored.factor.null_vectors())
+    return replace(factored, factor=replace(factored.factor, slack=slack))
+
+
 def factorise(equations: Equations, source: Source | None, most_contraction: float) -> Factored:
     """Use Cholesky if refining with it shrinks errors by `most_contraction` or better.
 
     `source` is None if the data cannot be read again.
     """
     if source is None:
-        return usable_factor(equations, _USABLE_CONTRACTION) or from_gram_alone(equations)
-    return usable_factor(equations, most_contraction) or by_whitening(equations, source)
+        factored = usable_factor(equations, _USABLE_CONTRACTION) or from_gram_alone(equations)
+    else:
+        factored = usable_factor(equations, most_contraction) or by_whitening(equations, source)
+    return at_input_precision(factored, equations, source)
 
 
 def equations_of_gram(gram: Floats, squares: Floats, n_rows: int) -> Equations:

@@ -28,6 +28,8 @@ class Factor:
     inverse_norm: float  # an estimate of the norm of (lower lower')^-1
     dropped: Ints = field(default_factory=lambda: np.empty(0, dtype=np.int64))
     expansion: Floats = field(default_factory=lambda: np.empty((0, 0)))
+    # For each dropped column, how far from its expansion float32 or float16 may have rounded it.
+    slack: Floats | None = None
 
     def __post_init__(self) -> None:
         if not len(self.dropped):
@@ -52,6 +54,13 @@ class Factor:
         coef = np.zeros((len(self.dropped), len(self.scale)))
         coef[:, self.kept] = self.expansion * self.units
         return coef
+
+    def null_vectors(self) -> Floats:
+        """For each dropped column, the v with X v = 0 that gives its scaled form the weight 1."""
+        vectors = np.zeros((len(self.dropped), len(self.scale)))
+        vectors[:, self.kept] = -self.expansion
+        vectors[np.arange(len(self.dropped)), self.dropped] = 1
+        return vectors / self.scale
 
     @functools.cached_property
     def dependent(self) -> Flags:

@@ -1,0 +1,108 @@
+"""The precision in which each column of a table came, where that is coarser than float64.
+
+The dtype carries it, so it follows every view and slice of a column. Numbers that were widened
+keep their first roundoff in the dtype's metadata.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from gramfit._tables import entries_of, parts_of, row_size, rows_of, shape_of, spans
+from gramfit._types import Array, Flags, Floats, Indicators, Mixed, Part, Sparse, Table
+
+# Unit roundoffs. Each format holds every whole number up to the inverse of its own.
+SINGLE, HALF = 2.0**-24, 2.0**-11
+_BY_SIZE = {4: SINGLE, 2: HALF}
+# A scan stays in cache. Its first few rows settle nearly every column that has fractions.
+_SCANNED_NUMBERS, _FIRST_ROWS = 1 << 16, 16
+_SCANNED_ENTRIES = 1 << 20
+
+
+def _roundoff(values: Array | None) -> float:
+    if values is None or (dtype := values.dtype).kind != "f":
+        return 0.0
+    return float((dtype.metadata or {}).get("roundoff", _BY_SIZE.get(dtype.itemsize, 0.0)))
+
+
+def _marked(values: Array, roundoff: float) -> Array:
+    return values.view(np.dtype(values.dtype, metadata={"roundoff": roundoff}))
+
+
+def widened(values: Array) -> Array:
+    """In a dtype that the back ends read, and still known to have come in its own."""
+    if roundoff := _roundoff(values):
+        return _marked(values.astype(np.float32), roundoff)
+    with np.errstate(over="ignore"):
+        return values.astype(np.float64)
+
+
+def computed_from(term: Array, inputs: Iterable[Array]) -> Array:
+    """A view of a float64 term that counts as rounded like the coarsest of its `inputs`."""
+    found = roundoff_by_value(tuple(inputs), None)
+    return term if found is None else _marked(term, float(found.max()))
+
+
+def _by_type(part: Part) -> list[float]:
+    if isinstance(part, tuple):
+        return list(map(_roundoff, part))
+    if isinstance(part, np.ndarray):
+        return [_roundoff(part)]
+    return [_roundoff(part.matrix.data if isinstance(part, Sparse) else part.values)]
+
+
+def roundoff_by_type(table: Table) -> Floats | None:
+    """For each column, its dtype's roundoff, or 0 for float64 and integers. None if all are 0."""
+    parts = parts_of(table)
+    each = list(map(_by_type, parts))
+    if not any(map(any, each)):
+        return None
+    widths = (shape_of(part)[1] for part in parts)
+    return np.concatenate(list(map(np.broadcast_to, each, widths)))
+
+
+def _is_rounded(values: Array, roundoff: float) -> Flags:
+    """Whether each is other than a whole number that its format holds exactly. NaN is not."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(abs(np.rint(values).clip(-1 / roundoff, 1 / roundoff) - values) > 0)
+
+
+def _scan_array(array: Array, weights: Array | None) -> Flags:
+    (n, d), start, step = array.shape, 0, _FIRST_ROWS
+    found, roundoff = np.zeros(d, np.bool_), _roundoff(array)
+    while roundoff and start < n and len(unsettled := np.flatnonzero(~found)):
+        rows = slice(start, start + step)
+        piece = array[rows] if len(unsettled) == d else array[rows, unsettled]
+        if (rounded := _is_rounded(piece, roundoff)).any():
+            found[unsettled] = rounded[slice(None) if weights is None else weights[rows] != 0].any(0)
+        start, step = start + step, max(_SCANNED_NUMBERS // len(unsettled), 1)
+    return found
+
+
+def _scan(part: Part, weights: Array | None) -> Flags:
+    if isinstance(part, np.ndarray):
+        return _scan_array(part, weights)
+    if isinstance(part, tuple):
+        return np.array([_scan_array(column[:, None], weights)[0] for column in part])
+    (n, d), (roundoff,) = shape_of(part), _by_type(part)
+    found = np.zeros(d, np.bool_)
+    for rows in spans(n if roundoff else 0, _SCANNED_ENTRIES // row_size(part)):
+        (piece,) = parts_of(rows_of(Mixed((part,)), rows))
+        assert isinstance(piece, Sparse | Indicators)
+        i, j, values = entries_of(piece)
+        used = True if weights is None else weights[rows][i] != 0
+        found[j[_is_rounded(values, roundoff) & used]] = True
+    return found
+
+
+def roundoff_by_value(table: Table, weights: Array | None) -> Floats | None:
+    """As `roundoff_by_type`, but 0 for a column of whole numbers, which has to be read through."""
+    if (roundoff := roundoff_by_type(table)) is None:
+        return None
+    rounded = np.concatenate([_scan(part, weights) for part in parts_of(table)])
+    return roundoff * rounded if rounded.any() else None
+
+
+def coarser(a: Floats | None, b: Floats | None) -> Floats | None:
+    """The roundoffs of two sets of rows together."""
+    return b if a is None else a if b is None else np.maximum(a, b)

@@ -1,0 +1,65 @@
+"""How far rounding in the input may have moved the features. See "Rank" in docs/accuracy.md."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gramfit._types import Floats, readonly
+from gramfit.data.precision import SINGLE, coarser, roundoff_by_type, roundoff_by_value
+from gramfit.data.source import Block, Source
+
+# A value that was computed has been rounded a few times. This allows one unit in its last place.
+_ROUNDINGS = 2
+
+
+@readonly
+class Rounding:
+    """Of features that came in float32 or float16."""
+
+    roundoff: Floats  # (d,): 0 for a feature that is exact
+    # If False, it goes by dtype alone, and overstates the rounding of whole numbers.
+    scanned: bool
+    # (d,): the features' weighted norms about zero, as they came. None leaves them to the moments.
+    norms: Floats | None = None
+
+    @classmethod
+    def of(cls, block: Block, *, scan: bool) -> "Rounding | None":
+        roundoff = roundoff_by_value(block.x, block.weights) if scan else roundoff_by_type(block.x)
+        return None if roundoff is None else cls(roundoff, scan)
+
+    def confirmed(self, source: Source | None) -> "Rounding":
+        """With columns of whole numbers found to be exact, by a pass if one is needed."""
+        if self.scanned or source is None:
+            return self
+        found = source.run(_scan, coarser)
+        return replace(self, roundoff=0 * self.roundoff if found is None else found, scanned=True)
+
+    @property
+    def sizes(self) -> Floats:
+        """For each feature, a bound on the norm of its rounding errors."""
+        assert self.norms is not None
+        return _ROUNDINGS * self.roundoff * self.norms
+
+    @property
+    def _accumulating(self) -> Floats:
+        """The part that may add up along a row: float16 arithmetic too is done in float32."""
+        return self.sizes * (SINGLE / np.maximum(self.roundoff, SINGLE))
+
+    def allowance(self, combinations: Floats) -> Floats:
+        """For each row v, the largest |X v| that is still zero but for rounding."""
+        independent = np.linalg.norm(combinations * self.sizes, axis=1)
+        return np.asarray(np.maximum(independent, np.abs(combinations) @ self._accumulating))
+
+    def largest_allowance(self, scale: Floats) -> float:
+        """Over the v for which |v * scale| is 1."""
+        return float(max((self.sizes / scale).max(), np.linalg.norm(self._accumulating / scale)))
+
+
+def _scan(block: Block) -> Floats | None:
+    return roundoff_by_value(block.x, block.weights)
+
+
+def merge_rounding(a: Rounding | None, b: Rounding | None) -> Rounding | None:
+    if a is None or b is None:
+        return a or b
+    return Rounding(np.maximum(a.roundoff, b.roundoff), a.scanned and b.scanned)

@@ -1,0 +1,159 @@
+"""Rank is judged at the precision in which each column came."""
+
+import pickle
+
+import numpy as np
+import pandas as pd
+import pytest
+import scipy.sparse
+from numpy.testing import assert_allclose
+
+import gramfit
+from support.hard import with_warnings
+
+pytestmark = pytest.mark.usefixtures("either_backend")
+
+
+def total_and_parts(rng, n, dtype=np.float32, mean=0.0):
+    """The third column is the rounded sum of the first two. The fourth is unrelated."""
+    a, b, other = (rng.standard_normal((3, n)) + np.array([[mean], [mean], [0]])).astype(dtype)
+    y = 3.0 * a.astype(float) + other + rng.standard_normal(n)
+    return np.column_stack([a, b, a + b, other]), y
+
+
+def least_norm_of_the_exact_sum(X, y):
+    X = X.astype(float)
+    X[:, 2] = X[:, 0] + X[:, 1]
+    return np.linalg.lstsq(X - X.mean(axis=0), y - y.mean(), rcond=1e-9)[0]
+
+
+def batches(X, y):
+    return [(X[rows], y[rows]) for rows in (slice(1), slice(1, 20), slice(20, None))]
+
+
+def from_moments(X, y):
+    parts = [gramfit.Moments().update(*batch) for batch in batches(X, y)]
+    return pickle.loads(pickle.dumps(sum(parts))).fit()
+
+
+def frame(X):
+    return pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])])
+
+
+def with_an_exact_column(X, y):
+    return gramfit.fit(frame(X).astype({"x0": float}), y)
+
+
+DENSE = {
+    "array": gramfit.fit,
+    "last digit": lambda X, y: gramfit.fit(X, y, refine=True),
+    "unrefined": lambda X, y: gramfit.fit(X, y, refine=False),
+    "robust": lambda X, y: gramfit.fit(X, y, cov="HC1"),
+    "dropping": lambda X, y: gramfit.fit(X, y, missing="drop"),
+    "big-endian": lambda X, y: gramfit.fit(X.astype(X.dtype.newbyteorder()), y),
+    "mixed frame": with_an_exact_column,
+    "moments": from_moments,
+    "batches": lambda X, y: gramfit.fit_batches(batches(X, y)),
+    "iterator": lambda X, y: gramfit.fit_batches(iter(batches(X, y))),
+    "one level absorbed": lambda X, y: gramfit.fit(X, y, absorb=np.zeros(len(y), int)),
+}
+SPARSE = {
+    "csr": lambda X, y: gramfit.fit(scipy.sparse.csr_array(X), y),
+    "coo": lambda X, y: gramfit.fit(scipy.sparse.coo_array(X), y),
+}
+ROUTES = DENSE | SPARSE
+CASES = [(name, np.float32) for name in ROUTES] + [(name, np.float16) for name in DENSE]
+
+
+@pytest.mark.parametrize(("route", "dtype"), CASES)
+def test_a_rounded_sum_is_dependent(rng, route, dtype):
+    for n, mean in [(60, 0), (9000, 0), (300, 1e4 if dtype == np.float32 else 10)]:
+        X, y = total_and_parts(rng, n, dtype, mean)
+        fit, warned = with_warnings(ROUTES[route], X, y)
+        assert (fit.rank, fit.dependent) == (3, ("x0", "x1", "x2"))
+        assert gramfit.RankWarning in warned
+        one_pass = route in ("unrefined", "moments", "iterator")
+        assert one_pass or gramfit.AccuracyWarning not in warned
+        rounding = np.finfo(dtype).eps * (1 + mean)
+        assert_allclose(fit.coef, least_norm_of_the_exact_sum(X, y), atol=4 * rounding)
+        residuals = y - X.astype(float) @ fit.coef
+        assert fit.rss == pytest.approx(n * residuals.var(), rel=1e-6)
+        assert np.isfinite(fit.stderr[-1])
+
+
+@pytest.mark.parametrize(("route", "dtype"), CASES)
+def test_signal_above_the_rounding_stays(rng, route, dtype):
+    for n in (60, 20_000):
+        a, gap = rng.standard_normal((2, n))
+        X = np.column_stack([a, a + 30 * np.finfo(dtype).eps * gap]).astype(dtype)
+        fit, _ = with_warnings(ROUTES[route], X, gap + rng.standard_normal(n))
+        assert fit.rank == 2
+
+
+@pytest.mark.parametrize(("route", "dtype"), CASES)
+def test_whole_numbers_are_exact(rng, route, dtype):
+    top, flag = 2 / np.finfo(dtype).eps, np.arange(500) % 50 == 7
+    count = top - rng.integers(2, 9, 500)
+    X, y = np.column_stack([count, count + flag]).astype(dtype), flag + rng.standard_normal(500)
+    assert_allclose(ROUTES[route](X, y).coef, gramfit.fit(X.astype(float), y).coef, rtol=1e-8)
+
+
+def test_large_whole_numbers_were_rounded(rng):
+    X, y = total_and_parts(rng, 200)
+    with pytest.warns(gramfit.RankWarning, match="rank 3 of 4"):
+        gramfit.fit(X * np.float32(2**60), y)
+
+
+def test_the_same_numbers_in_float64_are_independent(rng):
+    X, y = total_and_parts(rng, 200)
+    assert gramfit.fit(X.astype(float), y).rank == 4
+
+
+@pytest.mark.parametrize("n", [50, 9000])
+def test_a_column_can_be_constant_but_for_rounding(rng, n):
+    shares = rng.dirichlet(np.ones(5), n).astype(np.float32)
+    x, y = rng.standard_normal((2, n)).astype(np.float32)
+    with pytest.warns(gramfit.RankWarning, match="Columns 'x1' are"):
+        fit = gramfit.fit(np.column_stack([x, shares.sum(axis=1)]), y)
+    assert_allclose(fit.coef, [gramfit.fit(x, y).coef[0], 0], rtol=1e-9)
+    with pytest.warns(gramfit.RankWarning, match="rank 0 of 1"):
+        assert gramfit.fit(shares.sum(axis=1), y).coef[0] == 0
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("cov", ["classical", None])
+def test_a_product_of_thin_matrices_has_their_rank(rng, dtype, cov):
+    left, right = (rng.standard_normal(shape, np.float32) for shape in [(600, 40), (40, 100)])
+    with pytest.warns(gramfit.RankWarning, match="rank 40 of 100"):
+        fit = gramfit.fit((left @ right).astype(dtype), rng.standard_normal(600), cov=cov)
+    assert np.abs(fit.coef).max() < 0.1
+
+
+def test_fitted_rows_keep_their_intervals_when_saved(rng, tmp_path):
+    X, y = total_and_parts(rng, 2000, mean=100)
+    with pytest.warns(gramfit.RankWarning):
+        gramfit.fit(X, y).save(tmp_path / "fit")
+    fit = gramfit.load(tmp_path / "fit")
+    assert np.isfinite(fit.predict_interval(X)).all()
+    assert fit.stderr[0] == pytest.approx(gramfit.fit(X[:, [0, 1, 3]], y).stderr[0], rel=1e-4)
+    assert np.isnan(with_warnings(fit.predict_interval, X[:1] + [0, 0, 0.01, 0])[0]).any()
+
+
+def test_effects_explain_a_feature_up_to_its_rounding(rng):
+    firm, year = np.divmod(np.arange(600), 12)
+    age = rng.uniform(0, 50, 50).astype(np.float32)[firm] + year.astype(np.float32) / 7
+    x, y = rng.standard_normal((2, 600))
+    absorb = {"firm": firm, "year": year}
+    with pytest.warns(gramfit.RankWarning, match="'age'"):
+        fit = gramfit.fit({"x": x, "age": age}, y, absorb=absorb)
+    assert_allclose(fit.coef, [gramfit.fit(x, y, absorb=absorb).coef[0], 0], rtol=1e-8)
+
+
+def test_moments_keep_the_precision_of_columns_as_levels_arrive(rng):
+    X, y = total_and_parts(rng, 300, mean=1e4)
+    table = pd.concat([pd.Series(np.arange(300) // 100, name="g"), frame(X)], axis=1)
+    moments = gramfit.Moments()
+    for rows in (slice(50), slice(50, None)):
+        moments.update(table[rows], y[rows], categorical=["g"])
+    with pytest.warns(gramfit.RankWarning):
+        assert moments.fit().dependent == ("x0", "x1", "x2")
