@@ -22,7 +22,8 @@ _SCANNED_ENTRIES = 1 << 20
 def _roundoff(values: Array | None) -> float:
     if values is None or (dtype := values.dtype).kind != "f":
         return 0.0
-    return float((dtype.metadata or {}).get("roundoff", _BY_SIZE.get(dtype.itemsize, 0.0)))
+    marked = dtype.metadata and dtype.metadata.get("roundoff")
+    return float(marked or _BY_SIZE.get(dtype.itemsize, 0.0))
 
 
 def _marked(values: Array, roundoff: float) -> Array:
@@ -74,7 +75,9 @@ def _scan_array(array: Array, weights: Array | None) -> Flags:
         rows = slice(start, start + step)
         piece = array[rows] if len(unsettled) == d else array[rows, unsettled]
         if (rounded := _is_rounded(piece, roundoff)).any():
-            found[unsettled] = rounded[slice(None) if weights is None else weights[rows] != 0].any(0)
+            found[unsettled] = rounded[slice(None) if weights is None else weights[rows] != 0].any(
+                0
+            )
         start, step = start + step, max(_SCANNED_NUMBERS // len(unsettled), 1)
     return found
 

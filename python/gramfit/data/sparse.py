@@ -36,7 +36,9 @@ def join_series(columns: Sequence[DataLike]) -> Sparse:
 
     arrays = [column.array for column in columns]
     dtype = _entry_type(np.result_type(*{array.sp_values.dtype for array in arrays}))
-    values = np.concatenate([array.sp_values for array in arrays], dtype=dtype, casting="unsafe")
+    values: Array = np.concatenate(
+        [array.sp_values for array in arrays], dtype=dtype, casting="unsafe"
+    )
     rows = np.concatenate([array.sp_index.to_int_index().indices for array in arrays])
     starts = np.cumsum([0, *(len(array.sp_values) for array in arrays)])
     return open_sparse(csc_array((values, rows, starts), (len(arrays[0]), len(arrays))), "X")

@@ -94,7 +94,12 @@ def _find_varying(block: Block, origin: Floats, squares: Floats) -> Flags:
 
 
 def _measure(
-    block: Block, add_up: Callable[[Block, Floats], Sums], advice: str, *, average: bool = False, scan: bool = False
+    block: Block,
+    add_up: Callable[[Block, Floats], Sums],
+    advice: str,
+    *,
+    average: bool = False,
+    scan: bool = False,
 ) -> State:
     mean, dropped, gaps = _guess_origin(block, average=average), block.dropped, block.gaps
     most = MOST_CANCELLED if block.weights is None else _MOST_CANCELLED_WEIGHTED

@@ -23,7 +23,7 @@ def products(monkeypatch):
     """The precision of each product of all the rows."""
     seen, rough, double = [], choice.solve_single, choice.measure
     monkeypatch.setattr(choice, "solve_single", lambda *a: seen.append(32) or rough(*a))
-    monkeypatch.setattr(choice, "measure", lambda *a: seen.append(64) or double(*a))
+    monkeypatch.setattr(choice, "measure", lambda *a, **k: seen.append(64) or double(*a, **k))
     return seen
 
 

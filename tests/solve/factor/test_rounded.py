@@ -136,7 +136,8 @@ def test_fitted_rows_keep_their_intervals_when_saved(rng, tmp_path):
     fit = gramfit.load(tmp_path / "fit")
     assert np.isfinite(fit.predict_interval(X)).all()
     assert fit.stderr[0] == pytest.approx(gramfit.fit(X[:, [0, 1, 3]], y).stderr[0], rel=1e-4)
-    assert np.isnan(with_warnings(fit.predict_interval, X[:1] + [0, 0, 0.01, 0])[0]).any()
+    X[0, 2] += 0.01
+    assert np.isnan(with_warnings(fit.predict_interval, X[:1])[0]).any()
 
 
 def test_effects_explain_a_feature_up_to_its_rounding(rng):

@@ -150,7 +150,9 @@ def with_rss_of_shared(
         return estimate
     fitted = current_backend().cross_product(coef.T, equations.gram)
     rss = centring.squares[targets] - ((2 * equations.rhs - fitted) * coef).sum(axis=1)
-    error = equations.noise * (row_norms(coef * factor.scale) + centring.squares[targets] ** 0.5) ** 2
+    error = (
+        equations.noise * (row_norms(coef * factor.scale) + centring.squares[targets] ** 0.5) ** 2
+    )
     if (error <= RSS_GOAL * rss).all():
         return estimate._replace(rss=rss)
     if source is None:  # the estimate already has that error

@@ -46,7 +46,9 @@ def _rounded_columns(root: Floats, kept: Ints, scale: Floats, rounding: Rounding
     if not within.any():
         return kept[:0]
     rank = int(within.argmax())
-    expansion = backend.solve_lower(lower[:rank, :rank].copy(), lower[rank:, :rank], transposed=True)
+    expansion = backend.solve_lower(
+        lower[:rank, :rank].copy(), lower[rank:, :rank], transposed=True
+    )
     residuals = np.hstack([-expansion, np.eye(len(expansion))])
     near = row_norms(lower[rank:, rank:]) <= allowance(residuals)
     near[0] = True
