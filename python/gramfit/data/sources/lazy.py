@@ -50,9 +50,9 @@ class PolarsTable(_LazyTable):
         super().__init__(frame, frame.collect_schema().names())
 
     def frames(self, n_rows: int) -> Iterable[DataLike]:
-        polars = sys.modules["polars"]
         # By position, since polars takes some names for patterns.
-        query, empty = self._data.select(polars.nth(map(self._names.index, self._wanted))), True
+        wanted = sys.modules["polars"].nth([self._names.index(name) for name in self._wanted])
+        query, empty = self._data.select(wanted), True
         if not hasattr(query, "collect_batches"):
             raise TypeError("A LazyFrame needs polars 1.34 or later. Upgrade it, or collect().")
         for frame in query.collect_batches(chunk_size=n_rows):
