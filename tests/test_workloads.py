@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from gramfit.bench.problems import SHAPES
-from gramfit.bench.workloads import WORKLOADS, categories, lasso, many, panels
+from gramfit.bench.workloads import WORKLOADS, categories, lasso, many, panels, tables
 
 FIGURES = runpy.run_path(str(Path(__file__).resolve().parents[1] / "scripts/figures.py"))
 # The manual's charts pick rows by label. A label ends with the shape.
@@ -16,12 +16,12 @@ LABELS = {label.rpartition(", ")[0] for label in FIGURES["HEADLINES"] + FIGURES[
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_workloads_run_without_any_peer(name, monkeypatch):
     pandas = pytest.importorskip("pandas")
-    for module in (categories, lasso, many, panels):
+    for module in (categories, lasso, many, panels, tables):
         monkeypatch.setattr(module, "installed", {"pandas": pandas}.get)
     for make in WORKLOADS[name]:
         work = make(0.01)
         assert work.ours() is not None
-        if make not in (lasso.wide_path, many.groups):
+        if make not in (lasso.wide_path, many.groups) and name != "tables":
             assert work.label.rpartition(", ")[0] in LABELS
 
 

@@ -20,7 +20,7 @@ from gramfit.bench.timing import PAUSE, time_call
 
 SAVED = Path(__file__).resolve().parents[2] / "docs/benchmarks.json"
 LIBRARIES = """numpy scipy pandas polars scikit-learn scikit-learn-intelex statsmodels tabmat glum
-pyfixest within-py adelie polars-ds polars-ols dask""".split()  # noqa: SIM905
+pyfixest within-py adelie polars-ds polars-ols dask fereg hdfe-stream""".split()  # noqa: SIM905
 # A peer that takes this many times as long as the fastest is timed in one round only.
 FAR_BEHIND = 3
 ROWS = []

@@ -4,11 +4,13 @@
 """
 
 from collections.abc import Callable
+from functools import partial
 
-from gramfit.bench.workloads import categories, lasso, many, panels
+from gramfit.bench.workloads import categories, lasso, many, panels, tables
 from gramfit.bench.workloads.workload import Workload
 
 WORKLOADS: dict[str, list[Callable[[float], Workload]]] = {
+    "tables": [partial(tables.workload, model) for model in tables.MODELS.values()],
     "categories": [categories.frame],
     "sparse": [categories.one_hot, categories.coefficients, categories.standard_errors],
     "absorbed": [panels.at_random, panels.on_a_ring],
