@@ -143,7 +143,9 @@ def test_progress(run):
     assert "%|" in run("fit data.csv -t y --progress").err
 
 
-@pytest.mark.parametrize("content", ["B;A\n4;1\n3,5;6\n", "1,4\n6,3.5\n", "y,a,b\n,1,4\n\n,6,3.5"])
+@pytest.mark.parametrize(
+    "content", ["B;A\n4;1\n3,5;6\n", "1,4\n6,3.5\n", "y,a,b\n,1,4\n\n,6,3.5\n,,\n"]
+)
 def test_predict(either_backend, run, model, content):
     Path("new.csv").write_text(content)
     out = run("predict model new.csv").out
@@ -173,10 +175,43 @@ def test_predict_keeps_rows_in_line(run, model):
 def test_predict_from_one_column(run):
     run("fit data.csv -t y -f a --save line")
     Path("new.csv").write_text('a\n1,5\n""\n2\n')
-    out, err = run("predict line new.csv")
+    assert "line 3, column 'a' has no value" in run("predict line new.csv", status=1).err
+    first, gap, last = table(run("predict line new.csv --allow-missing").out)[1:]
     expected = gramfit.fit(X[:, 0], Y).predict([1.5, 2])
-    assert np.array(out.split()[1:], float) == pytest.approx(expected)
-    assert "all empty have no row" in err
+    assert np.array(first + last, float) == pytest.approx(expected)
+    assert gap == [""]
+
+
+def test_predict_gives_a_row_for_a_total(run, model):
+    Path("new.csv").write_text("id,a,b\np,1,4\nq,1,4\nAverage,1,4\n")
+    assert len(table(run("predict model new.csv").out)) == 4
+    assert len(table(run("predict model new.csv --totals skip").out)) == 3
+
+
+@pytest.mark.parametrize("name", ["out.csv", "out.csv.gz", "out.PARQUET"])
+def test_the_suffix_chooses_the_format(run, model, name):
+    rows = pd.DataFrame(X, columns=["a", "b"]).assign(
+        id=np.arange(6) + 1e14, town=pd.Categorical(['a "b", c', "d\ne", None] * 2)
+    )
+    rows.to_parquet("new.parquet")
+    run(f"predict model new.parquet --keep id,town -o {name}")
+    out = pd.read_csv(name) if "csv" in name else pd.read_parquet(name)
+    assert out["prediction"].to_numpy() == pytest.approx(model.predict(X))
+    assert list(out["id"]) == list(rows["id"])
+    assert list(out["town"].fillna("")) == ['a "b", c', "d\ne", ""] * 2
+    assert ".csv.gz or .parquet" in run("predict model new.parquet -o out.xlsx", status=1).err
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["fit odd.csv -t y -f id", "fit odd.csv -t y --by id", "predict model odd.csv --keep id"],
+)
+def test_control_characters_do_not_reach_the_terminal(run, model, command):
+    content = Path("data.csv").read_text().replace("q,", "q\x1b[2J\x9b,")
+    Path("odd.csv").write_text(content, "utf-8")
+    out, err = run(command + " --encoding utf-8")
+    assert r"q\x1b[2J\x9b" in out
+    assert not {"\x1b", "\x9b"} & {*out, *err}
 
 
 def test_predict_with_a_model_of_arrays_and_two_targets(run):
@@ -191,7 +226,8 @@ def test_predict_with_a_model_of_arrays_and_two_targets(run):
 
 def test_text_stays_text_in_a_spreadsheet(run, model):
     written = {"=1+1": "'=1+1", "@x": "'@x", "-a": "'-a", "a;=1": "a;'=1", "-5": "-5", "a-b": "a-b"}
-    written |= {f"{blank}=1": f"'{blank}=1" for blank in ("\u200b", "\u2060 \ufeff", "\x01")}
+    written |= {f"{blank}=1": f"'{blank}=1" for blank in ("\u200b", "\u2060 \ufeff")}
+    written["\x01=1"] = r"'\x01=1"
     Path("new.csv").write_text("+id,a,b\n" + "".join(f"{cell},1,2\n" for cell in written), "utf-8")
     rows = table(run("predict model new.csv --keep +id").out)
     assert [row[0] for row in rows] == ["'+id", *written.values()]

@@ -112,5 +112,8 @@ def test_a_column_whose_name_has_a_comma_is_one_set(frame, tmp_path):
 
 def test_two_columns_of_one_name_are_not_taken_for_one_set(frame, tmp_path):
     frame.rename(columns={"year": "firm"}).to_csv(tmp_path / "a.csv", index=False)
-    with pytest.raises(ValueError, match="have one name"):
-        gramfit.fit_file(tmp_path / "a.csv", "y", features="x", cov="cluster", clusters=2, absorb=3)
+    fit = gramfit.fit_file(
+        tmp_path / "a.csv", "y", features="x", cov="cluster", clusters=2, absorb=3
+    )
+    expected = gramfit.fit(frame.x, frame.y, cov="cluster", clusters=frame.firm, absorb=frame.year)
+    np.testing.assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)

@@ -102,6 +102,8 @@ def fit_file(
     skip_rows: int | None = None,
     skip_footer: int | None = None,
     na_values: str | float | Iterable[str | float] = (),
+    keep_default_na: bool = True,
+    totals: str | None = None,
     sheet: str | int | None = None,
     intercept: bool = True,
     weight_kind: str = "precision",

@@ -36,7 +36,7 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         help="show a progress bar (default: on a terminal)",
     )
     parser.add_argument(
-        "--sheet", help="a workbook's sheet, by name or from 0 (default: the first)"
+        "--sheet", help="a workbook's sheet, by name or from 0 (default: the first visible table)"
     )
     group = parser.add_argument_group("reading text files (by default, each file shows its own)")
     group.add_argument(
@@ -59,6 +59,15 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
         **NAME_LIST,
         default=[],
         help="more cells that mean missing, as in --na-values=-999,unknown",
+    )
+    group.add_argument(
+        "--keep-default-na",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="whether NA, null and the like mean missing (default: they do)",
+    )
+    group.add_argument(
+        "--totals", choices=("skip", "keep"), help="rows labelled Total, Subtotal or Average"
     )
 
 

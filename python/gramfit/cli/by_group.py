@@ -3,7 +3,6 @@
 import argparse
 import json
 import math
-import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +15,6 @@ from gramfit._types import Array, Ints
 from gramfit.api.many import check_rows, climb_groups, finish
 from gramfit.backends.many import STDERR
 from gramfit.backends.protocol import Rows
-from gramfit.cli.predict import inert, write_rows
 from gramfit.data.dropped import by_column
 from gramfit.data.groups import group_rows
 from gramfit.data.label_sets import check_sets
@@ -112,23 +110,30 @@ def _fit(source: "FileSource", options: Options) -> Fits:
     return Fits(schema, options, fields, labels=sets)
 
 
-def _cell(value: object, *, as_json: bool) -> object:
-    if isinstance(value, str):
-        return value if as_json else inert(value)
-    return None if isinstance(value, float) and not math.isfinite(value) else value
+def _print_json(columns: dict[str, Array], count: int) -> None:
+    for part in spans(count, _ROWS_AT_ONCE):
+        values = zip(*(each[part].tolist() for each in columns.values()), strict=True)
+        rows = (
+            [None if type(v) is float and not math.isfinite(v) else v for v in row]
+            for row in values
+        )
+        records = (json.dumps(dict(zip(columns, row, strict=True))) for row in rows)
+        print("," if part.start else "[", ",\n".join(records), sep="\n", end="")
+    print("\n]")
+
+
+def _print_csv(columns: dict[str, Array]) -> None:
+    import pyarrow as pa
+
+    from gramfit.cli.output import write_table
+
+    arrays = [pa.array(map(str, own)) if own.dtype == object else own for own in columns.values()]
+    write_table(None, list(columns), [arrays])
 
 
 def run(source: "FileSource", options: Options, *, as_json: bool) -> None:
     columns = (fits := _fit(source, options))._columns()
-    if not as_json:
-        write_rows(sys.stdout.buffer, [list(map(inert, columns))])
-    for part in spans(len(fits), _ROWS_AT_ONCE):
-        values = zip(*(each[part].tolist() for each in columns.values()), strict=True)
-        rows = [[_cell(value, as_json=as_json) for value in row] for row in values]
-        if as_json:
-            records = (json.dumps(dict(zip(columns, row, strict=True))) for row in rows)
-            print("," if part.start else "[", ",\n".join(records), sep="\n", end="")
-        else:
-            write_rows(sys.stdout.buffer, rows)
     if as_json:
-        print("\n]")
+        _print_json(columns, len(fits))
+    else:
+        _print_csv(columns)

@@ -12,6 +12,7 @@ from gramfit.api.driver import check_formula
 from gramfit.api.files import fit_opened, open_source
 from gramfit.cli import by_group, picture
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
+from gramfit.cli.messages import printable
 from gramfit.cli.report import report
 
 _EXAMPLES = """examples:
@@ -156,4 +157,4 @@ def run(args: argparse.Namespace) -> None:
             picture.draw(fit, rows, args.plot, outputs.enter_context(atomic_write(args.plot)))
         if args.save is not None:
             fit.save(args.save)
-    print(result)
+    print(printable(result))

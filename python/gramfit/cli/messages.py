@@ -1,5 +1,6 @@
 """Messages on stderr, with options spelled as the command line spells them."""
 
+import re
 import sys
 
 from gramfit._errors import Message, Option
@@ -11,8 +12,14 @@ _SWITCHES = {
     "header=True": "--header",
     "header=False": "--no-header",
     "intercept=False": "--no-intercept",
+    "keep_default_na=False": "--no-keep-default-na",
     "refine=True": "--refine",
 }
+
+
+def printable(text: str) -> str:
+    """With escapes for the control characters, which a terminal would obey."""
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
 
 
 def _as_flag(option: Option) -> str:
@@ -27,4 +34,4 @@ def say(kind: str, message: str | BaseException) -> None:
     elif isinstance(message, BaseException):
         parts = [part for part in message.args if isinstance(part, Message)]
         message = Message(*parts) or str(message) or type(message).__name__
-    print(f"gramfit: {kind}: {Message(message).worded(_as_flag)}", file=sys.stderr)
+    print(f"gramfit: {kind}: {printable(Message(message).worded(_as_flag))}", file=sys.stderr)

@@ -1,20 +1,12 @@
 """gramfit predict"""
 
 import argparse
-import contextlib
-import csv
-import io
-import math
-import re
-import shutil
-import sys
-import tempfile
-from collections.abc import Iterable, Iterator, Sequence
-from typing import IO, TYPE_CHECKING, Any, cast
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 
-from gramfit._atomic import atomic_write
 from gramfit._errors import InputError, Option
 from gramfit._types import Floats
 from gramfit.api.loading import load
@@ -29,28 +21,23 @@ if TYPE_CHECKING:
     from gramfit.data.formats.selection import Columns
     from gramfit.data.formats.table import Piece, TableFile
 
-# White space, controls, and characters that are drawn with no width or as a blank.
-_INVISIBLE = (
-    r"\s\0-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f"
-    r"\u202a-\u202e\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
-    r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
-)
-# A cell starts after a semicolon or a tab too, for a spreadsheet that splits at those.
-_FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_INVISIBLE}"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
-_SIGNED_NUMBER = re.compile(r"[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?")
-
 
 def add_parser(subparsers: Subparsers) -> None:
     parser = subparsers.add_parser(
         "predict",
         help="apply a saved model to files",
-        description="Write CSV with a prediction for each row of the files, in their order.",
+        description="Write a prediction for each row of the files, in their order.",
         epilog="example: gramfit predict price.gramfit new.csv --keep id -o prices.csv",
     )
     parser.set_defaults(run=run)
     add = parser.add_argument
     add("model", metavar="MODEL", help="written by 'gramfit fit --save' or Fit.save")
-    add("-o", "--output", metavar="OUT", help="the CSV file to write (default: stdout)")
+    add(
+        "-o",
+        "--output",
+        metavar="OUT",
+        help="a .csv, .csv.gz or .parquet file (default: CSV on stdout)",
+    )
     add("--keep", **NAME_LIST, help="columns to copy to the output, such as an ID")
     add(
         "--allow-missing",
@@ -64,32 +51,6 @@ def add_parser(subparsers: Subparsers) -> None:
         help="leave the prediction empty where a level was not fitted, or it is not identified",
     )
     add_reading_arguments(parser)
-
-
-def inert(text: str) -> str:
-    """Keep a spreadsheet from running text as a formula."""
-    if _SIGNED_NUMBER.fullmatch(text):
-        return text
-    return _FORMULA.sub(r"\1'", text.replace("\r\n", "\n").replace("\r", "\n"))
-
-
-def write_rows(file: IO[bytes], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
-    file.write(text.getvalue().encode())
-
-
-@contextlib.contextmanager
-def _whole_output(path: str | None) -> Iterator[IO[bytes]]:
-    """Nothing reaches the file, or stdout, until all of it is ready."""
-    if path is not None:
-        with atomic_write(path) as file:
-            yield file
-        return
-    with tempfile.TemporaryFile() as spool:
-        yield spool
-        spool.seek(0)
-        shutil.copyfileobj(spool, sys.stdout.buffer)
 
 
 def _allowed(args: argparse.Namespace) -> dict[str, Any]:
@@ -166,13 +127,14 @@ def _of_formula(
 
 
 def run(args: argparse.Namespace) -> None:
+    from gramfit.cli.output import write_table
     from gramfit.data.formats.opening import open_files
     from gramfit.data.formats.selection import select
-    from gramfit.data.formats.table import ReadOptions, as_text
+    from gramfit.data.formats.table import ReadOptions
 
     if not isinstance(fit := load(args.model), Fit):
         raise ValueError(f"{args.model} holds Moments, not a model. Call its fit(), and save that.")
-    options, keep = ReadOptions.of(vars(args)), args.keep or []
+    options, keep = replace(ReadOptions.of(vars(args)), every_row=True), args.keep or []
     schema, output = fit._record.schema.columns, None if args.output == "-" else args.output
     formula = fit._design.state()
     read = formula["reads"]["rhs"] if formula else [*schema.labels(), *schema.absorb_names]
@@ -181,14 +143,8 @@ def run(args: argparse.Namespace) -> None:
     kept = select(files, keep)
     targets = schema.target_names or [f"y{i}" for i in range(schema.n_targets)]
     headings = ["prediction"] if schema.single_target else [f"predicted {y}" for y in targets]
-    with _whole_output(output) as out:
-        write_rows(out, [[inert(name) for name in (*kept.names, *headings)]])
-        for copied, values in (_of_formula if formula else _of_columns)(fit, files, kept, args):
-            numbers = [[None if math.isnan(v) else v for v in own] for own in values.tolist()]
-            texts = [map(inert, cells[codes]) for codes, cells in map(as_text, copied)]
-            write_rows(out, zip(*texts, *numbers, strict=True))
+    parts = (_of_formula if formula else _of_columns)(fit, files, kept, args)
+    write_table(output, [*kept.names, *headings], ([*cells, *values] for cells, values in parts))
     for file in files:
-        if file.has_empty_rows:
-            file.note(f"Rows of {file.path} whose cells are all empty have no row in the output.")
         for note in sorted(file.notes):
             say("note", note)

@@ -120,7 +120,6 @@ NOTED = {
     "long text": (with_column("shape", lambda i: "a" * (200_000 if i == 1 else 1)), "'shape'"),
     "inches": (with_column("part", lambda i: '5" pipe' if i == 1 else "nut"), "'part' .text"),
     "dates": (with_column("when", lambda i: f"0{i}.01.2024"), "'when' .dates"),
-    "serial dates": (with_column("Date", lambda i: 45290 + i), "dates written as numbers"),
     "empty column": (with_column("spare", lambda i: ""), "'spare' .no values"),
     "units row": (HEADER + "m2,,EUR\n" + BODY, "line 2 .* units"),
     "no units": (HEADER + "-,-,-\n" + BODY, "line 2 .* units"),
@@ -133,6 +132,10 @@ NOTED = {
         (HEADER + each_line(BODY, lambda i, row: f"{i},{row}")).replace(",", " "),
         "label with no name|no name, like",
     ),
+    "marks": (with_column("sun", lambda i: f"5{i}.3#"), "'sun' .numbers with marks"),
+    "comment": (CLEAN.replace("1500", '# 5" of rain,1,2\n#\n1500'), "as comments"),
+    "comment under the header": (HEADER + "# 1,2,3\n" + BODY, "as comments"),
+    "rows of labels": (HEADER + "Size,Rooms in all,Paid\nq1,q2,q3\n" + BODY, "line [23] .* labels"),
     "signs": (with_column("trend", lambda i: "+-0"[i % 3]), "'trend' .mostly text"),
     "currency": (HEADER + BODY.replace("\n", " €\n"), "'price' in units of '€'"),
 }
@@ -172,6 +175,8 @@ REFUSED = {
         "line 1 opens a quote",
     ),
     "unlabelled totals": (CLEAN + "6363.5,11,11152\n", "line 8 is the sum.*skip_footer=1"),
+    "billions": (CLEAN.replace("1500", "1 bn"), "line 4.*may scale"),
+    "thousands": (HEADER + BODY.replace("\n", "K\n"), "line 2.*may scale"),
     "lost unit": (HEADER + BODY.replace("\n", "%\n").replace("1200%", "12"), "line 5.*'%'"),
     "misspelt": (CLEAN.replace("price", "prize"), "no column 'price'. Did you mean 'prize'"),
     "repeated name": (CLEAN.replace("área", "rooms"), "more than one column named 'rooms'"),
@@ -322,10 +327,55 @@ def test_true_and_false_are_one_and_zero(fit):
     assert_fits(result, np.insert(NUMBERS, 2, [0, 0, 1, 0, 0, 1], axis=1))
 
 
-def test_a_category_called_total_is_data(fit):
+def labelled(*rows, at=3):
+    lines = with_column("shop", lambda i: f"s{i}").splitlines()
+    return "\n".join([*lines[:at], *rows, *lines[at:]]) + "\n"
+
+
+@pytest.mark.parametrize("at", [1, 3, 7])
+@pytest.mark.parametrize(
+    "rows",
+    [["6363.5,11,11152,Total"], ["1060.6,1.8,1859,Average:"], ["6364,,,Grand total", ",2,,mean"]],
+)
+def test_the_sum_or_mean_of_all_rows_is_skipped(fit, rows, at):
+    with pytest.warns(UserWarning, match="Skipped rows .* labelled"):
+        assert_fits(fit(labelled(*rows, at=at), features=[0, 1]))
+
+
+@pytest.mark.parametrize("label", ["Subtotal", "East Total", "Total 2024", "AVERAGE"])
+def test_any_other_total_is_refused_until_told(fit, label):
+    content = labelled(f"2230.75,5,3900.75,{label}")
+    with pytest.raises(ValueError, match=f"line 4 is labelled '{label}'.*totals="):
+        fit(content, features=[0, 1])
+    with pytest.raises(ValueError, match="line 4 is labelled"):
+        fit(content, None, formula="price ~ rooms")
+    with pytest.warns(UserWarning, match="Skipped rows"):
+        assert_fits(fit(content, features=[0, 1], totals="skip"))
+    assert_fits(fit(content, features=[0, 1], totals="keep"), [*NUMBERS, [2230.75, 5, 3900.75]])
+
+
+def test_lines_are_counted_past_a_total(fit):
+    with pytest.raises(ValueError, match="line 5, column 'rooms'"):
+        fit(labelled("1,1,1,Total", "1,NA,1,b"), features=[0, 1], totals="skip")
+
+
+def test_a_level_called_total_is_data(fit):
     content = with_column("sex", lambda i: "Total" if i % 2 == 0 else "F")
-    content = each_line(content, lambda i, line: ",".join(line.split(",")[::-1]))
-    assert_fits(fit(content, features=["área", "rooms"]))
+    assert_fits(fit(content, features=[0, 1, 3]), np.insert(NUMBERS, 2, [0, 1] * 3, axis=1))
+
+
+def test_a_name_says_nothing_of_a_type(fit):
+    days = 45290 + np.arange(1, 7) ** 2
+    result = fit(with_column("visits_per_day", lambda i: days[i - 1]))
+    assert_fits(result, np.insert(NUMBERS, 2, days, axis=1))
+
+
+def test_a_late_accent_is_refused_with_advice_that_works(fit):
+    content = ("town,price\n" + "Bern,1\nBern,3\n" * 6000 + "Zürich,7\n").encode("cp1252")
+    with pytest.raises(ValueError, match='encoding="cp1252"'):
+        fit(content, features="town")
+    result = fit(content, features="town", encoding="cp1252")
+    assert result.feature_names == ("town[T.Zürich]",)
 
 
 @pytest.mark.usefixtures("small_chunks")
@@ -405,9 +455,9 @@ def test_untidy_rows_are_not_swallowed_either(fit, rows):
 
 
 @pytest.mark.parametrize(("first", "second"), [("Men", "Women"), ("", "")])
-def test_a_second_table_under_years_is_pointed_out(fit, first, second):
+def test_a_second_table_under_years_is_refused(fit, first, second):
     content = f"{first},2019,2020\na,1,3\nb,2,5\nc,4,9\n\n{second},2019,2020\na,5,1\n"
-    with pytest.warns(UserWarning, match="line 6 repeats the years.*skip_footer=2"):
+    with pytest.raises(ValueError, match=r"line 6 repeats the years.*skip_footer=2"):
         fit(content, "2020", features=["2019"])
     result = fit(content, "2020", features=["2019"], skip_footer=2)
     np.testing.assert_allclose(result.params, [1, 2])

@@ -202,7 +202,7 @@ def test_a_folder_of_partitions(either_backend, tmp_path, frame, rng):
     assert_same(fit, in_memory(frame, clusters=frame["town"], **options))
     (tmp_path / "_delta_log").mkdir()
     (tmp_path / "_delta_log" / "0.json").write_text("{}")
-    with pytest.raises(ValueError, match="not one of Parquet files alone"):
+    with pytest.raises(ValueError, match="table of Delta Lake"):
         gramfit.fit_file(tmp_path, "y")
 
 

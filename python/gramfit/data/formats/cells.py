@@ -1,6 +1,7 @@
 """Numbers as people write them. The patterns are read by both Python and pyarrow."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
-EMPTY = "no values"
+from gramfit.data.libraries import DATES
+
+EMPTY, MARKED = "no values", "numbers with marks"
 NULL = "#N/A"  # what any error in a sheet becomes
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", ".")
 _GROUPING = "[ '\u2019\u00a0\u202f\u2009]"
@@ -16,6 +19,10 @@ _MINUS = "\u2212\u2013"
 _CURRENCY = "[$€£¥₹₩₽]"
 # Statistical offices mark a value as a break, an estimate, provisional and so on.
 _FLAG = "([0-9:]) ([bcdefnprsuz]{1,3})$"
+_SCALE = "(?i:k|m|mn|mio|mil|mrd|b|bn|tn|cr|tsd|(?:lakh|crore|thousand|[mb]illion)s?)"
+_SCALED = re.compile(rf"{_CURRENCY}?[-+]?[0-9][0-9.,]* ?{_SCALE}")
+# Such as 40K, 50.3# and <5, but not 1st.
+_MARKED = re.compile(r"[^\w\s]{0,2} ?[0-9][0-9.,]* ?(?!st$|nd$|rd$|th$)[^\d\s]{0,8}")
 
 
 def _pattern(decimal: str, thousands: str) -> str:
@@ -29,12 +36,27 @@ NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 OTHER_MARK = {".": ",", ",": "."}
 _ANY_NUMBER = re.compile("|".join(NUMBER.values()))
 _UNIT = re.compile(rf"{_CURRENCY}|[%‰]$|°[CF]?$|(?<=\s)[^\W\d][\w/]{{0,7}}$|(?<=\d)[a-z]{{1,3}}$")
-_DATE = re.compile(r"[0-9]{1,4}([-/. ])(?:[0-9]{1,2}|[A-Za-z]{3,9})\1[0-9]{1,4}\b|[0-9]+:[0-9]{2}")
+_DATE = re.compile(
+    r"[0-9]{1,4}([-/. ])(?:[0-9]{1,2}|[A-Za-z]{3,9})\1[0-9]{1,4}(?![0-9])|[0-9]+:[0-9]{2}"
+    r"|(?:19|20)[0-9]{2}-(?:0[1-9]|1[0-2])$|[A-Za-z]{3,9}\.? [0-9]{1,2}, [0-9]{4}"
+)
+# Spaces other than the plain one, and what Unicode's composed form may change.
+_ODD_SPACES = r"[\x{a0}\x{2000}-\x{200a}\x{202f}\x{205f}\x{3000}]"
+_UNCOMPOSED = r"[\pM\x{1100}-\x{11ff}\x{1f70}-\x{1fff}\x{2126}-\x{212b}\x{f900}-\x{faff}]"
 
 
 def is_number(cell: str) -> bool:
     """With either decimal mark."""
     return _ANY_NUMBER.match(cell) is not None
+
+
+def has_number(cell: str) -> bool:
+    """Maybe with a unit or a mark beside it."""
+    return is_number(cell) or _MARKED.fullmatch(cell) is not None
+
+
+def is_scaled(cell: str) -> bool:
+    return _SCALED.fullmatch(cell) is not None
 
 
 def quoted(cell: str) -> str:
@@ -66,6 +88,8 @@ def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
         return Kind()
     if 2 * sum(counts[word] for word in words if word.lower() in ("true", "false")) > total:
         return Kind(boolean=True)
+    if 2 * sum(counts[cell] for cell in counts if is_scaled(cell) or is_number(cell)) > total:
+        return Kind()  # 40K is refused when it is read, and not left out
     units: Counter[str] = Counter()
     for word in words:
         if (unit := _UNIT.search(word)) and is_number(word.replace(unit[0], "", 1).strip()):
@@ -73,8 +97,25 @@ def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
     # Several units are more likely to be labels, as in 1st and 2nd.
     if len(units) == 1 and 2 * sum(units.values()) > total:
         return Kind(unit=next(iter(units)))
-    held = "dates or times" if _DATE.match(words[0]) else "text"
-    return Kind(f"{'mostly ' if n_words < total else ''}{held}, such as {quoted(words[0])}")
+    for held, test in ((DATES, _DATE.match), (MARKED, has_number)):
+        if 2 * sum(counts[cell] for cell in counts if test(cell)) > total:
+            return Kind(f"{held}, such as {quoted(next(filter(test, words), words[0]))}")
+    return Kind(f"{'mostly ' if n_words < total else ''}text, such as {quoted(words[0])}")
+
+
+def may_be_blank(cells: pa.Array) -> bool:
+    return bool(pc.less(cells, "!").true_count)
+
+
+def plain_form(cells: pa.Array) -> pa.Array:
+    """Text with one kind of space, in Unicode's composed form."""
+    if not pc.string_is_ascii(cells).false_count:
+        return cells
+    cells = pc.replace_substring_regex(cells, _ODD_SPACES, " ")
+    odd = cells.filter(pc.match_substring_regex(cells, _UNCOMPOSED)).unique()
+    # Arrow's own normalisation does not compose in every version.
+    composed = pa.array([unicodedata.normalize("NFC", cell) for cell in odd.to_pylist()], odd.type)
+    return pc.coalesce(composed.take(pc.index_in(cells, odd)), cells)
 
 
 def tidy(cells: pa.Array, missing: frozenset[str], unit: str = "") -> tuple[pa.Array, list[str]]:
@@ -85,10 +126,13 @@ def tidy(cells: pa.Array, missing: frozenset[str], unit: str = "") -> tuple[pa.A
     cells = pc.utf8_trim_whitespace(cells)
     cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(sorted(missing))), None, cells)
     guesses = []
-    if not unit and len(flagged := cells.filter(pc.match_substring_regex(cells, _FLAG))):
-        flags = pc.replace_substring_regex(flagged, ".* ", "").unique()[:5].to_pylist()
+    if not unit and (flagged := pc.match_substring_regex(cells, _FLAG)).true_count:
+        flagged = pc.and_not(flagged, pc.match_substring_regex(cells, " (bn|cr)$"))  # these scale
+        flags = (
+            pc.replace_substring_regex(cells.filter(flagged), ".* ", "").unique()[:5].to_pylist()
+        )
         guesses += [f"{flag!r} after a value as a flag, and ignored it" for flag in flags]
-        cells = pc.replace_substring_regex(cells, _FLAG, r"\1")
+        cells = pc.if_else(flagged, pc.replace_substring_regex(cells, _FLAG, r"\1"), cells)
     signs = pc.match_substring_regex(cells, r"^[^0-9A-Za-z]+$")
     if signs.true_count:  # Unicode's classes take milliseconds to compile, for each column.
         signs = pc.match_substring_regex(cells, r"^[^\pL\pN]+$")

@@ -2,11 +2,14 @@
 
 import contextlib
 import itertools
+import json
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from gramfit._errors import InputError, Message, Option
@@ -14,11 +17,11 @@ from gramfit._tables import spans
 from gramfit.data.columns import open_column
 from gramfit.data.formats.cells import EMPTY, Kind
 from gramfit.data.formats.table import Piece, ReadOptions, TableFile
-from gramfit.data.libraries import NUMBERS
+from gramfit.data.libraries import DATES, NUMBERS, TEXT
 
 # 16 MB of float64 in a piece.
 _PIECE_NUMBERS = 1 << 21
-_LEAST_ROWS, _MOST_ROWS = 1024, 1 << 17
+_LEAST_ROWS, _MOST_ROWS = 1024, 1 << 20
 # Read buffers for all columns together. With none, a whole row group is held at once.
 _BUFFER_BYTES = 1 << 23
 _LEAST_BUFFER = 1 << 12
@@ -49,38 +52,64 @@ def arrow_stream(file: pa.NativeFile, columns: list[int], rows: int) -> Contents
 
 
 def stata(file: pa.NativeFile, columns: list[int], rows: int) -> Contents:
-    import pandas as pd
+    from gramfit.data.formats.stata import read_stata  # pandas is slow to load
 
-    def read() -> Iterator[pa.RecordBatch]:
-        # As in Stata's own regressions, a value that has a label counts as its number.
-        with pd.read_stata(file, chunksize=rows, convert_categoricals=False) as reader:
-            yield from (pa.RecordBatch.from_pandas(frame, preserve_index=False) for frame in reader)
-
-    first = next(batches := read(), pa.record_batch([]))
+    first = next(batches := read_stata(file, columns, rows))
     return first.schema, ((b, file.tell() / file.size()) for b in itertools.chain([first], batches))
 
 
-def _kind(held: pa.DataType) -> Kind:
-    holds = open_column(pa.chunked_array([], held)).holds
-    return Kind(EMPTY if pa.types.is_null(held) else None if holds == NUMBERS else holds)
+def _is_period(field: pa.Field) -> bool:
+    """Arrow knows the type only once pandas has told it."""
+    stored = (field.metadata or {}).get(b"ARROW:extension:name", b"").decode()
+    return str(getattr(field.type, "extension_name", stored)) == "pandas.period"
+
+
+def _as_meant(cells: pa.Array, field: pa.Field) -> pa.Array:
+    """Undo the encodings that pandas and polars record beside a column."""
+    metadata = field.metadata or {}
+    if _is_period(field):
+        import pandas as pd
+
+        step = getattr(field.type, "freq", None)
+        step = step or json.loads(metadata[b"ARROW:extension:metadata"])["freq"]
+        counts = getattr(cells, "storage", cells).fill_null(pd.NaT.value).to_numpy()
+        return pa.array(pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(step)).to_timestamp())
+    if any(key.startswith(b"_PL_CATEGORICAL") for key in metadata):
+        # Its levels are listed as they came, which is no order.
+        return cells.dictionary.cast(pa.large_string()).take(cells.indices)
+    return cells
+
+
+def _kind(field: pa.Field) -> Kind:
+    holds = DATES if _is_period(field) else open_column(pa.chunked_array([], field.type)).holds
+    return Kind(EMPTY if pa.types.is_null(field.type) else None if holds == NUMBERS else holds)
 
 
 class TypedFile(TableFile):
-    """`constants` are further columns, which have one value in the whole file."""
+    """`constants` are further columns: the one value, as spelt, and whether it is a number."""
 
     def __init__(
-        self, path: str, options: ReadOptions, read: Format, constants: Mapping[str, pa.Scalar]
+        self,
+        path: str,
+        options: ReadOptions,
+        read: Format,
+        constants: Mapping[str, tuple[str | None, bool]],
     ) -> None:
         super().__init__(path, options)
         with self._open() as file:
-            schema, _ = read(file, [], 1)
-        index = (schema.pandas_metadata or {}).get("index_columns", [])
-        self._constants = {k: v for k, v in constants.items() if k not in schema.names}
-        fields = [*schema, *(pa.field(name, value.type) for name, value in self._constants.items())]
-        self.names, self._fields, self._read = [field.name for field in fields], fields, read
+            self._schema, _ = read(file, [], 1)
+        stored, index = (
+            self._schema.names,
+            (self._schema.pandas_metadata or {}).get("index_columns", []),
+        )
+        constants = {name: own for name, own in constants.items() if name not in stored}
+        self.names, self._read = [*stored, *constants], read
+        self._constants = [pa.scalar(value, pa.string()) for value, _ in constants.values()]
+        self.spelt = range(len(stored), len(self.names))
         for name in filter(vars(options).get, ("skip_rows", "skip_footer")):
             self.note(Message(Option(name), f" is for text and sheets, not {path}."))
-        self.kinds = [Kind("a row index") if f.name in index else _kind(f.type) for f in fields]
+        self.kinds = [Kind("a row index") if f.name in index else _kind(f) for f in self._schema]
+        self.kinds += [Kind(None if number else TEXT) for _, number in constants.values()]
 
     @contextlib.contextmanager
     def _open(self) -> Iterator[pa.NativeFile]:
@@ -100,20 +129,39 @@ class TypedFile(TableFile):
     def _locate(self, first: int, row: int) -> str:
         return f"{self.path}, row {first + row + 1}"
 
+    def _column(self, batch: pa.RecordBatch, j: int, *, number: bool = False) -> pa.Array:
+        if j not in self.spelt:
+            return _as_meant(batch[self.names[j]], self._schema.field(j))
+        value = self._constants[self.spelt.index(j)]
+        return pa.repeat(value.cast(pa.float64()) if number else value, len(batch))
+
     def _pieces(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Piece]:
-        nested = [j for j in texts if pa.types.is_nested(self._fields[j].type)]
-        for field in (self._fields[j] for j in (*numbers, *nested)):
-            if (held := _kind(field.type).instead) not in (None, EMPTY):
-                fault = f"{self.path}, column {field.name!r} holds {held}. Convert it to numbers"
-                raise InputError(fault, ", or leave it out.", column=field.name)
-        stored, first = [j for j in {*numbers, *texts} if self.names[j] not in self._constants], 0
-        for batch, progress in self._batches(sorted(stored) or [0]):
-            for name, value in self._constants.items():
-                batch = batch.append_column(name, pa.repeat(value, len(batch)))
+        stored, first = sorted(j for j in {*numbers, *texts} if j not in self.spelt), 0
+        nested = [j for j in stored if pa.types.is_nested(self._schema.field(j).type)]
+        for j in (*numbers, *nested):
+            kind = self.kinds[j] if j in self.spelt else _kind(self._schema.field(j))
+            if kind.instead not in (None, EMPTY):
+                fault = f"{self.path}, column {self.names[j]!r} holds {kind.instead}. Convert it"
+                raise InputError(fault, " to numbers, or leave it out.", column=self.names[j])
+        for batch, progress in self._batches(stored or [0]):
             yield Piece(
-                [self._as_numbers(batch[self.names[j]]) for j in numbers],
-                [batch[self.names[j]] for j in texts],
+                [self._as_numbers(self._column(batch, j, number=True)) for j in numbers],
+                [self._column(batch, j) for j in texts],
                 partial(self._locate, first),
                 progress,
             )
             first += len(batch)
+
+    def as_labels(self, cells: pa.Array) -> pa.Array:
+        """Only a null is missing, unless `na_values` names more."""
+        if not (absent := self._options.na_values):
+            return cells
+        if pa.types.is_dictionary(cells.type):
+            levels = self.as_labels(cells.dictionary)
+            codes = pc.if_else(levels.is_null().take(cells.indices), None, cells.indices)
+            return pa.DictionaryArray.from_arrays(codes, cells.dictionary)
+        if open_column(cells).holds == NUMBERS:
+            return pc.if_else(np.isnan(self._as_numbers(cells)), None, cells)
+        spelt = cells.cast(pa.large_string())
+        cells = spelt if "view" in str(cells.type) else cells  # few kernels take views
+        return pc.if_else(pc.is_in(spelt, pa.array(absent, spelt.type)), None, cells)

@@ -1,9 +1,9 @@
 """CSV and its relatives. Chunks are parsed side by side, each in the quickest way that suits it."""
 
+import itertools
 import re
-from collections import Counter, deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import pyarrow as pa
@@ -11,33 +11,17 @@ import pyarrow.compute as pc
 from pyarrow import csv
 
 from gramfit._errors import InputError, Message, Option, advice
-from gramfit.backends.settings import info
-from gramfit.data.formats import cells, text
+from gramfit.data.ahead import map_ahead
+from gramfit.data.formats import cells, text, totals
 from gramfit.data.formats.cells import EMPTY
-from gramfit.data.formats.footer import last_line, refuse_totals, total_label
 from gramfit.data.formats.layout import count_numbers, find_layout
 from gramfit.data.formats.table import Key, Piece, ReadOptions, TableFile
 from gramfit.data.formats.text import TextChunk, TextFile, TextRow
 
-# Each thread holds a few chunks' worth of memory.
-_MOST_THREADS = 8
 # Wide rows get longer chunks, or merging d by d sums would take most of the time.
 _BYTES_PER_COLUMN = 1 << 12
 _LONGEST_CHUNK = 1 << 23
 _CLOSED_CELL = re.compile(r'\B"\w[^"]*[\w.)]"\B')
-
-
-def _map_ahead(parse: Callable[[TextChunk], Piece], chunks: Iterable[TextChunk]) -> Iterator[Piece]:
-    """Map in order on several threads, only a few chunks ahead of the consumer."""
-    threads = min(info()["n_threads"], _MOST_THREADS)
-    pending: deque[Future[Piece]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        for chunk in chunks:
-            pending.append(pool.submit(parse, chunk))
-            if len(pending) > threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
 
 
 class DelimitedFile(TableFile):
@@ -46,17 +30,22 @@ class DelimitedFile(TableFile):
     ) -> None:
         super().__init__(path, options)
         self._text = TextFile(path, options.encoding, held)
-        missing = cells.MISSING + options.na_values
-        self._missing = frozenset(value.strip().lower() for value in missing)
+        # A sheet's errors are missing in any case.
+        usual = cells.MISSING if options.keep_default_na else ("", cells.NULL)[: 2 if held else 1]
+        self._nulls = usual + options.na_values
+        self._missing = frozenset(value.strip().lower() for value in self._nulls)
+        # As labels, these name a group as often as the lack of one.
+        self._no_label = pa.array([*({*usual} - {"None", "?"}), *options.na_values])
         layout = find_layout(self._text, options, keys, self._missing)
         self._sep, self.names, header, self._first_line, self.kinds, notes = layout
         self.notes.update(notes)
+        self._totals = options.totals or ("keep" if options.every_row else None)
+        self.spelt = range(len(self.names))
         self.has_header, self._decimals = header is not None, dict[tuple[int, ...], str]()
         # A header of numbers alone cannot be told from data when it comes again.
         self._header = header.source if header and re.search(r"[^\W\d]", header.source) else None
         # Over a second table, names such as ",2019,2020" would pass for data.
         self._years = re.findall(r"(?:\W+[0-9]{4}){2,}\Z", header.source[-99:] if header else "")
-        self._footer = options.skip_footer or 0  # lines that are left out at the end
         self.read_as = Message(
             f" It was read as {self._text.encoding} with {'' if header else 'no header, '}"
             f"the separator {self._sep!r} and data from line {self._first_line}; ",
@@ -68,33 +57,38 @@ class DelimitedFile(TableFile):
     def _chunks(self) -> Iterator[TextChunk]:
         wide = min(len(self.names) * _BYTES_PER_COLUMN, _LONGEST_CHUNK)
         for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_BYTES, wide)):
-            yield self._without_footer(chunk) if chunk.last else chunk
+            if len(data := text.without_comments(chunk.data, self._sep)) < len(chunk.data):
+                self.note(f"Skipped lines of {self.path} that start with '# ', as comments.")
+                chunk = chunk._replace(data=data)
+            cut = chunk.last and (self._options.skip_footer or self._options.every_row)
+            yield self._without_footer(chunk) if cut else chunk
 
     def _without_footer(self, chunk: TextChunk) -> TextChunk:
-        rows, count = chunk.text, self._options.skip_footer
-        end = last_line(rows, len(rows), self._sep)
-        if count is None and end > 0 and (label := total_label(rows[:end], rows[end:], self._sep)):
-            remedy = advice("Pass {skip_footer} if it is data.", 0)
-            self.note(f"Skipped the last row of {self.path}, labelled {label!r}. ", remedy)
-            self._footer = 1
+        """And without the rows of empty cells that a spreadsheet leaves at the end."""
+        rows, count = chunk.text + "\n", self._options.skip_footer or 0
         end = len(rows)
-        for _ in range(self._footer):
-            if (end := last_line(rows, end, self._sep)) < 0:
+        for _ in range(count):
+            if (end := text.last_line(rows, end, self._sep)) < 0:
                 raise InputError(Option("skip_footer", count), f" is too many for {self.path}.")
-        return chunk._replace(data=rows[:end].encode())
+        start = text.last_line(rows, end, self._sep)
+        return chunk._replace(data=rows[: rows.find("\n", start) + 1].encode())
 
     def _or_footer(self, chunk: TextChunk, line: int) -> str:
         """Advice for a line that may be past the table's end, as may the words just above it."""
         rows = list(text.records(chunk.text, self._sep, chunk.line))
         end = max((row.line for row in rows if row.line < line and count_numbers(row)), default=0)
-        count = sum(row.line > end for row in rows) + self._footer if chunk.last else ...
-        return advice(" If the table ends above it, pass {skip_footer}.", count)
+        if not end and chunk.line == self._first_line:
+            return ""  # no row would be left
+        count = sum(row.line > end for row in rows) + (self._options.skip_footer or 0)
+        return advice(
+            " If the table ends above it, pass {skip_footer}.", count if chunk.last else ...
+        )
 
     def _rows(self, chunk: TextChunk) -> Iterator[TextRow]:
         """The rows of data, each of which has a cell for every named column."""
         width, above = len(self.names), None
         named = max((j + 1 for j, name in enumerate(self.names) if name), default=width)
-        for row in text.records(chunk.text, self._sep, chunk.line):
+        for row in text.records(chunk.text, self._sep, chunk.line, empty=self._options.every_row):
             extra, where = "".join(row.cells[width:]).lower(), f"{self.path}, line {row.line}"
             if row.source.lstrip("\ufeff") == self._header:
                 if not above or (above.next_line == row.line and count_numbers(above)):
@@ -103,10 +97,11 @@ class DelimitedFile(TableFile):
                 fault = f"{where} is the header again. Remove it to fit the rows below it too."
                 raise InputError(fault, self._or_footer(chunk, row.line))
             # Had a cell been split in two, the last number would have been pushed off the end.
-            remark = extra.isalpha() and extra not in self._missing and not self.kinds[-1].instead
-            if remark and cells.is_number(row.cells[width - 1]):
+            remark = extra.isalpha() and extra not in self._missing
+            numeric = (self.kinds[-1].instead or cells.MARKED).startswith(cells.MARKED)
+            if remark and numeric and cells.has_number(row.cells[width - 1]):
                 self.note(f"Ignored words after the last column of {self.path}.")
-            elif extra or len(row.cells) < named:
+            elif extra or (len(row.cells) < named and any(row.cells)):
                 raise InputError(
                     f"{where} has {len(row.cells)} cell(s), but the table has {width} columns: "
                     f"{cells.quoted(row.source)}. Correct it, or put a split cell in quotes.",
@@ -150,7 +145,7 @@ class DelimitedFile(TableFile):
         # pyarrow takes a quote after a space for part of the cell.
         elif b'"' in data and (f'{sep} "'.encode() in data or b'  "' in data):
             return None
-        if self._header and self._header.encode() in data:
+        if self._header and text.contains(data, self._header):
             return None
         names = [str(j) for j in range(len(self.names))]
         try:
@@ -161,28 +156,27 @@ class DelimitedFile(TableFile):
                 csv.ConvertOptions(
                     column_types={names[j]: kind for j, kind in types.items()},
                     include_columns=[names[j] for j in types],
-                    null_values=cells.MISSING + self._options.na_values,
+                    null_values=self._nulls,
+                    check_utf8=False,
                     decimal_point=decimal,
                 ),
             )
         except pa.ArrowInvalid:
             return None
         columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
-        blank = pa.scalar(True)
-        for c in columns:
-            gap = pc.equal(pc.utf8_trim_whitespace(c), "") if c.type == pa.string() else c.is_null()
-            blank = pc.and_(blank, gap)
-            if not blank.true_count:
-                return dict(zip(types, columns, strict=True))
-        return None
+        parsed = dict(zip(types, columns, strict=True))
+        if self._options.every_row and not text.has_match(data, r"(?m)^ +\r?$"):
+            return parsed
+        # A row of empty cells is no data. It has a gap in every column, which is quicker to see.
+        gaps = (c.null_count or (c.type == pa.string() and cells.may_be_blank(c)) for c in columns)
+        blank = rf'(?m)^[ \t"{re.escape(sep)}]+\r?$'
+        return None if all(gaps) and text.has_match(data, blank) else parsed
 
     def _split(self, chunk: TextChunk, columns: Iterable[int]) -> dict[int, pa.Array]:
         """Columns as text."""
         types, width = dict.fromkeys(columns, pa.string()), len(self.names)
         if parsed := self._parse(chunk, types):
             return parsed
-        marks = re.escape(f'"{self._sep.strip()}')
-        self.has_empty_rows |= bool(re.search(rf"(?m)^ *[{marks}][ {marks}]*$", chunk.text))
         rows = [row.cells + [""] * (width - len(row.cells)) for row in self._rows(chunk)]
         return {j: pa.array([row[j] for row in rows], pa.string()) for j in types}
 
@@ -240,7 +234,15 @@ class DelimitedFile(TableFile):
             self.note(f"In {self.path}, read {guess}.")
         if not isinstance(row := cells.read_numbers(bare, kind, decimal), int):
             return row
-        if kind.instead not in (None, EMPTY):
+        fault: str
+        if cells.is_scaled(cell := column[row].as_py().strip()):
+            fault = advice(
+                "whose suffix may scale the number. Write the numbers out, or leave the column out "
+                "with {features}. If these are labels, pass {categorical}."
+            )
+        elif totals.are_labels(pa.array([cell])).true_count:
+            fault = advice("which is not a number. Pass {totals} to leave out such rows.", "skip")
+        elif kind.instead not in (None, EMPTY):
             fault = f"which is not a number. The column holds {kind.instead}: leave it out."
         elif kind.unit or kind.boolean:
             usual = f"numbers with {kind.unit!r}" if kind.unit else "true or false"
@@ -257,6 +259,22 @@ class DelimitedFile(TableFile):
             fault = Message(fault, self._or_footer(chunk, record.line))
         raise InputError(f"{self._describe(chunk, row, j)}, ", fault, column=self.names[j])
 
+    def _total_labels(
+        self, chunk: TextChunk, columns: dict[int, pa.Array], texts: Sequence[int]
+    ) -> dict[int, str]:
+        """The rows that are labelled as totals, outside the columns of labels that are used."""
+        unread = [j for j in range(len(self.names)) if j not in columns]
+        words = {j: c for j, c in columns.items() if c.type == pa.string()}
+        words = {j: c for j, c in words.items() if j not in texts or not self.kinds[j].instead}
+        if self._totals == "keep" or not (unread or words) or not totals.may_have_label(chunk.data):
+            return {}
+        labels: dict[int, str] = {}
+        for column in (words | (self._split(chunk, unread) if unread else {})).values():
+            if (found := totals.are_labels(column)).true_count:
+                rows = pc.indices_nonzero(found).to_pylist()
+                labels |= zip(rows, column.filter(found).to_pylist(), strict=True)
+        return dict(sorted(labels.items()))
+
     def _read(
         self, numbers: Sequence[int], texts: Sequence[int], decimal: str, chunk: TextChunk
     ) -> Piece:
@@ -268,20 +286,36 @@ class DelimitedFile(TableFile):
             self._check_quotes(chunk.data, chunk.line)
         if self._years and (at := chunk.data.find(self._years[0].encode())) >= 0:
             line = chunk.line + text.count_lines(chunk.data[:at])
-            remedy = self._or_footer(chunk, line)
-            self.note(f"{self.path}, line {line} repeats the years in the header.", remedy)
+            if chunk.text.split("\n")[line - chunk.line] != self._header:
+                fault = f"{self.path}, line {line} repeats the years in the header."
+                raise InputError(fault, self._or_footer(chunk, line))
         columns = columns or self._split(chunk, types)
-        return Piece(
-            [self._as_numbers(self._convert(chunk, j, columns[j], decimal)) for j in numbers],
-            [pc.utf8_trim_whitespace(columns[j]) for j in texts],
-            partial(self._locate, chunk),
-            chunk.progress,
-        )
+        aside = self._total_labels(chunk, columns, texts)
+        values = []
+        for j in numbers:
+            column = columns[j]
+            if aside and column.type == pa.string():
+                column = pc.if_else(totals.are_labels(column), None, column)
+            values.append(self._as_numbers(self._convert(chunk, j, column, decimal)))
+        labels = [pc.utf8_trim_whitespace(columns[j]) for j in texts]
+        piece = Piece(values, labels, partial(self._locate, chunk), chunk.progress)
+        for label in itertools.islice(aside.values(), 1):
+            self.note(
+                f"Skipped rows of {self.path} that are labelled {label.strip()!r} or the like."
+            )
+        return totals.set_aside(piece, aside) if aside else piece
 
     def _pieces(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Piece]:
         if (key := tuple(numbers)) not in self._decimals:
             self.why_not_numbers(numbers)
             self._decimals[key] = self._options.decimal or self._find_decimal(numbers)
         read = partial(self._read, numbers, texts, self._decimals[key])
-        pieces = _map_ahead(read, self._chunks())
-        return refuse_totals(pieces) if self._options.skip_footer is None else pieces
+        pieces = map_ahead(read, self._chunks())
+        if self._totals:
+            return pieces
+        return totals.check_totals(pieces, len(numbers), last_row=self._options.skip_footer is None)
+
+    def as_labels(self, column: pa.Array) -> pa.Array:
+        column = cells.plain_form(column)
+        absent = pc.is_in(column, self._no_label)
+        return pc.if_else(absent, None, column) if absent.true_count else column

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from gramfit._errors import InputError, advice
 from gramfit.data.formats.cells import Kind, is_number, kind_of, quoted
 from gramfit.data.formats.table import Key, ReadOptions, fold, position_in
-from gramfit.data.formats.text import TextFile, TextRow, records
+from gramfit.data.formats.text import TextFile, TextRow, records, without_comments
 
 _SEPARATORS = ",;\t| "  # a tie goes to the earlier
 _HEAD_CHARS = 1 << 18
@@ -19,9 +19,7 @@ _HEADER_ROWS = 100  # the header is among this many
 _SCORED_CELLS = 32
 _SIGNS = ".:*-=_–—…"
 _COMMENTS = re.compile(r"(?:\s*#.*\n?)*")
-_DATE_NAME = re.compile(r"(?<![a-z])(date|day|datum|fecha)(?![a-z])")
-# A spreadsheet's count of days, from 1982 to 2064, or yyyymmdd.
-_DATE_NUMBER = re.compile(r"[345][0-9]{4}([.,][0-9]+)?|(19|20)[0-9]{2}[01][0-9][0-3][0-9]")
+_MOST_LABEL_ROWS = 4  # of units or questions, under the header
 
 
 class Layout(NamedTuple):
@@ -80,6 +78,7 @@ def _sample(head: str, line: int, sep: str, keys: Sequence[Key] | None) -> list[
     body = _COMMENTS.sub("", head, count=1) or head
     comments = head[: len(head) - len(body)].split("\n")
     start = line + len(comments) - 1
+    body = without_comments(body.encode(), sep).decode()
     rows = list(itertools.islice(records(body, sep, start), _SAMPLE_ROWS))
     last = [row for k, each in enumerate(comments, line) for row in records(each, sep, k)][-2:]
     if keys is None or not rows:
@@ -125,12 +124,8 @@ def _split(
     return best, tables[best]
 
 
-def _kind(rows: Sequence[TextRow], j: int, missing: frozenset[str], name: str = "") -> Kind:
-    cells = [row.cells[j] for row in rows if j < len(row.cells) and row.cells[j]]
-    # Of dates that were saved as plain numbers, the name alone or the values alone prove little.
-    if cells and _DATE_NAME.search(fold(name)) and all(map(_DATE_NUMBER.fullmatch, cells)):
-        return Kind("dates written as numbers")
-    return kind_of(cells, missing)
+def _kind(rows: Sequence[TextRow], j: int, missing: frozenset[str]) -> Kind:
+    return kind_of([row.cells[j] for row in rows if j < len(row.cells) and row.cells[j]], missing)
 
 
 def _over_numbers(rows: Sequence[TextRow], missing: frozenset[str]) -> tuple[list[str], int]:
@@ -221,8 +216,12 @@ def find_layout(
         notes.append(f"Skipped what stands above line {first.line} of {file.path}, as a title.")
     if has_header:
         rows, first_line = rows[top + 1 :], first.next_line
-        if _is_units_row(rows, missing):
-            notes.append(f"Skipped line {rows[0].line} of {file.path}, as a row of units.")
+        for _ in range(_MOST_LABEL_ROWS):
+            if not _is_units_row(rows, missing):
+                break
+            notes.append(
+                f"Skipped line {rows[0].line} of {file.path}, as a row of units or labels."
+            )
             rows, first_line = rows[1:], rows[0].next_line
         names = _names(first, rows, sep)
         if names[1:] == first.cells and not rows[0].source.startswith('"'):
@@ -230,5 +229,5 @@ def find_layout(
     else:
         rows, first_line = rows[top:], first.line
         names = [f"x{j}" for j in range(_usual_width(rows))]
-    kinds = [_kind(rows, j, missing, name) for j, name in enumerate(names)]
+    kinds = [_kind(rows, j, missing) for j in range(len(names))]
     return Layout(sep, names, first if has_header else None, first_line, kinds, notes)

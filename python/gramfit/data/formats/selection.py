@@ -39,7 +39,7 @@ def select(files: Sequence[TableFile], keys: Sequence[Key], *, by_position: bool
     """A position means a column of the first file. The other files are matched to it by name."""
     first = files[0]
     found = [first.find(key, by_position=by_position) for key in keys]
-    names = tuple(first.names[j] for j in found)
+    names = tuple(first.labels[j] for j in found)
     return Columns(names, [found, *([file.find(name) for name in names] for file in files[1:])])
 
 

@@ -6,6 +6,7 @@ import os
 import re
 import unicodedata
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -51,12 +52,15 @@ class ReadOptions:
     skip_rows: int | None = None
     skip_footer: int | None = None
     na_values: tuple[str, ...] = ()
+    keep_default_na: bool = True
+    totals: str | None = None
     sheet: Key | None = None
+    every_row: bool = False  # to predict: totals and rows of empty cells are rows like any other
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "ReadOptions":
         """Pick the options from the arguments of `fit_file` or of a command."""
-        given = {field.name: arguments[field.name] for field in fields(cls)}
+        given = {field.name: arguments[field.name] for field in fields(cls)[:-1]}
         codes = given.pop("na_values")
         several = isinstance(codes, Iterable) and not isinstance(codes, str)
         return cls(**given, na_values=tuple(map(str, codes if several else [codes])))
@@ -67,6 +71,9 @@ class ReadOptions:
             raise InputError(Name("sep"), f" must be one ASCII character; got {sep!r}.")
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
+        if self.totals is not None:
+            check_choice("totals", self.totals, ("skip", "keep"))
+        check_flag("keep_default_na", self.keep_default_na)
         if self.encoding is not None:
             try:
                 "0".encode(self.encoding)
@@ -80,6 +87,14 @@ class ReadOptions:
                 check_count(name, getattr(self, name), least=0)
 
 
+class Summary(NamedTuple):
+    """A row that is labelled as a total or a mean."""
+
+    label: str
+    values: list[float]  # of the columns that are read as numbers, with NaN where it has none
+    locate: Callable[[], str]
+
+
 class Piece(NamedTuple):
     """Some rows of a file."""
 
@@ -87,6 +102,7 @@ class Piece(NamedTuple):
     texts: list[pa.Array]  # see as_text
     locate: Callable[[int], str]  # says where a row of this piece is, for messages
     progress: float  # the share of the file that has been read
+    summaries: Sequence[Summary] = ()  # rows that were left out
 
 
 def as_text(column: pa.Array) -> Codes:
@@ -109,8 +125,8 @@ class TableFile(ABC):
 
     names: Sequence[str]
     kinds: list[Kind]  # as far as the rows seen so far show
+    spelt: range  # the columns that hold text with no type, in which 7 may be a number
     has_header = True
-    has_empty_rows = False  # rows of empty cells have been skipped
     read_as = ""  # what was guessed, for when a column is not found
 
     def __init__(self, path: str, options: ReadOptions) -> None:
@@ -152,6 +168,10 @@ class TableFile(ABC):
             raise
         self._check_unchanged()
 
+    @abstractmethod
+    def as_labels(self, cells: pa.Array) -> pa.Array:
+        """One of a piece's `texts`, with null where a label is missing."""
+
     def note(self, *parts: str) -> None:
         self.notes.add(Message(*parts))
 
@@ -160,11 +180,17 @@ class TableFile(ABC):
             raise InputError(f"{self.path} changed while it was being read. Wait, or use a copy.")
 
     @cached_property
+    def labels(self) -> list[str]:
+        """The names, with x0, x1, ... for those that are blank or repeated."""
+        counts = Counter(self.names)
+        return [n if n and counts[n] == 1 else f"x{j}" for j, n in enumerate(self.names)]
+
+    @cached_property
     def _by_name(self) -> dict[str, list[int]]:
         columns: dict[str, list[int]] = {}
         for j, name in enumerate(self.names):
             columns.setdefault(fold(name), []).append(j)
-        return columns
+        return {fold(label): [j] for j, label in enumerate(self.labels)} | columns
 
     def matches(self, name: str) -> list[int]:
         """The columns of this name. An exact match comes before a folded one."""

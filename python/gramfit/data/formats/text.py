@@ -12,6 +12,8 @@ from typing import IO, Any, NamedTuple, cast
 
 import charset_normalizer
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from gramfit._errors import InputError, advice
 
@@ -33,12 +35,27 @@ class TextRow(NamedTuple):
 
 
 def _decode(data: bytes) -> str:
-    return data.decode(errors="backslashreplace").replace("\r\n", "\n").replace("\r", "\n")
+    return data.decode().replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _count(data: bytes, character: str) -> int:
+    # Several times as fast as bytes.count.
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
 
 
 def count_lines(data: bytes) -> int:
-    # Several times as fast as bytes.count.
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")))
+    return _count(data, "\n")
+
+
+def contains(data: bytes, line: str) -> bool:
+    """Single bytes are sought many times faster, and rows of numbers lack most letters."""
+    wanted = line.encode()
+    return all(byte in data for byte in sorted(set(wanted), reverse=True)) and wanted in data
+
+
+def has_match(data: bytes, pattern: str) -> bool:
+    """Arrow's regular expressions are quicker than Python's, and let other threads run."""
+    return bool(pc.match_substring_regex(pa.scalar(data), pattern).as_py())
 
 
 class TextChunk(NamedTuple):
@@ -77,15 +94,19 @@ def _guess_encoding(path: str, sample: bytes) -> str:
     return match.encoding.replace("ascii", "utf_8")  # the sample is only the start of the file
 
 
+def _quoted_cell(sep: str) -> bytes:
+    edge = re.escape(sep.replace(" ", " \t"))
+    return rf'(?<![^\n{edge}]) *"[^"]*(?:""[^"]*)*("?)'.encode()
+
+
 def quoted_cells(data: bytes, sep: str) -> Iterator[re.Match[bytes]]:
     """Group 1 is the closing quote. A quote inside a cell, as in 5" pipe, opens nothing."""
-    edge = re.escape(sep.replace(" ", " \t"))
-    return re.finditer(rf'(?<![^\n{edge}]) *"[^"]*(?:""[^"]*)*("?)'.encode(), data)
+    return re.finditer(_quoted_cell(sep), data)
 
 
 def _whole_rows(data: bytes, sep: str) -> int:
     """How many bytes come before a last row that has a quote still open."""
-    if b'"' not in data or data.count(b'"') % 2 == 0:
+    if b'"' not in data or _count(data, '"') % 2 == 0:
         return len(data)
     start = outside = 0
     for cell in quoted_cells(data, sep):
@@ -95,13 +116,28 @@ def _whole_rows(data: bytes, sep: str) -> int:
     return len(data)
 
 
+def without_comments(data: bytes, sep: str) -> bytes:
+    """Lines that start with "# " become blank, unless they are inside a quoted cell."""
+    if b"#" not in data or not has_match(data, r"(?m)^#\s"):
+        return data
+    comment = rb"(?m)^#(?: .*|\r?$)|"
+    return re.sub(comment + b"(" + _quoted_cell(sep) + b")", rb"\1", data)
+
+
+def last_line(text: str, end: int, sep: str) -> int:
+    """Where the last line before `end` starts that is not blank, or -1."""
+    while end and text[end - 1] in f' \t\n"\0{sep}':
+        end -= 1
+    return text.rfind("\n", 0, end) + 1 if end else -1
+
+
 def squeeze(text: str) -> str:
     """Make each run of spaces and tabs one space, with none at the ends of a line."""
     return "\n".join(" ".join(line.split()) for line in text.split("\n"))
 
 
-def records(text: str, sep: str, line: int = 1) -> Iterator[TextRow]:
-    """The rows that are not blank, with the padding taken off their cells.
+def records(text: str, sep: str, line: int = 1, *, empty: bool = False) -> Iterator[TextRow]:
+    """The rows, with the padding taken off their cells. Those of `empty` cells only on request.
 
     The csv module would limit the length of a cell, by a setting that the whole process shares.
     """
@@ -114,7 +150,7 @@ def records(text: str, sep: str, line: int = 1) -> Iterator[TextRow]:
         else:
             cells = [each.strip() for each in source.split(sep)]
         start, line = line, line + source.count("\n") + 1
-        if any(cells):
+        if any(cells) or (empty and source.strip(" ")):
             yield TextRow(start, line, cells, source)
 
 
@@ -133,7 +169,7 @@ class TextFile:
         """Whole lines, of about `size` bytes, each with the share of the file read so far."""
         with (
             _open_bytes(self.path, self._held) as (content, raw),
-            io.TextIOWrapper(content, self.encoding, errors="backslashreplace") as text,
+            io.TextIOWrapper(content, self.encoding) as text,
         ):
             file: IO[Any] = content if self._as_is else text
             try:
@@ -144,9 +180,13 @@ class TextFile:
                     if len(rest := file.readline(MOST_ROW_BYTES)) >= MOST_ROW_BYTES:
                         raise ValueError(f"{self.path} has a line longer than 16 MB.")
                     data = data + rest if self._as_is else (data + rest).encode()
+                    if not data.isascii():
+                        data.decode()  # raises unless it is UTF-8
                     yield data.removeprefix(codecs.BOM_UTF8), raw.tell() / self._size
             except UnicodeError as error:
-                raise ValueError(f"{self.path} is not {self.encoding} text: {error}.") from None
+                fault = f"{self.path} is not {self.encoding} text throughout: {error}. "
+                remedy = advice("Name its encoding, as in {encoding}.", "cp1252")
+                raise InputError(fault, remedy) from None
 
     def head(self, first_line: int, size: int, least_lines: int) -> str:
         data = b""

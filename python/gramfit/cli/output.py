@@ -1,0 +1,134 @@
+"""Tables that the commands write, whole or not at all. Users' text stays text in a spreadsheet."""
+
+import contextlib
+import gzip
+import re
+import shutil
+import sys
+import tempfile
+from collections.abc import Iterable, Sequence
+from typing import IO, cast
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gramfit._atomic import atomic_write
+from gramfit._types import Array
+from gramfit.cli.messages import printable
+from gramfit.data.ahead import map_ahead
+from gramfit.data.formats.text import has_match
+
+# White space, controls, and characters that are drawn with no width or as a blank.
+_INVISIBLE = (
+    r"\s\0-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f"
+    r"\u202a-\u202e\u2060-\u206f\u2800\u3164\ufe00-\ufe0f\ufeff\uffa0\ufff0-\ufffb"
+    r"\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0000-\U000e0fff"
+)
+# A cell starts after a semicolon or a tab too, for a spreadsheet that splits at those.
+_FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_INVISIBLE}"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
+# For Arrow: a wider net than that and the control characters, so that Python sees few cells.
+_SUSPECT = r"(^|;)[^!#-~]*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\x00-\x1f\x7f-\x9f]"
+_SIGNED_NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
+_OTHER_FORMATS = re.compile(
+    r"\.(xlsx?|ods|jsonl?|tsv|arrows?|feather|dta|npy|zip|bz2|xz|zst)(\.gz)?$"
+)
+
+# Arrow arrays are copied from the user's files. NumPy arrays are results, with NaN for none.
+Columns = Sequence[pa.Array | Array]
+
+
+def _inert(text: str) -> str:
+    """Keep a spreadsheet from running text as a formula, and a terminal from obeying it."""
+    return printable(_FORMULA.sub(r"\1'", text.replace("\r\n", "\n").replace("\r", "\n")))
+
+
+def _text_cells(cells: pa.Array) -> pa.Array:
+    if not has_match(bytes(cells.buffers()[2] or b""), r'[^ -~]|[-=+@,"]'):
+        return cells
+    suspects = cells.filter(pc.match_substring_regex(cells, _SUSPECT))
+    suspects = suspects.filter(pc.invert(pc.match_substring_regex(suspects, _SIGNED_NUMBER)))
+    if len(suspects := suspects.unique()):
+        safe = pa.array(map(_inert, suspects.to_pylist()), cells.type)
+        cells = pc.coalesce(safe.take(pc.index_in(cells, suspects)), cells)
+    if (special := pc.match_substring_regex(cells, '[,"\n]')).true_count:
+        quoted = pc.binary_join_element_wise('"', pc.replace_substring(cells, '"', '""'), '"', "")
+        cells = pc.if_else(special, quoted, cells)
+    return cells
+
+
+def _as_arrow(column: pa.Array | Array) -> pa.Array:
+    if isinstance(column, np.ndarray):
+        return pa.array(column, from_pandas=True)
+    if not pa.types.is_dictionary(column.type):
+        return column
+    levels = column.dictionary
+    return (levels.cast(pa.string()) if "view" in str(levels.type) else levels).take(column.indices)
+
+
+def _cells(given: pa.Array | Array) -> pa.Array:
+    kind = (column := _as_arrow(given)).type
+    if isinstance(given, np.ndarray) and given.dtype.kind == "f":
+        cells = column.cast(pa.string())
+        if (given == np.rint(given)).any():  # 2.0, so that no reader takes the column for integers
+            cells = pc.replace_substring_regex(cells, "^-?[0-9]+$", r"\0.0")
+        return cells
+    if pa.types.is_floating(kind):
+        with contextlib.suppress(pa.ArrowInvalid):
+            column = column.cast(pa.int64())  # or a long ID would get an exponent
+    elif "binary" in str(kind):
+        values = (v and v.decode(errors="backslashreplace") for v in column.to_pylist())
+        column = pa.array(values, pa.string())
+    cells = column.cast(pa.string())
+    is_number = pa.types.is_integer(kind) or pa.types.is_floating(kind)
+    return cells if is_number else _text_cells(cells)
+
+
+def _lines(columns: Columns) -> pa.Buffer:
+    # Alone on its line, an empty cell would be taken for no row.
+    blank = '""' if len(columns) == 1 else ""
+    cells = [own.fill_null(blank) if own.null_count else own for own in map(_cells, columns)]
+    cells[-1] = pc.binary_join_element_wise(cells[-1], "", "\n")
+    lines = pc.binary_join_element_wise(*cells, ",")
+    size = pc.sum(pc.binary_length(lines)).as_py()
+    return lines.buffers()[2][:size] if size else pa.py_buffer(b"")
+
+
+def _write_csv(file: IO[bytes], names: Sequence[str], parts: Iterable[Columns]) -> None:
+    file.write(_lines([pa.array([name]) for name in names]))
+    file.writelines(map_ahead(_lines, parts))
+
+
+def _write_parquet(file: IO[bytes], names: Sequence[str], parts: Iterable[Columns]) -> None:
+    import pyarrow.parquet as pq
+
+    tables = (pa.table([*map(_as_arrow, columns)], names=list(names)) for columns in parts)
+    first = next(tables)
+    with pq.ParquetWriter(file, first.schema) as writer:
+        writer.write_table(first)
+        for table in tables:
+            try:
+                writer.write_table(table.cast(first.schema))
+            except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+                fault = "A kept column has another type in a later file, so write CSV instead."
+                raise ValueError(f"{fault} {error}") from None
+
+
+def write_table(path: str | None, names: Sequence[str], parts: Iterable[Columns]) -> None:
+    """As CSV on stdout, or in the format of the path's suffix. There is at least one part."""
+    if path is None:
+        with tempfile.TemporaryFile() as spool:
+            _write_csv(spool, names, parts)
+            spool.seek(0)
+            shutil.copyfileobj(spool, sys.stdout.buffer)
+        return
+    if _OTHER_FORMATS.search(name := path.lower()):
+        raise ValueError(f"{path} cannot be written. End its name in .csv, .csv.gz or .parquet.")
+    with atomic_write(path) as file:
+        if name.endswith((".parquet", ".pq")):
+            _write_parquet(file, names, parts)
+        elif name.endswith(".gz"):
+            with gzip.GzipFile("", "wb", 1, file) as packed:
+                _write_csv(cast(IO[bytes], packed), names, parts)
+        else:
+            _write_csv(file, names, parts)
