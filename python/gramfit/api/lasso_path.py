@@ -10,12 +10,10 @@ from gramfit._errors import ConvergenceWarning
 from gramfit._options import Options
 from gramfit._progress import progress_bar
 from gramfit._types import DataLike
-from gramfit.api.ridge_path import check_alphas, check_folds, fit_sample, split_into
+from gramfit.api.ridge_path import best_fit, check_alphas, open_rows, split_into
 from gramfit.backends.settings import hold_backend
 from gramfit.data.bad_values import DROP_ADVICE
-from gramfit.data.categories import Categorical, category_keys
-from gramfit.data.sources.memory import MemorySource
-from gramfit.design.categories import learn_levels
+from gramfit.data.categories import Categorical
 from gramfit.results.fit import per_target
 from gramfit.results.paths import LassoPath
 from gramfit.solve.lasso import search
@@ -28,9 +26,10 @@ _LEAST_SHARE = 1e-3
 
 def lasso_cv(
     X: DataLike,
-    y: DataLike,
+    y: DataLike = None,
     l1s: DataLike = 100,
     *,
+    formula: str | None = None,
     folds: DataLike = 5,
     alpha: float = 0.0,
     standardize: bool = False,
@@ -49,13 +48,15 @@ def lasso_cv(
     Parameters
     ----------
     X, y, alpha, bounds, intercept, weights, missing, categorical
-        As for `gramfit.fit`. Weights also weigh the held-out errors.
+        As for `gramfit.fit`, so X may be any table. Weights also weigh the held-out errors.
     l1s : int or (m,)
         The penalties, or how many to spread geometrically from the least that zeroes every
         coefficient down to 1e-3 of it. With folds, that grid goes on in the same steps until the
         score stops improving. If the best of your own is at an edge of three or more, and the
         score is still improving there, a ConvergenceWarning says so.
-    folds : int, (n,) or None
+    formula : str, optional
+        In place of y, as for `gramfit.fit_formula`.
+    folds : int, (n,), a column's name or None
         How many, or a label for each row, as for `gramfit.ridge_cv`. None gives the path alone.
     standardize : bool
         Penalise each coefficient times its column's standard deviation in the rows being fitted.
@@ -63,37 +64,34 @@ def lasso_cv(
     progress : bool or None
         Show a bar on stderr. None shows it only on a terminal.
     """
-    options, own = Options.of(locals()), None
+    options, own = Options.of(arguments := dict(locals())), None
     if isinstance(l1s, numbers.Real):
         size = check_count("l1s, unless it is a list of penalties,", l1s)
     else:
         size = len(own := np.sort(check_alphas(l1s, "l1s"))[::-1].copy())
-    count, labels = (None, None) if folds is None else check_folds(folds)
-    keys = category_keys(categorical)
-    source = MemorySource(X, y, weights, categorical=keys, drop=options.drop, folds=labels)
-    source = learn_levels(source, replace(options, l1=1.0 if own is None else own[0]))
-    limits_of(source.schema, options)  # to refuse them before the moments are taken
-    flat, l1, best, cv_mse = source.schema.single_target, None, None, None
     with hold_backend():
+        problem = open_rows(X, arguments, replace(options, l1=1.0 if own is None else own[0]))
+        source, options = problem.source, replace(problem.options, l1=0.0)
+        limits_of(source.schema, options)  # to refuse them before the moments are taken
         splits: Splits | tuple[()] = ()
         if folds is None:
             whole = sample_of(source, DROP_ADVICE)
         else:
-            whole, splits = split_into(source, count)
-        problem = search.problem_of(whole, options)
-        first = search.grid(problem, size, _LEAST_SHARE) if own is None else own
-        with progress_bar(
-            size * source.schema.n_targets * (1 + len(splits)), "fit", progress
-        ) as bar:
-            path = search.scored_path(problem, splits, first, bar.update)
+            whole, splits = split_into(source, folds)
+        lasso, schema = search.problem_of(whole, options), source.schema
+        first = search.grid(lasso, size, _LEAST_SHARE) if own is None else own
+        with progress_bar(size * schema.n_targets * (1 + len(splits)), "fit", progress) as bar:
+            path = search.scored_path(lasso, splits, first, bar.update)
             if own is None and splits:
-                path = search.extended(path, problem, splits, bar.update)
+                path = search.extended(path, lasso, splits, bar.update)
+        flat, l1, best, cv_mse = schema.single_target, None, None, None
         if splits:
             losses = path.mse.mean(axis=0)
             l1, cv_mse = float(path.l1s[losses.argmin()]), per_target(path.mse, flat)
-            if own is not None and l1 < problem.top():  # unlike ridge, the path has an end
+            if own is not None and l1 < lasso.top():  # unlike ridge, the path has an end
                 warn_of_edges(own, losses, ConvergenceWarning, "l1")
-            best = fit_sample(whole, replace(options, l1=l1))
+            best = best_fit(problem, whole, replace(options, l1=l1))
+    problem.warn_of_notes()
     path.l1s.flags.writeable = False
     coefs, intercepts = per_target(path.coefs, flat), per_target(path.intercepts, flat)
-    return LassoPath(l1, best, path.l1s, coefs, intercepts, cv_mse, source.schema.labels())
+    return LassoPath(l1, best, path.l1s, coefs, intercepts, cv_mse, schema.labels())

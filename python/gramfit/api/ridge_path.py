@@ -1,8 +1,10 @@
 """`ridge_cv`."""
 
 import numbers
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,13 +12,12 @@ from gramfit._checks import check_count, check_number
 from gramfit._errors import ConvergenceWarning, InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
+from gramfit.api.driver import Problem, check_formula, open_problem
 from gramfit.api.fitting import fit_state
 from gramfit.backends.settings import hold_backend
 from gramfit.data.bad_values import DROP_ADVICE
-from gramfit.data.categories import Categorical, category_keys
+from gramfit.data.categories import Categorical
 from gramfit.data.source import Source
-from gramfit.data.sources.memory import MemorySource
-from gramfit.design.categories import learn_levels
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.paths import RidgePath
 from gramfit.solve.exact.choice import solve_source
@@ -42,66 +43,89 @@ def fit_sample(sample: Sample, options: Options) -> Fit:
         return fit_state(state, source.schema, source, options, solution)
 
 
-def check_folds(folds: DataLike) -> tuple[int | None, DataLike]:
-    """Their number, or else their labels."""
-    if isinstance(folds, numbers.Number) or folds is None:
-        return check_count("folds", folds, 2), None
-    return None, folds
+def open_rows(data: DataLike, arguments: Mapping[str, Any], penalised: Options) -> Problem:
+    """`arguments` are an entry point's. A penalty in the options keeps every level of a category."""
+    check_formula(arguments["formula"], y=arguments["y"])
+    if counted := isinstance(arguments["folds"], numbers.Number):
+        check_count("folds", arguments["folds"], 2)
+        arguments = {**arguments, "folds": None}
+    problem = open_problem(data, {**arguments, "positions": counted}, penalised, measure=False)
+    if problem.options.absorbed:
+        fault = " cannot absorb effects in cross-validation. Write them as terms, such as C(firm)."
+        raise InputError(Name("formula"), fault)
+    return problem
 
 
-def split_into(source: Source, count: int | None) -> tuple[Sample, Splits]:
-    """Into so many folds, or with None by the source's labels."""
-    if not count and len(source.schema.set_names("folds")) != 1:
+def split_into(source: Source, folds: DataLike) -> tuple[Sample, Splits]:
+    """Into so many folds, or else by the source's labels."""
+    counted = isinstance(folds, numbers.Integral)
+    if not counted and len(source.schema.set_names("folds")) != 1:
         raise InputError(Name("folds"), " must be a number, or one label for each row.")
-    whole, splits = split_rows(source, partial(dealt, count) if count else labelled, DROP_ADVICE)
-    if count and count > (rows := whole.state.n_rows):
-        raise ValueError(f"{count} folds need at least as many usable rows, and there are {rows}.")
+    folding = partial(dealt, int(folds)) if counted else labelled
+    whole, splits = split_rows(source, folding, DROP_ADVICE)
+    if counted and folds > (rows := whole.state.n_rows):
+        raise ValueError(f"{folds} folds need at least as many usable rows, and there are {rows}.")
     if len(splits) < 2:
-        fault = f" has {len(splits)} label(s) in the usable rows. Give at least two."
+        fault = (
+            f" leaves {len(splits)} fold(s) with usable rows. Give labels that make two or more."
+        )
         raise InputError(Name("folds"), fault)
     return whole, splits
 
 
+def best_fit(problem: Problem, whole: Sample, options: Options) -> Fit:
+    return Fit(fit_sample(whole, options)._record, problem.design)
+
+
 def ridge_cv(
     X: DataLike,
-    y: DataLike,
-    alphas: DataLike,
+    y: DataLike = None,
+    alphas: DataLike = None,
     *,
+    formula: str | None = None,
     folds: DataLike = 5,
     intercept: bool = True,
     weights: DataLike = None,
     missing: str = "raise",
     categorical: Categorical = None,
+    progress: bool | None = False,
 ) -> RidgePath:
     """Choose a ridge penalty by k-fold cross-validation, for all `alphas` from one pass.
 
     The scores are those of refitting. Where moments cannot give that, the rows are read again.
-    With more columns than rows, and more than 512, each fold is refitted for each penalty.
+    With more columns than rows, and more than 512, each fold takes one n by n matrix.
 
     Parameters
     ----------
-    X, y, intercept, weights, missing, categorical
-        As for `gramfit.fit`. Weights also weigh the held-out errors.
+    X, y, intercept, weights, missing, categorical, progress
+        As for `gramfit.fit`, so X may be any table. Weights also weigh the held-out errors.
     alphas : (m,)
         The penalties to try, each at least 0. If the best is at an edge of three or more, and the
         score is still improving there, a ConvergenceWarning says so.
-    folds : int or (n,)
+    formula : str, optional
+        In place of y, as for `gramfit.fit_formula`.
+    folds : int, (n,) or a column's name
         How many, or a label for each row. A number deals each run of that many rows out, one to
-        each fold, so sorted rows need no shuffling. Rows that are dropped, or whose weight is 0,
-        do not count. Give labels to keep related rows, such as those of one person, together.
+        each fold, so sorted rows need no shuffling. Give labels to keep related rows, such as
+        those of one person, together.
     """
-    options, penalties = Options.of(locals()), check_alphas(alphas)
-    count, labels = check_folds(folds)
-    keys = category_keys(categorical)
-    source = MemorySource(X, y, weights, categorical=keys, drop=options.drop, folds=labels)
-    source = learn_levels(source, replace(options, alpha=penalties.max()))
-    whole, splits = split_into(source, count)
-    problem = RidgeProblem(whole, options)
-    mse = np.mean([held_out_mse(split, penalties, options) for split in splits], axis=0)
-    alpha = float(penalties[mse.mean(axis=1).argmin()])
-    warn_of_edges(penalties, mse.mean(axis=1), ConvergenceWarning)
-    best = fit_sample(whole, replace(options, alpha=alpha))
-    coefs, flat = problem.coefs(penalties), source.schema.single_target
+    options = Options.of(arguments := dict(locals()))
+    if alphas is None:
+        raise TypeError("Give alphas, the penalties to try, such as np.geomspace(1e-3, 1e3, 20).")
+    penalties = check_alphas(alphas)
+    with hold_backend():
+        problem = open_rows(X, arguments, replace(options, alpha=penalties.max()))
+        options, flat = replace(problem.options, alpha=0.0), problem.source.schema.single_target
+        whole, splits = split_into(problem.source, folds)
+        ridge = RidgeProblem(whole, options)
+        mse = np.mean([held_out_mse(split, penalties, options) for split in splits], axis=0)
+        alpha = float(penalties[mse.mean(axis=1).argmin()])
+        warn_of_edges(penalties, mse.mean(axis=1), ConvergenceWarning)
+        best, coefs = (
+            best_fit(problem, whole, replace(options, alpha=alpha)),
+            ridge.coefs(penalties),
+        )
+    problem.warn_of_notes()
     penalties.flags.writeable = False
     return RidgePath(
         alpha, best, penalties, per_target(coefs.swapaxes(0, 1), flat), per_target(mse.T, flat)

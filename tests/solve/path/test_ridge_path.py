@@ -11,6 +11,7 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import gramfit
 from gramfit.data.sources.memory import MemorySource
+from gramfit.solve.path.folding import deal
 from support.folds import dealt_splits
 from support.hard import draw, with_warnings
 from support.memory import peak_growth
@@ -176,7 +177,7 @@ def test_weights_weigh_the_fits_and_the_errors(rng):
 def test_dropped_rows_and_rows_of_weight_zero_are_absent(rng):
     X, y = easy(rng, 90, 3)
     kept = (np.arange(90) > 30) & (rng.random(90) < 0.8)
-    expected = gramfit.ridge_cv(X[kept], y[kept], ALPHAS).cv_mse
+    expected = gramfit.ridge_cv(X[kept], y[kept], ALPHAS, folds=deal(0, 90, 5)[kept]).cv_mse
     X[~kept, 1] = np.nan
     dropped = gramfit.ridge_cv(X, y, ALPHAS, missing="drop")
     np.testing.assert_allclose(dropped.cv_mse, expected, rtol=1e-10)
@@ -253,7 +254,7 @@ def test_dependent_columns_with_no_penalty_warn_and_get_the_least_norm(rng):
         ({"alphas": [np.nan]}, ValueError, "finite"),
         ({"alphas": ["1"]}, TypeError, "must be a number"),
         ({"folds": 1}, ValueError, "at least 2"),
-        ({"folds": np.ones(20)}, ValueError, "has 1 label"),
+        ({"folds": np.ones(20)}, ValueError, "leaves 1 fold"),
         ({"folds": [0, 1]}, ValueError, "each of the 20 rows"),
         ({"folds": np.eye(20)[:, :2]}, ValueError, "one label for each row"),
         ({"folds": [0, 1] * 9 + [None, 1]}, ValueError, "no label at row 18"),

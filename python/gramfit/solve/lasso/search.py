@@ -10,13 +10,12 @@ from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import Centring
-from gramfit.solve.exact.refine import RSS_GOAL, models_of
+from gramfit.solve.exact.refine import models_of
 from gramfit.solve.lasso.problem import Advance, LassoProblem
 from gramfit.solve.lasso.working_set import Narrowed, in_use
 from gramfit.solve.path.edges import SMALLEST, improving
 from gramfit.solve.path.folds import Sample, Split
-from gramfit.solve.path.ridge import times
-from gramfit.solve.path.validation import _rss_from_rows, _seen_from, check_split
+from gramfit.solve.path.validation import check_split, rss_from_moments, rss_from_rows, seen_from
 from gramfit.solve.solution import Line
 
 # A grid that must go on does so by this factor at a time, and at most this often.
@@ -100,16 +99,8 @@ def _held_out_rss(centring: Centring, test: Sample, coef: Floats) -> Floats:
     if not test.has_gram:
         used = in_use(coef.reshape(-1, d))
         rows = Narrowed(test.source, used, centring.targets - d)
-        return _rss_from_rows(
-            _narrowed(centring, used), test._replace(source=rows), coef[..., used]
-        )
-    sums = _seen_from(centring, test)
-    norms, total = np.sqrt(sums.centring.squares[:d]), sums.centring.squares[d:]
-    rss = total + (coef * (times(coef, sums.gram) - 2 * sums.rhs)).sum(axis=2)
-    rounding = sums.noise * (np.linalg.norm(coef * norms, axis=2) + np.sqrt(total)) ** 2
-    if (cancelled := (rounding > RSS_GOAL * rss).any(axis=1)).any():
-        rss[cancelled] = _rss_from_rows(centring, test, coef[cancelled])
-    return np.asarray(rss)
+        return rss_from_rows(_narrowed(centring, used), test._replace(source=rows), coef[..., used])
+    return rss_from_moments(centring, test, seen_from(centring, test), coef)[0]
 
 
 def held_out_mse(

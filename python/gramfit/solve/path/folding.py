@@ -1,9 +1,9 @@
 """Which fold each row is in, and the rows inside and outside a fold as Sources."""
 
 import itertools
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,12 +11,10 @@ from gramfit._tables import parts_of, row_size, rows_of, spans
 from gramfit._types import Array, Ints, Sparse, Table
 from gramfit.data.bad_values import labels_of
 from gramfit.data.levels import names_of
-from gramfit.data.source import Block, SerialSource, Source
+from gramfit.data.source import Block, MappedSource, Source
 
-# Yields each block of a source, with the fold of each of its rows or one fold for them all.
-Folding = Callable[[Source], Iterator[tuple[Block, Array | int]]]
-# The fold of a row whose weight is 0.
-ABSENT = -1
+# A fold's number, or the name of its label.
+Fold = int | str
 # Folds are worked out for this many rows at once.
 _PIECE_ROWS = 1 << 16
 # The rows of a fold are copied together, this many numbers at a time: 4 MB.
@@ -28,16 +26,44 @@ def take_rows(block: Block, rows: slice | Ints) -> Block:
     weights = None if block.weights is None else block.weights[rows]
     first_row = block.first_row + (rows.start if isinstance(rows, slice) else 0)
     x, y = rows_of(block.x, rows), rows_of(block.y, rows)
-    return Block(x, y, weights, block.schema, first_row, block.place)
+    return Block(x, y, weights, block.schema, first_row, block.find_row)
 
 
-def _pieces(block: Block) -> Iterator[tuple[slice, Block]]:
-    if len(block) <= _PIECE_ROWS:
-        yield slice(None), block
-        return
-    for rows in spans(len(block), _PIECE_ROWS):
-        piece = take_rows(block, rows)
-        yield rows, piece if rows.start else replace(piece, dropped=block.dropped, gaps=block.gaps)
+class Folded(NamedTuple):
+    """Some rows, and their folds."""
+
+    block: Block
+    folds: Sequence[Fold]
+    codes: Array | None  # each row's place in `folds`, or -1; None if all are in the first
+
+    def members(self, fold: Fold) -> Array:
+        if fold not in self.folds:
+            return np.zeros(len(self.block), np.bool_)
+        if self.codes is None:
+            return np.ones(len(self.block), np.bool_)
+        return np.asarray(self.codes == self.folds.index(fold))
+
+    def by_fold(self, least_rows: int = 0) -> Iterator[tuple[Fold, Block]]:
+        """The rows of each fold, in copies of a bounded size."""
+        block, folds, codes = self
+        if codes is None:
+            yield folds[0], block
+        elif any(isinstance(part, Sparse) for part in parts_of(block.x)):
+            # Picking rows of a sparse matrix costs more than passing over those of weight 0.
+            for code in np.unique(codes[codes >= 0]):
+                yield folds[code], block.only(codes == code)
+        else:
+            step = max(_COPIED_NUMBERS // (row_size(block.x) + row_size(block.y)), least_rows)
+            counts = np.bincount(keys := codes.astype(np.int64) + 1, minlength=1)
+            # Narrow keys get a radix sort.
+            order = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable")
+            for fold, rows in zip(folds, np.split(order, np.cumsum(counts))[1:], strict=False):
+                for part in spans(len(rows), step):
+                    yield fold, take_rows(block, rows[part])
+
+
+# It must pickle, and depend on the block alone, since blocks may be visited anywhere in any order.
+Folding = Callable[[Block], Iterator[Folded]]
 
 
 def _hashed(numbers: Array) -> Array:
@@ -61,85 +87,56 @@ def deal(start: int, stop: int, folds: int) -> Array:
     return np.asarray(turned - turned // folds * folds)  # several times faster than %
 
 
-def dealt(folds: int, source: Source) -> Iterator[tuple[Block, Array]]:
-    """By position among the rows whose weight is not 0, so that blocks do not move the folds."""
-    done = 0
-    for _, piece in itertools.chain.from_iterable(map(_pieces, source.blocks())):
-        present = slice(None) if piece.weights is None else np.flatnonzero(piece.weights)
-        codes = np.full(len(piece), ABSENT, dtype=np.int32)
-        count = len(codes[present])
-        codes[present] = deal(done, done + count, folds)
-        done += count
-        yield piece, codes
+def dealt(folds: int, block: Block) -> Iterator[Folded]:
+    """By position in the whole table, so that chunks do not move the folds."""
+    for rows in spans(len(block), _PIECE_ROWS):
+        codes = deal(block.first_row + rows.start, block.first_row + rows.stop, folds)
+        yield Folded(take_rows(block, rows), range(folds), codes)
 
 
-def labelled(source: Source) -> Iterator[tuple[Block, Array]]:
+def labelled(block: Block) -> Iterator[Folded]:
     """A fold for each of the labels that have the role "folds"."""
-    numbers: dict[str, int] = {}
-    for block in source.blocks():
-        ((codes, levels),) = labels_of(block, "folds")
-        folds = [numbers.setdefault(name, len(numbers)) for name in names_of(levels)]
-        for rows, piece in _pieces(block):
-            own = np.array([*folds, ABSENT], dtype=np.int32)[codes[rows]]
-            yield piece, own if piece.weights is None else np.where(piece.weights, own, ABSENT)
+    ((codes, levels),) = labels_of(block, "folds")
+    for rows in spans(len(block), _PIECE_ROWS):
+        yield Folded(take_rows(block, rows), names_of(levels), codes[rows])
 
 
-def contiguous(cuts: list[int], source: Source) -> Iterator[tuple[Block, int]]:
-    """Fold i has the rows from cuts[i] up to cuts[i + 1], of a source in memory."""
-    for block in source.blocks():
-        for fold, (start, stop) in enumerate(itertools.pairwise(cuts)):
-            rows = slice(max(start - block.first_row, 0), min(stop - block.first_row, len(block)))
-            if rows.start < rows.stop:
-                yield take_rows(block, rows), fold
+def contiguous(cuts: Sequence[int], block: Block) -> Iterator[Folded]:
+    """Fold i has the rows from cuts[i] up to cuts[i + 1]."""
+    for fold, (start, stop) in enumerate(itertools.pairwise(cuts)):
+        rows = slice(max(start - block.first_row, 0), min(stop - block.first_row, len(block)))
+        if rows.start < rows.stop:
+            yield Folded(take_rows(block, rows), [fold], None)
 
 
-def by_fold(block: Block, codes: Array | int, least_rows: int = 0) -> Iterator[tuple[int, Block]]:
-    """The rows of each fold, in copies of a bounded size. Rows of no fold are left out."""
-    if isinstance(codes, int):
-        yield codes, block
-        return
-    if any(isinstance(part, Sparse) for part in parts_of(block.x)):
-        # Picking rows of a sparse matrix costs more than passing over those of weight 0.
-        for fold in np.unique(codes[codes != ABSENT]).tolist():
-            yield fold, replace(block.only(codes == fold), dropped=0, gaps=None)
-        return
-    step = max(_COPIED_NUMBERS // (row_size(block.x) + row_size(block.y)), least_rows)
-    counts = np.bincount(keys := codes - ABSENT, minlength=1)
-    order = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable")  # a radix sort
-    _, *members = np.split(order, np.cumsum(counts)[:-1])
-    for fold, rows in enumerate(members):
-        for part in spans(len(rows), step):
-            yield fold, take_rows(block, rows[part])
+def _inside(folding: Folding, fold: Fold, block: Block) -> Iterator[Block]:
+    empty = True
+    for piece in folding(block):
+        members = piece.members(fold)
+        own = Folded(piece.block, [fold], None if members.all() else members - 1)
+        for _, part in own.by_fold():
+            empty = False
+            yield part
+    if empty:
+        yield take_rows(block, slice(0, 0))
 
 
-class _Part(SerialSource):
-    def __init__(self, whole: Source, folding: Folding, fold: int) -> None:
-        self.schema, self.rereadable = whole.schema, whole.rereadable
-        self._whole, self._folded, self._fold = whole, partial(folding, whole), fold
-
-
-class Inside(_Part):
+def inside(whole: Source, folding: Folding, fold: Fold) -> Source:
     """The rows of a fold."""
-
-    def blocks(self) -> Iterator[Block]:
-        for block, codes in self._folded():
-            if not isinstance(codes, int):
-                yield from (part for _, part in by_fold(block, (codes == self._fold) + ABSENT))
-            elif codes == self._fold:
-                yield block
+    return whole.map(partial(_inside, folding, fold))
 
 
-class Outside(_Part):
+def _outside(folding: Folding, fold: Fold, block: Block) -> list[Block]:
+    members = [piece.members(fold) for piece in folding(block)]
+    return [block.only(~np.concatenate(members)) if members else block]
+
+
+class Outside(MappedSource):
     """All the rows, with weight 0 for those of a fold."""
 
-    def __init__(self, whole: Source, folding: Folding, fold: int) -> None:
-        super().__init__(whole, folding, fold)
-        self.n_rows = whole.n_rows
+    def __init__(self, whole: Source, folding: Folding, fold: Fold) -> None:
+        super().__init__(whole, partial(_outside, folding, fold), None)
+        self.n_rows, self._whole = whole.n_rows, whole
 
     def features(self, columns: slice) -> Table:
         return self._whole.features(columns)
-
-    def blocks(self) -> Iterator[Block]:
-        for block, codes in self._folded():
-            outside = np.broadcast_to(codes != self._fold, len(block))
-            yield block if outside.all() else block.only(np.array(outside))

@@ -17,7 +17,7 @@ from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.state import State, merge
 from gramfit.solve.exact.choice import WIDEST_ALWAYS_SQUARE
-from gramfit.solve.path.folding import Folding, Inside, Outside, by_fold, take_rows
+from gramfit.solve.path.folding import Fold, Folding, Outside, inside, take_rows
 
 # Shorter copies of wide data would spend their time merging d by d sums.
 _LEAST_ROWS_PER_COLUMN = 4
@@ -44,6 +44,8 @@ class Split(NamedTuple):
 def suits_gram(source: Source) -> bool:
     """Whether d by d moments fit in memory, and cost little more than a fit would."""
     d = source.schema.n_features
+    if not source.rereadable:
+        check_memory(d, "Pass rows that can be read again, which need no such matrix.")
     return d <= max(source.n_rows or d, WIDEST_ALWAYS_SQUARE) and fits_in_memory(d)
 
 
@@ -82,7 +84,7 @@ def with_targets(sample: Sample, chosen: Ints) -> Sample:
 class Splits:
     """Each fold against the rest. They are made as they are asked for, any number of times."""
 
-    def __init__(self, source: Source, folding: Folding, states: dict[int, State]) -> None:
+    def __init__(self, source: Source, folding: Folding, states: dict[Fold, State]) -> None:
         self._source, self._folding, self._states = source, folding, states
 
     def __len__(self) -> int:
@@ -95,30 +97,41 @@ class Splits:
         for fold, state in self._states.items():
             rest = reduce(merge, head + ([tails.pop()] if tails else []))
             rows = self._source, self._folding, fold
-            yield Split(Sample(rest, Outside(*rows)), Sample(state, Inside(*rows)))
+            yield Split(Sample(rest, Outside(*rows)), Sample(state, inside(*rows)))
             head = [reduce(merge, head, state)] if fold != next(reversed(self._states)) else []
+
+
+# The state of each fold. None has the count of the rows that were dropped.
+_States = dict[Fold | None, State]
+
+
+def _merge_folds(a: _States, b: _States) -> _States:
+    merged = a | {fold: merge(a[fold], own) if fold in a else own for fold, own in b.items()}
+    if len(merged) > len(a):
+        d = next(iter(merged.values())).cross.shape[1]
+        check_memory(d, "Use fewer folds or columns.", 2 * len(merged) + _WORKING_MATRICES)
+    return merged
+
+
+def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> _States:
+    visit, states = measure if gram else measure_columns, _States()
+    least_rows = _LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram
+    try:
+        for piece in folding(block):
+            for fold, part in piece.by_fold(least_rows):
+                states = _merge_folds(states, {fold: visit(part)})
+    except InputError:
+        raise_for_bad_value(block, advice)  # a copy of some rows cannot say where they lie
+        raise
+    if block.dropped or not states:
+        none = take_rows(block, slice(0, 0))
+        states[None] = visit(replace(none, dropped=block.dropped, gaps=block.gaps))
+    return states
 
 
 def split_rows(source: Source, folding: Folding, advice: str) -> tuple[Sample, Splits]:
     """From one pass: all the rows, and the splits. A fold that has no rows is left out."""
-    d, gram = source.schema.n_features, suits_gram(source)
-    visit = partial(measure if gram else measure_columns, advice=advice)
-    states: dict[int, State] = {}
-    absent: list[State] = []  # counts the rows that were dropped
-    source.passes += 1
-    for block, codes in folding(source):
-        if block.dropped or not absent:
-            none = replace(take_rows(block, slice(0, 0)), dropped=block.dropped, gaps=block.gaps)
-            absent = [reduce(merge, absent, visit(none))]
-        try:
-            for fold, part in by_fold(block, codes, _LEAST_ROWS_PER_COLUMN * d * gram):
-                if gram and fold not in states:
-                    matrices = 2 * (len(states) + 1) + _WORKING_MATRICES
-                    check_memory(d, "Use fewer folds or columns.", matrices)
-                states[fold] = merge(states[fold], visit(part)) if fold in states else visit(part)
-        except InputError:
-            raise_for_bad_value(block, advice)  # a copy of some rows cannot say where they lie
-            raise
-    states = {fold: states[fold] for fold in sorted(states) if states[fold].n_rows}
-    whole = reduce(merge, [*states.values(), *absent])
-    return Sample(whole, source), Splits(source, folding, states)
+    found = source.run(partial(_measure_folds, folding, suits_gram(source), advice), _merge_folds)
+    folds = sorted(fold for fold in found if fold is not None and found[fold].n_rows)
+    splits = Splits(source, folding, {fold: found[fold] for fold in folds})
+    return Sample(reduce(merge, found.values()), source), splits

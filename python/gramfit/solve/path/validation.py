@@ -6,23 +6,41 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Floats
-from gramfit.moments.equations import Centring, Equations
+from gramfit.moments.equations import LEAST_NORMAL, Centring, Equations
 from gramfit.solve.exact.refine import RSS_GOAL, models_of, residual_pass
 from gramfit.solve.path.folds import Sample, Split
 from gramfit.solve.path.ridge import RidgeProblem, Segment, times
+from gramfit.solve.solution import warn_of_error
 
 
-def _seen_from(centring: Centring, test: Sample) -> Equations:
+def seen_from(centring: Centring, test: Sample) -> Equations:
     """The sums of the test rows about the origin of the training rows."""
     gap = (test.state.mean - centring.origin) + (test.state.mean_error - centring.offset)
     return Equations.of(replace(test.state, mean=gap), intercept=False, alpha=0.0)
 
 
-def _rss_from_rows(centring: Centring, test: Sample, coef: Floats) -> Floats:
+def rss_from_rows(centring: Centring, test: Sample, coef: Floats) -> Floats:
     (m, k, d), targets = coef.shape, np.tile(centring.targets, len(coef))
     models = models_of(centring, coef.reshape(m * k, d), targets)
     _, _, rss = residual_pass(test.source, replace(centring, intercept=False), models, targets)
     return rss.reshape(m, k)
+
+
+def rss_from_moments(
+    centring: Centring, test: Sample, sums: Equations, coef: Floats
+) -> tuple[Floats, Floats]:
+    """The test RSS of (m, k, d) coefficients, and half its slope. If it cancels, rows are read."""
+    d, slope = coef.shape[2], times(coef, sums.gram) - sums.rhs
+    norms, total = np.sqrt(sums.centring.squares[:d]), sums.centring.squares[d:]
+    rss = total + (coef * (slope - sums.rhs)).sum(axis=2)
+    rounding = sums.noise * (np.linalg.norm(coef * norms, axis=2) + np.sqrt(total)) ** 2
+    if test.source.rereadable and (cancelled := (rounding > RSS_GOAL * rss).any(axis=1)).any():
+        rss[cancelled] = rss_from_rows(centring, test, coef[cancelled])
+    elif (rounding > 10 * RSS_GOAL * rss).any():
+        error = (rounding / np.maximum(rss, rounding + LEAST_NORMAL)).max()
+        reason = "they cancel in the moments, and these rows can be read only once."
+        warn_of_error(error, reason, "the held-out errors")
+    return np.maximum(rss, 0), slope
 
 
 def _effect_of_error(segment: Segment, sums: Equations, slope: Floats) -> Floats:
@@ -50,20 +68,13 @@ def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
     problem = RidgeProblem(train, options)
     centring = problem.centring
     if not train.has_gram:
-        return _rss_from_rows(centring, test, problem.coefs(alphas)) / test.state.weight
-    sums, d = _seen_from(centring, test), len(centring.spread)
-    norms, total = np.sqrt(sums.centring.squares[:d]), sums.centring.squares[d:]
-    result = np.empty((len(alphas), len(total)))
+        return rss_from_rows(centring, test, problem.coefs(alphas)) / test.state.weight
+    sums, result = seen_from(centring, test), np.empty((len(alphas), len(centring.targets)))
     for segment in problem.segments(alphas):
-        coef = segment.coef.copy()
-        slope = times(coef, sums.gram) - sums.rhs
-        rss = total + (coef * (slope - sums.rhs)).sum(axis=2)
-        rounding = sums.noise * (np.linalg.norm(coef * norms, axis=2) + np.sqrt(total)) ** 2
-        if (cancelled := (rounding > RSS_GOAL * rss).any(axis=1)).any():
-            rss[cancelled] = _rss_from_rows(centring, test, coef[cancelled])
+        rss, slope = rss_from_moments(centring, test, sums, segment.coef)
         inexact = ~(_effect_of_error(segment, sums, slope) <= RSS_GOAL * rss).all(axis=1)
         if inexact.any():
-            coef[inexact] = [problem.refit(alpha).coef for alpha in alphas[segment.which[inexact]]]
-            rss[inexact] = _rss_from_rows(centring, test, coef[inexact])
+            coef = np.array([problem.refit(alpha).coef for alpha in alphas[segment.which[inexact]]])
+            rss[inexact] = rss_from_moments(centring, test, sums, coef)[0]
         result[segment.which] = rss
     return result / test.state.weight
