@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "bindings/engine.hpp"
+#include "bindings/mixed_view.hpp"
 #include "core/cells.hpp"
 #include "core/schur.hpp"
 
@@ -24,21 +25,32 @@ py::array_t<T> vector_of(handle source, const char* name, Index size) {
   return py::reinterpret_borrow<py::array_t<T>>(source);
 }
 
-std::vector<LevelSet> sets_of(const py::tuple& codes, handle sizes, Index count) {
-  require(!codes.empty(), "codes", "has no columns");
+// `values` belong to the last of the sets.
+std::vector<LevelSet> sets_of(const py::tuple& codes, handle sizes, Index count,
+                              const py::tuple& values = py::tuple(), std::size_t least = 1) {
+  require(codes.size() >= std::max(least, values.size()), "codes", "has too few columns");
   std::vector<LevelSet> sets;
-  Index offset = 0;
   const auto columns = static_cast<Index>(codes.size());
   for (const Index size :
        indices_of(sizes, "sizes", columns, 0, std::numeric_limits<Code>::max())) {
     const Code* data = vector_of<Code>(codes[sets.size()], "codes", count).data();
-    sets.push_back({const_cast<Code*>(data), size, offset});
-    offset += size;
+    sets.push_back({const_cast<Code*>(data), size, levels_in(sets)});
+  }
+  for (std::size_t j = 0; j < values.size(); ++j) {
+    sets[sets.size() - values.size() + j].values = doubles_of(values[j], "values", count);
   }
   return sets;
 }
 
-Index levels_in(const std::vector<LevelSet>& sets) { return sets.back().offset + sets.back().size; }
+Index rows_in(const py::tuple& codes) {
+  return static_cast<Index>(codes.empty() ? 0 : py::len(codes[0]));
+}
+
+CellWeights weights_of(handle source, Index count) {
+  static constexpr double kOne = 1;
+  return source.is_none() ? CellWeights{&kOne, 0}
+                          : CellWeights{doubles_of(source, "weights", count)};
+}
 
 Matrix optional_matrix(handle source, const char* name, Index rows, Index cols) {
   return source.is_none() ? Matrix{} : matrix_of(source, name, rows, cols);
@@ -46,7 +58,7 @@ Matrix optional_matrix(handle source, const char* name, Index rows, Index cols) 
 
 py::tuple merge_into_cells(const Engine& engine, const py::tuple& codes, handle sizes,
                            handle weights, handle lone) {
-  const auto n = static_cast<Index>(codes.empty() ? 0 : py::len(codes[0]));
+  const Index n = rows_in(codes);
   const std::vector<LevelSet> sets = sets_of(codes, sizes, n);
   std::optional<TableView> given[2];
   if (!weights.is_none()) given[0].emplace(py::make_tuple(weights), "weights", n);
@@ -65,20 +77,22 @@ py::tuple merge_into_cells(const Engine& engine, const py::tuple& codes, handle 
 
 py::tuple peel_cells(const Engine& engine, const py::tuple& codes, handle sizes, handle weights,
                      handle lone) {
-  const py::array_t<bool> flags = vector_of<bool>(lone, "lone", kAny);
-  const Index count = flags.size();
-  const Cells cells{sets_of(codes, sizes, count), count, doubles_of(weights, "weights", count),
-                    const_cast<bool*>(flags.data())};
+  const Index count = rows_in(codes);
+  const std::vector<LevelSet> sets = sets_of(codes, sizes, count);
+  const CellWeights given = weights_of(weights, count);
+  const bool* flags = lone.is_none() ? nullptr : vector_of<bool>(lone, "lone", count).data();
   py::array_t<bool> kept(count);
+  py::array_t<double> totals(levels_in(sets));
   bool* out = kept.mutable_data();
-  const Output totals(levels_in(cells.sets), 1);
-  engine.run([&](Context context) { peel_singletons(context, cells, out, totals.matrix.data); });
-  return py::make_tuple(kept, totals.array);
+  double* sums = totals.mutable_data();
+  engine.run(
+      [&](Context context) { peel_singletons(context, sets, count, given, flags, out, sums); });
+  return py::make_tuple(kept, totals);
 }
 
 py::array find_components(const Engine& engine, const py::tuple& codes, handle sizes) {
   require(codes.size() == 2, "codes", "must have two columns");
-  const auto count = static_cast<Index>(py::len(codes[0]));
+  const Index count = rows_in(codes);
   const std::vector<LevelSet> sets = sets_of(codes, sizes, count);
   py::array_t<Index> roots(levels_in(sets));
   Index* out = roots.mutable_data();
@@ -88,8 +102,8 @@ py::array find_components(const Engine& engine, const py::tuple& codes, handle s
 
 py::object clusters_of_levels(const Engine& engine, const py::tuple& codes, handle sizes,
                               handle clusters) {
-  const py::array_t<Index> labels = vector_of<Index>(clusters, "clusters", kAny);
-  const Index *given = labels.data(), count = labels.size();
+  const Index count = rows_in(codes);
+  const Code* given = vector_of<Code>(clusters, "clusters", count).data();
   const LevelSet set = sets_of(codes, sizes, count)[0];
   py::array_t<Index> enclosing(set.size);
   Index* out = enclosing.mutable_data();
@@ -98,62 +112,87 @@ py::object clusters_of_levels(const Engine& engine, const py::tuple& codes, hand
   return nested ? py::object(enclosing) : py::none();
 }
 
-WithinRows within_of(const Rows& rows, handle origin, const py::tuple& codes, handle sizes,
-                     handle hi, handle lo) {
-  const std::vector<LevelSet> sets = sets_of(codes, sizes, rows.count());
-  const Index levels = levels_in(sets), cols = rows.cols();
-  return {rows, doubles_of(origin, "origin", cols), sets, optional_matrix(hi, "hi", levels, cols),
-          optional_matrix(lo, "lo", levels, cols)};
+// The rows come as (a mixed table's rows, origin, codes, sizes, values, layers).
+struct WithinView {
+  explicit WithinView(const py::tuple& given)
+      : mixed(tuple_of(given[0])),
+        job{mixed.rows,
+            mixed.origin(given[1]),
+            sets_of(tuple_of(given[2]), given[3], mixed.rows.count, tuple_of(given[4])),
+            {}} {
+    for (const Part& part : job.rows.parts) {
+      require(part.kind == Part::Kind::dense || part.kind == Part::Kind::indicators, "x",
+              "must not be sparse");
+    }
+    require(job.cols() > 0, "x", "has no columns");
+    for (const handle layer : tuple_of(given[5])) {
+      job.layers.push_back(matrix_of(layer, "layers", levels_in(job.sets), job.cols()).data);
+    }
+  }
+
+  MixedView mixed;
+  WithinRows job;
+};
+
+// The two matrices as arrays that own the storage, and the rows that are present.
+py::tuple arrays_of(WithinSums sums) {
+  const py::capsule owner(new Buffer(std::move(sums.storage)),
+                          [](void* storage) { delete static_cast<Buffer*>(storage); });
+  const auto view = [&](Matrix matrix) {
+    return py::array_t<double>({matrix.rows, matrix.cols}, {8 * matrix.stride, Index{8}},
+                               matrix.data, owner);
+  };
+  return py::make_tuple(view(sums.by_level), view(sums.products), sums.present);
 }
 
-// Returns z and its sums by level. One that is not wanted has no rows.
-py::tuple pass_within(const Engine& engine, handle x, handle y, handle weights, handle origin,
-                      const py::tuple& codes, handle sizes, handle hi, handle lo, bool keep,
-                      bool add) {
-  const RowsView view(x, y, weights);
-  const Index n = view.rows.count(), cols = view.rows.cols();
-  const WithinRows job = within_of(view.rows, origin, codes, sizes, hi, lo);
-  const Output z(keep ? n : 0, cols, Output::Fill::nothing);
-  const Output sums(add ? levels_in(job.sets) : 0, cols, Output::Fill::nothing);
-  engine.run([&](Context context) {
-    if (add) return level_sums(context, job, sums.matrix, keep ? z.matrix.data : nullptr);
-    if (keep) take_effects(context, job, z.matrix);
-  });
-  return py::make_tuple(z.array, sums.array);
+py::array rows_within(const Engine& engine, const py::tuple& within) {
+  const WithinView view(within);
+  const Output z(view.job.rows.count, view.job.cols(), Output::Fill::nothing);
+  engine.run([&](Context context) { take_effects(context, view.job, z.matrix); });
+  return z.array;
 }
 
-py::array score_within(const Engine& engine, handle x, handle y, handle weights, handle origin,
-                       const py::tuple& codes, handle sizes, handle hi, handle lo, handle centre,
-                       handle models, handle clusters, Index count) {
-  const RowsView view(x, y, weights);
-  const Index d = view.rows.x.cols, k = view.rows.y.cols;
-  require(k > 0, "y", "has no columns");
-  require(count >= 0, "count", "is negative");
-  const WithinRows job = within_of(view.rows, origin, codes, sizes, hi, lo);
-  const double* middle = doubles_of(centre, "centre", d + k);
-  const Matrix fitted = matrix_of(models, "models", k, d + 1);
-  const TableView labels(py::make_tuple(clusters), "clusters", view.rows.count());
-  const Output out(count, 1 + k * (d + 1), Output::Fill::nothing);
-  engine.run([&](Context context) {
-    within_scores(context, job, middle, fitted, labels.table, out.matrix);
-  });
-  return out.array;
+py::tuple sum_within(const Engine& engine, const py::tuple& within, bool products) {
+  const WithinView view(within);
+  return arrays_of(
+      engine.run([&](Context context) { return level_sums(context, view.job, products); }));
 }
 
-Stars stars_of(handle starts, const py::tuple& codes, handle sizes, handle weights) {
-  const double* data = doubles_of(weights, "weights", kAny);
-  const auto count = static_cast<Index>(py::len(weights));
-  Stars stars{indices_of(starts, "starts", kAny, 0, count + 1), sets_of(codes, sizes, count), data};
+py::tuple score_within(const Engine& engine, const py::tuple& within, handle models,
+                       const py::tuple& clusters, handle counts, handle units, bool precision) {
+  const WithinView view(within);
+  const MixedRows& rows = view.job.rows;
+  require(rows.y.cols > 0, "y", "has no columns");
+  WithinScores scores{matrix_of(models, "models", rows.y.cols, view.job.cols()),
+                      sets_of(clusters, counts, rows.count, py::tuple(), 0),
+                      units.is_none() ? nullptr : doubles_of(units, "units", rows.y.cols),
+                      precision, nullptr};
+  py::array_t<bool> used(levels_in(scores.clusters));
+  std::fill_n(scores.used = used.mutable_data(), used.size(), false);
+  const py::tuple sums = arrays_of(
+      engine.run([&](Context context) { return within_scores(context, view.job, scores); }));
+  return py::make_tuple(sums[0], sums[1], used);
+}
+
+// They come as (starts, codes, sizes, weights, values, basis).
+Stars stars_of(const py::tuple& given) {
+  const py::tuple codes = tuple_of(given[1]), basis = tuple_of(given[5]);
+  const Index count = rows_in(codes);
+  std::vector<LevelSet> others = sets_of(codes, given[2], count, tuple_of(given[4]));
+  Stars stars{indices_of(given[0], "starts", kAny, 0, count + 1), std::move(others),
+              weights_of(given[3], count)};
   require(!stars.starts.empty() && std::is_sorted(stars.starts.begin(), stars.starts.end()),
           "starts", "must rise");
+  require(basis.size() <= kMostSlopes, "basis", "has too many columns");
+  for (const handle column : basis) stars.basis.push_back(doubles_of(column, "basis", count));
   return stars;
 }
 
-py::tuple sweep_cells(const Engine& engine, handle starts, const py::tuple& codes, handle sizes,
-                      handle weights, handle values, handle sums) {
-  const Stars stars = stars_of(starts, codes, sizes, weights);
+py::tuple sweep_cells(const Engine& engine, const py::tuple& cells, handle values, handle sums) {
+  const Stars stars = stars_of(cells);
+  const Index terms = stars.count() * static_cast<Index>(1 + stars.basis.size());
   const Matrix given = matrix_of(values, "values", levels_in(stars.others), kAny);
-  const Matrix own = optional_matrix(sums, "sums", stars.count(), given.cols);
+  const Matrix own = optional_matrix(sums, "sums", terms, given.cols);
   const Output solved(own.rows, given.cols, Output::Fill::nothing);
   const Output out(given.rows, given.cols, Output::Fill::nothing);
   const Matrix into = own.data ? solved.matrix : Matrix{};
@@ -161,18 +200,16 @@ py::tuple sweep_cells(const Engine& engine, handle starts, const py::tuple& code
   return py::make_tuple(solved.array, out.array);
 }
 
-py::array diagonal_of(const Engine& engine, handle starts, const py::tuple& codes, handle sizes,
-                      handle weights) {
-  const Stars stars = stars_of(starts, codes, sizes, weights);
+py::array diagonal_of(const Engine& engine, const py::tuple& cells) {
+  const Stars stars = stars_of(cells);
   const Output out(stars.others[0].size, 1);
   engine.run([&](Context context) { schur_diagonal(context, stars, out.matrix.data); });
   return out.array;
 }
 
 // The factor lives only as long as the function that is returned, and Python cannot change it.
-py::cpp_function laplacian_solver(const Engine& engine, handle starts, const py::tuple& codes,
-                                  handle sizes, handle weights) {
-  const Stars stars = stars_of(starts, codes, sizes, weights);
+py::cpp_function laplacian_solver(const Engine& engine, const py::tuple& cells) {
+  const Stars stars = stars_of(cells);
   auto made = engine.run([&](Context context) { return factor_laplacian(context, stars); });
   return py::cpp_function([engine, factor = std::move(made)](handle rhs) {
     const Matrix given = matrix_of(rhs, "rhs", static_cast<Index>(factor.order.size()), kAny);
@@ -190,7 +227,8 @@ void bind_effects(py::class_<Engine>& engine) {
       .def("peel_singletons", peel_cells)
       .def("components", find_components)
       .def("clusters_of_levels", clusters_of_levels)
-      .def("take_effects", pass_within)
+      .def("take_effects", rows_within)
+      .def("level_sums", sum_within)
       .def("within_scores", score_within)
       .def("sweep", sweep_cells)
       .def("schur_diagonal", diagonal_of)

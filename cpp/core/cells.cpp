@@ -178,47 +178,49 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
   return std::accumulate(counts.begin(), counts.end(), Index{0});
 }
 
-void peel_singletons(Context context, const Cells& cells, bool* kept, double* weights) {
-  // A cell counts for 1 if it is lone, else for 2. A level's last cell is the XOR of those left.
-  struct Level {
-    Index count = 0, last = 0;
+void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index count,
+                     CellWeights weights, const bool* lone, bool* kept, double* totals) {
+  const auto each_set = [&](auto visit) {
+    const auto number = static_cast<Index>(sets.size());
+    context.team.run(number, cost_of(2 * number * count), [&](Index j, int) { visit(sets[j]); });
   };
-  std::vector<Level> levels(cells.sets.back().offset + cells.sets.back().size);
-  const auto sets = static_cast<Index>(cells.sets.size());
-  const auto* lone = reinterpret_cast<const unsigned char*>(cells.lone);
-  context.team.run(sets, cost_of(4 * sets * cells.count), [&](Index set, int) {
-    const LevelSet own = cells.sets[set];
-    for (Index cell = 0; cell < cells.count; ++cell) {
-      const Index at = level_of(own, cell);
-      levels[at].count += lone[cell] ? 1 : 2;
-      levels[at].last ^= cell;
-      weights[at] += cells.weights[cell];
+  // A cell counts for 1 if it is lone, else for 2. So a level with the count 1 is a singleton.
+  const auto* flags = reinterpret_cast<const unsigned char*>(lone);
+  std::vector<Index> counts(levels_in(sets));
+  each_set([&](const LevelSet set) {
+    Index* const own = counts.data();
+    for (Index cell = 0, end = count; cell < end; ++cell) {
+      own[level_of(set, cell)] += !flags || flags[cell] ? 1 : 2;
     }
   });
-  std::fill_n(kept, cells.count, true);
-  std::vector<Index> due;
-  bool peeled = false;
-  in_turn(context.team, static_cast<Index>(levels.size()), [&](Index start) {
-    for (due.push_back(start); !due.empty();) {
-      const Level level = levels[due.back()];
-      due.pop_back();
-      if (level.count != 1) continue;
-      kept[checked(level.last, cells.count)] = false;
-      peeled = true;
-      for (const LevelSet& set : cells.sets) {
-        const Index at = level_of(set, level.last);
-        levels[at].last ^= level.last;
-        if (--levels[at].count == 1) due.push_back(at);
+  std::fill_n(kept, count, true);
+  if (std::find(counts.begin(), counts.end(), 1) != counts.end()) {
+    // The XOR of the cells that a level has left, which is its last cell when that time comes.
+    std::vector<Index> last(counts.size()), due;
+    each_set([&](const LevelSet set) {
+      for (Index cell = 0; cell < count; ++cell) last[level_of(set, cell)] ^= cell;
+    });
+    in_turn(context.team, levels_in(sets), [&](Index start) {
+      for (due.push_back(start); !due.empty();) {
+        const Index level = due.back(), cell = last[level];
+        due.pop_back();
+        if (counts[level] != 1) continue;
+        kept[checked(cell, count)] = false;
+        for (const LevelSet& set : sets) {
+          const Index at = level_of(set, cell);
+          last[at] ^= cell;
+          if (--counts[at] == 1) due.push_back(at);
+        }
       }
+    });
+  }
+  each_set([&](const LevelSet set) {
+    const bool counted = !lone && !weights.step;
+    for (Index level = set.offset; level < set.offset + set.size; ++level) {
+      totals[level] = counted ? static_cast<double>(counts[level]) * weights[0] : 0;
     }
-  });
-  if (!peeled) return;
-  // Summed afresh, since subtracting would leave rounding in a level that is now empty.
-  context.team.run(sets, cost_of(4 * sets * cells.count), [&](Index set, int) {
-    const LevelSet own = cells.sets[set];
-    std::fill_n(weights + own.offset, own.size, 0.0);
-    for (Index cell = 0; cell < cells.count; ++cell) {
-      if (kept[cell]) weights[level_of(own, cell)] += cells.weights[cell];
+    for (Index cell = 0; !counted && cell < count; ++cell) {
+      if (kept[cell]) totals[level_of(set, cell)] += weights[cell];
     }
   });
 }
@@ -239,7 +241,7 @@ void components(Context context, LevelSet a, LevelSet b, Index count, Index* roo
   for (Index level = 0; level < size; ++level) roots[level] = roots[roots[level]];
 }
 
-bool nest_levels(Context context, LevelSet set, const Index* clusters, Index count,
+bool nest_levels(Context context, LevelSet set, const Code* clusters, Index count,
                  Index* enclosing) {
   // Whichever row comes first claims a level, so the answer does not depend on the order.
   std::vector<std::atomic<Index>> claims(set.size);  // 1 + the cluster
@@ -248,7 +250,7 @@ bool nest_levels(Context context, LevelSet set, const Index* clusters, Index cou
     if (!nested) return;
     for (Index row = chunk * kChunkRows, end = lesser(row + kChunkRows, count); row < end; ++row) {
       std::atomic<Index>& claim = claims[level_of(set, row)];
-      const Index own = 1 + checked(clusters[row], std::numeric_limits<Index>::max());
+      const Index own = 1 + checked(clusters[row], std::numeric_limits<Code>::max());
       Index held = claim.load(std::memory_order_relaxed);
       if (held == own || (!held && claim.compare_exchange_strong(held, own))) continue;
       if (held != own) return nested.store(false);

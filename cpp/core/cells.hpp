@@ -18,16 +18,17 @@ struct Cells {
 Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Table& weights,
                   const Table& lone, const Cells& out);
 
-// Removes each lone cell that is the last in one of its levels, until there is none. `weights`
-// starts as zeros, and gets those of the cells that are kept, by level.
-void peel_singletons(Context context, const Cells& cells, bool* kept, double* weights);
+// Removes each lone cell that is the last in one of its levels, until there is none. `lone` is null
+// if all `count` cells are. Fills `totals` with each level's weight in the cells that are kept.
+void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index count,
+                     CellWeights weights, const bool* lone, bool* kept, double* totals);
 
 // For each level of two sets, the least level that a chain of cells joins it to.
 void components(Context context, LevelSet a, LevelSet b, Index count, Index* roots);
 
 // For each level, the cluster of its rows, or -1 if it has none. Returns false, and leaves
 // `enclosing` undefined, if some level has rows in two clusters.
-bool nest_levels(Context context, LevelSet set, const Index* clusters, Index count,
+bool nest_levels(Context context, LevelSet set, const Code* clusters, Index count,
                  Index* enclosing);
 
 }  // namespace gramfit

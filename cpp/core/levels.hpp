@@ -26,6 +26,18 @@ inline Index level_of(const LevelSet& set, Index i) {
   return set.offset + checked(set.codes[i], set.size);
 }
 
+inline Index levels_in(const std::vector<LevelSet>& sets) {
+  return sets.empty() ? 0 : sets.back().offset + sets.back().size;
+}
+
+// A weight for each cell, or with a step of 0 one for all.
+struct CellWeights {
+  const double* data;
+  Index step = 1;
+
+  double operator[](Index cell) const { return data[cell * step]; }
+};
+
 // A loop whose steps are independent, and touch about `numbers` numbers each.
 template <class Visit>
 void side_by_side(Team& team, Index count, Index numbers, Visit visit) {

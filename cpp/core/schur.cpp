@@ -183,13 +183,17 @@ void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matr
         const SweepJob job{stars.starts.data() + first,
                            end - first,
                            out.cols,
-                           stars.weights,
+                           stars.weights.data,
+                           stars.weights.step,
+                           stars.basis.data(),
+                           static_cast<Index>(stars.basis.size()),
                            stars.others.data(),
                            static_cast<Index>(stars.others.size()),
                            out.rows * stride > kCachedNumbers,
                            padded.data(),
                            sums.data ? sums[first] : nullptr,
                            sums.data ? solved[first] : nullptr,
+                           stars.count() * out.cols,
                            slot};
         if (!context.kernels.sweep_stars(job)) refuse_code();
       });

@@ -10,14 +10,18 @@ namespace gramfit {
 struct Stars {
   std::vector<Index> starts;
   std::vector<LevelSet> others;
-  const double* weights;
+  CellWeights weights;
+  // For each slope of the first set, a value q for each cell. Within a star these are orthonormal
+  // or zero, and orthogonal to the constant.
+  std::vector<const double*> basis{};
 
   Index count() const { return static_cast<Index>(starts.size()) - 1; }
 };
 
-// Let t be the sum of a cell's rows of `values`. Each star gets u = (sums - sum w t) / sum w, which
-// is written to `solved`. Each other level gets the sum of w (t + u). If `sums` has no data it is
-// zero and u is not written, and then out = S values.
+// Let t be the sum of a cell's rows of `values`, each times its set's value. A star gets the effect
+// u = (sums - sum w t) / sum w, and for each slope sums - sum w q t. Those are written to `solved`,
+// a block of rows for each. Each other level gets the sum of w value (t + u + the slopes times q).
+// If `sums` has no data it is zero and `solved` is not written, and then out = S values.
 void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matrix solved,
            Matrix out);
 

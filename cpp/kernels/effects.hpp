@@ -1,178 +1,159 @@
-// The loops over rows and cells for absorbed effects. Vectors run across the columns of a level.
-// Each code is checked as it is read, and a loop returns false at one that is out of range.
+// The loops over rows for absorbed effects. A strip is held row by row, and vectors run across the
+// columns of a row. Each code is checked as it is read: a loop returns false at one that is out of
+// range, unless its row has the weight zero.
 #pragma once
 
-#include "kernels/prefetcher.hpp"
+#include "kernels/residual.hpp"
 
 namespace gramfit {
 namespace {
 
-// How many rows or cells ahead a level's numbers are fetched.
-constexpr Index kLevelsAhead = 16;
-// A pass over rows fetches only as far as L2, which lets more fetches be under way at once.
-constexpr Index kRowsAhead = 40;
+// Rows of up to four numbers are padded to four, which halves their tables under AVX-512.
+typedef double ShortVec __attribute__((vector_size((kWidth < 4 ? kWidth : 4) * 8)));
 
-// With `kSets` of 0, the number of sets is known only at run time.
-template <int kSets, class Visit>
-GRAMFIT_INLINE bool each_level(const LevelSet* sets, Index count, Index i, Visit visit) {
-  for (Index j = 0; j < (kSets ? kSets : count); ++j) {
-    const Index code = static_cast<std::uint32_t>(sets[j].codes[i]);
-    if (code >= sets[j].size) return false;
-    visit(sets[j].offset + code);
-  }
-  return true;
+// Calls body(V{}, Count<one>{}) with the vector for rows of this padded width, and whether a row is
+// a single one.
+template <class Body>
+GRAMFIT_INLINE auto with_row_vector(Index width, Body body) {
+  return width * 8 == sizeof(ShortVec) ? body(ShortVec{}, Count<1>{}) : body(Vec{}, Count<0>{});
 }
 
-GRAMFIT_INLINE Vec load_lanes(const double* from, int lanes) {
-  if (kWidth < 8 && lanes == kWidth) return load(from);
-  return load_first<double>(reinterpret_cast<const char*>(from), lanes);
+template <class V>
+GRAMFIT_INLINE void write(double* to, V value) {
+  std::memcpy(to, &value, sizeof value);
+}
+
+// Up to `count` numbers, then zeros.
+template <class V>
+GRAMFIT_INLINE V load_lanes(const double* from, Index count) {
+  if (count * 8 >= Index{sizeof(V)}) return read<V>(from);
+  const Vec lanes =
+      load_first<double>(reinterpret_cast<const char*>(from), static_cast<int>(count));
+  return read<V>(&lanes);
 }
 
 // Knuth's two-sum.
-GRAMFIT_INLINE void subtract_exactly(Vec& value, Vec& error, Vec part) {
-  const Vec difference = value - part, taken = difference - value;
+template <class V>
+GRAMFIT_INLINE void subtract_exactly(V& value, V& error, V part) {
+  const V difference = value - part, taken = difference - value;
   error += (value - (difference - taken)) - (part + taken);
   value = difference;
 }
 
-template <int kSets>
-bool subtract_lanes(const EffectsJob& given, Index left, Stream upcoming) {
-  // Copies, which the stores below cannot touch.
+template <class V>
+GRAMFIT_INLINE void subtract_product(V& value, V& error, V part, double factor) {
+  const V product = part * factor;
+  V rest;
+  for (std::size_t lane = 0; lane < sizeof(V) / 8; ++lane) {
+    rest[lane] = exact_product<double>(part[lane], factor).lo;
+  }
+  subtract_exactly(value, error, product);
+  error -= rest;
+}
+
+// Writes the strip less the origin to `z` row by row, and what that rounds away to `errors`.
+template <class V>
+void transpose_rows(const EffectsJob& given) {
+  const EffectsJob job = given;  // a copy, which the stores below cannot touch
+  for (Index left = 0; left < job.stride; left += kWidth) {
+    const V origin = load_lanes<V>(job.origin + left, job.cols - left);
+    for (Index top = 0; top < job.count; top += kWidth) {
+      Vec square[kWidth] = {};
+      GRAMFIT_UNROLL
+      for (std::size_t j = 0; j < sizeof(V) / 8; ++j) {
+        square[j] = load(job.strip.data + (left + j) * job.strip.stride + top);
+      }
+      transpose(square);
+      GRAMFIT_UNROLL
+      for (int i = 0; i < kWidth; ++i) {
+        const Index at = (top + i) * job.stride + left;
+        V z = read<V>(&square[i]), error{};
+        if (job.layer_count) {
+          subtract_exactly(z, error, origin);
+          write(job.errors + at, error);
+        } else {
+          z -= origin;
+        }
+        write(job.z + at, z);
+      }
+    }
+  }
+}
+
+// The last set of the last layer adds the errors back, which is the one rounding.
+template <class V, bool kOne, bool kSloped, bool kLast>
+bool subtract_set(const EffectsJob& given, const LevelSet set, const double* layer,
+                  Stream upcoming) {
   const EffectsJob job = given;
-  const LevelSet few[] = {job.sets[0], job.sets[kSets > 1], job.sets[job.set_count - 1]};
-  const LevelSet* sets = kSets ? few : job.sets;
-  const Index cols = job.cols, stride = job.z.cols;
-  const int lanes = static_cast<int>(lesser(kWidth, cols - left));
-  const Vec origin = load_lanes(job.origin + left, lanes);
-  for (Index top = 0; top < job.count; top += kWidth) {
-    Vec square[kWidth];
-    GRAMFIT_UNROLL
-    for (int j = 0; j < kWidth; ++j) square[j] = load(job.z.data + (left + j) * job.z.stride + top);
-    transpose(square);
-    for (Index i = top; i < lesser(top + kWidth, job.count); ++i) {
-      const Index row = job.row + i;
-      upcoming.advance<kCacheLine>();
-      if (row + kRowsAhead < job.rows) {
-        each_level<kSets>(sets, job.set_count, row + kRowsAhead, [&](Index level) GRAMFIT_LAMBDA {
-          if (job.sums) prefetch(job.sums, (level * stride + left) * 8);
-          if (!job.hi) return;
-          prefetch(job.hi + level * cols + left);
-          prefetch(job.hi + level * cols + left + lanes - 1);
-        });
+  constexpr Index kLanes = sizeof(V) / 8;
+  const Index stride = kOne ? kLanes : job.stride;
+  layer += set.offset * job.cols;
+  for (Index i = 0; i < job.count; ++i) {
+    upcoming.advance<kCacheLine>();
+    const Index code = static_cast<std::uint32_t>(set.codes[job.row + i]);
+    if (code >= set.size) {
+      if (job.weights[i] != 0) return false;
+      continue;
+    }
+    for (Index j = 0, at = i * stride; j < stride; j += kLanes, at += kLanes) {
+      const V effect = load_lanes<V>(layer + code * job.cols + j, job.cols - j);
+      V z = read<V>(job.z + at), error = read<V>(job.errors + at);
+      if constexpr (kSloped) {
+        subtract_product(z, error, effect, set.values[job.row + i]);
+      } else {
+        subtract_exactly(z, error, effect);
       }
-      const double weight = job.weights[i];
-      Vec z{}, error{};
-      bool valid = true;
-      const auto subtract = [&](const double* layer) GRAMFIT_LAMBDA {
-        valid &= each_level<kSets>(sets, job.set_count, row, [&](Index level) GRAMFIT_LAMBDA {
-          subtract_exactly(z, error, load_lanes(layer + level * cols + left, lanes));
-        });
-      };
-      if (weight != 0) {
-        z = square[i - top];
-        subtract_exactly(z, error, origin);
-        if (job.hi) subtract(job.hi);
-        if (job.lo) subtract(job.lo);
-        z += error;
-      }
-      if (job.out) store(job.out + i * cols + left, z);
-      if (job.sums && weight != 0) {
-        valid &= each_level<kSets>(sets, job.set_count, row, [&](Index level) GRAMFIT_LAMBDA {
-          double* sum = job.sums + level * stride + left;
-          store(sum, fma(z, splat(weight), load(sum)));
-        });
-      }
-      if (!valid) return false;
+      write(job.z + at, kLast ? z + error : z);
+      if constexpr (!kLast) write(job.errors + at, error);
     }
   }
   return true;
 }
 
-// Takes from each row of the strip the origin, then `hi` and `lo` at its levels, in double-double.
-// Adds the result times its weight to `sums` at those levels, and writes it to `out`.
+// Fills `z` with the strip less the origin, less each layer at each row's levels, summed in
+// double-double. A row of weight zero may get any values.
 bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
-  Prefetcher prefetcher(ahead, job.z.cols / kWidth, job.count);
-  // The last lanes go first, since their stores spill into the next row.
-  for (Index left = job.z.cols - kWidth; left >= 0; left -= kWidth) {
-    const auto run = job.set_count == 2   ? subtract_lanes<2>
-                     : job.set_count == 3 ? subtract_lanes<3>
-                                          : subtract_lanes<0>;
-    if (!run(job, left, prefetcher.next())) return false;
-  }
-  return true;
+  return with_row_vector(job.stride, [&](auto type, auto one) {
+    using V = decltype(type);
+    constexpr bool kOne = decltype(one)::value;
+    transpose_rows<V>(job);
+    const Index steps = job.layer_count * job.set_count;
+    Prefetcher prefetcher(ahead, steps, job.count);
+    for (Index step = 0; step < steps; ++step) {
+      const LevelSet set = job.sets[step % job.set_count];
+      const bool last = step == steps - 1;
+      const auto subtract =
+          set.values ? last ? subtract_set<V, kOne, true, true> : subtract_set<V, kOne, true, false>
+          : last     ? subtract_set<V, kOne, false, true>
+                     : subtract_set<V, kOne, false, false>;
+      if (!subtract(job, set, job.layers[step / job.set_count], prefetcher.next())) return false;
+    }
+    return true;
+  });
 }
 
-template <int kVectors, int kSets>
-bool sweep_lanes(const SweepJob& given, Index left) {
-  const SweepJob job = given;
-  const LevelSet pair[] = {job.sets[0], job.sets[job.set_count - 1]};
-  const LevelSet* sets = kSets ? pair : job.sets;
-  const Index cols = job.cols, stride = round_up(cols, kWidth), last = job.starts[job.count];
-  bool valid = true;
-  const auto add_values = [&](Index cell, Vec(&t)[kVectors]) GRAMFIT_LAMBDA {
-    valid &= each_level<kSets>(sets, job.set_count, cell, [&](Index level) GRAMFIT_LAMBDA {
-      for (int v = 0; v < kVectors; ++v)
-        t[v] += load(job.values + level * stride + left + v * kWidth);
-    });
-  };
-  for (Index star = 0; star < job.count && valid; ++star) {
-    const Index from = job.starts[star], to = job.starts[star + 1];
-    if (!job.sums && to - from < 2) continue;
-    Vec u[kVectors] = {};
-    for (int v = 0; job.sums && v < kVectors; ++v) {
-      const Index j = left + v * kWidth;
-      u[v] = load_lanes(job.sums + star * cols + j, static_cast<int>(lesser(kWidth, cols - j)));
-    }
-    double weight = 0;
-    for (Index cell = from; cell < to; ++cell) {
-      if (job.fetches && cell + kLevelsAhead < last) {
-        each_level<kSets>(sets, job.set_count, cell + kLevelsAhead, [&](Index at) GRAMFIT_LAMBDA {
-          __builtin_prefetch(job.values + at * stride + left);
-          __builtin_prefetch(job.out + at * stride + left);
-        });
+// Adds each row times its factor to the sums of its level. Rows whose factor is zero must be
+// finite.
+bool add_by_level(const LevelSumsJob& given) {
+  return with_row_vector(given.width, [&](auto type, auto one) {
+    using V = decltype(type);
+    constexpr Index kLanes = sizeof(V) / 8;
+    const LevelSumsJob job = given;
+    const Index width = decltype(one)::value ? kLanes : job.width;
+    for (Index i = 0; i < job.count; ++i) {
+      const Index code = static_cast<std::uint32_t>(job.codes[i]);
+      const double factor = job.factors[i];
+      if (code >= job.size) {
+        if (factor != 0) return false;
+        continue;
       }
-      Vec t[kVectors] = {};
-      add_values(cell, t);
-      weight += job.weights[cell];
-      for (int v = 0; v < kVectors; ++v) u[v] = fma(t[v], splat(-job.weights[cell]), u[v]);
-    }
-    for (int v = 0; v < kVectors; ++v) u[v] *= 1 / weight;
-    if (job.sums) {
-      double solved[kVectors * kWidth];
-      for (int v = 0; v < kVectors; ++v) store(solved + v * kWidth, u[v]);
-      for (int j = 0; j < kVectors * kWidth; ++j) {
-        if (left + j < cols) job.solved[star * cols + left + j] = solved[j];
+      double* sum = job.sums + code * job.sums_stride;
+      for (Index j = 0; j < width; j += kLanes) {
+        write(sum + j, read<V>(sum + j) + read<V>(job.rows + i * job.stride + j) * factor);
       }
     }
-    for (Index cell = from; cell < to; ++cell) {
-      Vec t[kVectors];
-      for (int v = 0; v < kVectors; ++v) t[v] = u[v];
-      add_values(cell, t);
-      const Vec w = splat(job.weights[cell]);
-      each_level<kSets>(sets, job.set_count, cell, [&](Index level) GRAMFIT_LAMBDA {
-        double* sum = job.out + level * stride + left;
-        for (int v = 0; v < kVectors; ++v)
-          store(sum + v * kWidth, fma(t[v], w, load(sum + v * kWidth)));
-      });
-    }
-  }
-  return valid;
-}
-
-// Let t be the sum of a cell's rows of `values`. Each star gets u = (sums - sum w t) / sum w, and
-// each level's row of `out` gains the sum of w (t + u). With no `sums`, u is not written.
-bool sweep_stars(const SweepJob& job) {
-  constexpr int kMost = kWidth == 2 ? 4 : 2;
-  bool valid = true;
-  for (Index left = 0; left < job.cols; left += kMost * kWidth) {
-    with_count<kMost>(ceil_div(job.cols - left, kWidth), [&](auto vectors) {
-      constexpr int kVectors = decltype(vectors)::value;
-      valid &= job.set_count == 1   ? sweep_lanes<kVectors, 1>(job, left)
-               : job.set_count == 2 ? sweep_lanes<kVectors, 2>(job, left)
-                                    : sweep_lanes<kVectors, 0>(job, left);
-    });
-  }
-  return valid;
+    return true;
+  });
 }
 
 }  // namespace

@@ -16,6 +16,7 @@
 #include "kernels/residual.hpp"
 #include "kernels/row_gram.hpp"
 #include "kernels/row_scores.hpp"
+#include "kernels/sweep.hpp"
 #include "kernels/vectors.hpp"
 
 namespace gramfit {
@@ -46,6 +47,7 @@ extern const Kernels GRAMFIT_TABLE = {
     scatter_rows,
     column_sums,
     subtract_effects,
+    add_by_level,
     sweep_stars,
     centre_exactly,
     exact_residual,

@@ -22,6 +22,8 @@ constexpr int kMostColumnsInPlace = 10;
 constexpr Index kGradientRowsAhead = 128;
 // How many rows ahead `scatter_rows` fetches sums. `groups` has that many more entries.
 constexpr Index kGroupsAhead = 16;
+// The most slopes that the levels of one absorbed set may have.
+constexpr Index kMostSlopes = 15;
 // Equal terms all round the same way, so sparse products are added in runs of about this many.
 constexpr Index kEntryRun = 128;
 
@@ -123,43 +125,62 @@ struct ScatterJob {
 };
 
 // One absorbed set's codes, from 0 to `size`, and its first row in a table over all the sets.
+// A slope for each level is a set of its own, with the same codes and a value for each.
 struct LevelSet {
   std::int32_t* codes;
   Index size;
   Index offset;
+  const double* values = nullptr;  // null for ones
 };
 
-// Rows [row, row + count) of `rows`. The columns of `z` and `sums` are padded to whole vectors, and
-// `out` has a vector to spare. `weights` and `out` start at that row.
+// Rows [row, row + count), packed in `strip`, which has `stride` columns. `weights` starts at that
+// row. `z` and `errors` have rows of `stride` numbers: up to four, or else whole vectors.
 struct EffectsJob {
-  Strip z;
+  Strip strip;
   Index row;
   Index count;
-  Index rows;
   Index cols;
   const double* weights;
   const double* origin;
   const LevelSet* sets;
   Index set_count;
-  const double* hi;  // may be null, as may the rest
-  const double* lo;
+  const double* const* layers;  // each has `cols` numbers for each level
+  Index layer_count;
+  double* z;
+  double* errors;  // scratch space
+  Index stride;
+};
+
+// `width` numbers of each row are added. It is padded as the stride of an EffectsJob is.
+struct LevelSumsJob {
+  const double* rows;
+  Index stride;
+  Index count;
+  Index width;
+  const double* factors;
+  const std::int32_t* codes;
+  Index size;
   double* sums;
-  double* out;
+  Index sums_stride;
 };
 
 // Star g has the cells from starts[g] to the next. The columns of `values` and `out` are padded to
-// whole vectors.
+// whole vectors. `sums` and `solved` have a block for the constant, and one for each slope.
 struct SweepJob {
   const Index* starts;
   Index count;
   Index cols;
   const double* weights;
+  Index weight_step;  // 0 if all cells share one weight
+  const double* const* basis;
+  Index slopes;
   const LevelSet* sets;
   Index set_count;
   bool fetches;  // the levels are too many to stay in cache
   const double* values;
   const double* sums;
   double* solved;
+  Index term_stride;  // from one block to the next
   double* out;
 };
 
@@ -277,6 +298,7 @@ struct Kernels {
   void (*scatter_rows)(const ScatterJob&, Lookahead);
   void (*column_sums)(const ColumnSumsJob&);
   bool (*subtract_effects)(const EffectsJob&, Lookahead);
+  bool (*add_by_level)(const LevelSumsJob&);
   bool (*sweep_stars)(const SweepJob&);
 
   void (*centre_exactly)(Strip hi, Strip lo, const double* origin);

@@ -101,58 +101,31 @@ class Engine:
         self, codes: tuple[Array, ...], sizes: Ints, weights: Array | None, lone: Flags | None, /
     ) -> tuple[tuple[Array, ...], Floats, Flags, int]: ...
     def peel_singletons(
-        self, codes: tuple[Array, ...], sizes: Ints, weights: Floats, lone: Flags, /
+        self, codes: tuple[Array, ...], sizes: Ints, weights: Floats | None, lone: Flags | None, /
     ) -> tuple[Flags, Floats]: ...
     def components(self, codes: tuple[Array, Array], sizes: Ints, /) -> Ints: ...
     def clusters_of_levels(
-        self, codes: tuple[Array], sizes: Ints, clusters: Ints, /
+        self, codes: tuple[Array], sizes: Ints, clusters: Array, /
     ) -> Ints | None: ...
+    def take_effects(self, within: tuple[object, ...], /) -> Floats: ...
+    def level_sums(
+        self, within: tuple[object, ...], products: bool, /
+    ) -> tuple[Floats, Floats, int]: ...
     def within_scores(
         self,
-        x: Table,
-        y: Table,
-        weights: Array | None,
-        origin: Floats,
-        codes: tuple[Array, ...],
-        sizes: Ints,
-        hi: Floats | None,
-        lo: Floats | None,
-        centre: Floats,
+        within: tuple[object, ...],
         models: Floats,
-        clusters: Array,
-        count: int,
+        clusters: tuple[Array, ...],
+        counts: Ints,
+        units: Floats | None,
+        precision: bool,
         /,
-    ) -> Floats: ...
-    def take_effects(
-        self,
-        x: Table,
-        y: Table,
-        weights: Array | None,
-        origin: Floats,
-        codes: tuple[Array, ...],
-        sizes: Ints,
-        hi: Floats | None,
-        lo: Floats | None,
-        keep: bool,
-        add: bool,
-        /,
-    ) -> tuple[Floats, Floats]: ...
+    ) -> tuple[Floats, Floats, Flags]: ...
     def sweep(
-        self,
-        starts: Ints,
-        codes: tuple[Array, ...],
-        sizes: Ints,
-        weights: Floats,
-        values: Floats,
-        sums: Floats | None,
-        /,
+        self, stars: tuple[object, ...], effects: Floats, sums: Floats | None, /
     ) -> tuple[Floats, Floats]: ...
-    def schur_diagonal(
-        self, starts: Ints, codes: tuple[Array, ...], sizes: Ints, weights: Floats, /
-    ) -> Floats: ...
-    def laplacian_solver(
-        self, starts: Ints, codes: tuple[Array, ...], sizes: Ints, weights: Floats, /
-    ) -> Callable[[Floats], Floats]: ...
+    def schur_diagonal(self, stars: tuple[object, ...], /) -> Floats: ...
+    def laplacian_solver(self, stars: tuple[object, ...], /) -> Callable[[Floats], Floats]: ...
     def cross_product(self, a: Table, b: Table, /) -> Floats: ...
     def cholesky(
         self, a: Floats, boost: Floats | None, scale: Floats | None, /

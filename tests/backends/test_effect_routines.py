@@ -9,6 +9,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
+from gramfit._tables import dense
+from gramfit._types import Indicators, Mixed
 from gramfit.backends.effects import Cells, Stars, Within
 from gramfit.backends.settings import current_backend
 
@@ -73,11 +75,35 @@ def test_large_effects_cost_no_digits(backend, rng, d):
     wanted = (exact(z) - exact(origin) - taken).astype(float) * (weights != 0)[:, None]
     z[weights == 0] = np.nan
     within = Within(z[:, :d], z[:, d:], weights, origin, codes, SIZES, layers)
-    take = partial(current_backend().take_effects, within)
-    for keep, add in [(True, True), (True, False), (False, True)]:
-        kept, sums = take(keep=keep, add=add)
-        assert_allclose(kept, wanted[: 90 * keep], rtol=4e-16)
-        assert_allclose(sums, ((D.T * weights) @ wanted)[: sum(SIZES) * add], atol=1e-13)
+    assert_allclose(current_backend().take_effects(within), wanted, rtol=4e-16)
+    sums, cross, present = current_backend().level_sums(within, products=True)
+    assert_allclose(sums, (D.T * weights) @ wanted, atol=1e-13)
+    assert_allclose(cross, (wanted.T * weights) @ wanted, atol=1e-12)
+    assert present == np.count_nonzero(weights)
+
+
+def test_large_slopes_cost_no_digits(backend, rng):
+    codes, values, weights = draw(rng, 90)[1], rng.standard_normal(90), rng.integers(3, size=90)
+    D = np.hstack([np.eye(5)[codes], np.eye(5)[codes] * values[:, None]])
+    layer = rng.standard_normal((10, 2)) * 1e9
+    z, exact = D @ layer + rng.standard_normal((90, 2)), np.vectorize(Fraction, otypes=[object])
+    wanted = (exact(z) - exact(D) @ exact(layer)).astype(float) * (weights != 0)[:, None]
+    values[weights == 0] = np.nan
+    rows = z[:, :1], z[:, 1:], weights, np.zeros(2)
+    within = Within(*rows, (codes, codes), [5, 5], (layer,), (values,))
+    assert_allclose(current_backend().take_effects(within), wanted, rtol=4e-16)
+    sums = current_backend().level_sums(within, products=False)[0]
+    assert_allclose(sums, (D.T * weights) @ wanted, atol=1e-13)
+
+
+def test_indicators_are_read_as_their_dummies(backend, rng):
+    codes, (x, y, values) = draw(rng, 700), rng.standard_normal((3, 700))
+    plain = Indicators(codes[1].astype(np.int8), np.arange(-1, 4), 4)
+    mixed = Mixed((plain, (x,), Indicators(codes[2], np.array([1, -1, 0, 1]), 2, values)))
+    origin, layer = rng.standard_normal(8), rng.standard_normal((sum(SIZES), 8))
+    within = Within(mixed, y[:, None], None, origin, codes, SIZES, (layer,))
+    wanted = np.c_[dense(mixed), y] - origin - dummies(codes, SIZES) @ layer
+    assert_allclose(current_backend().take_effects(within), wanted, atol=1e-14)
 
 
 def test_a_level_has_one_cluster_unless_any_one_row_strays(backend, rng):
@@ -89,19 +115,24 @@ def test_a_level_has_one_cluster_unless_any_one_row_strays(backend, rng):
         assert current_backend().clusters_of_levels(codes, 50, clusters) is None
 
 
-@pytest.mark.parametrize(("d", "k"), [(1, 1), (6, 2), (7, 1), (17, 3)])
+@pytest.mark.parametrize(("d", "k"), [(1, 1), (3, 1), (2, 5), (6, 2), (7, 1), (17, 3)])
 def test_scores_are_those_of_the_rows_less_their_effects(backend, rng, d, k):
     codes, weights, clusters = draw(rng, 999), rng.integers(3, size=999), rng.integers(8, size=999)
-    z, layer, (origin, centre) = (rng.standard_normal((n, d + k)) for n in (999, sum(SIZES), 2))
-    models, left = rng.standard_normal((k, d + 1)), z - origin - dummies(codes, SIZES) @ layer
-    x, y = np.hsplit(left - centre, [d])
-    residuals, terms = y - np.c_[x, np.ones(999)] @ models.T, np.c_[np.ones(999), x]
-    scores = np.einsum("i,it,ij->itj", weights, residuals, terms).reshape(999, -1)
-    wanted = np.eye(9)[clusters].T @ np.c_[weights != 0, scores]
+    z, layer, (origin,) = (rng.standard_normal((n, d + k)) for n in (999, sum(SIZES), 1))
+    x, y = np.hsplit(z - origin - dummies(codes, SIZES) @ layer, [d])
+    coef, units, terms = rng.standard_normal((k, d)), rng.uniform(1, 2, k), np.c_[np.ones(999), x]
+    scores = np.einsum("it,ij->itj", y - x @ coef.T, terms)
+    wanted = [np.eye(9)[clusters], np.eye(5)[codes[1]]]
     z[weights == 0], clusters[weights == 0] = np.nan, -1
     within = Within(z[:, :d], z[:, d:], weights, origin, codes, SIZES, (layer,))
-    found = current_backend().within_scores(within, centre, models, clusters, 9)
-    assert_allclose(found, wanted, atol=1e-10)
+    score = partial(current_backend().within_scores, within, coef)
+    found = score([(clusters, 9), (codes[1], 5)], units, precision=True)
+    for sums, used, D in zip(found.sums, found.used, wanted, strict=True):
+        assert_allclose(sums, np.einsum("ig,i,itj->gtj", D, weights, scores), atol=1e-10)
+        assert_array_equal(used, weights @ D > 0)
+    for power, products in [(2, found.products), (1, score([], units, precision=False).products)]:
+        by_row = np.einsum("i,t,itj,itl->tjl", weights**power, units**-2, scores, scores)
+        assert_allclose(products, by_row, atol=1e-7)
 
 
 def on_several_threads(monkeypatch, call):
@@ -123,11 +154,16 @@ def on_several_threads(monkeypatch, call):
 def test_threads_change_no_bit_of_the_scores(rng, monkeypatch):
     n, d, k = 200_001, 5, 2
     codes, weights, clusters = draw(rng, n), rng.uniform(0, 2, n), rng.integers(8, size=n)
-    z, layer, (origin, centre) = (rng.standard_normal((m, d + k)) for m in (n, sum(SIZES), 2))
+    z, layer, (origin,) = (rng.standard_normal((m, d + k)) for m in (n, sum(SIZES), 1))
     within = Within(z[:, :d], z[:, d:], weights, origin, codes, SIZES, (layer,))
-    arguments = within, centre, rng.standard_normal((k, d + 1)), clusters, 8
-    results = on_several_threads(monkeypatch, lambda: current_backend().within_scores(*arguments))
-    assert len({sums.tobytes() for sums in results}) == 1
+    arguments = within, rng.standard_normal((k, d)), [(clusters, 8)], np.ones(k)
+
+    def call():
+        (sums,), _, products = current_backend().within_scores(*arguments, precision=True)
+        arrays = sums, products, *current_backend().level_sums(within, products=True)[:2]
+        return b"".join(own.tobytes() for own in arrays)
+
+    assert len(set(on_several_threads(monkeypatch, call))) == 1
 
 
 @pytest.mark.usefixtures("native", "always_share")
@@ -156,6 +192,25 @@ def test_a_sweep_eliminates_the_first_set(backend, rng, sets):
     assert_allclose(out, schur @ values + (cross.T / totals) @ sums, atol=1e-11)
 
 
+@pytest.mark.parametrize(("own", "other"), [(1, 0), (2, 0), (0, 1), (3, 1)])
+def test_a_sweep_eliminates_slopes_too(backend, rng, own, other):
+    stars, first = stars_of(rng, 2)
+    roots, basis = np.sqrt(stars.weights)[:, None], np.zeros((400, own))
+    for rows in (first == star for star in range(SIZES[0])):
+        columns = np.c_[np.ones(rows.sum()), rng.standard_normal((rows.sum(), own))]
+        basis[rows] = (np.linalg.qr(columns * roots[rows])[0] / roots[rows])[:, 1:]
+    values = rng.standard_normal((other, 400))
+    A = np.hstack([np.eye(30)[first] * each[:, None] for each in (np.ones(400), *basis.T)]) * roots
+    B = np.hstack([np.eye(5)[stars.codes[0]] * each[:, None] for each in (np.ones(400), *values)])
+    B *= roots
+    effects, sums = rng.standard_normal((len(B.T), 9)), rng.standard_normal((len(A.T), 9))
+    sloped = stars.codes * (1 + other), [5] * (1 + other), stars.weights, tuple(values)
+    stars = Stars(stars.starts, *sloped, tuple(basis.T.copy()))
+    solved, out = current_backend().sweep(stars, effects, sums)
+    assert_allclose(solved, np.linalg.solve(A.T @ A, sums - A.T @ B @ effects), atol=1e-12)
+    assert_allclose(out, B.T @ (A @ solved + B @ effects), atol=1e-11)
+
+
 def test_a_small_laplacian_is_solved_exactly(backend, rng):
     stars, first = stars_of(rng, 2)
     schur = schur_of(stars, first)[0]
@@ -177,10 +232,10 @@ def test_the_core_refuses_wrong_codes(native, rng, spoil):
         lambda: core.merge_cells(codes, SIZES[:2], None, None),
         lambda: core.peel_singletons(Cells(codes, x[:, 0], x[:, 0] > 0), SIZES[:2]),
         lambda: core.components(codes, SIZES[:2]),
-        lambda: core.take_effects(within, keep=False, add=True),
-        lambda: core.take_effects(within, keep=True, add=False),
+        lambda: core.level_sums(within._replace(layers=()), products=False),
+        lambda: core.take_effects(within),
         lambda: core.sweep(stars, np.ones((5, 1)), None),
-        lambda: core.within_scores(within, np.zeros(2), np.ones((1, 2)), first, SIZES[0]),
+        lambda: core.within_scores(within, np.ones((1, 1)), [], None, precision=True),
         lambda: core.schur_diagonal(stars),
         lambda: core.laplacian_solver(stars),
     ]:
@@ -192,7 +247,7 @@ def test_the_core_refuses_wrong_tables(native, rng):
     core, (stars, first) = current_backend(), stars_of(rng, 2)
     x, values = np.ones((400, 1)), np.ones((5, 1))
     within = Within(x, x, None, np.zeros(2), (first,), [30], (values,))
-    score = partial(core.within_scores, within._replace(layers=()))
+    score = partial(core.within_scores, within._replace(layers=()), units=None, precision=True)
     for call in [
         lambda: core.sweep(stars._replace(starts=stars.starts[::-1].copy()), values, None),
         lambda: core.sweep(stars._replace(starts=stars.starts + 1), values, None),
@@ -202,12 +257,14 @@ def test_the_core_refuses_wrong_tables(native, rng):
         lambda: core.sweep(stars, values[1:], None),
         lambda: core.sweep(stars, values, values),
         lambda: core.laplacian_solver(stars)(values[1:]),
-        lambda: core.take_effects(within, keep=True, add=True),
-        lambda: score(np.zeros(2), np.ones((1, 2)), first, 29),
-        lambda: score(np.zeros(2), np.ones((1, 2)), first - 1, 30),
-        lambda: score(np.zeros(2), np.ones((1, 2)), first[1:], 30),
-        lambda: score(np.zeros(2), np.ones((2, 2)), first, 30),
-        lambda: score(np.zeros(1), np.ones((1, 2)), first, 30),
+        lambda: core.sweep(stars._replace(basis=(np.ones(399),)), values, None),
+        lambda: core.sweep(stars._replace(basis=(np.ones(400),) * 16), values, None),
+        lambda: core.sweep(stars._replace(values=(np.ones(400),) * 2), values, None),
+        lambda: core.take_effects(within),
+        lambda: score(np.ones((1, 1)), [(first, 29)]),
+        lambda: score(np.ones((1, 1)), [(first - 1, 30)]),
+        lambda: score(np.ones((1, 1)), [(first[1:], 30)]),
+        lambda: score(np.ones((2, 1)), [(first, 30)]),
         lambda: core.clusters_of_levels(first, 29, first),
         lambda: core.clusters_of_levels(first, 30, first - 1),
         lambda: core.clusters_of_levels(first, 30, first[1:]),

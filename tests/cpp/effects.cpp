@@ -24,7 +24,7 @@ struct RandomPanel {
 
   Stars stars() const {
     const Index first = cells.sets[0].size;
-    Stars made{std::vector<Index>(first + 1), {cells.sets[1]}, cells.weights};
+    Stars made{std::vector<Index>(first + 1), {cells.sets[1]}, {cells.weights}};
     made.others[0].offset = 0;
     for (Index cell = 0; cell < cells.count; ++cell) ++made.starts[a[cell] + 1];
     std::partial_sum(made.starts.begin(), made.starts.end(), made.starts.begin());
@@ -48,7 +48,8 @@ const Check cells_check("cells, singletons and components", [](Trial& trial) {
       ++counts[level * second + panel.row_b[i]];
       ++rows[level];
     }
-    std::vector<Index> clusters(panel.row_a.begin(), panel.row_a.end()), enclosing(first);
+    std::vector<Code> clusters = panel.row_a;
+    std::vector<Index> enclosing(first);
     for (const bool nested : {true, false}) {
       clusters.back() += !nested;
       trial.expect("nesting",
@@ -59,7 +60,8 @@ const Check cells_check("cells, singletons and components", [](Trial& trial) {
     const Cells& cells = panel.cells;
     const std::unique_ptr<bool[]> kept(new bool[cells.count]);
     Vector totals(first + second);
-    peel_singletons(trial.context, cells, kept.get(), totals.data());
+    peel_singletons(trial.context, cells.sets, cells.count, {cells.weights}, cells.lone, kept.get(),
+                    totals.data());
     components(trial.context, cells.sets[0], cells.sets[1], cells.count, roots.data());
     trial.expect("the cells", cells.count,
                  first * second - std::count(counts.begin(), counts.end(), 0));
@@ -80,12 +82,14 @@ const Check within_check("rows less their effects", [](Trial& trial) {
     const Index n = 9001, m = d + 1;
     const RandomPanel panel(trial, n, 40, 7);
     const Dense z(n, m, trial.whole(n * m, 0, 9)), w(n, 1, trial.whole(n, 0, 3));
-    const Dense hi(47, m, trial.whole(47 * m, 0, 9)), out(n, m), sums(47, m), wanted(47, m);
+    const Dense hi(47, m, trial.whole(47 * m, 0, 9)), out(n, m), wanted(47, m);
     const Vector origin = trial.whole(m, 0, 4);
-    const Rows rows{columns_of(z.table(), 0, d), columns_of(z.table(), d, 1), w.table()};
-    const WithinRows job{rows, origin.data(), panel.sets, hi, hi};
+    const Part x{Part::Kind::dense, d, columns_of(z.table(), 0, d), {}, {}};
+    const MixedRows rows{{x}, n, d, columns_of(z.table(), d, 1), w.table()};
+    const WithinRows job{rows, origin.data(), panel.sets, {hi.data, hi.data}};
     take_effects(trial.context, job, out);
-    level_sums(trial.context, job, sums);
+    const WithinSums sums = level_sums(trial.context, job, true);
+    double product = 0;
     for (Index i = 0; i < n; ++i) {
       const auto a = panel.row_a[i];
       const auto b = 40 + panel.row_b[i];
@@ -95,22 +99,28 @@ const Check within_check("rows less their effects", [](Trial& trial) {
         wanted[a][j] += w[i][0] * left;
         wanted[b][j] += w[i][0] * left;
       }
+      product += w[i][0] * out[i][d] * out[i][0];
     }
-    expect_all(trial, "a sum", sums.data, Vector(wanted.data, wanted.data + 47 * m));
+    for (Index at = 0; at < 47 * m; ++at) {
+      trial.expect("a sum", sums.by_level[at / m][at % m], wanted.data[at]);
+    }
+    trial.expect("a product", sums.products[d][0], product, 1e-6);
 
-    const Dense model(1, m, trial.whole(m, 0, 3));
-    std::vector<Index> clusters(n);
-    for (Index& cluster : clusters) cluster = trial.draw(0, 5);
-    const Column codes{reinterpret_cast<const char*>(clusters.data()), 8, Dtype::i64};
-    const Dense scores(5, m + 1), expected(5, m + 1);
-    within_scores(trial.context, job, Vector(m).data(), model, {n, 1, codes, 0, nullptr}, scores);
+    const Dense model(1, m, trial.whole(m, 0, 3)), expected(5, m);
+    std::vector<Code> clusters(n);
+    for (Code& cluster : clusters) cluster = static_cast<Code>(trial.draw(0, 5));
+    bool used[6] = {};
+    const WithinScores asked{model, {{clusters.data(), 6, 0}}, nullptr, true, used};
+    const WithinSums scores = within_scores(trial.context, job, asked);
     for (Index i = 0; i < n; ++i) {
-      const double r = out[i][d] - model[0][d] - plain_dot(out[i], model[0], d);
-      double* own = expected[clusters[i]];
-      own[0] += w[i][0] != 0;
-      for (Index j = 0; j < m; ++j) own[1 + j] += w[i][0] * r * (j ? out[i][j - 1] : 1);
+      const double r = plain_dot(out[i], model[0], m);
+      for (Index j = 0; j < m; ++j)
+        expected[clusters[i]][j] += w[i][0] * r * (j ? out[i][j - 1] : 1);
     }
-    expect_all(trial, "a score", scores.data, Vector(expected.data, expected.data + 5 * (m + 1)));
+    for (Index at = 0; at < 5 * m; ++at) {
+      trial.expect("a score", scores.by_level[at / m][at % m], expected.data[at]);
+    }
+    trial.expect("the clusters that have rows", std::count(used, used + 6, true), 5);
   }
 });
 

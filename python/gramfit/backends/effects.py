@@ -1,21 +1,28 @@
 """What a back end provides for absorbed effects.
 
 There are several sets of levels, and `sizes` counts the levels of each. A table over the levels has
-a row for each, set after set. Codes are contiguous arrays of int32.
+a row for each, set after set. Codes are contiguous arrays of int32. A slope for each level is a set
+of its own, whose dummies are multiplied by `values`. Those sets come last.
 """
 
+import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 
-from gramfit._types import Array, Flags, Floats, Ints
+from gramfit._types import Array, Flags, Floats, Ints, Table
+
+
+def split(table: Array, sizes: Sequence[int]) -> list[Array]:
+    """Views of a table over the levels, one for each set."""
+    return [table[a:b] for a, b in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
 
 
 class Cells(NamedTuple):
-    """Combinations of levels that have rows."""
+    """Combinations of levels that have rows. One may occur more than once."""
 
     codes: tuple[Array, ...]  # for each set
-    weights: Floats
-    lone: Flags  # the cell is one row
+    weights: Floats | None  # None for ones
+    lone: Flags | None  # the cell is one row; None if all are
 
 
 class Within(NamedTuple):
@@ -24,13 +31,22 @@ class Within(NamedTuple):
     That is summed in double-double and rounded once. A row whose weight is zero is absent.
     """
 
-    x: Array | tuple[Array, ...]
-    y: Array | tuple[Array, ...]
+    x: Table  # with no Sparse part
+    y: Table
     weights: Array | None
     origin: Floats
     codes: tuple[Array, ...]
     sizes: Sequence[int]
-    layers: tuple[Floats, ...] = ()  # at most two tables over the levels
+    layers: tuple[Floats, ...] = ()  # tables over the levels
+    values: tuple[Floats, ...] = ()
+
+
+class WithinScores(NamedTuple):
+    """Sums of the scores w r [1, z[:d]], for each target's residuals r."""
+
+    sums: list[Floats]  # for each set of clusters: (clusters, k, 1 + d)
+    used: list[Flags]  # for each set, the clusters that have rows
+    products: Floats  # (k, 1 + d, 1 + d), or empty if there were no `units`
 
 
 class Stars(NamedTuple):
@@ -42,7 +58,10 @@ class Stars(NamedTuple):
     starts: Ints
     codes: tuple[Array, ...]  # of the other sets
     sizes: Sequence[int]
-    weights: Floats
+    weights: Floats | None
+    values: tuple[Floats, ...] = ()
+    # The first set's slopes. In a star they are orthonormal or zero, and orthogonal to a constant.
+    basis: tuple[Floats, ...] = ()
 
 
 class EffectsBackend(Protocol):
@@ -69,28 +88,34 @@ class EffectsBackend(Protocol):
     def clusters_of_levels(self, codes: Array, size: int, clusters: Array) -> Ints | None:
         """Each level's cluster, or -1 if it has no rows. None if some level lies in two."""
 
-    def take_effects(self, within: Within, *, keep: bool, add: bool) -> tuple[Floats, Floats]:
-        """With `keep`, z, with zeros in absent rows. With `add`, each level's sum of w z.
+    def take_effects(self, within: Within) -> Floats:
+        """z, with zeros in absent rows."""
 
-        The one that is not wanted has no rows.
-        """
+    def level_sums(self, within: Within, *, products: bool) -> tuple[Floats, Floats, int]:
+        """Each level's sum of w z, the sum of w z z' if it is wanted, and the rows present."""
 
     def within_scores(
-        self, within: Within, centre: Floats, models: Floats, clusters: Array, count: int
-    ) -> Floats:
-        """`cluster_sums` of z, about `centre`, for the model of each target. A cluster's row has
-        its count, then each target's d + 1 sums.
+        self,
+        within: Within,
+        coef: Floats,
+        clusters: Sequence[tuple[Array, int]],
+        units: Floats | None,
+        *,
+        precision: bool,
+    ) -> WithinScores:
+        """`clusters` has each set's codes and their count. With `units`, a target's `products` are
+        the sum of c w (r / unit)^2 [1, z[:d]] [1, z[:d]]', where c is w if `precision`, else 1.
         """
 
-    def sweep(self, stars: Stars, values: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
-        """Let t be the sum of a cell's rows of `values`. Returns u = (sums - sum w t) / sum w for
-        each star, and the sum of w (t + u) for each other level.
+    def sweep(self, stars: Stars, effects: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
+        """Given the `effects` of the other sets, solve the first set's equations, whose right-hand
+        side is `sums`. Returns its effects, and each other level's weighted sum of fitted values.
 
-        With no `sums` they are zero: the second result is S values, and the first is undefined.
+        With no `sums` they are zero: the second result is S effects, and the first is undefined.
         """
 
     def schur_diagonal(self, stars: Stars) -> Floats:
-        """Of S, for one other set, as a column."""
+        """Of S, for one other set and no slopes, as a column."""
 
     def laplacian_solver(self, stars: Stars) -> Callable[[Floats], Floats]:
         """For one other set, S is a Laplacian. Returns a function that solves S x = b for each

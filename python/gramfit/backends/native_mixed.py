@@ -33,7 +33,9 @@ def _part(part: Part) -> tuple[object, ...]:
     return matrix.format, len(part.columns), *arrays, across.start, matrix.shape[int(by_row)]
 
 
-def _rows(x: Table, y: Table | None = None, weights: Array | None = None) -> tuple[object, ...]:
+def mixed_rows(
+    x: Table, y: Table | None = None, weights: Array | None = None
+) -> tuple[object, ...]:
     assert isinstance(x, Mixed)
     y = np.empty((shape_of(x)[0], 0)) if y is None else y
     return tuple(map(_part, x.parts)), y, weights, x.full
@@ -49,10 +51,10 @@ class MixedPasses(Scores):
         self.engine = engine
 
     def moments(self, rows: Rows, origin: Floats, *, centre: bool) -> Sums:
-        return _sums(self.engine.mixed_moments(_rows(*rows), packed(origin), centre))
+        return _sums(self.engine.mixed_moments(mixed_rows(*rows), packed(origin), centre))
 
     def column_moments(self, rows: Rows, origin: Floats, partners: int) -> Sums:
-        return _sums(self.engine.mixed_column_moments(_rows(*rows), packed(origin), partners))
+        return _sums(self.engine.mixed_column_moments(mixed_rows(*rows), packed(origin), partners))
 
     def moments_without_gaps(self, rows: Rows, origin: Floats) -> tuple[Sums, Ints, int]:
         gaps, counts = self.find_gaps(rows)
@@ -65,29 +67,36 @@ class MixedPasses(Scores):
         self, rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool
     ) -> tuple[Doubled, Floats]:
         hi, lo, residuals = self.engine.mixed_residual_sums(
-            _rows(*rows), packed(origin), packed(models.hi), packed(models.lo), targets.copy(), keep
+            mixed_rows(*rows),
+            packed(origin),
+            packed(models.hi),
+            packed(models.lo),
+            targets.copy(),
+            keep,
         )
         return Doubled(hi, lo), residuals
 
     def project(self, x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:
-        return self.engine.mixed_project(_rows(x), packed(shift), packed(models), packed(bias))
+        return self.engine.mixed_project(mixed_rows(x), packed(shift), packed(models), packed(bias))
 
     def squared_norms(self, x: Table, shift: Floats, scale: Floats) -> Floats:
-        return self.engine.mixed_norms(_rows(x), packed(shift), packed(scale))
+        return self.engine.mixed_norms(mixed_rows(x), packed(shift), packed(scale))
 
     def find_gaps(self, rows: Rows) -> tuple[Flags, Ints]:
-        return self.engine.mixed_gaps(_rows(*rows))
+        return self.engine.mixed_gaps(mixed_rows(*rows))
 
     def group_sums(
         self, x: Table, shift: Floats, factor: Floats, groups: Array, count: int
     ) -> Floats:
         codes = np.where(factor != 0, groups.astype(np.int64, copy=False), -1)
-        return self.engine.mixed_group_sums(_rows(x, None, factor), packed(shift), codes, count)
+        return self.engine.mixed_group_sums(
+            mixed_rows(x, None, factor), packed(shift), codes, count
+        )
 
     def leverages(self, rows: Rows, origin: Floats, to_basis: Floats) -> Floats:
         product, shift = self.engine.cross_product, packed(origin[:-1])
         inverse = product(to_basis.T, to_basis.T)
-        out = self.engine.mixed_forms(_rows(rows.x, None, rows.weights), shift, inverse)
+        out = self.engine.mixed_forms(mixed_rows(rows.x, None, rows.weights), shift, inverse)
         weighted = out if rows.weights is None else out * np.maximum(rows.weights, rows.weights > 0)
         high = np.flatnonzero(weighted > _HIGH_LEVERAGE)
         for part in spans(len(high), _GATHERED // len(origin)):
@@ -98,7 +107,7 @@ class MixedPasses(Scores):
     def gradient(self, problem: Regression, coef: Floats) -> tuple[Floats, Floats]:
         x, y, weights, origin, targets = problem
         return self.engine.mixed_gradient(
-            _rows(x, y, weights), packed(origin), targets, packed(coef)
+            mixed_rows(x, y, weights), packed(origin), targets, packed(coef)
         )
 
     def descend_batches(
@@ -107,7 +116,7 @@ class MixedPasses(Scores):
         (x, y, weights, origin, targets), (order, size, mean_weight) = problem, batches
         for part in spans(len(order), size * max(_GATHERED // (size * row_size(x)), 1)):
             own = order[part]
-            rows = _rows(
+            rows = mixed_rows(
                 rows_of(x, own), rows_of(y, own), None if weights is None else weights[own]
             )
             self.engine.mixed_batches(rows, packed(origin), targets, size, mean_weight, step, state)

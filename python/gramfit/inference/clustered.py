@@ -20,7 +20,7 @@ from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Sandwich, root_of
 from gramfit.inference.scores import each_target
-from gramfit.moments.within import WithinSource
+from gramfit.moments.within import Demeaning, WithinSource
 
 # From a block, its codes and their count, each code's rows, and its sums of the scores by target.
 Summing = Callable[[Block, Array, int], tuple[Array, list[Floats]]]
@@ -74,6 +74,13 @@ def quick_sums(
     return sums[0][:, 0], [each[:, 1:] for each in sums]
 
 
+def _within_sums(
+    demeaning: Demeaning, coef: Floats, block: Block, codes: Array, count: int
+) -> tuple[Array, list[Floats]]:
+    (sums,), (used,), _ = demeaning.scores(block, coef, [(codes, count)])
+    return used, list(sums.swapaxes(0, 1))
+
+
 def careful_sums(
     refined: Refined, block: Block, codes: Array, count: int
 ) -> tuple[Array, list[Floats]]:
@@ -108,8 +115,9 @@ class Clustered(Sandwich):
     def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
         # The core keeps only a code for each row.
         run, summing = DerivedSource(source, 1).run, partial(quick_sums, *record.models())
-        if isinstance(source, WithinSource) and source.demeaning.explained is None:
-            run, summing = source.run_raw, partial(source.demeaning.scores, *record.models())
+        if isinstance(source, WithinSource):
+            coef = record.solution.line.coef
+            run, summing = source.run_raw, partial(_within_sums, source.demeaning, coef)
         sums, factor = _scores(record, source, run, summing)
         backend, to_basis = current_backend(), factor * basis.from_centred()
         zeros = np.zeros(len(to_basis))

@@ -8,13 +8,13 @@ import numpy as np
 
 from gramfit._errors import InputError, Name, Option, list_names
 from gramfit._types import Array, DataLike, Floats
+from gramfit.backends.effects import split
 from gramfit.data.columns import open_frame
 from gramfit.data.label_sets import open_sets
 from gramfit.data.source import Schema
 from gramfit.design.rows import as_rows
 from gramfit.inference.predict import predict
 from gramfit.inference.record import Record
-from gramfit.moments.panel import split
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.solution import Line
 

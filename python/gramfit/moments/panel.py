@@ -7,8 +7,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._errors import InputError, Name
-from gramfit._types import Array, Flags, Floats, Ints, readonly
-from gramfit.backends.effects import Cells
+from gramfit._types import Array, Flags, Floats, readonly
+from gramfit.backends.effects import Cells, split
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
 from gramfit.data.lookup import Lookup
@@ -20,18 +20,34 @@ from gramfit.moments.measure import measure_columns
 from gramfit.moments.state import State, merge
 
 _MOST_LEVELS = 2**31 - 2
+# Sorted rows serve as cells if merging would keep more than this share of a sample of them.
+_SAMPLE_ROWS, _KEPT_SHARE = 1 << 11, 0.75
+
+
+def _are_cells(codes: Sequence[Array], sizes: Sequence[int], weights: Array | None) -> bool:
+    """Whether rows are in order of their first set, all present, and seldom share their levels."""
+    first, middle = codes[0], max(len(codes[0]) - _SAMPLE_ROWS, 0) // 2
+    sample = [own[middle : middle + _SAMPLE_ROWS] for own in codes]
+    if any((own[1:] < own[:-1]).any() for own in (sample[0], first)):
+        return False
+    if weights is not None and not weights.all():
+        return False
+    merged = current_backend().merge_cells(sample, sizes, None, None)
+    return len(merged.codes[0]) > _KEPT_SHARE * len(sample[0])
 
 
 def merge_cells(
     codes: Sequence[Array], sizes: Sequence[int], weights: Array | None, lone: Flags | None = None
 ) -> Cells:
-    """They come in order of the first set that has the most levels."""
+    """They come in order of the first set that has the most levels, and may be the rows as given."""
     if (most := max(sizes)) > _MOST_LEVELS:
         raise InputError(Name("absorb"), f" takes {_MOST_LEVELS:,} levels a set; got {most:,}.")
     order = sorted(range(len(sizes)), key=lambda j: -sizes[j])
     own, counts = [codes[j] for j in order], [sizes[j] for j in order]
+    if _are_cells(own, counts, weights):
+        return Cells(tuple(codes), None if weights is None else weights.astype(np.float64), lone)
     cells = current_backend().merge_cells(own, counts, weights, lone)
-    return cells._replace(codes=tuple(cells.codes[j] for j in np.argsort(order)))
+    return cells._replace(codes=tuple(cells.codes[order.index(j)] for j in range(len(order))))
 
 
 def _packed(labels: Codes) -> Codes:
@@ -53,16 +69,21 @@ class Coder:
 
 
 class _Part(NamedTuple):
-    weights: Floats
-    lone: Flags
-    sets: list[Codes]
+    """The cells of some rows, with levels of their own."""
+
+    first: Array  # the codes of the first set, by whose length `add_parts` weighs a part
+    cells: Cells
+    levels: list[Array]
+
+    @property
+    def sets(self) -> list[Codes]:
+        return list(map(Codes, self.cells.codes, self.levels))
 
 
 def _part(sets: list[Codes], weights: Array | None, lone: Flags | None) -> _Part:
-    sizes = [len(labels.levels) for labels in sets]
-    cells = merge_cells([labels.codes for labels in sets], sizes, weights, lone)
-    sets = [Codes(codes, labels.levels) for codes, labels in zip(cells.codes, sets, strict=True)]
-    return _Part(cells.weights, cells.lone, sets)
+    levels = [labels.levels for labels in sets]
+    cells = merge_cells([labels.codes for labels in sets], list(map(len, levels)), weights, lone)
+    return _Part(cells.codes[0], cells, levels)
 
 
 def _join(parts: Sequence[Codes]) -> Codes:
@@ -72,10 +93,19 @@ def _join(parts: Sequence[Codes]) -> Codes:
     return Codes(np.concatenate([place[part.codes] for place, part in own]), levels)
 
 
+def _stacked(arrays: Sequence[Array | None], counts: list[int], dtype: type) -> Array | None:
+    """None stands for ones."""
+    if all(own is None for own in arrays):
+        return None
+    pairs = zip(arrays, counts, strict=True)
+    return np.concatenate([np.ones(count, dtype) if own is None else own for own, count in pairs])
+
+
 def _combine(parts: Sequence[_Part]) -> _Part:
-    weights, lone, sets = zip(*parts, strict=True)
-    joined = list(map(_join, zip(*sets, strict=True)))
-    return _part(joined, np.concatenate(weights), np.concatenate(lone))
+    joined = list(map(_join, zip(*(part.sets for part in parts), strict=True)))
+    counts = [len(part.first) for part in parts]
+    weights = _stacked([part.cells.weights for part in parts], counts, np.float64)
+    return _part(joined, weights, _stacked([part.cells.lone for part in parts], counts, np.bool_))
 
 
 class _Counts(NamedTuple):
@@ -88,7 +118,10 @@ def _count(coder: Coder, frequency: bool, block: Block) -> _Counts:
         return _Counts(state, ())
     # A row of frequency 2 is two rows.
     lone = block.weights <= 1 if frequency and block.weights is not None else None
-    return _Counts(state, (_part(coder.codes(block), block.weights, lone),))
+    sets = coder.codes(block)
+    if not coder.keep:  # a stream may reuse the memory of its blocks
+        sets = [Codes(codes.copy(), levels) for codes, levels in sets]
+    return _Counts(state, (_part(sets, block.weights, lone),))
 
 
 def _add_counts(a: _Counts, b: _Counts) -> _Counts:
@@ -109,24 +142,17 @@ class Panel:
         return list(map(len, self.lookups))
 
 
-def split(table: Array, sizes: Sequence[int]) -> list[Array]:
-    """Views of a table over the levels, one for each set."""
-    return np.split(table, np.cumsum(sizes)[:-1])
-
-
 def _renumber(codes: Array, used: Flags) -> Array:
-    places: Ints = np.cumsum(used) - 1
-    return codes if used.all() else places.astype(np.int32)[codes]
+    return codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(codes)
 
 
 def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State, Panel]:
     """The means and squares of all the rows, singletons included, and the Panel."""
     state, parts = source.run(partial(_count, coder, frequency), _add_counts)
     check_state(state, source.schema, centred=True)
-    weights, lone, sets = parts[0] if len(parts) == 1 else _combine(parts)
+    _, cells, levels = parts[0] if len(parts) == 1 else _combine(parts)
     del parts
-    cells = Cells(tuple(labels.codes for labels in sets), weights, lone)
-    sizes = [len(labels.levels) for labels in sets]
+    sizes = list(map(len, levels))
     kept, totals = current_backend().peel_singletons(cells, sizes)
     if not kept.any():
         raise InputError(
@@ -135,12 +161,12 @@ def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State,
             " or alone once other singletons are gone, so its effect fits it exactly.",
         )
     if n_singletons := len(kept) - int(np.count_nonzero(kept)):
-        cells = Cells(tuple(codes[kept] for codes in cells.codes), weights[kept], lone[kept])
+        weights, lone = (None if own is None else own[kept] for own in cells[1:])
+        cells = Cells(tuple(codes[kept] for codes in cells.codes), weights, lone)
     used = split(totals > 0, sizes)
     cells = cells._replace(codes=tuple(map(_renumber, cells.codes, used)))
     lookups = tuple(
-        Lookup(labels.levels if own.all() else labels.levels[own])
-        for labels, own in zip(sets, used, strict=True)
+        Lookup(own if flags.all() else own[flags]) for own, flags in zip(levels, used, strict=True)
     )
     if np.argmax(left := list(map(len, lookups))) != np.argmax(sizes):
         cells = merge_cells(cells.codes, left, cells.weights, cells.lone)

@@ -7,23 +7,20 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import dense, shape_of
-from gramfit._types import Array, Flags, Floats, Ints, Mixed, Table, readonly
-from gramfit.backends.effects import Within
+from gramfit._tables import dense, parts_of, shape_of
+from gramfit._types import Array, Flags, Floats, Ints, Mixed, Sparse, Table, readonly
+from gramfit.backends.effects import Within, WithinScores
 from gramfit.backends.settings import current_backend
 from gramfit.data.lookup import Lookup
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block, MappedSource, Source, T
 from gramfit.data.sources.derived import pieces
-from gramfit.moments.measure import measure
 from gramfit.moments.panel import Coder
-from gramfit.moments.state import State
-from gramfit.moments.state import merge as merge_states
+from gramfit.moments.sums import add_sums, sum_block
 
-# Sums by level or cluster cost a table for each piece and thread. So a piece grows from the usual
-# 8 MB, up to 64 MB, to have this many rows for each level.
-_LEAST_ROWS_PER_LEVEL = 8
-_USUAL_NUMBERS, _MOST_NUMBERS = 1 << 20, 1 << 23
+# Up to this many columns, products are summed in the same reading as the sums by level. Each thread
+# then has a matrix of its own, which for wider data is slower than writing the rows out.
+_WIDEST_FUSED = 128
 
 
 class Placed(NamedTuple):
@@ -32,6 +29,7 @@ class Placed(NamedTuple):
     codes: tuple[Array, ...]
     places: list[Ints]  # for each set and code, its row in a table over all levels, or -1
     kept: Flags | None  # the rows that are not singletons
+    moved: Ints | None  # all the places, unless they are the rows of that table in order
 
 
 class Placer:
@@ -43,13 +41,16 @@ class Placer:
 
     def _find(self, block: Block) -> Placed:
         sets, places, kept, offset = self._coder.codes(block), [], None, 0
-        for (codes, levels), lookup in zip(sets, self._lookups, strict=True):
-            known = (found := lookup.find(levels)) >= 0
-            if not known.all() and not (own := known[codes]).all():
+        for labels, lookup in zip(sets, self._lookups, strict=True):
+            known = (found := lookup.find(labels.levels)) >= 0
+            if not known.all() and not (own := known.take(labels.codes)).all():
                 kept = own if kept is None else kept & own
             places.append(np.where(known, found + offset, -1))
             offset += len(lookup)
-        return Placed(tuple(labels.codes for labels in sets), places, kept)
+        moved = np.concatenate(places)
+        in_order = np.array_equal(moved, np.arange(self.n_levels))
+        codes = tuple(labels.codes for labels in sets)
+        return Placed(codes, places, kept, None if in_order else moved)
 
     def place(self, block: Block) -> tuple[Block, Placed]:
         """In the block that is returned, a singleton has weight zero."""
@@ -58,24 +59,48 @@ class Placer:
             self._kept[block.first_row] = placed
         return block if placed.kept is None else block.only(placed.kept), placed
 
+    def fitted(self, block: Block) -> Flags | None:
+        """The rows that are not singletons. None stands for all."""
+        return self.place(block)[1].kept
+
 
 class LevelSums(NamedTuple):
-    places: Ints  # distinct, but for -1, which is no level
     sums: Floats
+    places: Ints | None  # distinct, but for -1, which is no level. None for all levels in order
 
 
 def total_sums(n_levels: int, parts: Sequence[LevelSums]) -> LevelSums:
-    everywhere = np.arange(n_levels, dtype=np.int64)
-    if len(parts) == 1 and np.array_equal(parts[0].places, everywhere):
+    if len(parts) == 1 and parts[0].places is None:
         return parts[0]
     total = np.zeros((n_levels + 1, parts[0].sums.shape[1]))
-    for places, sums in parts:
-        total[places] += sums
-    return LevelSums(everywhere, total[:-1])
+    for sums, places in parts:
+        total[slice(-1) if places is None else places] += sums
+    return LevelSums(total[:-1], None)
 
 
-def _plain(table: Table) -> Array | tuple[Array, ...]:
-    return dense(table) if isinstance(table, Mixed) else table
+class Summed(NamedTuple):
+    """The result of a pass over rows z."""
+
+    by_level: tuple[LevelSums, ...]
+    cross: Floats  # (d + k, d): of w z[i] z[j]. It and `squares` are empty unless asked for
+    squares: Floats
+    n_rows: int
+    merges: int = 0
+
+
+def add_summed(n_levels: int, a: Summed, b: Summed) -> Summed:
+    by_level = add_parts(partial(total_sums, n_levels), a.by_level, b.by_level)
+    merges = a.merges + b.merges + 1
+    return Summed(by_level, a.cross + b.cross, a.squares + b.squares, a.n_rows + b.n_rows, merges)
+
+
+def _add_scores(a: WithinScores, b: WithinScores) -> WithinScores:
+    sums, used = map(np.add, a.sums, b.sums), map(np.logical_or, a.used, b.used)
+    return WithinScores(list(sums), list(used), a.products + b.products)
+
+
+def _is_sparse(table: Table) -> bool:
+    return any(isinstance(part, Sparse) for part in parts_of(table))
 
 
 @readonly
@@ -87,67 +112,74 @@ class Demeaning:
     layers: tuple[Floats, ...] = ()
     explained: Flags | None = None  # columns of which nothing is left
 
+    @property
+    def narrow(self) -> bool:
+        """Whether products of the columns are summed as the rows are read."""
+        return len(self.origin) <= _WIDEST_FUSED
+
     def _parts(
-        self, block: Block, placed: Placed, *, cut: bool, grow: bool = True
-    ) -> Iterator[tuple[Block, Within]]:
-        places, sizes = np.concatenate(placed.places), list(map(len, placed.places))
-        layers = self.layers
-        if len(places) != self.placer.n_levels or (places != np.arange(len(places))).any():
-            layers = tuple(layer.take(places, axis=0) for layer in layers)
-        numbers = min(_LEAST_ROWS_PER_LEVEL * len(places) * len(self.origin), _MOST_NUMBERS) * grow
-        width = max(len(self.origin) * _USUAL_NUMBERS // max(numbers, _USUAL_NUMBERS), 1)
-        for piece in pieces(block, width) if cut else [block]:
-            start = piece.first_row - block.first_row
-            codes = tuple(own[start : start + len(piece)] for own in placed.codes)
-            x, y = _plain(piece.x), _plain(piece.y)
-            yield piece, Within(x, y, piece.weights, self.origin, codes, sizes, layers)
-
-    def sums(self, block: Block, placed: Placed) -> tuple[LevelSums, ...]:
-        take = partial(current_backend().take_effects, keep=False, add=True)
-        parts = self._parts(block, placed, cut=isinstance(block.x, Mixed))
-        sums = reduce(np.add, (take(within)[1] for _, within in parts))
-        return (LevelSums(np.concatenate(placed.places), sums),)
-
-    def add_sums(self, a: tuple[LevelSums, ...], b: tuple[LevelSums, ...]) -> tuple[LevelSums, ...]:
-        return add_parts(partial(total_sums, self.placer.n_levels), a, b)
+        self, block: Block, placed: Placed, *, cut: bool = False
+    ) -> Iterator[tuple[Block, slice, Within]]:
+        """The block whole, or in pieces if it is `cut` or sparse. Each comes with its rows."""
+        sizes, layers, sparse = list(map(len, placed.places)), self.layers, _is_sparse(block.x)
+        if placed.moved is not None:
+            layers = tuple(layer.take(placed.moved, axis=0) for layer in layers)
+        for piece in pieces(block, len(self.origin)) if cut or sparse else [block]:
+            rows = slice(start := piece.first_row - block.first_row, start + len(piece))
+            codes = tuple(own[rows] for own in placed.codes)
+            x = dense(piece.x) if sparse else piece.x
+            y = dense(piece.y) if isinstance(piece.y, Mixed) else piece.y
+            yield piece, rows, Within(x, y, piece.weights, self.origin, codes, sizes, layers)
 
     def blocks(self, block: Block, placed: Placed) -> Iterator[Block]:
-        return (self._take(*part, add=False)[0] for part in self._parts(block, placed, cut=True))
+        """The rows written out, a piece at a time."""
+        d = shape_of(block.x)[1]
+        for piece, _, within in self._parts(block, placed, cut=True):
+            z = current_backend().take_effects(within)
+            if self.explained is not None:
+                z[:, self.explained] = 0
+            yield replace(piece, x=z[:, :d], y=z[:, d:])
 
-    def _take(self, piece: Block, within: Within, *, add: bool) -> tuple[Block, Floats]:
-        z, sums = current_backend().take_effects(within, keep=True, add=add)
-        if self.explained is not None:
-            z[:, self.explained] = 0
-        d = shape_of(piece.x)[1]
-        return replace(piece, x=z[:, :d], y=z[:, d:]), sums
+    def sums(self, block: Block, placed: Placed, *, products: bool) -> Summed:
+        d, fused = shape_of(block.x)[1], products and self.narrow
+
+        def add_up(within: Within) -> Summed:
+            sums, cross, n_rows = current_backend().level_sums(within, products=fused)
+            return Summed((LevelSums(sums, None),), cross[:, :d], cross.diagonal(), n_rows)
+
+        each = (add_up(within) for _, _, within in self._parts(block, placed))
+        summed = reduce(partial(add_summed, sum(map(len, placed.places))), each)
+        if products and not fused:
+            zeros = np.zeros(len(self.origin))
+            wide = (sum_block(zeros, None, piece) for piece in self.blocks(block, placed))
+            cross, _, squares, *_ = reduce(add_sums, wide)
+            summed = summed._replace(cross=cross, squares=squares)
+        return summed._replace(by_level=(LevelSums(summed.by_level[0].sums, placed.moved),))
 
     def scores(
-        self, centre: Floats, models: Floats, block: Block, clusters: Array, count: int
-    ) -> tuple[Array, list[Floats]]:
-        """Each cluster's rows, and its scores by target, in one reading with no copy."""
-        block, placed = self.placer.place(block)
-        add_up = partial(current_backend().within_scores, centre=centre, models=models, count=count)
-        parts = self._parts(block, placed, cut=isinstance(block.x, Mixed))
+        self,
+        block: Block,
+        coef: Floats,
+        clusters: Sequence[tuple[Array, int]],
+        units: Floats | None = None,
+        *,
+        precision: bool = True,
+    ) -> WithinScores:
+        """The back end's `within_scores` of a block that still has its effects."""
+        add_up = partial(current_backend().within_scores, units=units, precision=precision)
         each = (
-            add_up(within, clusters=clusters[piece.first_row - block.first_row :][: len(piece)])
-            for piece, within in parts
+            add_up(within, coef, [(codes[rows], count) for codes, count in clusters])
+            for _, rows, within in self._parts(*self.placer.place(block))
         )
-        sums = reduce(np.add, each)
-        by_target = sums[:, 1:].reshape(count, len(models), -1)
-        return sums[:, 0], list(by_target.swapaxes(0, 1))
-
-    def measure(self, block: Block, placed: Placed) -> tuple[State, tuple[LevelSums, ...]]:
-        """The moments and the sums: in one reading, if a piece has many rows for each level."""
-        places, state, sums = np.concatenate(placed.places), None, None
-        together = _LEAST_ROWS_PER_LEVEL * len(places) * len(self.origin) <= _MOST_NUMBERS
-        for part in self._parts(block, placed, cut=True, grow=together):
-            piece, more = self._take(*part, add=together)
-            state = measure(piece) if state is None else merge_states(state, measure(piece))
-            sums = more if sums is None else np.add(sums, more, out=more)
-            del piece
-        assert state is not None
-        assert sums is not None
-        return state, (LevelSums(places, sums),) if together else self.sums(block, placed)
+        scores = reduce(_add_scores, each)
+        if self.explained is not None:
+            features, targets = np.split(~self.explained, [coef.shape[1]])
+            left = np.outer(targets, np.append(True, features))
+            for sums in scores.sums:
+                sums *= left
+            if units is not None:
+                scores.products[:] *= left[:, None] & left[:, :, None]
+        return scores
 
 
 def _within(demeaning: Demeaning, block: Block) -> Iterator[Block]:

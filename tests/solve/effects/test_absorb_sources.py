@@ -228,7 +228,7 @@ def test_pieces_of_a_block_keep_their_own_labels(either_backend, rng, monkeypatc
     wanted = gramfit.fit(X, y, **options)
     monkeypatch.setattr("gramfit.data.sources.derived._PIECE_NUMBERS", 1)
     assert_same_statistics(gramfit.fit(X, y, **options), wanted)
-    monkeypatch.setattr("gramfit.moments.within._MOST_NUMBERS", 1)
+    monkeypatch.setattr("gramfit.moments.within._WIDEST_FUSED", 1)
     assert_same_statistics(gramfit.fit(X, y, **options), wanted)
 
 

@@ -1,18 +1,18 @@
 """Absorbed effects, on SciPy's sparse arrays. The Protocol states what each routine returns."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit._doubled import exact_sum
+from gramfit._doubled import exact_product, exact_sum
+from gramfit._tables import dense, spans
 from gramfit._types import Array, Flags, Floats, Ints
-from gramfit.backends.effects import Cells, Stars, Within
-from gramfit.backends.protocol import Rows
-from gramfit.backends.reference.passes import present, row_spans
+from gramfit.backends.effects import Cells, Stars, Within, WithinScores
 
 # Added to a Laplacian's diagonal, relative to it, so that no pivot cancels to nothing.
 _SHIFT = 2.0**-46
+_STRIP_NUMBERS = 1 << 16
 
 
 def _places(codes: Sequence[Array], sizes: Sequence[int]) -> Ints:
@@ -20,13 +20,22 @@ def _places(codes: Sequence[Array], sizes: Sequence[int]) -> Ints:
     return np.asarray(np.array(codes, dtype=np.int64) + np.cumsum([0, *sizes[:-1]])[:, None])
 
 
-def _dummies(codes: Sequence[Array], sizes: Sequence[int]) -> Any:
+def _values(sets: int, rows: int, values: Sequence[Floats]) -> Floats:
+    """(sets, rows): what each row's dummies are multiplied by."""
+    return np.vstack([np.ones((sets - len(values), rows)), *values])
+
+
+def _dummies(codes: Sequence[Array], sizes: Sequence[int], values: Sequence[Floats] = ()) -> Any:
     from scipy.sparse import csr_array
 
     places = _places(codes, sizes)
     starts = np.arange(0, places.size + 1, len(sizes))
-    shape = places.shape[1], sum(sizes)
-    return csr_array((np.ones(places.size), places.T.ravel(), starts), shape=shape)
+    entries = _values(*places.shape, values).T.ravel()
+    return csr_array((entries, places.T.ravel(), starts), shape=(places.shape[1], sum(sizes)))
+
+
+def _weights(cells: Cells | Stars) -> Floats:
+    return np.ones(len(cells.codes[0])) if cells.weights is None else cells.weights
 
 
 def _roots(graph: Any) -> Ints:
@@ -36,19 +45,34 @@ def _roots(graph: Any) -> Ints:
     return np.unique(labels, return_index=True)[1][labels]
 
 
-def _strips(within: Within) -> Iterator[tuple[Ints, Ints, Floats, Floats]]:
-    """Some rows that are present: their numbers, their places, z and their weights."""
-    rows = Rows(within.x, within.y, within.weights)
-    for part in row_spans(rows.x):
-        x, y, weights = present(rows, part)
-        weights = np.ones(len(x)) if weights is None else weights
+class _Strip(NamedTuple):
+    """Some rows that are present."""
+
+    rows: Ints
+    places: Ints
+    values: Floats
+    z: Floats
+    weights: Floats
+
+
+def _strips(within: Within) -> Iterator[_Strip]:
+    for part in spans(len(within.codes[0]), _STRIP_NUMBERS // len(within.origin)):
+        rows = np.arange(part.start, part.stop)
+        weights = np.ones(len(rows)) if within.weights is None else within.weights[part]
         used = np.flatnonzero(weights)
-        places = _places([codes[part][used] for codes in within.codes], within.sizes)
-        z, error = exact_sum(np.hstack([x, y])[used], -within.origin)
-        for effects in (layer[own] for layer in within.layers for own in places):
-            z, rest = exact_sum(z, -effects)
-            error += rest
-        yield part.start + used, places, z + error, weights[used]
+        rows, given = rows[used], np.hstack([dense(within.x, part), dense(within.y, part)])[used]
+        places = _places([codes[rows] for codes in within.codes], within.sizes)
+        values = _values(*places.shape, [own[rows] for own in within.values])
+        z, error = exact_sum(given, -within.origin)
+        for layer in within.layers:
+            for j, own in enumerate(places):
+                effects = layer[own]
+                if j >= len(places) - len(within.values):
+                    effects, rest = exact_product(effects, values[j][:, None])
+                    error -= rest
+                z, rest = exact_sum(z, -effects)
+                error += rest
+        yield _Strip(rows, places, values, z + error, weights[used].astype(np.float64))
 
 
 def _edges(stars: Stars) -> tuple[Any, Any]:
@@ -56,7 +80,7 @@ def _edges(stars: Stars) -> tuple[Any, Any]:
     from scipy.sparse import csr_array
 
     shape = len(stars.starts) - 1, stars.sizes[0]
-    edges = csr_array((stars.weights, stars.codes[0], stars.starts), shape=shape, copy=True)
+    edges = csr_array((_weights(stars), stars.codes[0], stars.starts), shape=shape, copy=True)
     edges.sum_duplicates()
     shares: Any = edges.copy()
     shares.data /= np.repeat(edges.sum(axis=1), np.diff(edges.indptr))
@@ -80,10 +104,11 @@ class ReferenceEffects:
         return Cells(tuple(keys.take(starts, 1)), np.add.reduceat(weights[order], starts), alone)
 
     def peel_singletons(self, cells: Cells, sizes: Sequence[int]) -> tuple[Flags, Floats]:
-        dummies, kept = _dummies(cells.codes, sizes), np.ones(len(cells.lone), dtype=np.bool_)
-        while (gone := kept & (dummies @ (dummies.T @ (kept * (2 - cells.lone)) == 1) > 0)).any():
+        dummies, kept = _dummies(cells.codes, sizes), np.ones(len(cells.codes[0]), dtype=np.bool_)
+        rows = 1 if cells.lone is None else 2 - cells.lone  # 2 stands for several
+        while (gone := kept & (dummies @ (dummies.T @ (kept * rows) == 1) > 0)).any():
             kept &= ~gone
-        return kept, dummies.T @ (kept * cells.weights)
+        return kept, dummies.T @ (kept * _weights(cells))
 
     def components(self, codes: tuple[Array, Array], sizes: Sequence[int]) -> Ints:
         dummies = _dummies(codes, sizes)
@@ -94,34 +119,59 @@ class ReferenceEffects:
         found[codes] = clusters
         return found if np.array_equal(found[codes], clusters) else None
 
-    def take_effects(self, within: Within, *, keep: bool, add: bool) -> tuple[Floats, Floats]:
-        kept = np.zeros((len(within.codes[0]) * keep, len(within.origin)))
-        sums = np.zeros((sum(within.sizes) * add, len(within.origin)))
-        for rows, places, z, weights in _strips(within):
-            if keep:
-                kept[rows] = z
-            for own in places if add else ():
-                np.add.at(sums, own, z * weights[:, None])
-        return kept, sums
+    def take_effects(self, within: Within) -> Floats:
+        z = np.zeros((len(within.codes[0]), len(within.origin)))
+        for strip in _strips(within):
+            z[strip.rows] = strip.z
+        return z
+
+    def level_sums(self, within: Within, *, products: bool) -> tuple[Floats, Floats, int]:
+        width, present = len(within.origin), 0
+        sums, cross = np.zeros((sum(within.sizes), width)), np.zeros((width * products, width))
+        for _, places, values, z, weights in _strips(within):
+            for own, factors in zip(places, values * weights, strict=True):
+                np.add.at(sums, own, z * factors[:, None])
+            if products:
+                rooted = z * np.sqrt(weights)[:, None]
+                cross += rooted.T @ rooted
+            present += len(z)
+        return sums, cross, present
 
     def within_scores(
-        self, within: Within, centre: Floats, models: Floats, clusters: Array, count: int
-    ) -> Floats:
-        d, sums = models.shape[1] - 1, np.zeros((count, 1 + models.size))
-        for rows, _, z, weights in _strips(within):
-            ones, centred = np.ones((len(z), 1)), z - centre
-            terms = np.hstack([ones, centred[:, :d]])
-            residuals = centred[:, d:] - models[:, d] - centred[:, :d] @ models[:, :d].T
-            scores = (terms * (weights * each)[:, None] for each in residuals.T)
-            np.add.at(sums, clusters[rows], np.hstack([ones, *scores]))
-        return sums
+        self,
+        within: Within,
+        coef: Floats,
+        clusters: Sequence[tuple[Array, int]],
+        units: Floats | None,
+        *,
+        precision: bool,
+    ) -> WithinScores:
+        k, d = coef.shape
+        sums = [np.zeros((count, k, 1 + d)) for _, count in clusters]
+        used = [np.zeros(count, np.bool_) for _, count in clusters]
+        products = np.zeros((0 if units is None else k, 1 + d, 1 + d))
+        for rows, _, _, z, weights in _strips(within):
+            terms = np.hstack([np.ones((len(z), 1)), z[:, :d]])
+            residuals = z[:, d:] - z[:, :d] @ coef.T
+            scores = (weights[:, None] * residuals)[:, :, None] * terms[:, None]
+            for (codes, _), total, flags in zip(clusters, sums, used, strict=True):
+                np.add.at(total, codes[rows], scores)
+                flags[codes[rows]] = True
+            for t, unit in enumerate(() if units is None else units):
+                roots = residuals[:, t] / unit * (weights if precision else np.sqrt(weights))
+                rooted = terms * roots[:, None]
+                products[t] += rooted.T @ rooted
+        return WithinScores(sums, used, products)
 
-    def sweep(self, stars: Stars, values: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
-        dummies, weights = _dummies(stars.codes, stars.sizes), stars.weights[:, None]
-        t, starts = dummies @ values, stars.starts[:-1]
-        u = (0 if sums is None else sums) - np.add.reduceat(weights * t, starts)
-        u /= np.add.reduceat(weights, starts)
-        return u, dummies.T @ (weights * (t + np.repeat(u, np.diff(stars.starts), axis=0)))
+    def sweep(self, stars: Stars, effects: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
+        count, terms = len(stars.starts) - 1, 1 + len(stars.basis)
+        first = np.repeat(np.arange(count), np.diff(stars.starts))
+        own = _dummies([first] * terms, [count] * terms, stars.basis)
+        others, weights = _dummies(stars.codes, stars.sizes, stars.values), _weights(stars)[:, None]
+        fitted = others @ effects
+        solved = (0 if sums is None else sums) - own.T @ (weights * fitted)
+        solved[:count] /= np.add.reduceat(weights, stars.starts[:-1])
+        return solved, others.T @ (weights * (fitted + own @ solved))
 
     def schur_diagonal(self, stars: Stars) -> Floats:
         edges, shares = _edges(stars)

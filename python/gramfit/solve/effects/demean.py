@@ -19,7 +19,7 @@ from gramfit.moments.measure import measure_columns
 from gramfit.moments.nesting import Nesting, add_nesting, nested_sets, nesting_in
 from gramfit.moments.panel import Panel
 from gramfit.moments.state import State, merge
-from gramfit.moments.within import Demeaning, LevelSums, total_sums
+from gramfit.moments.within import Demeaning, Summed, add_summed, total_sums
 from gramfit.solve.effects.structure import Structure
 from gramfit.solve.effects.system import System
 from gramfit.solve.exact.ladder import is_small
@@ -67,25 +67,26 @@ class Demeaned(NamedTuple):
     nested: list[bool]  # for each set, whether it is nested in clusters
 
 
-class _Pass(NamedTuple):
-    moments: State | None
-    sums: tuple[LevelSums, ...]
+class _First(NamedTuple):
+    summed: Summed
+    columns: State | None
     nesting: Nesting
 
 
-def _first_pass(demeaning: Demeaning, measured: bool, block: Block) -> _Pass:
+def _first_pass(demeaning: Demeaning, measured: bool, block: Block) -> _First:
     block, placed = demeaning.placer.place(block)
-    state = None if measured else measure_columns(block)
-    return _Pass(state, demeaning.sums(block, placed), nesting_in(block, placed))
+    columns = None if measured else measure_columns(block)
+    return _First(demeaning.sums(block, placed, products=False), columns, nesting_in(block, placed))
 
 
-def _checking_pass(demeaning: Demeaning, block: Block) -> _Pass:
-    return _Pass(*demeaning.measure(*demeaning.placer.place(block)), [])
+def _add_first(n_levels: int, a: _First, b: _First) -> _First:
+    columns = a.columns and b.columns and merge(a.columns, b.columns)
+    summed = add_summed(n_levels, a.summed, b.summed)
+    return _First(summed, columns, add_nesting(a.nesting, b.nesting))
 
 
-def _add(demeaning: Demeaning, a: _Pass, b: _Pass) -> _Pass:
-    state = a.moments and b.moments and merge(a.moments, b.moments)
-    return _Pass(state, demeaning.add_sums(a.sums, b.sums), add_nesting(a.nesting, b.nesting))
+def _checking_pass(demeaning: Demeaning, block: Block) -> Summed:
+    return demeaning.sums(*demeaning.placer.place(block), products=True)
 
 
 def norms_about(state: State, origin: Floats | float = 0.0) -> Floats:
@@ -94,14 +95,18 @@ def norms_about(state: State, origin: Floats | float = 0.0) -> Floats:
     )
 
 
-def _without(state: State, explained: Flags) -> State:
-    """With zeros in those columns."""
-    left, d = ~explained, state.cross.shape[1]
-    mean, mean_error = state.mean * left, state.mean_error * left
-    cross, squares = state.cross * np.outer(left, left[:d]), np.maximum(state.squares, 0) * left
-    varies = state.varies & left
+def _state_within(before: State, summed: Summed, explained: Flags) -> State:
+    """Moments about zero, which is the mean once the effects are off. Explained columns are 0."""
+    left, zeros = ~explained, np.zeros(len(explained))
     return replace(
-        state, mean=mean, mean_error=mean_error, cross=cross, squares=squares, varies=varies
+        before,
+        mean=zeros,
+        mean_error=zeros,
+        cross=summed.cross * np.outer(left, left[: summed.cross.shape[1]]),
+        squares=summed.squares * left,
+        varies=left,
+        merges=max(summed.merges, before.merges),
+        stored=0,
     )
 
 
@@ -131,9 +136,11 @@ def demean(
     options: Options,
 ) -> Demeaned:
     """`raw` is the state of all the rows, singletons included."""
-    schema, n_levels, add = source.schema, demeaning.placer.n_levels, partial(_add, demeaning)
-    first = source.run(partial(_first_pass, demeaning, not panel.n_singletons), add)
-    before, nested = first.moments or raw, nested_sets(first.nesting, len(panel.sizes))
+    schema, n_levels = source.schema, demeaning.placer.n_levels
+    first = source.run(
+        partial(_first_pass, demeaning, not panel.n_singletons), partial(_add_first, n_levels)
+    )
+    before, nested = first.columns or raw, nested_sets(first.nesting, len(panel.sizes))
     check_state(before, schema, centred=True)
     before = replace(before, rounding=raw.rounding)
     spread = np.sqrt(np.where(before.varies, before.squares, 0))
@@ -144,27 +151,27 @@ def demean(
     fine = options.refine is True or is_small(before.n_rows, schema)
 
     scale = np.where((norms := norms_about(before, demeaning.origin)) > 0, norms, 1)
-    sums = total_sums(n_levels, first.sums).sums / scale
-    layers = [structure.solve_and_probe(sums, _FIRST_GOAL) * scale]
+    sums = total_sums(n_levels, first.summed.by_level).sums
+    layers = [structure.solve_and_probe(sums, scale, _FIRST_GOAL)]
     last = np.full(len(scale), np.inf)
     del first
     for step in range(_MOST_CORRECTIONS + 1):
         demeaning = replace(demeaning, layers=tuple(layers))
-        state, parts, _ = source.run(partial(_checking_pass, demeaning), add)
-        assert state is not None
-        if state.n_rows != raw.n_rows - panel.n_singletons:
+        summed = source.run(partial(_checking_pass, demeaning), partial(add_summed, n_levels))
+        if summed.n_rows != raw.n_rows - panel.n_singletons:
             raise ValueError("The data changed between readings: the absorbed labels differ.")
-        explained = ((norms := norms_about(state)) <= least) | ~before.varies
+        explained = ((norms := np.sqrt(summed.squares)) <= least) | ~before.varies
         scale = np.where(explained, 1, norms)
-        sums = total_sums(n_levels, parts).sums * (~explained / scale)
-        state, errors = _without(state, explained), system.errors(sums)
+        sums = total_sums(n_levels, summed.by_level).sums
+        sums[:, explained] = 0
+        state, errors = _state_within(before, summed, explained), system.errors(sums, scale)
         falling = system.converged and ((errors * scale < last / 4) & (errors > 256 * EPS)).any()
         if step == _MOST_CORRECTIONS or not (options.refine and falling):
             break
         if (step or not fine) and _is_enough(state, errors, options):
             break
         # A second layer holds the digits that the first has no room for.
-        correction, last = system.solve(sums, _LAST_GOAL) * scale, errors * scale
+        correction, last = system.solve(sums, scale, _LAST_GOAL), errors * scale
         layers[1:] = [sum(layers[1:], correction)]
     demeaning = replace(demeaning, explained=explained if explained.any() else None)
     return Demeaned(demeaning, before, state, errors, nested)

@@ -13,9 +13,9 @@ import numpy as np
 
 from gramfit._errors import AccuracyWarning, warn
 from gramfit._types import Floats, Ints
-from gramfit.backends.effects import Cells, Within
+from gramfit.backends.effects import Cells, Within, split
 from gramfit.backends.settings import current_backend
-from gramfit.moments.panel import Panel, split
+from gramfit.moments.panel import Panel
 from gramfit.solve.effects.system import System, is_even
 
 # Two probes serve predictions. If both find more freedom, others follow, up to this many and up to
@@ -61,11 +61,11 @@ def _spanning_tree(panel: Panel) -> list[_Link]:
 
 def _level_sums(cells: Cells, sizes: list[int], effects: Floats) -> Floats:
     """For each level, the weighted sum over its cells of their effects."""
-    x = np.broadcast_to(0.0, (len(cells.weights), effects.shape[1]))
+    x = np.broadcast_to(0.0, (len(cells.codes[0]), effects.shape[1]))
     within = Within(
         x, x[:, :0], cells.weights, np.zeros(x.shape[1]), cells.codes, sizes, (-effects,)
     )
-    return current_backend().take_effects(within, keep=False, add=True)[1]
+    return current_backend().level_sums(within, products=False)[0]
 
 
 class Structure:
@@ -93,29 +93,42 @@ class Structure:
                 other += means[of_parent]
         return effects
 
-    def solve_and_probe(self, sums: Floats, goal: float) -> Floats:
+    def solve_and_probe(self, sums: Floats, scale: Floats, goal: float) -> Floats:
         """The System's solution. The first probes join it, as a sweep has lanes to spare."""
         cells, system = self._panel.cells, self._system
         if len(self._tree) > 1:
             if is_even(cells.weights):
-                return self._probe(cells, system, sums, min(goal, _PROBE_GOAL))
-            cells = cells._replace(weights=np.ones(len(cells.weights)))
-            self._probe(cells, System(cells, self._panel.sizes), sums[:, :0], _PROBE_GOAL)
-        return system.solve(sums, goal)
+                return self._probe(cells, system, sums, scale, min(goal, _PROBE_GOAL))
+            cells = cells._replace(weights=None)
+            self._probe(
+                cells, System(cells, self._panel.sizes), sums[:, :0], scale[:0], _PROBE_GOAL
+            )
+        return system.solve(sums, scale, goal)
 
-    def _probe(self, cells: Cells, system: System, sums: Floats, goal: float) -> Floats:
+    def _probe(
+        self, cells: Cells, system: System, sums: Floats, scale: Floats, goal: float
+    ) -> Floats:
         """Random effects, less others that fit the same values, are a random null vector."""
         sizes, first = self._panel.sizes, None
-        norm, random = math.sqrt(cells.weights.sum()), np.random.default_rng(0)
-        most = min(_MOST_PROBES, _MOST_PROBE_NUMBERS // len(cells.weights), sum(sizes))
+        norm, random = (
+            math.sqrt(len(cells.codes[0]) if cells.weights is None else cells.weights.sum()),
+            np.random.default_rng(0),
+        )
+        most = min(_MOST_PROBES, _MOST_PROBE_NUMBERS // len(cells.codes[0]), sum(sizes))
         probes, count, found = self.null, _PROBES, 0
         while count > 0 and found == probes.shape[1]:
             effects = random.standard_normal((sum(sizes), count))
             solved = system.solve(
-                np.hstack([_level_sums(cells, sizes, effects) / norm, sums]), goal
+                np.hstack([_level_sums(cells, sizes, effects), sums]),
+                np.append([norm] * count, scale),
+                goal,
             )
-            first, sums = first or (solved[:, count:], system.converged), sums[:, :0]
-            probes = np.hstack([probes, effects - solved[:, :count] * norm])
+            first, sums, scale = (
+                first or (solved[:, count:], system.converged),
+                sums[:, :0],
+                scale[:0],
+            )
+            probes = np.hstack([probes, effects - solved[:, :count]])
             if system.converged:
                 reduced, _ = current_backend().pivoted_qr(self.normalised(probes).T, len(probes.T))
                 found = int(np.count_nonzero(np.abs(reduced.diagonal()) > _PROBE_ERROR))

@@ -10,9 +10,9 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gramfit._types import Floats
-from gramfit.backends.effects import Cells, Stars
+from gramfit.backends.effects import Cells, Stars, split
 from gramfit.backends.settings import current_backend
-from gramfit.moments.panel import merge_cells, split
+from gramfit.moments.panel import merge_cells
 
 Solver = Callable[[Floats], Floats]
 
@@ -27,14 +27,18 @@ _EVEN = 1e5
 # S is singular, so steps diverge once only rounding is left. A column ends if its squared residual
 # was within the first factor of the goal's, and has since grown by the second.
 _NEAR_GOAL, _REBOUND = 1e6, 1e4
+# A sweep of up to this many columns costs as much as one of a single column.
+_LANES = 8
+# If a first step is not enough, S is written out where that costs this many sweeps or fewer.
+_SWEEPS_FOR_MATRIX, _MOST_MATRIX_LEVELS = 3, 128
 
 
 def _dots(a: Floats, b: Floats) -> Floats:
     return np.asarray(np.einsum("ij,ij->j", a, b))
 
 
-def is_even(weights: Floats) -> bool:
-    return bool(weights.max() <= _EVEN * weights.min())
+def is_even(weights: Floats | None) -> bool:
+    return weights is None or bool(weights.max() <= _EVEN * weights.min())
 
 
 def _movers(stars: Stars) -> Stars:
@@ -44,7 +48,9 @@ def _movers(stars: Stars) -> Stars:
         return stars
     cells = np.flatnonzero(moves.repeat(counts))
     starts, codes = np.append(0, counts[moves].cumsum()), tuple(own[cells] for own in stars.codes)
-    return Stars(starts, codes, stars.sizes, stars.weights[cells])
+    return Stars(
+        starts, codes, stars.sizes, None if stars.weights is None else stars.weights[cells]
+    )
 
 
 class System:
@@ -58,7 +64,11 @@ class System:
         self._stars = Stars(starts.astype(np.int64), codes, counts, cells.weights)
         self._movers = stars = _movers(self._stars)
         self._own = slice(sum(sizes[:first]), sum(sizes[: first + 1]))
-        self._weights = np.add.reduceat(cells.weights, starts[:-1])[:, None]
+        self._weights = (
+            np.diff(starts)
+            if cells.weights is None
+            else np.add.reduceat(cells.weights, starts[:-1])
+        )
         self._singly = [
             stars._replace(codes=stars.codes[j : j + 1], sizes=[size])
             for j, size in enumerate(counts)
@@ -66,18 +76,31 @@ class System:
         self._blocks: list[Solver] = []
         self._pairs: list[tuple[int, int, System]] = []
         self._factored = False
+        self._matrix: Floats | None = None  # S
         self._gain = 1.0  # about the largest factor by which the preconditioner understates errors
         self.steps, self.converged = 0, True
 
     # Elimination
 
     def _reduce(self, sums: Floats) -> Floats:
-        rest = np.delete(sums, self._own, axis=0)
+        rest = np.concatenate([sums[: self._own.start], sums[self._own.stop :]])
         return rest - current_backend().sweep(self._stars, np.zeros_like(rest), sums[self._own])[1]
 
     def _expand(self, sums: Floats, rest: Floats) -> Floats:
         own = current_backend().sweep(self._stars, rest, sums[self._own])[0]
         return np.concatenate([rest[: self._own.start], own, rest[self._own.start :]])
+
+    def _image(self, effects: Floats, *, again: bool = True) -> Floats:
+        """S effects. `again` says that a first step was not enough, so that more will follow."""
+        levels, columns = effects.shape
+        most = min(
+            _SWEEPS_FOR_MATRIX * max(columns, _LANES) if again else columns, _MOST_MATRIX_LEVELS
+        )
+        if self._matrix is None and levels <= most:
+            self._matrix = current_backend().sweep(self._movers, np.eye(levels), None)[1]
+        if self._matrix is None:
+            return current_backend().sweep(self._movers, effects, None)[1]
+        return np.asarray(np.einsum("ij,jk->ik", self._matrix, effects))
 
     # Preconditioners
 
@@ -88,7 +111,7 @@ class System:
 
     def _factor(self) -> None:
         """Give each pair of sets an approximate inverse. Their sum preconditions S."""
-        stars, most = self._stars, len(self._stars.weights) / _DENSE
+        stars, most = self._stars, self._stars.starts[-1] / _DENSE
         sparse = [len(stars.sizes) == 1 or size**2 > most for size in stars.sizes]
         self._factored, self._gain = True, 1.0
         self._blocks = [
@@ -126,7 +149,7 @@ class System:
             if not active.any():
                 return best_x, True
             self.steps += 1
-            image = current_backend().sweep(self._movers, direction, None)[1]
+            image = self._image(direction, again=step > 1)
             curvature = _dots(direction, image)
             active &= curvature > 0
             rate = np.divide(size, curvature, out=np.zeros_like(size), where=active)
@@ -150,25 +173,26 @@ class System:
                     break
         return best_x, not active.any()
 
-    def solve(self, sums: Floats, goal: float) -> Floats:
-        """Effects whose preconditioned residual, in each column, is about `goal` or less."""
+    def solve(self, sums: Floats, scale: Floats, goal: float) -> Floats:
+        """Effects whose preconditioned residual is about `goal` times each column's `scale`."""
         if not self._singly:
-            return sums / self._weights
+            return sums / self._weights[:, None]
         if not self._factored and not is_even(self._stars.weights):
             self._factor()
-        rhs = self._reduce(sums)
+        rhs = self._reduce(sums) / scale
         rest, self.converged = self._iterate(rhs, goal)
         if not self.converged and not self._factored:
             self._factor()
-            rhs -= current_backend().sweep(self._movers, rest, None)[1]
+            rhs -= self._image(rest)
             more, self.converged = self._iterate(rhs, goal)
             rest += more
-        return self._expand(sums, rest)
+        return self._expand(sums, rest * scale)
 
-    def errors(self, sums: Floats) -> Floats:
-        """For columns with these sums by level: the norm of the part that effects still explain."""
-        squares = _dots(sums[self._own], sums[self._own] / self._weights)
+    def errors(self, sums: Floats, scale: Floats) -> Floats:
+        """For columns with these sums by level: the norm that effects still explain, by `scale`."""
+        own = sums[self._own]
+        squares = np.einsum("ij,i,ij->j", own, 1 / self._weights, own) / scale**2
         if self._singly:
-            rhs = self._reduce(sums)
+            rhs = self._reduce(sums) / scale
             squares += self._gain * np.abs(_dots(rhs, self._precondition(rhs)))
-        return np.sqrt(squares)
+        return np.asarray(np.sqrt(squares))

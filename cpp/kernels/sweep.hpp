@@ -1,0 +1,119 @@
+// The loop over cells that eliminates the first absorbed set. Vectors run across the columns of a
+// level. Each code is checked as it is read, and the loop returns false at one that is out of
+// range.
+#pragma once
+
+#include "kernels/effects.hpp"
+
+namespace gramfit {
+namespace {
+
+// How many cells ahead a level's numbers are fetched.
+constexpr Index kLevelsAhead = 16;
+
+// Calls visit(level, value) for a cell. With `kSets` of 0, their number is known only at run time.
+template <int kSets, bool kSloped, class Visit>
+GRAMFIT_INLINE bool each_level(const LevelSet* sets, Index count, Index cell, Visit visit) {
+  for (Index j = 0; j < (kSets ? kSets : count); ++j) {
+    const Index code = static_cast<std::uint32_t>(sets[j].codes[cell]);
+    if (code >= sets[j].size) return false;
+    visit(sets[j].offset + code, kSloped && sets[j].values ? sets[j].values[cell] : 1.0);
+  }
+  return true;
+}
+
+// kSlopes is the number of columns in the stars' basis, or -1 for any, and slopes in other sets.
+template <int kVectors, int kSets, int kSlopes>
+bool sweep_lanes(const SweepJob& given, Index left) {
+  constexpr bool kSloped = kSlopes < 0;
+  const SweepJob job = given;
+  const LevelSet pair[] = {job.sets[0], job.sets[job.set_count - 1]};
+  const LevelSet* sets = kSets ? pair : job.sets;
+  const Index cols = job.cols, stride = round_up(cols, kWidth), last = job.starts[job.count];
+  const Index slopes = kSloped ? job.slopes : kSlopes;
+  bool valid = true;
+  const auto levels = [&](Index cell, auto visit) GRAMFIT_LAMBDA {
+    valid &= each_level<kSets, kSloped>(sets, job.set_count, cell, visit);
+  };
+  const auto add_values = [&](Index cell, Vec(&t)[kVectors]) GRAMFIT_LAMBDA {
+    levels(cell, [&](Index level, double value) GRAMFIT_LAMBDA {
+      for (int v = 0; v < kVectors; ++v)
+        t[v] += load(job.values + level * stride + left + v * kWidth) * value;
+    });
+  };
+  for (Index star = 0; star < job.count && valid; ++star) {
+    const Index from = job.starts[star], to = job.starts[star + 1];
+    if (!job.sums && to - from < 2) continue;
+    Vec u[1 + (kSloped ? kMostSlopes : kSlopes)][kVectors];
+    for (Index term = 0; term <= slopes; ++term) {
+      for (int v = 0; v < kVectors; ++v) {
+        const Index j = left + v * kWidth, at = term * job.term_stride + star * cols + j;
+        u[term][v] = job.sums ? load_lanes<Vec>(job.sums + at, cols - j) : Vec{};
+      }
+    }
+    double total = 0;
+    for (Index cell = from; cell < to; ++cell) {
+      if (job.fetches && cell + kLevelsAhead < last) {
+        levels(cell + kLevelsAhead, [&](Index at, double) GRAMFIT_LAMBDA {
+          __builtin_prefetch(job.values + at * stride + left);
+          __builtin_prefetch(job.out + at * stride + left);
+        });
+      }
+      Vec t[kVectors] = {};
+      add_values(cell, t);
+      const double weight = job.weights[cell * job.weight_step];
+      total += weight;
+      for (Index term = 0; term <= slopes; ++term) {
+        const Vec factor = splat(term ? -weight * job.basis[term - 1][cell] : -weight);
+        for (int v = 0; v < kVectors; ++v) u[term][v] = fma(t[v], factor, u[term][v]);
+      }
+    }
+    for (int v = 0; v < kVectors; ++v) u[0][v] *= 1 / total;
+    for (Index term = 0; job.sums && term <= slopes; ++term) {
+      double solved[kVectors * kWidth];
+      for (int v = 0; v < kVectors; ++v) store(solved + v * kWidth, u[term][v]);
+      double* own = job.solved + term * job.term_stride + star * cols + left;
+      for (int j = 0; j < kVectors * kWidth; ++j) {
+        if (left + j < cols) own[j] = solved[j];
+      }
+    }
+    for (Index cell = from; cell < to; ++cell) {
+      Vec t[kVectors];
+      for (int v = 0; v < kVectors; ++v) t[v] = u[0][v];
+      for (Index term = 1; term <= slopes; ++term) {
+        const Vec factor = splat(job.basis[term - 1][cell]);
+        for (int v = 0; v < kVectors; ++v) t[v] = fma(u[term][v], factor, t[v]);
+      }
+      add_values(cell, t);
+      const double weight = job.weights[cell * job.weight_step];
+      levels(cell, [&](Index level, double value) GRAMFIT_LAMBDA {
+        double* sum = job.out + level * stride + left;
+        for (int v = 0; v < kVectors; ++v)
+          store(sum + v * kWidth, fma(t[v], splat(weight * value), load(sum + v * kWidth)));
+      });
+    }
+  }
+  return valid;
+}
+
+// `sweep` of core/schur.hpp for a run of stars. It adds to `out`.
+bool sweep_stars(const SweepJob& job) {
+  constexpr int kMost = kWidth == 2 ? 4 : 2;
+  bool plain = true, valid = true;
+  for (Index j = 0; j < job.set_count; ++j) plain &= !job.sets[j].values;
+  for (Index left = 0; left < job.cols; left += kMost * kWidth) {
+    with_count<kMost>(ceil_div(job.cols - left, kWidth), [&](auto vectors) {
+      constexpr int kVectors = decltype(vectors)::value;
+      const auto run = plain && job.slopes == 1 && job.set_count == 1 ? sweep_lanes<kVectors, 1, 1>
+                       : !plain || job.slopes                         ? sweep_lanes<kVectors, 0, -1>
+                       : job.set_count == 1                           ? sweep_lanes<kVectors, 1, 0>
+                       : job.set_count == 2                           ? sweep_lanes<kVectors, 2, 0>
+                                                                      : sweep_lanes<kVectors, 0, 0>;
+      valid &= run(job, left);
+    });
+  }
+  return valid;
+}
+
+}  // namespace
+}  // namespace gramfit
