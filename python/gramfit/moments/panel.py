@@ -39,7 +39,7 @@ def _are_cells(codes: Sequence[Array], sizes: Sequence[int], weights: Array | No
 def merge_cells(
     codes: Sequence[Array], sizes: Sequence[int], weights: Array | None, lone: Flags | None = None
 ) -> Cells:
-    """They come in order of the first set that has the most levels, and may be the rows as given."""
+    """They come in order of the first set that has the most levels. They may be the rows."""
     if (most := max(sizes)) > _MOST_LEVELS:
         raise InputError(Name("absorb"), f" takes {_MOST_LEVELS:,} levels a set; got {most:,}.")
     order = sorted(range(len(sizes)), key=lambda j: -sizes[j])
@@ -161,7 +161,8 @@ def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State,
             " or alone once other singletons are gone, so its effect fits it exactly.",
         )
     if n_singletons := len(kept) - int(np.count_nonzero(kept)):
-        weights, lone = (None if own is None else own[kept] for own in cells[1:])
+        weights = None if cells.weights is None else cells.weights[kept]
+        lone = None if cells.lone is None else cells.lone[kept]
         cells = Cells(tuple(codes[kept] for codes in cells.codes), weights, lone)
     used = split(totals > 0, sizes)
     cells = cells._replace(codes=tuple(map(_renumber, cells.codes, used)))

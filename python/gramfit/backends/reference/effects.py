@@ -20,9 +20,9 @@ def _places(codes: Sequence[Array], sizes: Sequence[int]) -> Ints:
     return np.asarray(np.array(codes, dtype=np.int64) + np.cumsum([0, *sizes[:-1]])[:, None])
 
 
-def _values(sets: int, rows: int, values: Sequence[Floats]) -> Floats:
+def _values(places: Ints, values: Sequence[Floats]) -> Floats:
     """(sets, rows): what each row's dummies are multiplied by."""
-    return np.vstack([np.ones((sets - len(values), rows)), *values])
+    return np.vstack([np.ones((len(places) - len(values), places.shape[1])), *values])
 
 
 def _dummies(codes: Sequence[Array], sizes: Sequence[int], values: Sequence[Floats] = ()) -> Any:
@@ -30,7 +30,7 @@ def _dummies(codes: Sequence[Array], sizes: Sequence[int], values: Sequence[Floa
 
     places = _places(codes, sizes)
     starts = np.arange(0, places.size + 1, len(sizes))
-    entries = _values(*places.shape, values).T.ravel()
+    entries = _values(places, values).T.ravel()
     return csr_array((entries, places.T.ravel(), starts), shape=(places.shape[1], sum(sizes)))
 
 
@@ -62,7 +62,7 @@ def _strips(within: Within) -> Iterator[_Strip]:
         used = np.flatnonzero(weights)
         rows, given = rows[used], np.hstack([dense(within.x, part), dense(within.y, part)])[used]
         places = _places([codes[rows] for codes in within.codes], within.sizes)
-        values = _values(*places.shape, [own[rows] for own in within.values])
+        values = _values(places, [own[rows] for own in within.values])
         z, error = exact_sum(given, -within.origin)
         for layer in within.layers:
             for j, own in enumerate(places):

@@ -176,7 +176,7 @@ class System:
     def solve(self, sums: Floats, scale: Floats, goal: float) -> Floats:
         """Effects whose preconditioned residual is about `goal` times each column's `scale`."""
         if not self._singly:
-            return sums / self._weights[:, None]
+            return np.asarray(sums / self._weights[:, None])
         if not self._factored and not is_even(self._stars.weights):
             self._factor()
         rhs = self._reduce(sums) / scale
