@@ -239,7 +239,7 @@ def test_the_core_refuses_wrong_codes(native, rng, spoil):
         lambda: core.schur_diagonal(stars),
         lambda: core.laplacian_solver(stars),
     ]:
-        with pytest.raises((TypeError, ValueError), match="codes|starts"):
+        with pytest.raises((TypeError, ValueError), match=r"codes|starts"):
             call()
 
 
