@@ -2,11 +2,12 @@
 
 import math
 import warnings
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._checks import check_count, check_finite, check_number, check_real
 from gramfit._errors import RankWarning
 from gramfit._limits import check_memory

@@ -1,9 +1,8 @@
 """Finding labels among known levels, in time that does not grow with the number of levels."""
 
-from functools import cached_property
-
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._types import Array, Ints
 from gramfit.data.levels import names_of
 

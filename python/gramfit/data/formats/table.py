@@ -9,12 +9,12 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 import pyarrow as pa
 
+from gramfit._cached import cached_property
 from gramfit._checks import check_choice, check_count, check_flag
 from gramfit._errors import InputError, Message, Name, advice, list_names
 from gramfit._types import Array

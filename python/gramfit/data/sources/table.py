@@ -4,12 +4,13 @@ import contextlib
 import itertools
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from operator import add
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._errors import InputError, Message, Name, within
 from gramfit._progress import progress_bar
 from gramfit._types import DataLike, Floats

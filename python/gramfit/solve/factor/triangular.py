@@ -6,6 +6,7 @@ from dataclasses import field
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS
@@ -62,7 +63,7 @@ class Factor:
         vectors[np.arange(len(self.dropped)), self.dropped] = 1
         return vectors / self.scale
 
-    @functools.cached_property
+    @cached_property
     def dependent(self) -> Flags:
         """The columns whose coefficients the data does not determine."""
         flags = np.ones(len(self.scale), dtype=np.bool_)

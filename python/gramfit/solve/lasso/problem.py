@@ -1,10 +1,10 @@
 """Some rows, to be fitted at any l1: from their Gram matrix if they have one."""
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
