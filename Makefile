@@ -15,7 +15,8 @@ unexport PYTHONDONTWRITEBYTECODE
 PARALLEL_TESTS := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 CHECKS := check-asan check-core-asan check-tsan check-cross check-baseline check-clang \
   check-symbols check-march check-windows check-sdist
-.PHONY: demo test sweep lint bench fuzz figures wheels check-packaging check-oldest $(CHECKS) clean
+.PHONY: demo test sweep lint bench fuzz figures wheels check-packaging check-oldest check-newest \
+  $(CHECKS) clean
 .NOTPARALLEL:
 
 demo: $(VENV)/with-sklearn
@@ -31,6 +32,8 @@ lint: $(VENV)/with-lint
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
+	@# The newest NumPy's stubs need Python 3.11, so for 3.10 many of its types are Any.
+	$(BIN)/mypy --python-version 3.10 --no-warn-return-any --no-warn-unused-ignores
 	$(BIN)/clang-format --dry-run --Werror $$(find cpp tests/cpp -name '*.?pp')
 
 bench: $(VENV)/with-bench
@@ -46,10 +49,13 @@ wheels: $(VENV)/build-tools
 	scripts/wheels.sh $(ARGS)
 
 check-packaging: $(VENV)/with-test
-	$(BIN)/pytest tests/packaging -k "not oldest" $(ARGS)
+	$(BIN)/pytest tests/packaging -k "not oldest and not newest" $(ARGS)
 
 check-oldest: $(VENV)/with-test
 	$(BIN)/pytest tests/packaging -k oldest -s $(ARGS)
+
+check-newest: $(VENV)/with-test
+	$(BIN)/pytest tests/packaging -k newest -s $(ARGS)
 
 check-asan check-baseline check-clang check-sdist check-symbols: $(VENV)/with-test
 $(CHECKS): check-%: $(VENV)/build-tools

@@ -73,19 +73,23 @@ def within(place: str) -> Iterator[None]:
         raise
 
 
-class RankWarning(UserWarning):
+class GramfitWarning(UserWarning):
+    """Any warning of ours, so that one filter tells them from those of other libraries."""
+
+
+class RankWarning(GramfitWarning):
     """Some columns depend on others, so their coefficients are not identified."""
 
 
-class AccuracyWarning(UserWarning):
+class AccuracyWarning(GramfitWarning):
     """The result may have fewer correct digits than gramfit promises."""
 
 
-class ConvergenceWarning(UserWarning):
+class ConvergenceWarning(GramfitWarning):
     """Descent stopped short of the fit, or the best penalty may lie outside its grid."""
 
 
-class FallbackWarning(UserWarning):
+class FallbackWarning(GramfitWarning):
     """The compiled core is not installed, and a large fit ran on NumPy."""
 
 
@@ -113,6 +117,7 @@ def hold_warnings() -> Iterator[list[Warning]]:
 
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line of the user's code that called into the package."""
+    category = GramfitWarning if category is UserWarning else category
     if (held := _held.get()) is not None:
         held.append(category(message))
         return

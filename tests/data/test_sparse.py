@@ -187,3 +187,17 @@ CALLS = {
 def test_entry_points(data, either_backend, make, call):
     X, y = data
     assert_allclose(CALLS[call](make(X), y), CALLS[call](X, y), rtol=1e-9, atol=1e-12)
+
+
+@pytest.mark.parametrize("layout", ["coo", "csr", "csc"])
+def test_a_boolean_entry_that_is_repeated_counts_once(either_backend, rng, layout):
+    rows, columns = np.sort(rng.integers(0, 40, 150)), rng.integers(0, 3, 150)
+    X = sp.coo_array((np.ones(150, bool), (rows, columns)), shape=(40, 3))
+    if layout != "coo":
+        major, minor, count = (rows, columns, 40) if layout == "csr" else (columns, rows, 3)
+        order = np.lexsort((minor, major))
+        starts = np.searchsorted(major[order], np.arange(count + 1))
+        X = getattr(sp, f"{layout}_array")((X.data, minor[order], starts), shape=(40, 3))
+    y = rng.standard_normal(40)
+    assert_allclose(gramfit.fit(X, y).params, gramfit.fit(X.toarray(), y).params)
+    assert X.nnz == 150

@@ -122,3 +122,9 @@ def test_the_oldest_declared_dependencies_and_extras(clean, wheel):
     clean.install(f"{wheel}[test]", *oldest)
     assert clean.backend_of_a_fit() == "native"
     run(clean.python, "-m", "pytest", "--quiet", "-n", "auto", "--dist=worksteal", ROOT / "tests")
+
+
+def test_the_newest_dependencies_give_no_warning(clean, wheel):
+    clean.install(f"{wheel}[test]")
+    strictly = "-m", "pytest", "-W", "error", "--quiet", "-n", "auto", "--dist=worksteal"
+    run(clean.python, *strictly, ROOT / "tests")

@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Sequence
 
+from gramfit._errors import GramfitWarning
 from gramfit._version import __version__
 from gramfit.cli import bench, demo, fit, info, predict
 from gramfit.cli.messages import say
@@ -32,7 +33,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _show_warning(message: Warning | str, category: type[Warning], *_: object) -> None:
-    say("note" if category is UserWarning else "warning", message)
+    say("note" if category is GramfitWarning else "warning", message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -79,6 +79,9 @@ def _viewed(matrix: Any, shape: tuple[int, int]) -> Any:
     )
     dtype = matrix.dtype if matrix.dtype in IN_PLACE else np.float64
     own.data = np.require(matrix.data[:count], dtype, ["C", "A"])
+    if matrix.dtype == np.bool_ and not own.has_canonical_format:
+        own = own.copy()
+        own.sum_duplicates()  # True twice is True, where the back ends would add them up
     # A range of rows is found in each column by bisection.
     return own if own.format == "csr" or own.has_sorted_indices else own.tocsr()
 
@@ -99,7 +102,9 @@ def _converted(matrix: Any, shape: tuple[int, int]) -> Any:
     places = (found.row, found.col) if found.ndim == 2 else (found.col, found.row)
     for indices, count in zip(places, shape, strict=True):
         _check_range(indices, count)
-    values = found.data.astype(_entry_type(found.dtype), copy=False)
+    # Repeated entries add up next, and booleans must do so as booleans.
+    dtype = found.dtype if found.dtype == np.bool_ else _entry_type(found.dtype)
+    values = found.data.astype(dtype, copy=False)
     return sparse.csr_array((values, places), shape=shape)
 
 
