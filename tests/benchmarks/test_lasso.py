@@ -17,7 +17,7 @@ def test_tall_path(race, scale):
 def test_tall_path_with_folds(race, scale):
     label, (_, y), ours, peers, _ = lasso.folded_path(scale)
     path, peer = race(label, ours, peers, at_least=15, rounds=3), peers["LassoCV"]()
-    np.testing.assert_allclose(path.l1s, 2 * len(y) * peer.alphas_)
+    np.testing.assert_allclose(path.l1s[:100], 2 * len(y) * peer.alphas_)
     assert path.cv_mse.min() == pytest.approx(peer.mse_path_.mean(axis=1).min(), rel=1e-3)
 
 

@@ -92,13 +92,19 @@ def with_terms(source: Source, options: Options, *, measure: bool) -> tuple[Sour
 
 
 def open_problem(
-    data: DataLike, arguments: Mapping[str, Any], options: Options, *, measure: bool = True
+    data: DataLike,
+    arguments: Mapping[str, Any],
+    options: Options,
+    *,
+    measure: bool = True,
+    finds_levels: bool = False,
 ) -> Problem:
     """`arguments` are an entry point's, as `locals()` gives them.
 
     Those that count are the roles, `formula`, `features`, `categorical`, `progress`, `scope` (the
     variables that a formula sees) and `positions` (whether rows must know their place in the
-    table). Without `measure`, the caller takes moments of its own.
+    table). Without `measure`, the caller takes moments of its own. If it `finds_levels` in that
+    pass, the categories of rows that can be read only once are left to it.
     """
     table = open_source(data, arguments.get("progress", False))
     table.numbered = arguments.get("positions", False)
@@ -122,7 +128,9 @@ def open_problem(
         options = replace(options, absorbed=absorbed)  # the labels came with the batches
         if not table.rereadable:
             options.check_one_pass(_ONCE)
-    source, state = with_terms(source, options, measure=measure)
+    state = None
+    if table.rereadable or measure or not finds_levels:
+        source, state = with_terms(source, options, measure=measure)
     if held.if_changed:
         source = Verified(source, held.if_changed, state)
     return Problem(source, options, learner.design, table, learner.roles, state)

@@ -19,7 +19,7 @@ from gramfit.results.paths import LassoPath
 from gramfit.solve.lasso import search
 from gramfit.solve.lasso.penalty import limits_of
 from gramfit.solve.path.edges import warn_of_edges
-from gramfit.solve.path.folds import Splits, sample_of
+from gramfit.solve.path.folds import Sample, Splits, sample_of
 
 _LEAST_SHARE = 1e-3
 
@@ -72,13 +72,16 @@ def lasso_cv(
     with hold_backend():
         problem = open_rows(X, arguments, replace(options, l1=1.0 if own is None else own[0]))
         source, options = problem.source, replace(problem.options, l1=0.0)
-        limits_of(source.schema, options)  # to refuse them before the moments are taken
+        if not source.schema.categorical:
+            limits_of(source.schema, options)  # to refuse them before the moments are taken
         splits: Splits | tuple[()] = ()
         if folds is None:
-            whole = sample_of(source, DROP_ADVICE)
+            whole = (
+                Sample(problem.state, source) if problem.state else sample_of(source, DROP_ADVICE)
+            )
         else:
-            whole, splits = split_into(source, folds)
-        lasso, schema = search.problem_of(whole, options), source.schema
+            whole, splits = split_into(problem, folds)
+        lasso, schema = search.problem_of(whole, options), whole.source.schema
         first = search.grid(lasso, size, _LEAST_SHARE) if own is None else own
         with progress_bar(size * schema.n_targets * (1 + len(splits)), "fit", progress) as bar:
             path = search.scored_path(lasso, splits, first, bar.update)

@@ -17,13 +17,15 @@ from gramfit.api.fitting import fit_state
 from gramfit.backends.settings import hold_backend
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.categories import Categorical
-from gramfit.data.source import Source
+from gramfit.data.coding import encode
+from gramfit.data.sources.derived import DerivedSource
+from gramfit.design.categories import choose_terms
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.paths import RidgePath
 from gramfit.solve.exact.choice import solve_source
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folding import dealt, labelled
-from gramfit.solve.path.folds import Sample, Splits, split_rows
+from gramfit.solve.path.folds import Sample, Splits, measure_folds
 from gramfit.solve.path.ridge import RidgeProblem
 from gramfit.solve.path.validation import held_out_mse
 
@@ -44,25 +46,31 @@ def fit_sample(sample: Sample, options: Options) -> Fit:
 
 
 def open_rows(data: DataLike, arguments: Mapping[str, Any], penalised: Options) -> Problem:
-    """`arguments` are an entry point's. A penalty in the options keeps every level of a category."""
+    """`arguments` are an entry point's. A penalty makes a category keep every level."""
     check_formula(arguments["formula"], y=arguments["y"])
-    if counted := isinstance(arguments["folds"], numbers.Number):
-        check_count("folds", arguments["folds"], 2)
-        arguments = {**arguments, "folds": None}
-    problem = open_problem(data, {**arguments, "positions": counted}, penalised, measure=False)
+    if isinstance(folds := arguments["folds"], numbers.Number):
+        check_count("folds", folds, 2)
+        arguments = {**arguments, "folds": None, "positions": True}
+    problem = open_problem(data, arguments, penalised, measure=folds is None, finds_levels=True)
     if problem.options.absorbed:
         fault = " cannot absorb effects in cross-validation. Write them as terms, such as C(firm)."
         raise InputError(Name("formula"), fault)
     return problem
 
 
-def split_into(source: Source, folds: DataLike) -> tuple[Sample, Splits]:
+def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
     """Into so many folds, or else by the source's labels."""
-    counted = isinstance(folds, numbers.Integral)
+    source, counted = problem.source, isinstance(folds, numbers.Integral)
     if not counted and len(source.schema.set_names("folds")) != 1:
         raise InputError(Name("folds"), " must be a number, or one label for each row.")
     folding = partial(dealt, int(folds)) if counted else labelled
-    whole, splits = split_rows(source, folding, DROP_ADVICE)
+    measured = measure_folds(source, folding, DROP_ADVICE)
+    if source.schema.categorical:  # a stream, whose one pass has found the levels too
+        schema, state = measured.whole
+        levels = [category.levels for category in schema.categories]
+        schema = choose_terms(source.schema, levels, state.n_rows, problem.options)
+        source = DerivedSource(source, 1, partial(encode, schema), schema)
+    whole, splits = measured.split(source, folding)
     if counted and folds > (rows := whole.state.n_rows):
         raise ValueError(f"{folds} folds need at least as many usable rows, and there are {rows}.")
     if len(splits) < 2:
@@ -116,7 +124,7 @@ def ridge_cv(
     with hold_backend():
         problem = open_rows(X, arguments, replace(options, alpha=penalties.max()))
         options, flat = replace(problem.options, alpha=0.0), problem.source.schema.single_target
-        whole, splits = split_into(problem.source, folds)
+        whole, splits = split_into(problem, folds)
         ridge = RidgeProblem(whole, options)
         mse = np.mean([held_out_mse(split, penalties, options) for split in splits], axis=0)
         alpha = float(penalties[mse.mean(axis=1).argmin()])

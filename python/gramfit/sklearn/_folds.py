@@ -17,7 +17,7 @@ from gramfit.data.bad_values import FILL_ADVICE
 from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn._base import Data, LinearEstimator
 from gramfit.solve.path.folding import contiguous
-from gramfit.solve.path.folds import Sample, Split, sample_of, split_rows
+from gramfit.solve.path.folds import Sample, Split, measure_folds, sample_of
 
 
 class Folds(NamedTuple):
@@ -70,7 +70,8 @@ def folds_of(cv: Any, data: Data, metadata: dict[str, Any]) -> Folds:
         # As KFold cuts: the first folds get the rows that are left over.
         size, left = divmod(source.n_rows, folds)
         cuts = [fold * size + min(fold, left) for fold in range(folds + 1)]
-        whole, splits = split_rows(source, partial(contiguous, cuts), FILL_ADVICE)
+        folding = partial(contiguous, cuts)
+        whole, splits = measure_folds(source, folding, FILL_ADVICE).split(source, folding)
         if len(splits) < folds:
             raise ValueError("A fold has no rows to test whose weight is above zero.")
         return Folds(whole, splits, list(itertools.starmap(slice, itertools.pairwise(cuts))))

@@ -28,9 +28,9 @@ from gramfit.sklearn._folds import Searching, folds_of
 from gramfit.solve.lasso import search
 from gramfit.solve.lasso.problem import LassoProblem
 from gramfit.solve.lasso.working_set import descents
+from gramfit.solve.path.dual import times
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folds import Sample, Split, sample_of
-from gramfit.solve.path.ridge import times
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -1,5 +1,6 @@
 import pickle
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -224,7 +225,8 @@ def test_singular_folds(rng, kind):
 
 
 @pytest.mark.parametrize("weighted", [False, True])
-def test_very_wide_data_is_refitted(rng, weighted):
+def test_very_wide_data_is_refitted_only_at_the_best_penalty(rng, monkeypatch, weighted):
+    monkeypatch.delattr("gramfit.solve.path.ridge.RidgeProblem.refit")
     X, y = easy(rng, 13, 4000)
     w, alphas = rng.uniform(1, 3, 13) if weighted else np.ones(13), [0.1, 1e4]
     expected = np.zeros(2)
@@ -235,6 +237,27 @@ def test_very_wide_data_is_refitted(rng, weighted):
     path = gramfit.ridge_cv(X, y, alphas, folds=3, weights=w if weighted else None)
     np.testing.assert_allclose(path.cv_mse, expected, rtol=1e-9)
     np.testing.assert_allclose(path.coefs[1], Ridge(1e4).fit(X, y, w).coef_, atol=1e-12)
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("kind", ["units", "offsets", "twin rows", "low rank"])
+def test_hard_wide_paths_are_those_of_refitting(rng, kind, intercept):
+    X, y = easy(rng, 12, 520)
+    if kind == "units":
+        X[:, 0] *= 1e5
+    elif kind == "offsets":
+        X += 1e4
+    elif kind == "twin rows":
+        X[5] = X[2]
+    else:
+        X = X[:, :3] @ X[:3] + 1e-4 * X
+    alphas, options = [1e-7, 1e5], {"intercept": intercept}
+    path = gramfit.ridge_cv(X, y, alphas, folds=2, **options)
+    for alpha, coef, score in zip(alphas, path.coefs, path.cv_mse, strict=True):
+        refit = partial(gramfit.fit, alpha=alpha, **options)
+        assert promise_error(coef, refit(X, y).coef, X) <= 2e-9
+        errors = [refit(X[a], y[a]).predict(X[b]) - y[b] for a, b in dealt_splits(12, 2)]
+        assert score == pytest.approx(np.mean(np.square(errors)), rel=1e-6)
 
 
 def test_dependent_columns_with_no_penalty_warn_and_get_the_least_norm(rng):

@@ -17,8 +17,8 @@ from gramfit.data.source import Block, MappedSource, Source
 Fold = int | str
 # Folds are worked out for this many rows at once.
 _PIECE_ROWS = 1 << 16
-# The rows of a fold are copied together, this many numbers at a time: 4 MB.
-_COPIED_NUMBERS = 1 << 19
+# The rows of a fold are copied together, this many numbers at a time: 2 MB.
+_COPIED_NUMBERS = 1 << 18
 
 
 def take_rows(block: Block, rows: slice | Ints) -> Block:

@@ -14,6 +14,7 @@ from gramfit._tables import columns_of, side_by_side
 from gramfit._types import Ints, Table
 from gramfit.data.bad_values import raise_for_bad_value
 from gramfit.data.source import Block, MappedSource, Schema, Source
+from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.state import State, merge
 from gramfit.solve.exact.choice import WIDEST_ALWAYS_SQUARE
@@ -23,6 +24,7 @@ from gramfit.solve.path.folding import Fold, Folding, Outside, inside, take_rows
 _LEAST_ROWS_PER_COLUMN = 4
 # Besides two for each fold, solving a path holds this many square matrices.
 _WORKING_MATRICES = 12
+_WAY_OUT = "Use fewer folds or columns."
 
 
 class Sample(NamedTuple):
@@ -101,37 +103,60 @@ class Splits:
             head = [reduce(merge, head, state)] if fold != next(reversed(self._states)) else []
 
 
-# The state of each fold. None has the count of the rows that were dropped.
-_States = dict[Fold | None, State]
+class Measured(NamedTuple):
+    """The moments of each fold. Those of None count the rows that were dropped."""
+
+    folds: dict[Fold | None, Accumulated]
+
+    @property
+    def whole(self) -> Accumulated:
+        return reduce(partial(merge_accumulated, _WAY_OUT), self.folds.values())
+
+    @property
+    def state(self) -> State:
+        return self.whole.state
+
+    def split(self, source: Source, folding: Folding) -> tuple[Sample, Splits]:
+        """Over the terms of `source`. A fold that has no rows is left out."""
+        schema = source.schema
+        states = {
+            fold: own.state if own.schema == schema else aligned(own, schema)
+            for fold, own in self.folds.items()
+        }
+        folds = sorted(fold for fold in states if fold is not None and states[fold].n_rows)
+        splits = Splits(source, folding, {fold: states[fold] for fold in folds})
+        return Sample(reduce(merge, states.values()), source), splits
 
 
-def _merge_folds(a: _States, b: _States) -> _States:
-    merged = a | {fold: merge(a[fold], own) if fold in a else own for fold, own in b.items()}
-    if len(merged) > len(a):
-        d = next(iter(merged.values())).cross.shape[1]
-        check_memory(d, "Use fewer folds or columns.", 2 * len(merged) + _WORKING_MATRICES)
-    return merged
+def _merge_folds(a: Measured, b: Measured) -> Measured:
+    merged = dict(a.folds)
+    for fold, own in b.folds.items():
+        merged[fold] = merge_accumulated(_WAY_OUT, merged[fold], own) if fold in merged else own
+        check_memory(own.state.cross.shape[1], _WAY_OUT, 2 * len(merged) + _WORKING_MATRICES)
+    return Measured(merged)
 
 
-def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> _States:
-    visit, states = measure if gram else measure_columns, _States()
-    least_rows = _LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram
+def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> Measured:
+    def visit(fold: Fold | None, part: Block) -> Measured:
+        if part.schema.categorical:
+            return Measured({fold: accumulate(_WAY_OUT, part)})
+        state = (measure if gram else measure_columns)(part, advice)
+        return Measured({fold: Accumulated(part.schema, state)})
+
+    found, least_rows = Measured({}), _LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram
     try:
         for piece in folding(block):
             for fold, part in piece.by_fold(least_rows):
-                states = _merge_folds(states, {fold: visit(part)})
+                found = _merge_folds(found, visit(fold, part))
     except InputError:
         raise_for_bad_value(block, advice)  # a copy of some rows cannot say where they lie
         raise
-    if block.dropped or not states:
-        none = take_rows(block, slice(0, 0))
-        states[None] = visit(replace(none, dropped=block.dropped, gaps=block.gaps))
-    return states
+    if block.dropped or not found.folds:
+        none = replace(take_rows(block, slice(0, 0)), dropped=block.dropped, gaps=block.gaps)
+        found = _merge_folds(found, visit(None, none))
+    return found
 
 
-def split_rows(source: Source, folding: Folding, advice: str) -> tuple[Sample, Splits]:
-    """From one pass: all the rows, and the splits. A fold that has no rows is left out."""
-    found = source.run(partial(_measure_folds, folding, suits_gram(source), advice), _merge_folds)
-    folds = sorted(fold for fold in found if fold is not None and found[fold].n_rows)
-    splits = Splits(source, folding, {fold: found[fold] for fold in folds})
-    return Sample(reduce(merge, found.values()), source), splits
+def measure_folds(source: Source, folding: Folding, advice: str) -> Measured:
+    """One pass, which also finds the levels of categories if they are not yet known."""
+    return source.run(partial(_measure_folds, folding, suits_gram(source), advice), _merge_folds)

@@ -16,8 +16,8 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import RSS_GOAL
-from gramfit.solve.path.left_out_wide import LeftOut, left_out_wide
-from gramfit.solve.path.ridge import RidgeProblem, Segment, times
+from gramfit.solve.path.dual import LeftOut, times
+from gramfit.solve.path.ridge import RidgeProblem, Segment
 from gramfit.solve.solution import warn_of_error
 
 # A tile of residuals stays in cache, and has enough rows for the products to share among threads.
@@ -120,7 +120,8 @@ def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftO
     if sample.state.n_rows < 2:
         raise ValueError("Leaving one row out needs more than 1 sample whose weight is above zero.")
     wide = sample.state.n_rows <= d + problem.options.intercept or not sample.has_gram
-    found = (left_out_wide if wide else _left_out_tall)(problem, alphas, keep=keep)
+    left_out = problem.dual.left_out if wide else functools.partial(_left_out_tall, problem)
+    found = left_out(alphas, keep=keep)
     if wide and sample.has_gram and found.bound > _GOAL:
         # The n by n form loses columns in small units.
         found = min(found, _left_out_tall(problem, alphas, keep=keep), key=lambda one: one.bound)

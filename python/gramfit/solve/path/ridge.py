@@ -14,10 +14,12 @@ rows and not from G, this is an SVD whose error grows with the condition of X, n
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfit._limits import check_memory, fits_in_memory
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.settings import current_backend
@@ -28,18 +30,12 @@ from gramfit.solve.exact.choice import solve_source, solve_state
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import inverse_root
+from gramfit.solve.path.dual import Dual, times
 from gramfit.solve.path.folds import Sample, with_targets
 from gramfit.solve.solution import GOAL, Line
 
 # The largest (alpha - base) max(t). It costs three of the sixteen digits.
 _MOST_SHIFT = 1e3
-
-
-def times(rows: Floats, matrix: Floats) -> Floats:
-    """rows @ matrix, for rows with any leading axes."""
-    flat = rows.reshape(int(np.prod(rows.shape[:-1])), rows.shape[-1])
-    product = current_backend().cross_product(flat.T, matrix)
-    return product.reshape(*rows.shape[:-1], matrix.shape[1])
 
 
 def _norms(rows: Floats) -> Floats:
@@ -115,6 +111,22 @@ class RidgeProblem:
         self._last: _Decomposition | None = None
         self.svd = svd
 
+    @cached_property
+    def dual(self) -> Dual:
+        check_memory(self.sample.state.n_rows, "Use k folds, such as cv=5.")
+        return Dual(self.sample, self.centring)
+
+    @property
+    def suits_dual(self) -> bool:
+        """For rows with no Gram matrix. Sparse ones are quicker to refit by conjugate gradients."""
+        state, source = self.sample
+        at_hand = source.n_rows is not None and not source.is_mixed()
+        return (
+            at_hand
+            and 1 < state.n_rows <= source.schema.n_features
+            and fits_in_memory(state.n_rows)
+        )
+
     def segments(self, alphas: Floats, *, paired: bool = False) -> Iterator[Segment]:
         """Together they cover each penalty once."""
         waiting = np.argsort(alphas, kind="stable").astype(np.int64)
@@ -139,8 +151,13 @@ class RidgeProblem:
         """The (m, k, d) coefficients, and for each penalty whether they keep the promise."""
         spread, k = self.centring.spread, 1 if paired else len(self.centring.targets)
         coefs, good = np.zeros((len(alphas), k, len(spread))), np.zeros(len(alphas), np.bool_)
-        linear = self.sample.has_gram and not self.options.lasso
-        for segment in self.segments(alphas, paired=paired) if linear else ():
+        if self.options.lasso:
+            return coefs, good
+        if not self.sample.has_gram and self.suits_dual:
+            coefs, errors = self.dual.coefs(alphas, paired=paired), self.dual.errors(alphas)
+            errors = errors.diagonal()[:, None] if paired else errors
+            good[:] = (errors <= GOAL * _norms(coefs * spread) / (spread.max() or 1)).all(axis=1)
+        for segment in self.segments(alphas, paired=paired) if self.sample.has_gram else ():
             coefs[segment.which] = segment.coef
             good[segment.which] = (segment.error <= GOAL * _norms(segment.coef * spread)).all(1)
         return coefs, good

@@ -1,6 +1,7 @@
 """The error of ridge fits on folds of rows that they did not see."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,8 +9,9 @@ from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.moments.equations import LEAST_NORMAL, Centring, Equations
 from gramfit.solve.exact.refine import RSS_GOAL, models_of, residual_pass
+from gramfit.solve.path.dual import times
 from gramfit.solve.path.folds import Sample, Split
-from gramfit.solve.path.ridge import RidgeProblem, Segment, times
+from gramfit.solve.path.ridge import RidgeProblem, Segment
 from gramfit.solve.solution import warn_of_error
 
 
@@ -59,6 +61,20 @@ def check_split(split: Split) -> Split:
     return split
 
 
+def _wide_rss(problem: RidgeProblem, test: Sample, alphas: Floats) -> Floats:
+    centring, state, d = problem.centring, test.state, len(problem.centring.spread)
+    rss, inexact = np.empty((len(alphas), len(centring.targets))), np.ones(len(alphas), np.bool_)
+    if problem.suits_dual:
+        rss = test.source.run(partial(problem.dual.test_rss, alphas), np.add)
+        squares = state.squares + state.weight * (state.mean - centring.origin) ** 2
+        moved = 2 * np.sqrt(squares[:d].sum() + LEAST_NORMAL) * problem.dual.errors(alphas)
+        inexact = ~(moved <= RSS_GOAL * np.sqrt(rss)).all(axis=1)
+    if inexact.any():
+        coefs = np.array([problem.refit(alpha).coef for alpha in alphas[inexact]])
+        rss[inexact] = rss_from_rows(centring, test, coefs)
+    return rss
+
+
 def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
     """The (m, k) mean squared errors on the test rows of fits to the training rows.
 
@@ -68,7 +84,7 @@ def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
     problem = RidgeProblem(train, options)
     centring = problem.centring
     if not train.has_gram:
-        return rss_from_rows(centring, test, problem.coefs(alphas)) / test.state.weight
+        return _wide_rss(problem, test, alphas) / test.state.weight
     sums, result = seen_from(centring, test), np.empty((len(alphas), len(centring.targets)))
     for segment in problem.segments(alphas):
         rss, slope = rss_from_moments(centring, test, sums, segment.coef)

@@ -1,0 +1,127 @@
+"""Ridge fits of wide data for many penalties, from one eigensolve of the n by n form.
+
+With the rows centred and weighted, K = X X' and A = (K + alpha I)^-1, the fit is coef = X' A y.
+An error E in K moves it by X' A E A y, and X' A has the singular values sqrt(t) / (t + alpha),
+where t runs over the eigenvalues of K.
+"""
+
+import functools
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._tables import columns_of, dense
+from gramfit._types import Floats
+from gramfit.backends.protocol import Rows
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Block
+from gramfit.data.sources.transposed import WideRows
+from gramfit.moments.equations import Centring, rounding_noise, row_norms
+from gramfit.solve.path.folds import Sample
+
+
+def times(rows: Floats, matrix: Floats) -> Floats:
+    """rows @ matrix, for rows with any leading axes."""
+    flat = rows.reshape(int(np.prod(rows.shape[:-1])), rows.shape[-1])
+    product = current_backend().cross_product(flat.T, matrix)
+    return product.reshape(*rows.shape[:-1], matrix.shape[1])
+
+
+class LeftOut(NamedTuple):
+    sse: Floats  # (m, k): the weighted sums of squared errors
+    errors: Floats | None  # (m, k, n): predictions less y, if asked for; NaN at a weight of 0
+    bound: float  # on the relative error of their norm
+
+
+def _kernel_part(values: Floats) -> Floats:
+    table = Rows(values.T, np.empty((values.shape[1], 0)), None)
+    return current_backend().moments(table, np.zeros(len(values)), centre=False).cross
+
+
+class Dual:
+    """The eigenvectors of K, for rows that are at hand."""
+
+    def __init__(self, sample: Sample, centring: Centring) -> None:
+        self._centring, d = centring, len(centring.spread)
+        self._rows = rows = WideRows.of(sample.source, intercept=centring.intercept)
+        self._root = root = np.sqrt(rows.weights)
+        kernel = functools.reduce(np.add, (_kernel_part(values) for _, values in self._columns()))
+        size = float(np.sqrt(np.einsum("ij,ij", kernel, kernel))) or 1.0
+        if centring.intercept:
+            # The constant is not shrunk. As the top eigenvector it is easily told from the others.
+            kernel += np.outer(root, root * (2 * size / centring.weight))
+        shrunk = len(root) - centring.intercept
+        self._values, self._vectors = (part[:shrunk] for part in current_backend().eigh(kernel))
+        centred = rows.y - centring.origin[d:, None] - centring.offset[d:, None]
+        self._y = times(centred * root, self._vectors.T)
+        self._rounding = 3 * rounding_noise(d, 1)
+        self._noise = size * self._rounding
+
+    def _columns(self) -> Iterator[tuple[slice, Floats]]:
+        """Centred and weighted, a few at a time."""
+        self._rows.source.passes += 1
+        for part, values in self._rows.columns():
+            centred = values - self._centring.origin[part]
+            centred -= self._centring.offset[part]
+            centred *= self._root[:, None]
+            yield part, centred
+
+    def _inverses(self, alphas: Floats) -> Floats:
+        return np.asarray(1 / np.maximum(self._values + alphas[:, None], self._noise))
+
+    def errors(self, alphas: Floats) -> Floats:
+        """(m, k): bounds the norm of the error in each fit's coefficients."""
+        inverses, centring = self._inverses(alphas), self._centring
+        gain = (np.sqrt(np.abs(self._values) + self._noise) * inverses).max(axis=1, initial=0)
+        size = np.sqrt(times(inverses**2, self._y.T**2))  # of A y
+        x_norm = np.sqrt(centring.squares[: len(centring.spread)].sum())
+        errors = gain[:, None] * (self._noise * size + self._rounding * row_norms(self._y))
+        errors += self._rounding * x_norm * size
+        # The bound is of the first order, so rounding must be small beside every t + alpha.
+        return np.where(
+            self._noise * inverses.max(axis=1, initial=0)[:, None] < 0.01, errors, np.inf
+        )
+
+    def coefs(self, alphas: Floats, *, paired: bool) -> Floats:
+        """(m, k, d). If `paired`, penalty i is for target i alone, so that k is 1."""
+        shrunk = self._inverses(alphas)[:, None] * (self._y[:, None] if paired else self._y)
+        multipliers, d = times(shrunk, self._vectors), len(self._centring.spread)
+        coefs = np.empty((*shrunk.shape[:2], d))
+        for part, values in self._columns():
+            coefs[..., part] = times(multipliers, values)
+        coefs[..., self._centring.squares[:d] == 0] = 0
+        return coefs
+
+    def test_rss(self, alphas: Floats, block: Block) -> Floats:
+        """(m, k), for other rows. Their products with these rows serve every penalty."""
+        centring, d, backend = self._centring, len(self._centring.spread), current_backend()
+        used = slice(None) if block.weights is None else np.flatnonzero(block.weights)
+        products = np.zeros((len(self._root), len(block)))
+        for part, values in self._columns():
+            bias = -np.einsum("ij,j", values, centring.offset[part])
+            products += backend.project(
+                columns_of(block.x, part), centring.origin[part], values, bias
+            )
+        images = times(self._vectors, products[:, used])
+        y = (dense(block.y, used) - centring.origin[d:] - centring.offset[d:]).T
+        root = 1.0 if block.weights is None else np.sqrt(block.weights[used], dtype=np.float64)
+        fitted = (times(self._y * inverse, images) for inverse in self._inverses(alphas))
+        return np.array([row_norms((y - each) * root) ** 2 for each in fitted])
+
+    def left_out(self, alphas: Floats, *, keep: bool) -> LeftOut:
+        """Every leverage is near 1, so r / (1 - leverage) would cancel above and below. Both have
+        a factor of alpha, and without it the errors are A y / diagonal(A).
+        """
+        rows, inverses = self._rows, self._inverses(alphas)
+        sse, bound = np.empty((len(alphas), len(self._y))), 0.0
+        errors = np.full((*sse.shape, rows.source.n_rows or 0), np.nan) if keep else None
+        for i, diagonal in enumerate(times(inverses, self._vectors**2)):
+            dual = times(self._y * inverses[i], self._vectors)
+            sse[i] = row_norms(dual / diagonal) ** 2
+            if errors is not None:
+                errors[i][:, rows.used] = -dual / (diagonal * self._root)
+            # A is off by this share of itself, which moves A y in norm, and each diagonal entry.
+            most = (row_norms(dual) / diagonal.min()) ** 2 / np.where(sse[i] > 0, sse[i], 1)
+            bound = max(bound, self._noise * inverses[i].max() * (1 + np.sqrt(most.max())))
+        return LeftOut(sse, errors, bound)
