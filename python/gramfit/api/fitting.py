@@ -21,7 +21,7 @@ from gramfit.inference.statistics import check_frequencies
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.solve.effects.absorbed import Absorbed
-from gramfit.solve.exact.choice import solve_source, solve_state
+from gramfit.solve.exact.plan import solve_source, solve_state
 from gramfit.solve.solution import Solution
 
 

@@ -19,7 +19,7 @@ from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import measure
 from gramfit.moments.state import merge
-from gramfit.solve.exact.choice import solve_state
+from gramfit.solve.exact.plan import solve_state
 from gramfit.solve.factor.least_norm import least_norm
 from gramfit.solve.factor.rank import factor_of_gram
 from gramfit.solve.factor.spectrum import spectrum

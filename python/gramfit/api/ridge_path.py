@@ -22,7 +22,7 @@ from gramfit.data.sources.derived import DerivedSource
 from gramfit.design.categories import choose_terms
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.paths import RidgePath
-from gramfit.solve.exact.choice import solve_source
+from gramfit.solve.exact.plan import solve_source
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folding import dealt, labelled
 from gramfit.solve.path.folds import Sample, Splits, measure_folds

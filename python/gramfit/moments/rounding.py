@@ -35,10 +35,14 @@ class Rounding:
         return replace(self, roundoff=0 * self.roundoff if found is None else found, scanned=True)
 
     @property
+    def rounded_norms(self) -> Floats:
+        assert self.norms is not None
+        return np.where(self.roundoff > 0, self.norms, 0.0)
+
+    @property
     def sizes(self) -> Floats:
         """For each feature, a bound on the norm of its rounding errors."""
-        assert self.norms is not None
-        return _ROUNDINGS * self.roundoff * self.norms
+        return _ROUNDINGS * self.roundoff * self.rounded_norms
 
     @property
     def _accumulating(self) -> Floats:

@@ -20,7 +20,7 @@ from gramfit.moments.equations import Equations
 from gramfit.moments.state import State, merge
 from gramfit.results.fit import Fit
 from gramfit.sklearn._base import LinearEstimator
-from gramfit.solve.exact.choice import WIDEST_ALWAYS_SQUARE
+from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.factor.spectrum import spectrum
 from gramfit.solve.path.folds import Sample, sample_of, suits_gram

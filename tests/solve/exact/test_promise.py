@@ -2,13 +2,16 @@
 
 import os
 import re
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import pytest
 
 import gramfit
-from gramfit.solve.exact import choice, ladder, single
+from gramfit.solve.exact import ladder, plan, single
 from support.hard import draw, with_warnings
+from support.plans import watch
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 
@@ -36,44 +39,56 @@ def from_an_iterator(p):
     return gramfit.fit_batches(batches(p), intercept=p.intercept, alpha=p.alpha)
 
 
+# For each route: the solver that is forced, and the call. The Gram matrix is there if it gives way.
 ROUTES = {
-    "small": in_memory(),
-    "auto": in_memory(),
-    "cholesky": in_memory(solver="cholesky"),
-    "pinv": in_memory(solver="pinv"),
-    "last digit": in_memory(refine=True),
-    "unrefined": in_memory(refine=False),
-    "moments": from_moments,
-    "iterator": from_an_iterator,
-    "cg": in_memory(solver="cg"),
-    "cg unrefined": in_memory(solver="cg", refine=False),
-    "wide": in_memory(),
-    "wide unrefined": in_memory(refine=False),
-    "wide square": in_memory(),
-    "wide cg": in_memory(solver="cg"),
-    "single": in_memory(cov=None),
-    "single piloted": in_memory(cov=None),
+    "small": ("small", in_memory()),
+    "auto": ("gram", in_memory()),
+    "cholesky": ("gram", in_memory(solver="cholesky")),
+    "pinv": ("gram", in_memory(solver="pinv")),
+    "last digit": ("gram", in_memory(refine=True)),
+    "unrefined": ("gram", in_memory(refine=False)),
+    "moments": (None, from_moments),
+    "iterator": ("gram", from_an_iterator),
+    "cg": ("cg", in_memory(solver="cg")),
+    "cg unrefined": ("cg", in_memory(solver="cg", refine=False)),
+    "wide": ("dual", in_memory()),
+    "wide unrefined": ("dual", in_memory(refine=False)),
+    "wide square": ("gram", in_memory()),
+    "wide cg": ("cg", in_memory(solver="cg")),
+    "single": ("single", in_memory(cov=None)),
+    "single piloted": ("single", in_memory(cov=None)),
+    "trial cg": ("trial_cg", in_memory(cov=None)),
 }
 
 
+class Route(NamedTuple):
+    name: str
+    solve: Callable
+    solver: str | None
+    tried: list
+
+
 @pytest.fixture(params=ROUTES)
-def route(request, monkeypatch):
+def route(request, monkeypatch, either_backend):
     """Exact arithmetic needs small problems, so they are sent the way of large ones."""
-    name = request.param
+    solver, solve = ROUTES[name := request.param]
+    tried = watch(monkeypatch, solver or "gram", "gram")
     if name != "small":
         monkeypatch.setattr(ladder, "_SMALL", 0)
-    if name != "wide square":
-        monkeypatch.setattr(choice, "WIDEST_ALWAYS_SQUARE", 0)
-    if "single" in name:
-        monkeypatch.setattr(single, "LEAST_COLUMNS", 0)
-        monkeypatch.setattr(single, "COLUMNS_PER_TARGET", 0)
     if "piloted" in name:
         monkeypatch.setattr(single, "_LEAST_PILOT_STRIDE", 2)
-    return name
+    monkeypatch.setattr(plan, "affordable_steps", lambda _: 100)
+    if name == "small" and either_backend == "numpy":
+        solver = "gram"  # NumPy has no fit in one call
+    return Route(name, solve, solver, tried)
+
+
+def solvers_used(route):
+    return [name for name, solved in route.tried if solved]
 
 
 def shape_for(route):
-    return {"n": 6, "d": 8} if "wide" in route else {}
+    return {"n": 6, "d": 8} if "wide" in route.name else {}
 
 
 def is_dependent_but_for_rounding(problem, exact):
@@ -109,21 +124,27 @@ def fault_of(problem, solve):
 
 
 def test_right_or_warned_and_digits_never_too_high(route, seeds):
-    first = 10_000 * list(ROUTES).index(route)
+    first = 10_000 * list(ROUTES).index(route.name)
     chosen = SEEDS if CHOSEN else seeds(len(SEEDS))
     problems = [draw(first + seed, **shape_for(route)) for seed in chosen]
-    faults, warned = zip(*(fault_of(problem, ROUTES[route]) for problem in problems), strict=True)
+    faults, warned = zip(*(fault_of(problem, route.solve) for problem in problems), strict=True)
     assert not any(faults), "\n".join(filter(None, faults))
     assert not all(warned)
+    assert set(solvers_used(route)) <= {route.solver, "gram"}
 
 
 def test_easy_problems_are_never_warned_of(route):
     for seed in SEEDS[::4]:
         problem = draw(seed, easy=True, **shape_for(route))
-        assert fault_of(problem, ROUTES[route]) == (None, False), problem.traits
+        assert fault_of(problem, route.solve) == (None, False), problem.traits
+        # The step in float32 gives way to columns whose squares are outside its range.
+        in_range = 1e-12 < problem.X.std(axis=0).min() <= problem.X.std(axis=0).max() < 1e12
+        if route.solver and (in_range or route.solver != "single"):
+            assert solvers_used(route)[-1] == route.solver, problem.traits
+    assert route.solver in solvers_used(route) or not (route.solver or route.tried)
 
 
 @pytest.mark.parametrize("route", ["auto", "moments", "cg", "single"], indirect=True)
 def test_many_rows(route):
     for seed in SEEDS[::8]:
-        assert fault_of(draw(seed, n=12_000, d=3), ROUTES[route])[0] is None
+        assert fault_of(draw(seed, n=12_000, d=3), route.solve)[0] is None

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.solve.exact import choice, single
+from gramfit.solve.exact import costs, plan
 
 pytestmark = pytest.mark.usefixtures("backend")
 N, D = 8000, 120
@@ -14,16 +14,16 @@ N, D = 8000, 120
 
 @pytest.fixture(autouse=True)
 def narrower_data_takes_it(monkeypatch):
-    monkeypatch.setattr(single, "LEAST_COLUMNS", 100)
-    monkeypatch.setattr(single, "WIDER_IF_FAST", 1)
+    monkeypatch.setattr(costs, "LEAST_SINGLE_COLUMNS", 100)
+    monkeypatch.setattr(costs, "WIDER_IF_FAST", 1)
 
 
 @pytest.fixture
 def products(monkeypatch):
     """The precision of each product of all the rows."""
-    seen, rough, double = [], choice.solve_single, choice.measure
-    monkeypatch.setattr(choice, "solve_single", lambda *a: seen.append(32) or rough(*a))
-    monkeypatch.setattr(choice, "measure", lambda *a, **k: seen.append(64) or double(*a, **k))
+    seen, rough, double = [], plan.solve_single, plan.measure
+    monkeypatch.setattr(plan, "solve_single", lambda *a: seen.append(32) or rough(*a))
+    monkeypatch.setattr(plan, "measure", lambda *a, **k: seen.append(64) or double(*a, **k))
     return seen
 
 

@@ -6,7 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
-from gramfit.solve.exact import choice, costs, unwhitened
+from gramfit.solve.exact import plan, unwhitened
+from support.plans import watch
 
 
 @pytest.fixture
@@ -62,19 +63,19 @@ def test_wide_columns_go_to_conjugate_gradients(rng, either_backend, n, d):
     assert np.linalg.norm(residual) / 10 < 1e-9 * np.linalg.norm(fit.coef)
 
 
-def test_the_matrix_takes_over_where_they_are_slow(rng, native):
+def test_the_matrix_takes_over_where_they_are_slow(rng, native, monkeypatch):
     X, y = scattered_matrix(rng, 1000, 900, 6), rng.normal(size=1000)
     X = X + sp.eye(1000, 900)
-    assert costs.affordable_steps(gramfit.data.reader.Reader(X, "X").read(slice(None)))
+    tried = watch(monkeypatch)
     fit = gramfit.fit(X, y, cov=None)
-    assert fit.solver == "cholesky"
+    assert tried == [("trial_cg", False), ("gram", True)]
     assert_allclose(fit.coef, gramfit.fit(X.toarray(), y).coef, rtol=0, atol=1e-8)
 
 
 def test_wide_columns_are_measured_once_when_they_give_up(rng, native, monkeypatch):
     X, y = scattered_matrix(rng, 60, 600, 20), rng.normal(size=60)
-    measured, measure = [], choice.measure_columns
-    monkeypatch.setattr(choice, "affordable_steps", lambda _: 1)
-    monkeypatch.setattr(choice, "measure_columns", lambda b: measured.append(b) or measure(b))
+    measured, measure = [], plan.measure_columns
+    monkeypatch.setattr(plan, "affordable_steps", lambda _: 1)
+    monkeypatch.setattr(plan, "measure_columns", lambda b: measured.append(b) or measure(b))
     assert gramfit.fit(X, y, alpha=1.0).solver == "dual"
     assert len(measured) == 1

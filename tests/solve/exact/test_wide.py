@@ -4,7 +4,7 @@ import pytest
 
 import gramfit
 from gramfit import _limits as limits
-from gramfit.solve.exact import choice as exact
+from gramfit.solve.exact import plan
 from support.memory import peak_growth
 from support.problems import assert_promise
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.usefixtures("either_backend")
 @pytest.fixture
 def always_dual(monkeypatch):
     """Exact arithmetic is too slow for the widths at which the n by n form normally starts."""
-    monkeypatch.setattr(exact, "WIDEST_ALWAYS_SQUARE", 0)
+    monkeypatch.setattr(plan, "WIDEST_ALWAYS_SQUARE", 0)
 
 
 def wide_fit(X, y, **options):

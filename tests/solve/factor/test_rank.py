@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import gramfit
-from gramfit.solve.exact import choice
+from gramfit.solve.exact import plan
 from support.problems import assert_promise, conditioned, easy, exact_fit, promise_error
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -167,7 +167,7 @@ def test_a_term_below_rounding_takes_part_in_an_exact_sum(rng, n, power, interce
 
 @pytest.mark.parametrize("power", [44, 70])
 def test_the_same_sum_among_more_columns_than_rows(rng, monkeypatch, power):
-    monkeypatch.setattr(choice, "WIDEST_ALWAYS_SQUARE", 0)
+    monkeypatch.setattr(plan, "WIDEST_ALWAYS_SQUARE", 0)
     for _ in range(4):
         X, y = sum_of_unequal_terms(rng, 12, power)
         X = np.c_[X, np.zeros((12, 9))]

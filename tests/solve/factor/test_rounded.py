@@ -158,3 +158,30 @@ def test_moments_keep_the_precision_of_columns_as_levels_arrive(rng):
         moments.update(table[rows], y[rows], categorical=["g"])
     with pytest.warns(gramfit.RankWarning):
         assert moments.fit().dependent == ("x0", "x1", "x2")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("solver", ["auto", "cg"])
+@pytest.mark.parametrize(("n", "d"), [(300, 12), (40, 520)])
+def test_wide_and_iterative_solvers_leave_the_rounding_unfitted(rng, dtype, solver, n, d):
+    exact = rng.standard_normal((n, 6)) @ rng.standard_normal((6, d)) + 2
+    X, y = exact.astype(dtype), exact[:, 0] + rng.standard_normal(n)
+    fit, warned = with_warnings(gramfit.fit, X, y, solver=solver)
+    assert (fit.rank, len(fit.dependent)) == (6 if solver == "auto" else None, d)
+    assert (gramfit.AccuracyWarning in warned) == (solver == "cg")
+    expected = np.linalg.lstsq(exact - exact.mean(axis=0), y - y.mean(), rcond=1e-9)[0]
+    assert_allclose(fit.coef, expected, atol=10 * np.finfo(dtype).eps * np.abs(expected).max())
+    assert fit.rss == pytest.approx(np.sum((y - fit.predict(X)) ** 2), rel=1e-6)
+
+
+def test_wide_rows_keep_the_signal_of_whole_numbers(rng):
+    X = (2**24 - rng.integers(0, 2, (20, 520))).astype(np.float32)
+    with pytest.warns(gramfit.RankWarning, match="rank 19 of"):
+        gramfit.fit(X, rng.standard_normal(20))
+
+
+def test_conjugate_gradients_keep_the_signal_of_whole_numbers(rng):
+    count, flag = 2**24 - rng.integers(2, 9, 200), rng.integers(0, 2, 200)
+    X, y = np.column_stack([count, count + flag]), flag + rng.standard_normal(200)
+    fit = gramfit.fit(X.astype(np.float32), y, solver="cg")
+    assert_allclose(fit.coef, gramfit.fit(X, y).coef, rtol=1e-8)

@@ -18,7 +18,7 @@ from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.effects.demean import Bounds, Demeaned, demean, norms_about
 from gramfit.solve.effects.structure import Structure
 from gramfit.solve.effects.system import System
-from gramfit.solve.exact.choice import solve_state
+from gramfit.solve.exact.plan import solve_state
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, factorise
 from gramfit.solve.factor.triangular import Factor

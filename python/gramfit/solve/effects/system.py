@@ -13,6 +13,7 @@ from gramfit._types import Floats
 from gramfit.backends.effects import Cells, Stars, split
 from gramfit.backends.settings import current_backend
 from gramfit.moments.panel import merge_cells
+from gramfit.solve.conjugate import ConjugateGradients, row_dots
 
 Solver = Callable[[Floats], Floats]
 
@@ -31,10 +32,6 @@ _NEAR_GOAL, _REBOUND = 1e6, 1e4
 _LANES = 8
 # If a first step is not enough, S is written out where that costs this many sweeps or fewer.
 _SWEEPS_FOR_MATRIX, _MOST_MATRIX_LEVELS = 3, 128
-
-
-def _dots(a: Floats, b: Floats) -> Floats:
-    return np.asarray(np.einsum("ij,ij->j", a, b))
 
 
 def is_even(weights: Floats | None) -> bool:
@@ -139,39 +136,26 @@ class System:
 
     def _iterate(self, rhs: Floats, goal: float) -> tuple[Floats, bool]:
         """All columns step together. Returns each one's best point, and whether all have ended."""
-        x, best_x, residual = np.zeros_like(rhs), np.zeros_like(rhs), rhs.copy()
-        direction = self._precondition(residual)
-        first = best = size = _dots(residual, direction)
-        active = size > goal**2
-        # The trace of the inverse of Lanczos' matrix, which bounds 1 / its least eigenvalue.
-        trace, length = np.zeros_like(size), np.ones_like(size)
+
+        def times(rows: Floats) -> tuple[Floats, Floats]:
+            image = self._image(np.ascontiguousarray(rows.T), again=step > 1).T
+            return image, row_dots(rows, image)
+
+        run = ConjugateGradients(times, rhs.T, lambda rows: self._precondition(rows.T).T)
+        first = run.squares
+        active = first > goal**2
         for step in range(1, MOST_STEPS + 1):
             if not active.any():
-                return best_x, True
-            self.steps += 1
-            image = self._image(direction, again=step > 1)
-            curvature = _dots(direction, image)
-            active &= curvature > 0
-            rate = np.divide(size, curvature, out=np.zeros_like(size), where=active)
-            x += rate * direction
-            residual -= rate * image
-            solved = self._precondition(residual)
-            last, size = size, _dots(residual, solved)
-            trace += rate * length
-            better = active & (size < best)
-            np.copyto(best_x, x, where=True if better.all() else better)
-            best = np.where(better, size, best)
-            self._gain = trace.max(initial=self._gain, where=better)
-            active &= (size > goal**2) & ((best > _NEAR_GOAL * goal**2) | (size < _REBOUND * best))
-            momentum = np.divide(size, last, out=np.zeros_like(size), where=active)
-            direction *= momentum
-            direction += solved
-            length = 1 + momentum * length
+                break
+            run.step(active)
+            self.steps, self._gain = self.steps + 1, run.inverse_trace.max(initial=self._gain)
+            rebounds = (run.least <= _NEAR_GOAL * goal**2) & (run.squares >= _REBOUND * run.least)
+            active &= (run.squares > goal**2) & ~run.flat & ~rebounds
             if not self._factored and step >= _TRIAL_STEPS:
                 due = (goal**2 / first[active]) ** (step / _DIAGONAL_STEPS)
-                if (best[active] > due * first[active]).any():
+                if (run.least[active] > due * first[active]).any():
                     break
-        return best_x, not active.any()
+        return run.solution.T, not active.any()
 
     def solve(self, sums: Floats, scale: Floats, goal: float) -> Floats:
         """Effects whose preconditioned residual is about `goal` times each column's `scale`."""
@@ -194,5 +178,5 @@ class System:
         squares = np.einsum("ij,i,ij->j", own, 1 / self._weights, own) / scale**2
         if self._singly:
             rhs = self._reduce(sums) / scale
-            squares += self._gain * np.abs(_dots(rhs, self._precondition(rhs)))
+            squares += self._gain * np.abs(row_dots(rhs.T, self._precondition(rhs).T))
         return np.asarray(np.sqrt(squares))

@@ -8,6 +8,7 @@ gradients" in docs/accuracy.md.
 """
 
 import math
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +18,12 @@ from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.data.source import Source
-from gramfit.moments.equations import EPS, Centring, row_norms
+from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
 from gramfit.solve.exact.null_space import (
     hides_columns,
+    is_null,
     is_only_rounding,
     least_norm_scale,
     null_part,
@@ -56,10 +58,17 @@ class _Start(NamedTuple):
     solution: Floats  # for each target, scaled
     inverse_norm: float  # of the scaled Hessian, on its range; infinite if it was not found
     dependent: Flags  # the columns that take part in a dependence
+    gap: float = 0.0  # how far from exact that is, if float32 or float16 rounded them
 
 
-def _solve_with_probe(hessian: ScaledHessian, rhs: Floats, probe: Floats) -> _Start:
-    reductions = np.r_[np.full(len(rhs), REDUCTION), _PROBE_LEFT / math.sqrt(len(probe))]
+def _solve_with_probe(
+    hessian: ScaledHessian, rhs: Floats, probe: Floats, gap: float = 0.0
+) -> _Start:
+    """With a `gap`, it stops at the residual that rounding leaves, so as not to fit the noise."""
+    centring, sizes = hessian.centring, row_norms(rhs * hessian.scale) + LEAST_NORMAL
+    left = np.minimum(gap * np.sqrt(centring.squares[centring.targets]), sizes) / sizes
+    probe_left = max(_PROBE_LEFT / math.sqrt(len(probe)), gap)
+    reductions = np.r_[np.maximum(left, REDUCTION), probe_left]
     solved = hessian.solve(np.vstack([rhs * hessian.scale, probe]), reductions)
     image, last, inverse_norm = solved.solution[-1], np.abs(solved.direction[-1]), math.inf
     if solved.converged[-1]:
@@ -67,7 +76,7 @@ def _solve_with_probe(hessian: ScaledHessian, rhs: Floats, probe: Floats) -> _St
         # The Rayleigh quotient shows a very weak direction however lightly it was touched.
         inverse_norm = size * max(_PROBE_MARGIN, 2 * size / (abs(image @ probe) or 1))
     dependent = solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
-    return _Start(hessian, solved.solution[:-1], inverse_norm, dependent)
+    return _Start(hessian, solved.solution[:-1], inverse_norm, dependent, gap)
 
 
 def _solve_without_probe(
@@ -86,9 +95,9 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
     """Solve again on the range of a singular Hessian. Also, whether that has least norm."""
     hessian = start.hessian
     null, gap = null_part(hessian, probe)
-    if gap > DEPENDENT_BELOW:
+    if not is_null(hessian, null, gap):
         return start, False
-    standard = _solve_with_probe(hessian, rhs, probe - null)
+    standard = _solve_with_probe(hessian, rhs, probe - null, gap * (gap > DEPENDENT_BELOW))
     if math.isinf(standard.inverse_norm):
         return standard._replace(dependent=start.dependent), False
     dependent, scale = least_norm_scale(hessian, null, gap, standard.inverse_norm)
@@ -97,12 +106,12 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
     if not dependent.any() or (scale < least * hessian.scale).any():
         return standard._replace(dependent=dependent | start.dependent), False
     hidden = hides_columns(hessian, null, dependent, standard.inverse_norm)
+    rounded = is_only_rounding(hessian, null, dependent, gap)
     shared = hessian._replace(scale=scale)
     null, shared_gap = null_part(shared, probe)
-    sure = (
-        not hidden and shared_gap <= DEPENDENT_BELOW and is_only_rounding(hessian, dependent, gap)
-    )
-    return _solve_with_probe(shared, rhs, probe - null)._replace(dependent=dependent), sure
+    sure = not hidden and is_null(shared, null, shared_gap) and rounded
+    solved = _solve_with_probe(shared, rhs, probe - null, shared_gap * bool(standard.gap))
+    return solved._replace(dependent=dependent), sure
 
 
 def _start(source: Source, centring: Centring, steps: int, goal: float) -> tuple[_Start, bool]:
@@ -116,6 +125,11 @@ def _start(source: Source, centring: Centring, steps: int, goal: float) -> tuple
         return _solve_without_probe(hessian, rhs, 1 + float(longest) / centring.alpha, goal), True
     probe = start_vector(d) * math.sqrt(d) * live
     start = _solve_with_probe(hessian, rhs, probe)
+    if start.dependent.any() and (rounding := centring.rounding) and not rounding.scanned:
+        confirmed = rounding.confirmed(source)
+        if (confirmed.roundoff != rounding.roundoff)[start.dependent].any():
+            hessian = hessian._replace(centring=replace(centring, rounding=confirmed))
+            start = _solve_with_probe(hessian, rhs, probe)
     return _share_out(start, rhs, probe) if start.dependent.any() else (start, True)
 
 
@@ -162,11 +176,8 @@ def _solve(
     centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
     goal = EPS if options.refine is True else GOAL
     start, sure = _start(source, centring, steps, goal if options.refine else 0.0)
-    return (
-        start,
-        _refine(source, centring, start, goal, _MOST_ROUNDS if options.refine else 1),
-        sure,
-    )
+    rounds = _MOST_ROUNDS if options.refine and not start.gap else 1
+    return start, _refine(source, centring, start, goal, rounds), sure
 
 
 def solve_by_cg(state: State, source: Source, options: Options) -> Solution:
@@ -190,7 +201,10 @@ def _report(options: Options, start: _Start, estimate: Estimate, sure: bool) -> 
     if dependent is not None and dependent.any():
         warn_of_dependence(schema, dependent, rank)
     error = float(estimate.error.max()) if sure else 1.0
-    if not error <= PROMISE:
+    if not error <= PROMISE and start.gap:
+        reason = "conjugate gradients stop at the rounding of dependent float32 or float16 columns."
+        warn_of_error(error, f'{reason} Set alpha, or use solver="auto" on fewer columns.')
+    elif not error <= PROMISE:
         warn_of_error(
             error,
             "the columns are too nearly dependent for conjugate gradients. Raise alpha, or use "

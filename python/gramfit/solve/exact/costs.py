@@ -1,7 +1,9 @@
-"""Whether conjugate gradients may beat a matrix on sparse columns."""
+"""Whether the solvers that a plan may try first are likely to beat a float64 Gram matrix."""
 
 from gramfit._tables import row_size, shape_of
-from gramfit._types import Indicators, Mixed, Sparse, Table
+from gramfit._types import Indicators, Mixed, Sparse
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Source
 
 # Rough nanoseconds on one core.
 _MULTIPLY_ADD = 1 / 15
@@ -10,11 +12,25 @@ _LISTED_ENTRY, _PAIR = 25, 2  # of a sparse row's outer product
 _STEP_ENTRY, _STEP_COLUMN = 4, 40
 # Well-conditioned columns need about half as many, and the checks cost the other half.
 _LEAST_STEPS = 25
+# For a first step in float32, a gradient pass must cost less than half of the product, and the
+# factors little beside it.
+LEAST_SINGLE_COLUMNS = 96
+WIDER_IF_FAST = 4
+_COLUMNS_PER_TARGET = 32
+_LEAST_ROWS_PER_COLUMN = 4
 
 
-def affordable_steps(x: Table) -> int:
-    """The steps that cost half of a direct solution, or 0 if they are too few to try."""
-    if not isinstance(x, Mixed):
+def single_pays(source: Source) -> bool:
+    n, d, k = source.n_rows or 0, source.schema.n_features, source.schema.n_targets
+    least = LEAST_SINGLE_COLUMNS * (WIDER_IF_FAST if current_backend().multiplies_fast else 1)
+    large = d >= max(least, _COLUMNS_PER_TARGET * k) and n >= _LEAST_ROWS_PER_COLUMN * d
+    return large and not source.is_mixed()
+
+
+def affordable_steps(source: Source) -> int:
+    """The steps of conjugate gradients that cost half of a direct solution, or 0 if too few."""
+    block = source.whole() if source.is_mixed() else None
+    if block is None or not isinstance(x := block.x, Mixed):
         return 0
     n, d = shape_of(x)
     sparse = sum(row_size(part) for part in x.parts if isinstance(part, Sparse | Indicators))

@@ -1,4 +1,4 @@
-"""Conjugate gradients on the normal equations, for several right-hand sides in the same passes."""
+"""The normal equations as an operator for conjugate gradients: a pass for each product."""
 
 import functools
 import operator
@@ -12,6 +12,7 @@ from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.moments.equations import Centring, row_norms
+from gramfit.solve.conjugate import ConjugateGradients
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
 
 # As far as one solve can shrink a residual before rounding makes it untrue.
@@ -56,26 +57,21 @@ class ScaledHessian(NamedTuple):
         penalty = centring.alpha * coef
         return (sums[:, :d] + penalty) * self.scale, sums[:, d] + (penalty * coef).sum(axis=1)
 
+    def negligible(self, rows: Floats) -> Floats:
+        """For each v, the largest |X v| at which its columns count as dependent."""
+        least, rounding = DEPENDENT_BELOW * row_norms(rows), self.centring.rounding
+        return least + rounding.allowance(rows * self.scale) if rounding else least
+
+    def _times_unless_flat(self, rows: Floats) -> tuple[Floats, Floats]:
+        image, curvature = self.times(rows)
+        return image, np.where(curvature > self.negligible(rows) ** 2, curvature, 0.0)
+
     def solve(self, rhs: Floats, reductions: Floats, steps: int = MOST_STEPS) -> Solved:
         """From zero, until each residual has shrunk by its factor in `reductions`."""
         unit = np.maximum(row_norms(rhs), np.finfo(float).tiny)[:, None]
-        residual = rhs / unit
-        direction, point, best = residual.copy(), np.zeros_like(rhs), np.zeros_like(rhs)
-        squares = row_norms(residual) ** 2
-        least, flat = squares.copy(), np.zeros(len(rhs), dtype=np.bool_)
+        run = ConjugateGradients(self._times_unless_flat, rhs / unit)
         for _ in range(min(_STEPS_PER_COLUMN * len(self.scale), steps, self.most_steps)):
-            active = np.flatnonzero((least > reductions**2) & ~flat)
-            if not len(active):
+            if not (active := (run.least > reductions**2) & ~run.flat).any():
                 break
-            image, curvature = self.times(direction[active])
-            for i, moved, vhv in zip(active, image, curvature, strict=True):
-                if not vhv > DEPENDENT_BELOW**2 * (direction[i] @ direction[i]):
-                    flat[i] = True
-                    continue
-                point[i] += squares[i] / vhv * direction[i]
-                residual[i] -= squares[i] / vhv * moved
-                before, squares[i] = squares[i], residual[i] @ residual[i]
-                direction[i] = residual[i] + squares[i] / before * direction[i]
-                if squares[i] < least[i]:
-                    least[i], best[i] = squares[i], point[i]
-        return Solved(best * unit, least <= reductions**2, flat, direction)
+            run.step(active)
+        return Solved(run.solution * unit, run.least <= reductions**2, run.flat, run.direction)

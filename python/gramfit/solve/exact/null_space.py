@@ -15,6 +15,8 @@ _MOST_ROUNDS = 6
 # Of X v for a unit vector v, with X scaled.
 _ROUNDING = 8 * EPS
 _MOST_GROUPS = 8
+# A null vector with this relative error, as float16 leaves, clears no column of taking part.
+_COARSE = 1e-3
 # A dependence is exact if the columns explain all but this share of the squares that it leaves.
 _UNEXPLAINED = 1e-6
 
@@ -37,7 +39,12 @@ def null_part(hessian: ScaledHessian, probe: Floats) -> tuple[Floats, float]:
     return best
 
 
-def is_only_rounding(hessian: ScaledHessian, dependent: Flags, gap: float) -> bool:
+def is_null(hessian: ScaledHessian, null: Floats, gap: float) -> bool:
+    """Whether what `null_part` returned shows a dependence."""
+    return bool(gap * np.linalg.norm(null) <= hessian.negligible(null[None])[0])
+
+
+def is_only_rounding(hessian: ScaledHessian, null: Floats, dependent: Flags, gap: float) -> bool:
     """Whether columns this near to dependence may be taken as exactly dependent."""
     centring, scale = hessian.centring, hessian.scale[dependent]
     means = np.abs(centring.origin[: len(dependent)][dependent]) * math.sqrt(centring.weight)
@@ -47,7 +54,10 @@ def is_only_rounding(hessian: ScaledHessian, dependent: Flags, gap: float) -> bo
     # A penalty that leaves a null space is so small that even rounding would decide the fit.
     if centring.alpha or hidden.any():
         return False
-    return gap <= 8 * _ROUNDING * (1 + float((means * scale).max()))
+    allowed = 8 * _ROUNDING * (1 + float((means * scale).max()))
+    if centring.rounding:
+        allowed += centring.rounding.allowance(null[None] * hessian.scale)[0] / np.linalg.norm(null)
+    return gap <= allowed
 
 
 def hides_columns(
@@ -85,6 +95,8 @@ def least_norm_scale(
     scale = hessian.scale.copy()
     noise = 2 * max(gap, _ROUNDING) * float(np.linalg.norm(null))
     dependent = np.abs(null) > noise * math.sqrt(inverse_norm)
+    if gap > DEPENDENT_BELOW and noise * math.sqrt(inverse_norm) > _COARSE * np.abs(null).max():
+        dependent = scale > 0
     # Rounding is larger along weak directions. There it may go only if the columns still match.
     harmless = hessian.times((null * dependent)[None])[1][0] <= noise**2
     involved = np.flatnonzero(dependent if harmless else np.abs(null) > noise)

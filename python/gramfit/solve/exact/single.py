@@ -24,11 +24,6 @@ from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.solution import GOAL, Line, Solution
 
-# The gradient pass must cost less than half of the product, and the factors little beside it.
-LEAST_COLUMNS = 96
-WIDER_IF_FAST = 4
-COLUMNS_PER_TARGET = 32
-LEAST_ROWS_PER_COLUMN = 4
 # float32's rounding, in units of float64's.
 _COARSER = 2.0**29
 # Mean squares below this have products that underflow in float32.
@@ -69,13 +64,7 @@ def _looks_easy(block: Block, options: Options) -> bool:
 
 
 def measure_if_easy(source: Source, options: Options) -> State | None:
-    """The moments in float32, if that is wanted and likely to pay."""
-    n, d, k = source.n_rows or 0, source.schema.n_features, source.schema.n_targets
-    wanted = (options.cov is None or options.alpha) and options.refine == "auto"
-    least = LEAST_COLUMNS * (WIDER_IF_FAST if current_backend().multiplies_fast else 1)
-    pays = d >= max(least, COLUMNS_PER_TARGET * k) and n >= LEAST_ROWS_PER_COLUMN * d
-    if not (wanted and pays and options.solver != "pinv") or source.is_mixed():
-        return None
+    """The moments in float32, unless a sample shows that they would not serve."""
     if (block := source.whole()) is None or not _looks_easy(block, options):
         return None
     source.passes += 1

@@ -14,7 +14,7 @@ from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import _SAMPLE_ROWS, MOST_CANCELLED, TINY
 from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
-from gramfit.solve.exact.ladder import MOST_FINE_CONTRACTION, is_small
+from gramfit.solve.exact.ladder import MOST_FINE_CONTRACTION
 from gramfit.solve.exact.refine import RSS_GOAL, RSS_ROUNDING
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rounded import may_be_rounding
@@ -41,8 +41,7 @@ def _of_full_rank(d: int, k: int) -> tuple[Array, ...]:
 def solve_small(source: Source, options: Options) -> tuple[State, Solution] | None:
     """What the ladder would give, or None if it must be climbed."""
     n, d = source.n_rows or 0, source.schema.n_features
-    usual = options.refine and options.solver in ("auto", "cholesky") and n > d > 0
-    if not (usual and is_small(n, source.schema)) or (block := source.whole()) is None:
+    if (block := source.whole()) is None:
         return None
     alpha, intercept = options.alpha, options.intercept
     limits = SmallFitLimits(rounding_noise(n, d), *_LIMITS)

@@ -23,11 +23,12 @@ from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.transposed import TransposedSource, WideRows
 from gramfit.moments.equations import EPS, Centring, Equations, row_norms
 from gramfit.moments.measure import MOST_CANCELLED, measure
+from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State, merge
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.dependent import refine_expansion
 from gramfit.solve.exact.ladder import MOST_CONTRACTION, climb
-from gramfit.solve.exact.refine import MOST_STEPS, Estimate, Step, iterate, models_of
+from gramfit.solve.exact.refine import MOST_STEPS, Estimate, Step, iterate, models_of, residual_pass
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import Factored, equations_of_gram, factorise, plain_factor
@@ -69,6 +70,21 @@ def _measure_in_place(rows: WideRows, centring: Centring) -> Equations | None:
     return replace(equations, noise=equations.noise * 2 * float((before / squares).max()))
 
 
+def _with_rounding(
+    equations: Equations, rows: WideRows, columns: Rounding | None, importance: Floats | float = 1.0
+) -> Equations:
+    """The equations of the rows, with the rounding that each gets from its `columns`."""
+    if columns is None or not (coarsest := columns.roundoff.max()):
+        return equations
+    scale = columns.roundoff / coarsest * np.sqrt(importance)
+    x, zeros = rows.source.features(slice(None)), np.zeros(len(scale))
+    rows.source.passes += 1
+    norms = np.sqrt(current_backend().squared_norms(x, zeros, scale)[rows.used])
+    norms = np.hypot(norms[1:], norms[0]) if rows.intercept else norms
+    rounding = Rounding(np.full(len(norms), coarsest), scanned=True, norms=norms)
+    return replace(equations, centring=replace(equations.centring, rounding=rounding))
+
+
 def _factor_rows(rows: WideRows, centring: Centring) -> tuple[Factored, int]:
     """The factor, slack included, and the rank of X. Independent rows take one product."""
     equations = _measure_in_place(rows, centring) or _measure_rows(TransposedSource(rows))
@@ -83,6 +99,7 @@ def _factor_rows(rows: WideRows, centring: Centring) -> tuple[Factored, int]:
         slackened = equations_of_gram(gram, gram.diagonal().copy(), 0)
         equations = replace(slackened, noise=equations.noise)
     turned = TransposedSource(rows, slack=slack)
+    equations = _with_rounding(equations, rows, centring.rounding)
     factored = factorise(equations, turned, MOST_CONTRACTION)
     if not centring.alpha:
         independent = factored.factor.rank == size
@@ -96,9 +113,12 @@ def _factor_rows(rows: WideRows, centring: Centring) -> tuple[Factored, int]:
 def _standard_rank(rows: WideRows, centring: Centring) -> int:
     """The rank with every column scaled alike, which does not depend on units."""
     squares = centring.squares[: len(centring.spread)]
+    if rounding := centring.rounding:  # so that no large mean's rounding outweighs other columns
+        squares = np.where(squares > 0, np.maximum(squares, rounding.rounded_norms**2), 0)
     importance = np.divide(centring.weight, squares, out=np.zeros_like(squares), where=squares > 0)
     source = TransposedSource(rows, importance=importance)
-    return factorise(_measure_rows(source), source, MOST_CONTRACTION).factor.rank
+    equations = _with_rounding(_measure_rows(source), rows, rounding, importance)
+    return factorise(equations, source, MOST_CONTRACTION).factor.rank
 
 
 def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
@@ -195,6 +215,8 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
     """`state` need hold only means and squares. None means that the d by d form is better."""
     schema, d = source.schema, source.schema.n_features
     centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
+    if centring.rounding:
+        centring = replace(centring, rounding=centring.rounding.confirmed(source))
     live, rows = centring.squares[:d] > 0, WideRows.of(source, intercept=options.intercept)
     coef, rss, rank, error = np.zeros((schema.n_targets, d)), centring.squares[d:], 0, 0.0
     estimate = None
@@ -211,6 +233,10 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
         estimate.rss_error[:] += 2 * moved / np.where(residual > moved, residual, np.inf)
         estimate.rss[:] += rss
         coef, rss, error = estimate.coef, estimate.rss, float(estimate.error.max())
+        if factored.factor.slack is not None:  # the dropped rows are met only to their rounding
+            rss = np.maximum(
+                residual_pass(source, centring, estimate.models, centring.targets)[2], 0
+            )
         if rank > factored.factor.rank:
             # Units so unequal that the large columns hide the small ones.
             error = 1.0

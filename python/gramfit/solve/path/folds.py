@@ -17,7 +17,7 @@ from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.state import State, merge
-from gramfit.solve.exact.choice import WIDEST_ALWAYS_SQUARE
+from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE
 from gramfit.solve.path.folding import Fold, Folding, Outside, inside, take_rows
 
 # Shorter copies of wide data would spend their time merging d by d sums.

@@ -26,7 +26,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import Centring, Equations
-from gramfit.solve.exact.choice import solve_source, solve_state
+from gramfit.solve.exact.plan import solve_source, solve_state
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import inverse_root

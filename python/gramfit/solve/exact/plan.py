@@ -1,0 +1,158 @@
+"""The plan of a fit: from its shape and options, the exact solvers to try in order.
+
+A solver either returns a Solution or gives way to the next. The last of a plan never gives way.
+The rarer ones load on first use.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gramfit._errors import advice
+from gramfit._limits import check_memory, fits_in_memory
+from gramfit._options import Options
+from gramfit.backends.settings import note_size
+from gramfit.data.source import Schema, Source
+from gramfit.moments.checks import check_state
+from gramfit.moments.equations import rounding_noise
+from gramfit.moments.measure import measure, measure_columns
+from gramfit.moments.state import State, merge
+from gramfit.solve.exact.costs import affordable_steps, single_pays
+from gramfit.solve.exact.ladder import climb, is_small
+from gramfit.solve.exact.single import measure_if_easy, solve_single
+from gramfit.solve.exact.small import solve_small
+from gramfit.solve.solution import Solution
+
+WAY_OUT = advice("Fit with {solver}, or use gramfit.descend: neither needs such a matrix.", "cg")
+# Up to this width the d by d form is quick whatever the rows, and it tells more about the columns.
+WIDEST_ALWAYS_SQUARE = 512
+
+Solved = tuple[State, Solution]
+
+
+def _accept(state: State, schema: Schema, options: Options) -> State:
+    check_state(state, schema, centred=options.intercept)
+    note_size(state.n_rows * schema.n_features)
+    return state
+
+
+def solve_state(state: State, schema: Schema, source: Source | None, options: Options) -> Solution:
+    """Solve from moments that are already known. `source` holds their rows, if they are at hand."""
+    state = _accept(state, schema, options)
+    if not schema.n_features:
+        rss = state.squares_about(mean=True)
+        noise = rounding_noise(state.n_rows, 1, state.merges)
+        return Solution.of_means(state.mean + state.mean_error, rss, noise)
+    if options.lasso:
+        from gramfit.solve.lasso.problem import LassoProblem
+
+        return LassoProblem(state, schema, source, options).solve()
+    return climb(state, schema, source, options)
+
+
+class Solvers:
+    """The exact solvers, on one Source. Those that need no Gram matrix share a first pass."""
+
+    def __init__(self, source: Source, options: Options, columns: State | None) -> None:
+        self._source, self._options, self._measured = source, options, columns
+
+    def _columns(self) -> State:
+        self._measured = self._measured or self._source.run(measure_columns, merge)
+        return _accept(self._measured, self._source.schema, self._options)
+
+    def _from_state(self, state: State) -> Solved:
+        return state, solve_state(state, self._source.schema, self._source, self._options)
+
+    def columns(self) -> Solved:
+        """From means and squares alone: the lasso's working sets, or a fit with no features."""
+        return self._from_state(self._columns())
+
+    def gram(self) -> Solved:
+        """From the Gram matrix in float64: the ladder, or the lasso's active sets."""
+        source, options = self._source, self._options
+        again = "Pass rows that can be read again, which need no such matrix."
+        check_memory(source.schema.n_features, again if options.lasso else WAY_OUT)
+        only_pass = not (source.rereadable and options.refine)
+        return self._from_state(source.run_first(partial(measure, scan=only_pass), merge))
+
+    def small(self) -> Solved | None:
+        return solve_small(self._source, self._options)
+
+    def single(self) -> Solved | None:
+        source, options = self._source, self._options
+        if not (rough := measure_if_easy(source, options)):
+            return None
+        solution = solve_single(_accept(rough, source.schema, options), source, options)
+        return (replace(rough, cross=rough.cross[:, :0]), solution) if solution else None
+
+    def dual(self) -> Solved | None:
+        from gramfit.solve.exact.wide import solve_wide
+
+        solution = solve_wide(state := self._columns(), self._source, self._options)
+        return (state, solution) if solution else None
+
+    def trial_cg(self) -> Solved | None:
+        from gramfit.solve.exact.cg import try_cg
+
+        steps = affordable_steps(self._source)
+        solution = try_cg(state := self._columns(), self._source, self._options, steps)
+        return (state, solution) if solution else None
+
+    def cg(self) -> Solved:
+        from gramfit.solve.exact.cg import solve_by_cg
+
+        return (state := self._columns()), solve_by_cg(state, self._source, self._options)
+
+
+Plan = list[Callable[[Solvers], Solved | None]]
+
+
+def _takes_dual(n_rows: int, options: Options) -> bool:
+    """Whether a wide X gets the n by n form. Raises if it must, and cannot."""
+    if options.solver == "cholesky" and not options.alpha:
+        raise np.linalg.LinAlgError(
+            "X has more columns than rows, so they are linearly dependent and there is no "
+            'Cholesky factor. Set alpha, or use solver="auto" or "pinv".'
+        )
+    if options.solver == "auto":
+        return fits_in_memory(n_rows)
+    check_memory(n_rows, WAY_OUT)
+    return True
+
+
+def plan_of(source: Source, options: Options) -> Plan:
+    n, d, solver = source.n_rows or 0, source.schema.n_features, options.solver
+    wide = d > max(n or d, WIDEST_ALWAYS_SQUARE)
+    too_wide = source.rereadable and not fits_in_memory(d)
+    if not d or options.lasso:
+        return [Solvers.columns if not d or wide or too_wide else Solvers.gram]
+    if solver == "cg":
+        return [Solvers.cg]
+
+    plan: Plan = []
+    needs_factor = not (wide or options.alpha or options.cov is None)  # for standard errors
+    may_iterate = solver == "auto" and options.refine and d > WIDEST_ALWAYS_SQUARE and n
+    if may_iterate and not needs_factor and fits_in_memory(min(n, d)) and affordable_steps(source):
+        plan.append(Solvers.trial_cg)
+    if wide and _takes_dual(n, options):
+        plan.append(Solvers.dual)
+    if too_wide:
+        return [*plan, Solvers.cg if solver == "auto" else Solvers.gram]
+    if n > d and options.refine and solver != "pinv":
+        if is_small(n, source.schema):
+            plan.append(Solvers.small)
+        if options.refine == "auto" and not needs_factor and single_pays(source):
+            plan.append(Solvers.single)
+    return [*plan, Solvers.gram]
+
+
+def solve_source(source: Source, options: Options, columns: State | None = None) -> Solved:
+    """`columns` saves a pass, if `measure_columns` has already been run."""
+    if options.lasso:
+        from gramfit.solve.lasso.penalty import limits_of
+
+        limits_of(source.schema, options)  # to refuse them before a row is read
+    solvers = Solvers(source, options, columns)
+    return next(filter(None, (solve(solvers) for solve in plan_of(source, options))))
