@@ -1,6 +1,5 @@
 #include "bindings/engine.hpp"
 #include "core/gaps.hpp"
-#include "core/labels.hpp"
 #include "core/lagged.hpp"
 #include "core/moments.hpp"
 #include "core/residual.hpp"
@@ -183,23 +182,6 @@ py::tuple search_gaps(const Engine& engine, handle x, handle y, handle weights) 
   return py::make_tuple(gaps, counts);
 }
 
-// `order` turns the labels that were found into the levels, which are returned with the codes.
-py::tuple code_labels(const Engine& engine, handle labels, const py::function& order) {
-  const Index* data = integers_of(labels, "labels", kAny);
-  py::array_t<Index> codes(static_cast<py::ssize_t>(py::len(labels)));
-  const Index count = codes.size();
-  Index* out = codes.mutable_data();
-  const auto coder =
-      engine.run([&](Context context) { return LabelCoder(context, data, count, out); });
-  const std::vector<Index> found = coder.found();
-  const py::object levels =
-      order(py::array_t<Index>(static_cast<py::ssize_t>(found.size()), found.data()));
-  const Index* first = integers_of(levels, "levels", kAny);
-  const auto level_count = static_cast<Index>(py::len(levels));
-  engine.run([&](Context context) { coder.finish(context, first, level_count); });
-  return py::make_tuple(levels, codes);
-}
-
 py::array sum_groups(const Engine& engine, handle x, handle shift, handle factor, handle groups,
                      Index count) {
   const TableView view(x, "x");
@@ -237,7 +219,6 @@ void bind_passes(py::class_<Engine>& engine) {
       .def("project", project_rows)
       .def("squared_norms", norms)
       .def("find_gaps", search_gaps)
-      .def("code_labels", code_labels)
       .def("moving_sums", sum_moving)
       .def("group_sums", sum_groups);
 }

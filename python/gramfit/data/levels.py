@@ -1,116 +1,547 @@
-"""The levels of a category, which are learnt a block at a time and merge by value.
+"""The distinct values of any labels: of a category, an absorbed set, clusters or groups.
 
-A level is known by its name, as a term shows it. So 7, 7.0 and "7" are one level, whichever library
-or file holds them, and a saved model needs only text.
+Labels are equal by typed value: 7 is 7.0, and an instant is the same in any unit or zone. Text is
+equal as spelt. Levels stay in arrays, and become Python objects only to be shown, or where types
+are mixed.
 """
 
-import datetime
-import numbers
-import re
-import unicodedata
-from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+import contextlib
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit._errors import InputTypeError
-from gramfit._types import Array
+from gramfit._errors import InputError, InputTypeError, list_names
+from gramfit._tables import spans
+from gramfit._types import Array, Flags, Ints
+from gramfit.backends.labels import Texts, utf8
+from gramfit.backends.settings import current_backend
+from gramfit.data.label_values import (
+    are_numerals,
+    key_of,
+    meaning_of,
+    name_of,
+    objects,
+    scalars,
+    sort_key,
+)
 
-# What levels were made from. A file's cells are numbers if they all look like numbers.
-KINDS = NUMBERS, BOOLEANS, TEXT, CELLS = "numbers", "booleans", "text", "cells of a file"
-_NUMERAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?|inf)")
-_PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\u200b\ufeff")
-
-
-def _name_of_time(value: Any) -> str:
-    if isinstance(value, datetime.datetime) and value.tzinfo:
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
-    time = value.to_datetime64() if hasattr(value, "to_datetime64") else np.datetime64(value)
-    return str(np.datetime_as_string(time, "auto"))
-
-
-def _name(value: Any) -> str:
-    if isinstance(value, bytes):
-        return value.decode(errors="backslashreplace")
-    if isinstance(value, datetime.date | np.datetime64):
-        return _name_of_time(value)
-    if isinstance(value, datetime.timedelta | np.timedelta64):
-        timed = isinstance(value, datetime.timedelta)
-        return _name(value / (datetime.timedelta(seconds=1) if timed else np.timedelta64(1, "s")))
-    if isinstance(value, float | np.floating | Decimal) and np.isfinite(float(value)):
-        if value == int(value):
-            return str(int(value))
-        return format(value, "f").rstrip("0") if isinstance(value, Decimal) else str(value)
-    return str(value)
+_ROWS_AT_ONCE = 1 << 15
+_MOST_CODES = 2**31 - 1
+_FAMILIES = dict.fromkeys("biuf", "numbers") | {"M": "dates", "m": "durations"}
+_UTC = "UTC", "Etc/UTC", "+00:00"
 
 
-def names_of(values: Array) -> list[str]:
-    if values.dtype.kind in "iubU":
-        return list(map(str, values.tolist()))
-    return [value if type(value) is str else _name(value) for value in values]
+class Codes(NamedTuple):
+    """Row i holds level codes[i], or nothing if its code is -1. A level may have no rows."""
+
+    codes: Array
+    levels: "Levels"
 
 
-def kind_of(values: Array) -> str:
-    types = set(map(type, values)) if values.dtype == object else {values.dtype.type}
-    if types <= {bool, np.bool_}:
-        return BOOLEANS
-    return (
-        NUMBERS if all(issubclass(t, numbers.Number | datetime.timedelta) for t in types) else TEXT
-    )
-
-
-def lookalikes(names: Iterable[str]) -> list[str]:
-    """Two that differ only in case, spacing, a final stop, or the form of a character."""
-    seen: dict[str, str] = {}
-    for name in names:
-        plain = name.replace("\0", "")
-        if not plain.isascii():
-            plain = unicodedata.normalize("NFKC", plain).translate(_PLAIN)
-        plain = " ".join(plain.casefold().split()).removesuffix(".")
-        if (twin := seen.setdefault(plain, name)) != name:
-            return [twin, name]
-    return []
-
-
-def _sorted(names: Iterable[str], kind: str) -> tuple[str, ...]:
-    names = sorted(names)
-    if kind in (NUMBERS, CELLS) and all(map(_NUMERAL.fullmatch, names)):
-        names.sort(key=Decimal)
-    return tuple(names)
-
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Levels:
-    names: tuple[str, ...]  # of those that have rows, in order
-    kind: str
-    order: tuple[str, ...] = ()  # all that a categorical type lists, unless they are sorted
+    """Distinct labels. Their `data` is an array, text, or a tuple of the columns that they cross."""
+
+    data: Any
+    spelt: bool = False  # cells of a text file, which may stand for numbers or dates
+    binary: bool = False  # text that came as bytes
+    zone: str | None = None  # of times, which are held in UTC
+    declared: "Levels | None" = None  # all that a categorical type lists, in its order
+    ordered: bool = False  # that type is an ordered one
 
     @classmethod
-    def of(cls, used: Collection[str], kind: str, listed: Iterable[str] = ()) -> "Levels":
-        """`listed` is empty, or holds all that are `used`."""
-        if (order := tuple(dict.fromkeys(listed))) == _sorted(order, kind):
-            return cls(tuple(filter(used.__contains__, order)) or _sorted(used, kind), kind)
-        return cls(tuple(filter(used.__contains__, order)), kind, order)
+    def of(cls, values: Array | Sequence[Any], *, spelt: bool = False) -> "Levels":
+        """From labels that are known to be distinct."""
+        array = values if isinstance(values, np.ndarray) else objects(values)
+        if array.dtype.kind not in "OSUT":
+            return cls(array, spelt)
+        listed = array.tolist()
+        types = set(map(type, listed))
+        if types <= {str, np.str_} or types <= {bytes, np.bytes_}:
+            binary = not types <= {str, np.str_}
+            return cls(Texts.of(list(map(utf8, listed))), spelt, binary)
+        if types in ({bool}, {float}) or (types == {int} and max(map(abs, listed)) < 2**63):
+            return cls(np.array(listed), spelt)
+        return cls(array, spelt)
 
-    def union(self, other: "Levels", column: str | int) -> "Levels":
-        if other == self or not other.names:
+    def __len__(self) -> int:
+        if self.is_text:
+            return len(self.data.offsets) - 1
+        return len(self.parts[0].codes if self.parts else self.data)
+
+    def __getitem__(self, places: Array | slice) -> "Levels":
+        if self.parts:
+            return Levels(tuple(Codes(codes[places], levels) for codes, levels in self.parts))
+        return replace(self, data=self.data.take(places) if self.is_text else self.data[places])
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Levels) and self._identity == other._identity)
+
+    def __hash__(self) -> int:
+        return hash(self.names)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Without the caches."""
+        return Levels, tuple(getattr(self, field.name) for field in fields(self))
+
+    @property
+    def _identity(self) -> tuple[object, ...]:
+        return self.family, self.spelt, self.zone, self.names, self.declared and self.declared.names
+
+    @property
+    def is_text(self) -> bool:
+        return isinstance(self.data, Texts)
+
+    @property
+    def parts(self) -> tuple[Codes, ...]:
+        """For crossed levels, the label of each in each column."""
+        return self.data if type(self.data) is tuple else ()
+
+    @property
+    def family(self) -> str:
+        """Within any but "objects", labels are compared as arrays."""
+        if self.is_text or self.parts:
+            return "text" if self.is_text else f"{len(self.parts)} crossed columns"
+        dtype = self.data.dtype
+        return _FAMILIES.get(dtype.kind, "objects") if dtype.itemsize <= 8 else "objects"
+
+    @cached_property
+    def names(self) -> tuple[str, ...]:
+        """As terms and messages show them. Crossed levels are "north:2024"."""
+        if self.parts:
+            columns = [_escaped(levels.names)[codes] for codes, levels in self.parts]
+            return tuple(map(":".join, zip(*columns, strict=True)))
+        if self.is_text:
+            errors = "backslashreplace" if self.binary else "surrogatepass"
+            return tuple(text.decode(errors=errors) for text in self.data.split())
+        return tuple(map(name_of, scalars(self.data)))
+
+    @cached_property
+    def values(self) -> Array:
+        """As users see them. It is read-only."""
+        values: Array
+        if self.is_text or self.parts:
+            values = objects(self.data.split() if self.binary else self.names)
+        else:
+            values = self.data.view()
+        values.flags.writeable = False
+        return values
+
+    def sorting(self) -> Ints:
+        """Their order by value. Cells of a file sort as numbers if they all are numbers."""
+        if self.parts:
+            return np.lexsort([ranked(part).codes for part in reversed(self.parts)])
+        with contextlib.suppress(TypeError):
+            order = np.argsort(self.values, kind="stable")
+            if self.is_text and self.spelt and are_numerals(self.names):
+                return order[np.argsort([Decimal(self.names[j]) for j in order], kind="stable")]
+            return order
+        return np.argsort(objects(list(map(sort_key, self.values))), kind="stable")
+
+    def in_order(self) -> "Levels":
+        """As a category's terms are: in the order of their categorical type, or else sorted."""
+        if self.declared is None:
+            return self[self.sorting()]
+        return self[np.argsort(self.declared.find(self))]
+
+    def union(self, other: "Levels") -> "Levels":
+        """In order. The first declared order that is not sorted holds, and new levels follow."""
+        if other == self or not len(other):
             return self
-        if not self.names:
+        if not len(self):
             return other
-        if self.kind != other.kind:
+        levels = trimmed(unite([self, other])).levels
+        lists = [own.declared for own in (self, other) if own.declared is not None]
+        if not (lists := [own for own in lists if (np.diff(own.sorting()) < 0).any()]):
+            return replace(levels, declared=None).in_order()
+        if len(lists[0]) < len(lists[-1]) and (lists[-1].find(lists[0]) >= 0).all():
+            lists.reverse()
+        codes, declared = unite([*lists, self, other])
+        first = np.sort(np.unique(codes, return_index=True)[1])
+        return replace(levels, declared=replace(declared[codes[first]], declared=None)).in_order()
+
+    def find(self, labels: "Levels", codes: Array | None = None) -> Array:
+        """The place of each of `labels` among these levels, or -1.
+
+        Raises if one could be either of two levels. Given its `codes`, only if it has a row.
+        """
+        if labels is self or labels.data is self.data:
+            return np.arange(len(self), dtype=np.int32)
+        if not len(self) or not len(labels):
+            return np.full(len(labels), -1, np.int32)
+        if self.parts and len(self.parts) == len(labels.parts):
+            return self._find_crossed(labels, codes)
+        if self.family != labels.family or self.family == "objects":
+            found = np.full(len(labels), -1, np.int32)
+        elif self.is_text:
+            found = self._finder(labels.data)
+            if self.spelt == labels.spelt:
+                return found
+        else:
+            _check_zones([self, labels])
+            cast, exact = _cast(labels.data, self.data.dtype)
+            found = np.where(exact, self._finder(_bits(cast)), np.int32(-1))
+            if len(_float_types([self, labels])) < 2:
+                return found
+        absent = found < 0 if codes is None else (found < 0) & used(Codes(codes, labels))
+        found[absent] = self._find_each(labels[absent])
+        return found
+
+    def position(self, label: Any) -> int | None:
+        """Of a label that a user gives. A crossed one is a tuple, and a naive time is in UTC."""
+        if self.parts and isinstance(label, tuple) and len(label) == len(self.parts):
+            own = [part.levels.position(each) for part, each in zip(self.parts, label, strict=True)]
+            return self._cell_places.get(tuple(own))
+        try:
+            if isinstance(label, str) and self.family == "dates":
+                return self._places.get(meaning_of(label))
+            return self._places.get(key_of(label))
+        except (TypeError, ValueError):
+            return None
+
+    @cached_property
+    def _finder(self) -> Callable[[Any], Array]:
+        return current_backend().label_finder(self.data if self.is_text else _bits(self.data))
+
+    @cached_property
+    def _places(self) -> dict[Any, int]:
+        return {key_of(level): j for j, level in enumerate(scalars(self.values))}
+
+    @cached_property
+    def _cell_places(self) -> dict[tuple[Any, ...], int]:
+        cells = zip(*(codes.tolist() for codes, _ in self.parts), strict=True)
+        return {cell: j for j, cell in enumerate(cells)}
+
+    @cached_property
+    def _named(self) -> dict[str, int]:
+        return {name: j for j, name in enumerate(self.names)}
+
+    @cached_property
+    def _spellings(self) -> dict[Any, list[int]]:
+        """The levels that are text, by what they spell."""
+        found = defaultdict(list)
+        for j, level in enumerate(self.values.tolist()):
+            if isinstance(level, str):
+                found[meaning_of(level)].append(j)
+        return dict(found)
+
+    def _find_each(self, labels: "Levels") -> list[int]:
+        """Across types. Text matches a value if it is its name, or if a file spelt it so."""
+        found = []
+        for label, name in zip(scalars(labels.values), labels.names, strict=True):
+            place = self._places.get(key := key_of(label))
+            if place is None and isinstance(label, str):
+                if labels.spelt or isinstance(meaning_of(label), tuple):
+                    place = self._places.get(meaning_of(label))
+                if place is None and self.is_text and name.endswith("0"):
+                    place = self._find_whole(name)
+            elif place is None and (spelt := self._spellings.get(key)):
+                if len(spelt) > 1:
+                    raise InputError(
+                        f"The label {name} could be any of the fitted levels "
+                        f"{list_names([self.names[j] for j in spelt])}. Pass these labels as text."
+                    )
+                place = spelt[0] if self.spelt or isinstance(key, tuple) else None
+            if place is None and (isinstance(label, str) or self.family in ("text", "objects")):
+                place = self._named.get(name)
+            found.append(-1 if place is None else place)
+        return found
+
+    def _find_whole(self, name: str) -> int | None:
+        """A file's "7.0" was read as "7"."""
+        whole, point, _ = name.partition(".")
+        same = point and self.spelt and are_numerals([name]) and not name[len(whole) :].strip(".0")
+        return self._named.get(whole) if same else None
+
+    @cached_property
+    def _cell_steps(self) -> list["Levels"]:
+        """The cells of the first two columns, of the first three, and so on, as numbers."""
+        cells, steps = self.parts[0].codes, []
+        for codes, levels in self.parts[1:]:
+            keys = _pairs(cells, codes, len(levels))
+            last = len(steps) == len(self.parts) - 2
+            cells, step = (codes, Levels(keys)) if last else encode(keys)
+            steps.append(step)
+        return steps
+
+    def _find_crossed(self, labels: "Levels", codes: Array | None) -> Array:
+        rows = slice(None) if codes is None else used(Codes(codes, labels))
+        cells, *others = (
+            own.levels.find(part.levels, part.codes[rows])[part.codes]
+            for own, part in zip(self.parts, labels.parts, strict=True)
+        )
+        for step, places, own in zip(self._cell_steps, others, self.parts[1:], strict=True):
+            keys = np.where((cells < 0) | (places < 0), -1, _pairs(cells, places, len(own.levels)))
+            cells = step._finder(keys)
+        return cells
+
+
+def _escaped(names: Sequence[str]) -> Array:
+    return objects([name.replace("\\", "\\\\").replace(":", "\\:") for name in names])
+
+
+def _pairs(first: Array, second: Array, count: int, dtype: type = np.int64) -> Array:
+    keys: Array = np.multiply(first, count, dtype=dtype)
+    keys += second
+    return keys
+
+
+def _bits(values: Array) -> Ints:
+    """Integers that are equal where the values are. Adding zero gives -0.0 the bits of 0.0."""
+    if values.dtype.kind == "f":
+        return np.asarray(np.add(values, 0.0, dtype=np.float64)).view(np.int64)
+    if values.itemsize == 8 and values.dtype.isnative:
+        return values.view(np.int64)
+    return values.astype(np.int64)
+
+
+def _cast(values: Array, dtype: np.dtype[Any]) -> tuple[Array, Flags]:
+    """And which values that leaves as they were."""
+    with np.errstate(all="ignore"):
+        cast = values.astype(dtype, copy=False)
+        return cast, (cast == values) & (cast.astype(values.dtype, copy=False) == values)
+
+
+def _float_types(sets: Sequence[Levels]) -> set[np.dtype[Any]]:
+    return {own.data.dtype for own in sets if own.data.dtype.kind == "f"}
+
+
+def _check_zones(sets: Sequence[Levels]) -> None:
+    zones = {own.zone for own in sets}
+    if None in zones and (local := zones.difference(_UTC, [None])):
+        raise InputTypeError(
+            f"Some labels are times in the zone {local.pop()}, and others have no zone, so they "
+            "may not match. Give them all a zone."
+        )
+
+
+def _encode_integers(values: Array) -> tuple[Array, Ints]:
+    """Those that lie close together are their own codes, less the least unless that is near 0."""
+    backend, most = current_backend(), min(len(values), _MOST_CODES)
+    # The first and last few often show that the range is too wide, with no pass over the rest.
+    ends = [*values[:8].tolist(), *values[-8:].tolist()]
+    if ends and max(ends) - min(ends) < most:
+        if values.itemsize == 8:
+            codes, low, high = backend.narrow_integers(_bits(values))
+        else:
+            codes, low, high = values.astype(np.int32, copy=False), *_extremes(values)
+        low = 0 if 0 <= low <= high - low and high < most else low
+        if high - low < most:
+            if low:
+                out = None if codes is values else codes
+                codes = np.subtract(codes, np.int64(low).astype(np.int32), out=out)
+            return codes, np.arange(high - low + 1) + low
+    return backend.code_integers(_bits(values))
+
+
+def _extremes(values: Array) -> tuple[int, int]:
+    return int(values.min()), int(values.max())
+
+
+def _encode_objects(values: Array) -> Codes:
+    if found := current_backend().code_objects(values):
+        return Codes(found[0], Levels(found[1]))
+    places: dict[object, int] = {}
+    codes = [places.setdefault(label, len(places)) for label in values.tolist()]
+    kept: dict[object, tuple[int, object]] = {}
+    same = [kept.setdefault(key_of(label), (len(kept), label))[0] for label in places]
+    texts = [key for key in kept if isinstance(key, str)]
+    if len(texts) < len(kept):
+        _refuse_twins(texts, kept)
+    levels = Levels.of([label for _, label in kept.values()])
+    return Codes(np.array(same, np.int32)[codes], levels)
+
+
+def _refuse_twins(texts: Sequence[str], keys: Any) -> None:
+    """A reader of CSV chunks gives 7 in one and "007" in the next. They may or may not be one."""
+    meanings = ((text, meaning_of(text)) for text in texts)
+    if twins := [text for text, meaning in meanings if meaning != text and meaning in keys]:
+        others = "dates" if isinstance(meaning_of(twins[0]), tuple) else "numbers"
+        raise InputTypeError(
+            f"The labels {list_names(twins)} are text in some rows and {others} in others. "
+            "Give them one type."
+        )
+
+
+def encode(values: Array) -> Codes:
+    """Equal values get one code. None of them is missing, and none passes through float64."""
+    kind = values.dtype.kind
+    if kind in "SU":
+        codes, texts = current_backend().code_texts([values])
+        return Codes(codes, Levels(texts, binary=kind == "S"))
+    if kind not in _FAMILIES or values.itemsize > 8:
+        return _encode_objects(values if kind == "O" else objects(scalars(values)))
+    if kind in "biu":
+        codes, found = _encode_integers(values)
+    else:
+        codes, found = current_backend().code_integers(_bits(values))
+    levels = found.view(np.float64) if kind == "f" else found
+    return Codes(codes, Levels(levels.astype(values.dtype.newbyteorder("="))))
+
+
+def _spelt_out(levels: Levels) -> Any:
+    """As text for the back end."""
+    if levels.is_text:
+        return levels.data
+    whole = not levels.parts and levels.data.dtype.kind in "iu"
+    return levels.data.astype("S") if whole else Texts.of(list(map(utf8, levels.names)))
+
+
+def _joined(sets: Sequence[Levels]) -> Array:
+    """End to end, in one type that holds them exactly, or else as objects."""
+    families, arrays = {own.family for own in sets}, [own.values for own in sets]
+    if len(families) == 1 and families != {"objects"}:
+        _check_zones(sets)
+        dtype = np.result_type(*{array.dtype for array in arrays})
+        if len(floats := _float_types(sets)) > 1:
+            _check_widening([array for array in arrays if array.dtype in floats - {dtype}], dtype)
+        casts = [_cast(array, dtype) for array in arrays]
+        if all(exact.all() for _, exact in casts):
+            return np.concatenate([cast for cast, _ in casts])
+    elif "objects" not in families and (timed := families & {"dates", "durations"}):
+        raise InputTypeError(
+            f"Labels are {min(timed)} in some rows but not in others. Give them one type."
+        )
+    return objects([label for array in arrays for label in scalars(array)])
+
+
+def _check_widening(arrays: Sequence[Array], dtype: np.dtype[Any]) -> None:
+    """In a wider type, a float32 0.1 could be 0.1 or 0.10000000149."""
+    for array in arrays:
+        fractions = array[array != np.round(array)]
+        for label in fractions[fractions.astype(str).astype(dtype) != fractions][:1]:
             raise InputTypeError(
-                f"X column {column!r} holds {self.kind} in some rows and {other.kind} in others, "
-                "so its levels may not match. Give it one type.",
-                column=column,
+                f"Labels such as {label!s} are {array.dtype} in some rows and {dtype} in others, "
+                "so they may not match. Give them one type."
             )
-        first, second = self.order, other.order
-        if set(first) < set(second):
-            first, second = second, first
-        listed = [*first, *second, *self.names, *other.names] if first else []
-        return Levels.of({*self.names, *other.names}, self.kind, listed)
+
+
+def _unite_cells(sets: Sequence[Levels]) -> Codes:
+    """Where some are a text file's. They join typed labels by what they spell."""
+    cells = [own for own in sets if own.spelt and own.is_text]
+    typed = [own for own in sets if not own.spelt and not own.is_text]
+    if not (cells and typed):
+        codes, texts = current_backend().code_texts(list(map(_spelt_out, sets)))
+        return Codes(codes, Levels(texts, spelt=True))
+    known = unite(cells).levels
+    spelt = []
+    for own in sets:
+        if not own.spelt and not own.is_text:
+            # A whole number is the cell that spells it plainly, as it is in a text file.
+            whole = own.family == "numbers" and own.data.dtype.kind in "iu"
+            places = np.full(len(own), -1) if whole else known.find(own)
+            names = zip(places.tolist(), own.names, strict=True)
+            own = Levels.of([name if j < 0 else known.names[j] for j, name in names], spelt=True)
+        spelt.append(own)
+    return _unite_cells(spelt)
+
+
+def unite(sets: Sequence[Levels]) -> Codes:
+    """Merge the levels of several blocks, in linear time. The codes are of them all, end to end."""
+    first, *_ = sets = [own for own in sets if len(own)] or sets
+    if all(own.data is first.data for own in sets):
+        return Codes(np.tile(np.arange(len(first), dtype=np.int32), len(sets)), first)
+    families, spelt = {own.family for own in sets}, any(own.spelt for own in sets)
+    if first.parts and len(families) == 1:
+        return cross([join(column) for column in zip(*(own.parts for own in sets), strict=True)])
+    if families == {"text"}:
+        codes, texts = current_backend().code_texts([own.data for own in sets])
+        levels = Levels(texts)
+    elif spelt and "text" in families:
+        return _unite_cells(sets)
+    else:
+        codes, levels = encode(_joined(sets))
+    binary = levels.is_text and any(own.binary for own in sets)
+    return Codes(codes, replace(levels, spelt=spelt, binary=binary, zone=first.zone))
+
+
+def join(blocks: Sequence[Codes]) -> Codes:
+    """The rows of several blocks end to end, over one set of levels."""
+    if all(block.levels is blocks[0].levels for block in blocks):
+        return Codes(np.concatenate([block.codes for block in blocks]), blocks[0].levels)
+    places, levels = unite([block.levels for block in blocks])
+    ends = np.cumsum([len(block.levels) for block in blocks])
+    own = zip(np.split(places, ends[:-1]), blocks, strict=True)
+    return Codes(np.concatenate([recode(block.codes, each) for each, block in own]), levels)
+
+
+def recode(codes: Array, places: Array) -> Array:
+    """places[codes], and -1 where a code is."""
+    return np.append(places, -1).astype(np.int32).take(codes)
+
+
+def cross(columns: Sequence[Codes]) -> Codes:
+    """A level for each combination of labels. A row that lacks one of them has none."""
+    if len(columns) == 1:
+        return columns[0]
+    cells, parts = columns[0].codes, [Codes(np.arange(len(columns[0].levels)), columns[0].levels)]
+    for codes, levels in columns[1:]:
+        count, size = max(len(levels), 1), len(parts[0].codes) * len(levels)
+        dense = size <= min(len(codes), _MOST_CODES)
+        keys = _pairs(cells, codes, count, np.int32 if dense else np.int64)
+        if min(cells.min(initial=0), codes.min(initial=0)) < 0:
+            keys[(cells < 0) | (codes < 0)] = -1
+        cells, found = (keys, np.arange(size)) if dense else _encode_keys(keys)
+        before, own = np.divmod(found, count)
+        parts = [*(Codes(part.codes[before], part.levels) for part in parts), Codes(own, levels)]
+    return Codes(cells, Levels(tuple(parts)))
+
+
+def _encode_keys(keys: Array) -> tuple[Array, Ints]:
+    """Of which -1 is missing."""
+    codes, found = current_backend().code_integers(_bits(keys))
+    if (kept := found >= 0).all():
+        return codes, found
+    return recode(codes, np.where(kept, np.cumsum(kept) - 1, -1)), found[kept]
+
+
+def used(labels: Codes, weights: Array | None = None) -> Flags:
+    """Which levels have a row that is present. The search usually ends within a few rows."""
+    found = np.zeros(len(labels.levels) + 1, np.bool_)  # the last stands for code -1
+    for rows in spans(len(labels.codes), max(_ROWS_AT_ONCE, len(found))):
+        codes = labels.codes[rows]
+        found[codes if weights is None else codes[weights[rows] != 0]] = True
+        if found[:-1].all():
+            break
+    return found[:-1]
+
+
+def _keep(labels: Codes, kept: Ints) -> Codes:
+    if np.array_equal(kept, np.arange(len(labels.levels))):
+        return labels
+    places = np.full(len(labels.levels), -1, np.int32)
+    places[kept] = np.arange(len(kept))
+    return Codes(recode(labels.codes, places), labels.levels[kept])
+
+
+def trimmed(labels: Codes) -> Codes:
+    """With only the levels that have rows."""
+    return _keep(labels, np.flatnonzero(used(labels)))
+
+
+def ranked(labels: Codes) -> Codes:
+    """With only the levels that have rows, sorted."""
+    kept = np.flatnonzero(used(labels))
+    levels = labels.levels if len(kept) == len(labels.levels) else labels.levels[kept]
+    return _keep(labels, kept[levels.sorting()])
+
+
+def compact(labels: Codes) -> Codes:
+    """With no more levels than rows, in time that does not grow with the levels."""
+    if len(labels.levels) <= len(labels.codes):
+        return labels
+    codes, found = _encode_keys(labels.codes)
+    return Codes(codes, labels.levels[found])
+
+
+def present(labels: Codes, weights: Array | None = None) -> Levels:
+    """The levels of the rows that are present, in the order of a category's terms."""
+    return labels.levels[used(labels, weights)].in_order()
 
 
 @dataclass(frozen=True)
@@ -123,10 +554,5 @@ class Category:
 
     @property
     def shown(self) -> tuple[str, ...]:
-        """The levels that have a term."""
+        """The names of the levels that have a term."""
         return self.levels.names[self.reference :]
-
-    @cached_property
-    def places(self) -> dict[str, int]:
-        """Each level's place among the terms of this column. The reference has -1."""
-        return {name: j for j, name in enumerate(self.levels.names, -self.reference)}

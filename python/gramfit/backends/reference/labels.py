@@ -1,0 +1,44 @@
+"""Labels in NumPy and dictionaries."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gramfit._types import Array, Ints
+from gramfit.backends.labels import Texts, utf8
+
+
+def _listed(column: Any) -> list[Any]:
+    if isinstance(column, Texts):
+        return column.split()
+    if isinstance(column, np.ndarray):
+        return list(column.tolist())
+    return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
+
+
+def _code(texts: Iterable[str | bytes | None]) -> tuple[Array, Texts]:
+    places: dict[bytes, int] = {}
+    codes = [-1 if text is None else places.setdefault(utf8(text), len(places)) for text in texts]
+    return np.array(codes, np.int32), Texts.of(list(places))
+
+
+class ReferenceLabels:
+    def narrow_integers(self, values: Ints) -> tuple[Array, int, int]:
+        return values.astype(np.int32), int(values.min()), int(values.max())
+
+    def code_integers(self, values: Ints) -> tuple[Array, Ints]:
+        levels, first_rows, codes = np.unique(values, return_index=True, return_inverse=True)
+        order = np.argsort(first_rows)
+        return np.argsort(order).astype(np.int32)[codes], levels[order]
+
+    def code_texts(self, columns: Sequence[Any]) -> tuple[Array, Texts]:
+        return _code(text for column in columns for text in _listed(column))
+
+    def code_objects(self, values: Array) -> tuple[Array, Texts] | None:
+        texts = [None if isinstance(v, float) and v != v else v for v in values.tolist()]
+        return _code(texts) if set(map(type, texts)) <= {str, type(None)} else None
+
+    def label_finder(self, levels: Texts | Ints) -> Callable[[Any], Array]:
+        places = {level: j for j, level in enumerate(_listed(levels))}
+        return lambda labels: np.array([places.get(v, -1) for v in _listed(labels)], np.int32)
