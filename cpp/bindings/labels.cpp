@@ -75,28 +75,35 @@ class LabelColumns {
     const std::string_view bytes = texts[1].cast<py::bytes>();
     const auto size = static_cast<Index>(bytes.size());
     const auto& offsets = offsets_.emplace_back(indices_of(texts[0], "offsets", kAny, 0, size + 1));
-    require(!offsets.empty() && std::is_sorted(offsets.begin(), offsets.end()), "offsets", "must rise");
+    require(!offsets.empty() && std::is_sorted(offsets.begin(), offsets.end()), "offsets",
+            "must rise");
     const auto* items = reinterpret_cast<const char*>(offsets.data());
-    chunks.push_back({Layout::offsets64, static_cast<Index>(offsets.size()) - 1, items, {bytes.data()}});
+    chunks.push_back(
+        {Layout::offsets64, static_cast<Index>(offsets.size()) - 1, items, {bytes.data()}});
   }
 
   void add_array(const py::array& array) {
-    require(array.ndim() == 1 && array.flags() & py::array::c_style, "labels", "must be contiguous");
+    require(array.ndim() == 1 && array.flags() & py::array::c_style, "labels",
+            "must be contiguous");
     const char kind = array.dtype().kind();
     require(kind == 'S' || kind == 'U' || (kind == 'i' && array.itemsize() == 8), "labels",
             "must be text or int64");
-    const Layout layout = kind == 'i' ? Layout::words : kind == 'S' ? Layout::padded : Layout::padded_ucs4;
-    chunks.push_back({layout, array.size(), static_cast<const char*>(array.data()), {}, array.itemsize()});
+    const Layout layout = kind == 'i'   ? Layout::words
+                          : kind == 'S' ? Layout::padded
+                                        : Layout::padded_ucs4;
+    chunks.push_back(
+        {layout, array.size(), static_cast<const char*>(array.data()), {}, array.itemsize()});
   }
 
   void add_stream(const py::capsule& capsule) {
-    auto* stream = static_cast<ArrowArrayStream*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream"));
+    auto* stream =
+        static_cast<ArrowArrayStream*>(PyCapsule_GetPointer(capsule.ptr(), "arrow_array_stream"));
     if (!stream) throw py::error_already_set();
     Owned<ArrowSchema> schema;
     require(!stream->get_schema(stream, &schema), "labels", "cannot be read");
-    const std::map<std::string, Layout> layouts{
-        {"u", Layout::offsets32}, {"z", Layout::offsets32}, {"U", Layout::offsets64},
-        {"Z", Layout::offsets64}, {"vu", Layout::views},    {"vz", Layout::views}};
+    const std::map<std::string, Layout> layouts{{"u", Layout::offsets32}, {"z", Layout::offsets32},
+                                                {"U", Layout::offsets64}, {"Z", Layout::offsets64},
+                                                {"vu", Layout::views},    {"vz", Layout::views}};
     const auto layout = layouts.find(schema.format);
     require(layout != layouts.end(), "labels", "must be text");
     for (;;) {
@@ -104,9 +111,15 @@ class LabelColumns {
       require(!stream->get_next(stream, &array), "labels", "cannot be read");
       if (!array.release) return;
       const char** buffers = array.buffers;
-      const auto* valid = reinterpret_cast<const std::uint8_t*>(array.null_count ? buffers[0] : nullptr);
-      chunks.push_back({layout->second, array.length, buffers[1],
-                        {buffers + 2, buffers + array.n_buffers}, 0, valid, array.offset});
+      const auto* valid =
+          reinterpret_cast<const std::uint8_t*>(array.null_count ? buffers[0] : nullptr);
+      chunks.push_back({layout->second,
+                        array.length,
+                        buffers[1],
+                        {buffers + 2, buffers + array.n_buffers},
+                        0,
+                        valid,
+                        array.offset});
     }
   }
 
@@ -118,7 +131,8 @@ class LabelColumns {
 py::tuple code_chunks(const Engine& engine, const std::vector<LabelChunk>& chunks,
                       py::array_t<std::int32_t> codes) {
   std::int32_t* out = codes.mutable_data();
-  const LevelTable table = engine.run([&](Context context) { return code_labels(context, chunks, out); });
+  const LevelTable table =
+      engine.run([&](Context context) { return code_labels(context, chunks, out); });
   return py::make_tuple(codes, py::array_t<Index>(table.size() + 1, table.offsets.data()),
                         py::bytes(table.bytes));
 }
@@ -142,11 +156,13 @@ py::object code_objects(const Engine& engine, const py::array& array) {
   for (Index i = 0; i < count; ++i) {
     if (i + kAhead < count) __builtin_prefetch(objects[i + kAhead]);
     PyObject* const object = objects[i];
-    if (!object || object == Py_None || (PyFloat_Check(object) && std::isnan(PyFloat_AS_DOUBLE(object)))) {
+    if (!object || object == Py_None ||
+        (PyFloat_Check(object) && std::isnan(PyFloat_AS_DOUBLE(object)))) {
       valid[i / 8] &= static_cast<std::uint8_t>(~(1 << i % 8));
     } else {
       Py_ssize_t size;
-      const char* text = PyUnicode_CheckExact(object) ? PyUnicode_AsUTF8AndSize(object, &size) : nullptr;
+      const char* text =
+          PyUnicode_CheckExact(object) ? PyUnicode_AsUTF8AndSize(object, &size) : nullptr;
       if (!text) {
         PyErr_Clear();
         return py::none();
@@ -181,7 +197,8 @@ py::tuple narrow(const Engine& engine, handle values) {
   const auto count = static_cast<Index>(py::len(values));
   py::array_t<std::int32_t> low_bits(count);
   std::int32_t* out = low_bits.mutable_data();
-  const Extremes found = engine.run([&](Context context) { return narrow_integers(context, data, count, out); });
+  const Extremes found =
+      engine.run([&](Context context) { return narrow_integers(context, data, count, out); });
   return py::make_tuple(low_bits, found.least, found.most);
 }
 

@@ -134,7 +134,8 @@ void LevelTable::Batch::read(const LabelChunk& chunk, Index first, Index count) 
     each([items, data = buffers[0]](Index row) {
       using Offset = decltype(type);
       const auto start = load<Offset>(items + row * sizeof(Offset));
-      return std::string_view(data + start, load<Offset>(items + (row + 1) * sizeof(Offset)) - start);
+      return std::string_view(data + start,
+                              load<Offset>(items + (row + 1) * sizeof(Offset)) - start);
     });
   };
   rows = count;
@@ -213,7 +214,8 @@ void LevelTable::code(const Batch& batch, std::int32_t* codes, Resolve resolve) 
   for (Index i = 0; i < batch.runs; ++i) numbers[i] = slots_[hash_of(batch.keys[i]) >> shift_];
   for (Index i = 0; i < batch.runs; ++i) {
     others[listed] = i;
-    listed += !(batch.has_long ? holds(numbers[i], batch, i) : same(keys_[numbers[i]], batch.keys[i]));
+    listed +=
+        !(batch.has_long ? holds(numbers[i], batch, i) : same(keys_[numbers[i]], batch.keys[i]));
   }
   std::for_each(others, others + listed, [&](Index i) { numbers[i] = resolve(i); });
   for (Index i = 0; i < batch.rows; ++i) {
@@ -265,16 +267,19 @@ class Ranges {
 // Adds the levels of `other`. Entry 1 + j of the result is the new code of its level j.
 std::vector<std::int32_t> merge(LevelTable& table, const LevelTable& other) {
   const auto* items = reinterpret_cast<const char*>(other.offsets.data());
-  const std::vector<LabelChunk> levels{{Layout::offsets64, other.size(), items, {other.bytes.data()}}};
+  const std::vector<LabelChunk> levels{
+      {Layout::offsets64, other.size(), items, {other.bytes.data()}}};
   std::vector<std::int32_t> places(other.size() + 1, -1);
-  Ranges(levels, 1).read(0, [&](const auto& batch, Index row) { table.add(batch, &places[row + 1]); });
+  Ranges(levels, 1).read(0,
+                         [&](const auto& batch, Index row) { table.add(batch, &places[row + 1]); });
   return places;
 }
 
 }  // namespace
 
 // Each range is coded by a table of its own. Neighbours then merge in pairs, up a tree.
-LevelTable code_labels(Context context, const std::vector<LabelChunk>& chunks, std::int32_t* codes) {
+LevelTable code_labels(Context context, const std::vector<LabelChunk>& chunks,
+                       std::int32_t* codes) {
   const Ranges ranges(chunks, context.team.size());
   const double cost = kProbeCost * static_cast<double>(ranges.total);
   std::vector<LevelTable> tables(ranges.count);
@@ -311,9 +316,10 @@ LevelTable code_labels(Context context, const std::vector<LabelChunk>& chunks, s
 void find_labels(Context context, const LevelTable& levels, const std::vector<LabelChunk>& chunks,
                  std::int32_t* codes) {
   const Ranges ranges(chunks, context.team.size());
-  context.team.run(ranges.count, kProbeCost * static_cast<double>(ranges.total), [&](Index range, int) {
-    ranges.read(range, [&](const auto& batch, Index row) { levels.find(batch, codes + row); });
-  });
+  context.team.run(
+      ranges.count, kProbeCost * static_cast<double>(ranges.total), [&](Index range, int) {
+        ranges.read(range, [&](const auto& batch, Index row) { levels.find(batch, codes + row); });
+      });
 }
 
 Extremes narrow_integers(Context context, const Index* values, Index count, std::int32_t* out) {
@@ -329,7 +335,8 @@ Extremes narrow_integers(Context context, const Index* values, Index count, std:
     found[chunk] = own;
   });
   Extremes all = kNone;
-  for (const Extremes own : found) all = {std::min(all.least, own.least), std::max(all.most, own.most)};
+  for (const Extremes own : found)
+    all = {std::min(all.least, own.least), std::max(all.most, own.most)};
   return all;
 }
 

@@ -231,19 +231,6 @@ def test_gradients_are_exact_on_integers(rng, layout, dtype, weighted):
                 assert_array_equal(ours[1], expected[1], isa)
 
 
-@pytest.mark.parametrize("dtype", ["i8", "u8", ">i8", "i2", "f8", "f4", "M8[ns]", "m8[s]"])
-def test_labels_get_the_codes_of_their_sorted_levels(rng, dtype):
-    for n, count in [(0, 1), (1, 1), (500, 7), (150_000, 70_000)]:
-        labels = rng.choice(rng.integers(-(2**63) + 1, 2**63, count), 2 * n).astype(dtype)[::2]
-        if labels.dtype.kind == "f":
-            labels[:2] = [-0.0, 0.0][:n]
-        expected = reference.unique(labels)
-        for isa, core in cores():
-            ours = core.unique(labels)
-            assert_array_equal(ours[0], expected[0], isa, strict=True)
-            assert_array_equal(ours[1], expected[1], isa)
-
-
 @pytest.mark.parametrize("shape", [(1, 1, 1), (5, 9, 3), (401, 200, 211), (0, 3, 2), (3, 0, 2)])
 def test_cross_product_is_exact_on_integers(native, rng, shape):
     a, b = (rng.integers(-9, 9, (shape[0], width)).astype(float) for width in shape[1:])

@@ -30,7 +30,7 @@ ROUTINES = {
     "project": ["x:nd", "shift:d", "models:md", "bias:m"],
     "squared_norms": ["x:nd", "shift:d", "scale:d"],
     "find_gaps": PROBLEM[:3],
-    "code_labels": ["labels:n", np.unique],
+    "narrow_integers": ["labels:n"],
     "group_sums": ["x:nd", "shift:d", "factor:n", "groups:n", 2],
     "moving_sums": ["x:nd", "shift:d", "factor:n", 3],
     "cross_product": ["x:nd", "y:nk"],
@@ -57,6 +57,8 @@ ROUTINES = {
 EFFECTS = {name for name in vars(EffectsBackend) if not name.startswith("_")}
 # test_many_routines.py spoils the arguments of these.
 MANY = {name for name in vars(ManyFits) if not name.startswith("_")}
+# test_label_routines.py spoils the arguments of these.
+LABELS = {"code_labels", "code_objects", "label_finder"}
 INDICES = {"codes", "targets", "groups", "order"}
 INTEGERS = INDICES | {"labels", "streak", "status", "epochs"}
 ANY_LAYOUT = {"codes", "x", "y", "weights"}
@@ -128,7 +130,7 @@ def refuses(call, arguments):
 
 def test_every_routine_is_listed():
     # test_mixed_routines.py lists the passes over a mixed table.
-    assert set(ROUTINES) | EFFECTS | MANY | {"multiplies_fast"} == {
+    assert set(ROUTINES) | EFFECTS | MANY | LABELS | {"multiplies_fast"} == {
         name for name in dir(core.Engine) if not name.startswith(("_", "mixed_"))
     }
 

@@ -1,8 +1,5 @@
 // The passes behind missing values, robust errors and single precision.
-#include <set>
-
 #include "core/gaps.hpp"
-#include "core/labels.hpp"
 #include "core/scores.hpp"
 #include "samples.hpp"
 
@@ -89,20 +86,6 @@ const Check scores_check("scores by row and by cluster", [](Trial& trial) {
     const Column column{reinterpret_cast<const char*>(codes.data()), 8, Dtype::i64};
     cluster_sums(trial.context, residuals, {s.n, 1, column, 0, nullptr}, sums);
     expect_all(trial, "a cluster's sum", sums.data, wanted);
-  }
-});
-
-const Check labels_check("labels", [](Trial& trial) {
-  for (const Index count : {0, 1, 999, 150001}) {
-    std::vector<Index> labels(count), codes(count);
-    for (Index& label : labels) label = trial.draw(-3000, 3000) * (Index{1} << 40);
-    const LabelCoder coder(trial.context, labels.data(), count, codes.data());
-    const std::vector<Index> found = coder.found();
-    const std::set<Index> all(labels.begin(), labels.end());
-    trial.expect("the levels", std::set<Index>(found.begin(), found.end()) == all, true);
-    const std::vector<Index> levels(all.begin(), all.end());
-    coder.finish(trial.context, levels.data(), static_cast<Index>(levels.size()));
-    for (Index i = 0; i < count; ++i) trial.expect("a code", levels.at(codes[i]), labels[i]);
   }
 });
 

@@ -34,7 +34,9 @@ def frame(rng):
 def labelled_rows(block):
     sets = [*labels_of(block, "clusters"), *labels_of(block, "absorb")]
     present = np.ones(len(block), bool) if block.weights is None else block.weights > 0
-    return list(zip(*(levels[codes[present]].tolist() for codes, levels in sets), strict=True))
+    return list(
+        zip(*(levels.values[codes[present]].tolist() for codes, levels in sets), strict=True)
+    )
 
 
 def open_source(kind, frame, folder, drop):

@@ -38,7 +38,7 @@ def utf8(text: str | bytes) -> bytes:
 
 class LabelsBackend(Protocol):
     def narrow_integers(self, values: Ints) -> tuple[Array, int, int]:
-        """The low 32 bits of each value, the least value and the greatest. There is at least one."""
+        """Of one or more values: the low 32 bits of each, the least and the greatest."""
 
     def code_integers(self, values: Ints) -> tuple[Array, Ints]:
         """The codes and the levels."""

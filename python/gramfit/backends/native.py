@@ -9,6 +9,7 @@ from gramfit._gramfit_core import Engine
 from gramfit._tables import dense, rows_of, shape_of, spans
 from gramfit._types import Array, Flags, Floats, Ints, Mixed, Table
 from gramfit.backends.native_effects import NativeEffects
+from gramfit.backends.native_labels import NativeLabels
 from gramfit.backends.native_many import NativeManyFits
 from gramfit.backends.native_mixed import MixedPasses
 from gramfit.backends.native_mixed import packed as _packed
@@ -37,7 +38,7 @@ def _sums(cross: Floats, vectors: Floats, weight: float, count: float, log_weigh
     return Sums(cross[:-1], vectors[0], vectors[1], weight, int(count), log_weight)
 
 
-class NativeBackend(NativeManyFits, NativeEffects):
+class NativeBackend(NativeLabels, NativeManyFits, NativeEffects):
     def __init__(self, isa: str, threads: int) -> None:
         self.engine = Engine(isa, threads)
         self.multiplies_fast = self.engine.multiplies_fast()
@@ -148,20 +149,6 @@ class NativeBackend(NativeManyFits, NativeEffects):
             return self._mixed.find_gaps(rows)
         gaps, counts = self.engine.find_gaps(*rows)
         return gaps, counts[:-1]
-
-    def unique(self, labels: Array) -> tuple[Array, Ints]:
-        kind = labels.dtype.kind
-        wide = labels.dtype.newbyteorder("=") if kind in "Mm" else np.dtype(f"{kind}8")
-        # Adding zero gives -0.0 the bits of 0.0.
-        keys = np.require(labels + 0.0 if kind == "f" else labels, wide, ["C", "A"]).view(np.int64)
-
-        def order(found: Ints) -> Ints:
-            levels = np.sort(found.view(wide))
-            first: Flags = np.r_[True, levels[1:] != levels[:-1]][: len(levels)]
-            return levels[first].view(np.int64)
-
-        levels, codes = self.engine.code_labels(keys, order)
-        return levels.view(wide).astype(labels.dtype), codes
 
     def group_sums(
         self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int

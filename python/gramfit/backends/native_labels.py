@@ -36,4 +36,4 @@ class NativeLabels:
 
     def label_finder(self, levels: Texts | Ints) -> Callable[[Any], Array]:
         find = self.engine.label_finder(_packed(levels))
-        return lambda labels: find(_packed(labels))
+        return lambda labels: find(self.engine, _packed(labels))

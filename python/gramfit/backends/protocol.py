@@ -9,6 +9,7 @@ from typing import NamedTuple, Protocol
 from gramfit._doubled import Doubled
 from gramfit._types import Array, Flags, Floats, Ints, Table
 from gramfit.backends.effects import EffectsBackend
+from gramfit.backends.labels import LabelsBackend
 from gramfit.backends.many import ManyFits
 
 RUNNING, CONVERGED, DIVERGED = 0, 1, 2
@@ -168,7 +169,7 @@ class LassoPoints(NamedTuple):
     steps: Ints
 
 
-class Backend(EffectsBackend, ManyFits, Protocol):
+class Backend(EffectsBackend, LabelsBackend, ManyFits, Protocol):
     multiplies_fast: bool  # beside a pass over memory
 
     def moments(
@@ -246,9 +247,6 @@ class Backend(EffectsBackend, ManyFits, Protocol):
 
         A row whose weight is zero or negative counts nothing.
         """
-
-    def unique(self, labels: Array) -> tuple[Array, Ints]:
-        """The sorted levels of numbers or dates, none missing, and each label's code."""
 
     def group_sums(
         self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int

@@ -3,6 +3,7 @@
 import argparse
 import json
 import math
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +19,8 @@ from gramfit.backends.protocol import Rows
 from gramfit.data.dropped import by_column
 from gramfit.data.groups import group_rows
 from gramfit.data.label_sets import check_sets
-from gramfit.data.levels import CELLS, Levels, lookalikes
-from gramfit.data.views import objects
+from gramfit.data.label_values import lookalikes, name_of, objects, scalars
+from gramfit.data.levels import Levels
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
 from gramfit.results.fits import Fits, describe
@@ -48,6 +49,11 @@ def check_options(args: argparse.Namespace) -> None:
     check_sets("by", [name for key in args.by for name in key.split(",")])
 
 
+def _cell_of(label: Any) -> str | int:
+    name = name_of(label)
+    return int(name) if re.fullmatch(r"0|-?[1-9][0-9]{0,19}", name) else name
+
+
 class _Reading:
     """Numbers the groups as they come. The labels are the sets that the source would absorb."""
 
@@ -59,8 +65,8 @@ class _Reading:
         known, state = self.known, None
         for block in self._source.blocks():
             self.state = state = measure(block) if state is None else merge(state, measure(block))
-            codes, labels = group_rows(block.labels)
-            keys = zip(*(each.tolist() for each in labels), strict=True)
+            codes, labels = (groups := group_rows(block.labels)).codes, groups.labels
+            keys = zip(*(map(_cell_of, scalars(each)) for each in labels), strict=True)
             places = np.array([*(known.setdefault(key, len(known)) for key in keys), -1])
             yield block.rows, places[codes], len(known)
 
@@ -68,7 +74,7 @@ class _Reading:
 def _ranks(labels: Array) -> list[int]:
     """Cells sort as numbers if they all are numbers, and else as text."""
     names = list(map(str, labels))
-    places = {name: i for i, name in enumerate(Levels.of(set(names), CELLS).names)}
+    places = {name: i for i, name in enumerate(Levels.of([*{*names}], spelt=True).in_order().names)}
     return [places[name] for name in names]
 
 

@@ -10,8 +10,9 @@ from gramfit._errors import missing_extra
 from gramfit._tables import dense, rows_of
 from gramfit._types import DataLike, Floats
 from gramfit.data.categories import columns_in
+from gramfit.data.label_values import objects, scalars
+from gramfit.data.levels import Codes
 from gramfit.data.source import Source
-from gramfit.data.views import Codes
 from gramfit.results.fit import Fit
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
@@ -38,7 +39,9 @@ def sample_rows(source: Source, share: float) -> tuple[DataLike, Floats]:
         rows = np.flatnonzero(chosen if block.weights is None else chosen & (block.weights != 0))
         x = rows_of(block.x, rows)
         own = columns_in(x if source.schema.categorical else dense(x))
-        xs.append([c.levels[c.codes].astype(object) if isinstance(c, Codes) else c for c in own])
+        xs.append(
+            [objects(scalars(c.levels.values))[c.codes] if isinstance(c, Codes) else c for c in own]
+        )
         ys.append(dense(block.y, rows))
     columns = map(np.concatenate, zip(*xs, strict=True))
     return dict(zip(source.schema.labels(), columns, strict=True)), np.concatenate(ys)

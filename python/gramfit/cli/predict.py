@@ -13,7 +13,6 @@ from gramfit.api.loading import load
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.messages import say
 from gramfit.data.columns import Column, open_column
-from gramfit.data.levels import names_of
 from gramfit.inference.effects import UNIDENTIFIED
 from gramfit.results.fit import Fit
 
@@ -81,7 +80,7 @@ def _predict(
         if codes[0] < 0:
             fault = f"has no value. Pass --allow-missing {empty}"
         elif Option("unseen", "nan") in error.options:
-            level = names_of(levels[codes])[0]
+            level = levels[codes].names[0]
             why = "which was not fitted" + " (singletons are not)" * (name in labels)
             fault = f"has the level {level!r}, {why}. Pass --allow-unseen {empty}"
         else:

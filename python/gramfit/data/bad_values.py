@@ -9,8 +9,8 @@ from gramfit._errors import InputError, InputTypeError, Message, Option
 from gramfit._tables import dense, row_size, rows_of, shape_of, spans
 from gramfit._types import Floats, Table
 from gramfit.backends.settings import current_backend
+from gramfit.data.levels import Codes
 from gramfit.data.source import Block
-from gramfit.data.views import Codes
 
 _SEARCH_NUMBERS = 1 << 19
 DROP_ADVICE = Message("Pass ", Option("missing", "drop"), " to skip such rows.")

@@ -13,10 +13,10 @@ from gramfit._errors import InputError, InputTypeError, Name, list_names
 from gramfit._tables import parts_of
 from gramfit._types import Array, DataLike, Indicators, Mixed, Table, readonly
 from gramfit.data.columns import Column, as_array, open_column, open_frame, require_columns
+from gramfit.data.levels import Codes, Levels
 from gramfit.data.libraries import CATEGORIES
 from gramfit.data.reader import Reader, check_dimensions
 from gramfit.data.sparse import is_sparse
-from gramfit.data.views import Codes
 
 Keys: TypeAlias = Sequence[str | int]
 Categorical: TypeAlias = str | int | Iterable[str | int] | None
@@ -29,14 +29,11 @@ class Labels(Indicators):
     So bad values are found, named and dropped as in any other column.
     """
 
-    levels: Array = field(kw_only=True)
-    ordered: bool = field(kw_only=True)  # by a categorical type
-    kind: str | None = field(kw_only=True)  # of the levels, unless their types show it
+    levels: Levels = field(kw_only=True)
 
     @classmethod
-    def of(cls, view: Codes, *, ordered: bool, kind: str | None = None) -> "Labels":
-        columns = np.zeros(len(view.levels), np.int64)
-        return cls(view.codes, columns, 1, levels=view.levels, ordered=ordered, kind=kind)
+    def of(cls, view: Codes) -> "Labels":
+        return cls(view.codes, np.zeros(len(view.levels), np.int64), 1, levels=view.levels)
 
 
 def columns_in(table: Table) -> list[Array | Codes]:
@@ -73,12 +70,12 @@ def _position(key: str | int, names: Sequence[str]) -> int:
 
 class _LabelReader(Reader):
     def __init__(self, name: str, column: Column) -> None:
-        self._name, self._column, self.copied_cols = name, column, int(not column.views_codes)
+        self._name, self._column, self.copied_cols = name, column, 0
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Table:
         name, column = self._name, self._column[rows]
         try:
-            return Mixed((Labels.of(column.labels(), ordered=column.holds == CATEGORIES),))
+            return Mixed((Labels.of(column.labels()),))
         except TypeError as error:
             fault = f"X column {name!r} must hold numbers, text or the like to be a category"
             raise InputTypeError(f"{fault}: {error}.", column=name) from error

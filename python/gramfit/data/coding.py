@@ -11,14 +11,13 @@ import numpy as np
 
 from gramfit._errors import InputError, Message, Option, list_names
 from gramfit._limits import check_memory
-from gramfit._tables import columns_of, dense, side_by_side, spans
+from gramfit._tables import columns_of, dense, side_by_side
 from gramfit._types import Array, Flags, Indicators, Mixed, Part, Table
 from gramfit.data.bad_values import DROP_ADVICE, raise_for_bad_value
 from gramfit.data.categories import Labels
-from gramfit.data.levels import Category, Levels, kind_of, names_of
+from gramfit.data.levels import Category, Codes, Levels, about, present, used
 from gramfit.data.source import Block, Schema
 
-_ROWS_AT_ONCE = 1 << 15
 _UNSEEN = -2
 
 
@@ -26,31 +25,22 @@ def _parts(table: Table) -> tuple[Part, ...]:
     return table.parts if isinstance(table, Mixed) else (table,)
 
 
-def _used(labels: Labels, weights: Array | None) -> Flags:
-    """Which levels have a row that is present. The search usually ends within a few rows."""
-    used = np.zeros(len(labels.levels) + 1, np.bool_)  # the last stands for code -1
-    for rows in spans(len(labels.codes), max(_ROWS_AT_ONCE, len(used))):
-        codes = labels.codes[rows]
-        used[codes if weights is None else codes[weights[rows] != 0]] = True
-        if used[:-1].all():
-            break
-    return used[:-1]
-
-
-def _levels(labels: Labels, weights: Array | None) -> Levels:
-    used = labels.levels[_used(labels, weights)]
-    listed = names_of(labels.levels) if labels.ordered else ()
-    return Levels.of(set(names_of(used)), labels.kind or kind_of(used), listed)
+def _codes(labels: Labels) -> Codes:
+    return Codes(labels.codes, labels.levels)
 
 
 def levels_in(block: Block) -> list[Levels]:
     """For each category, the levels of the rows that are present."""
-    return [_levels(part, block.weights) for part in _parts(block.x) if isinstance(part, Labels)]
+    found = (part for part in _parts(block.x) if isinstance(part, Labels))
+    return [present(_codes(labels), block.weights) for labels in found]
 
 
 def unite_levels(given: Schema, a: Sequence[Levels], b: Sequence[Levels]) -> list[Levels]:
-    pairs = zip(given.categorical, a, b, strict=True)
-    return [one.union(other, given.key(j)) for j, one, other in pairs]
+    united = []
+    for j, one, other in zip(given.categorical, a, b, strict=True):
+        with about(f"X column {given.key(j)!r}", given.key(j)):
+            united.append(one.union(other))
+    return united
 
 
 def coded_schema(
@@ -80,8 +70,8 @@ def coded_schema(
 
 def describe_largest(schema: Schema) -> tuple[str, int]:
     """For a message: the category that has most levels, and how many."""
-    category = max(schema.categories, key=lambda category: len(category.levels.names))
-    count = len(category.levels.names)
+    category = max(schema.categories, key=lambda category: len(category.levels))
+    count = len(category.levels)
     return f"X column {schema.columns.key(category.column)!r} has {count:,} levels", count
 
 
@@ -95,13 +85,13 @@ def check_terms(schema: Schema, way_out: str) -> None:
 
 
 def _refuse_unseen(block: Block, labels: Labels, category: Category, unseen: Flags) -> None:
-    if not (unseen := unseen & _used(labels, block.weights)).any():
+    if not (unseen := unseen & used(_codes(labels), block.weights)).any():
         return
     rows = np.append(unseen, False)[labels.codes] & (block.weights is None or block.weights != 0)
     row, key = int(rows.argmax()), block.schema.key(category.column)
     raise InputError(
         f"X column {key!r} has levels that the fit has not seen, first at {block.locate(row)}: "
-        f"{list_names(names_of(labels.levels[unseen]))}. It knows "
+        f"{list_names(labels.levels[unseen].names)}. It knows "
         f"{list_names(category.levels.names)}. predict gives NaN for such rows with ",
         Option("unseen", "nan"),
         ".",
@@ -114,8 +104,10 @@ def _matched(table: Table, schema: Schema) -> Iterator[tuple[Labels, Category, A
     """Each category, with the column of each of its codes."""
     found = (part for part in _parts(table) if isinstance(part, Labels))
     for labels, category in zip(found, schema.categories, strict=True):
-        places = [category.places.get(name, _UNSEEN) for name in names_of(labels.levels)]
-        yield labels, category, np.array(places, np.int64)
+        key = schema.columns.key(category.column)
+        with about(f"X column {key!r}", key):
+            places = category.levels.find(labels.levels, labels.codes).astype(np.int64)
+        yield labels, category, np.where(places < 0, _UNSEEN, places - category.reference)
 
 
 def encode(

@@ -12,19 +12,37 @@ import numpy as np
 from gramfit._errors import InputError, InputTypeError, list_names
 from gramfit._types import Array, DataLike, Flags
 from gramfit.data import libraries
+from gramfit.data.label_values import objects
+from gramfit.data.levels import Codes, Levels, declare
 from gramfit.data.sparse import is_sparse
-from gramfit.data.views import IN_PLACE, Codes, Numbers, View, as_codes, gaps_of, objects
+from gramfit.data.views import IN_PLACE, Dictionary, Numbers, View, as_codes, gaps_of
 
 # The types of polars and Arrow that NumPy can view. Their booleans are bits.
 _VIEWED = {dtype.name for dtype in IN_PLACE if dtype.kind != "b"} | {"float", "double"}
 _LIBRARIES = {"pandas": "pandas", "modin": "pandas", "polars": "polars", "pyarrow": "pyarrow"}
 
 
-class Column:
-    """A column where the user holds it. Slice it first: only what is read is converted."""
+def _encoded(levels: Levels, codes: Array, holds: str, exact: bool) -> Codes:
+    return Codes(codes, levels)
 
-    def __init__(self, data: Any, holds: str, convert: Callable[[Any, str, bool], View]) -> None:
+
+class Column:
+    """A column where the user holds it. Slice it first: only numbers that are read are converted.
+
+    Labels are encoded once for the whole column, and its slices share them.
+    """
+
+    def __init__(
+        self, data: Any, holds: str, convert: Callable[[Any, str, bool], View | Dictionary]
+    ) -> None:
         self.data, self.holds, self._convert = data, holds, convert
+        self._labels: Codes | None = None
+        self._part_of: tuple[Column, Any] | None = None
+
+    @classmethod
+    def of(cls, labels: Codes) -> "Column":
+        """Labels that are already encoded."""
+        return cls(labels.codes, libraries.CATEGORIES, functools.partial(_encoded, labels.levels))
 
     def __len__(self) -> int:
         return len(self.data)
@@ -34,10 +52,20 @@ class Column:
         return self.data.shape if isinstance(self.data, np.ndarray) else (len(self.data),)
 
     def __getitem__(self, rows: Any) -> "Column":
-        return Column(getattr(self.data, "iloc", self.data)[rows], self.holds, self._convert)
+        part = Column(getattr(self.data, "iloc", self.data)[rows], self.holds, self._convert)
+        part._part_of = self, rows
+        return part
+
+    def _view(self, *, exact: bool) -> View:
+        view = self._convert(self.data, self.holds, exact)
+        if isinstance(view, Dictionary):
+            return declare(view.codes, open_column(view.values).labels(), ordered=view.ordered)
+        return view
 
     def read(self) -> View:
-        view = self._convert(self.data, self.holds, False)
+        if self.holds in (libraries.TEXT, libraries.CATEGORIES):
+            return self.labels()
+        view = self._view(exact=False)
         # pandas, and so a formula, can do little with half or extended precision.
         if isinstance(view, Numbers) and view.values.dtype.char in "eg":
             return Numbers(view.filled())
@@ -52,15 +80,16 @@ class Column:
         return view.filled()
 
     def labels(self) -> Codes:
-        return as_codes(self._convert(self.data, self.holds, True))
+        if self._part_of:
+            whole, rows = self._part_of
+            codes, levels = whole.labels()
+            return Codes(codes[rows], levels)
+        if self._labels is None:
+            self._labels = as_codes(self._view(exact=True))
+        return self._labels
 
     def gaps(self) -> Flags:
         return gaps_of(self.read())
-
-    @property
-    def views_codes(self) -> bool:
-        """Whether its labels are read with no copy."""
-        return self.holds == libraries.CATEGORIES and self._convert is libraries.from_pandas
 
     def chunk_starts(self) -> list[int] | None:
         """Where the runs start that are read with no copy, and the end. None if there are none."""

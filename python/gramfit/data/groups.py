@@ -1,8 +1,7 @@
 """Groups of rows: a number for each combination of labels, in sorted order."""
 
-import numbers
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,58 +9,30 @@ from gramfit._errors import InputError, InputTypeError
 from gramfit._types import Array, Ints
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.columns import Column
+from gramfit.data.levels import Levels, cross, ranked
 from gramfit.data.source import Block
-from gramfit.data.views import Codes, Numbers, as_codes, objects
 
 
 class Groups(NamedTuple):
     codes: Ints  # -1 for a row that lacks a label
-    labels: list[Array]  # for each set, the label of each group
+    levels: Levels  # crossed, if there are several sets
 
     @property
     def size(self) -> int:
-        return len(self.labels[0])
+        return len(self.levels)
 
-
-def _by_type(label: Any) -> tuple[str, Any]:
-    """Numbers come first. Labels with no order of their own go by their text."""
-    if isinstance(label, numbers.Real):
-        return "", label
-    return type(label).__name__, label if isinstance(label, str) else str(label)
-
-
-def _sorting(levels: Array) -> Ints:
-    try:
-        return np.argsort(levels, kind="stable")
-    except TypeError:
-        return np.argsort(objects(list(map(_by_type, levels))), kind="stable")
-
-
-def _in_order(labels: Codes) -> Codes:
-    """With only the levels that occur, sorted."""
-    codes, levels = labels
-    occurs = np.zeros(len(levels) + 1, dtype=np.bool_)
-    occurs[codes] = True
-    kept = np.flatnonzero(occurs[:-1])
-    kept = kept[_sorting(levels[kept])]
-    if np.array_equal(kept, np.arange(len(levels))):
-        return Codes(codes.astype(np.int64, copy=False), levels)
-    places = np.full(len(levels) + 1, -1)
-    places[kept] = np.arange(len(kept))
-    return Codes(places[codes], levels[kept])
+    @property
+    def labels(self) -> list[Array]:
+        """For each set, the label of each group."""
+        return [own.values[codes] for codes, own in self.levels.parts] or [self.levels.values]
 
 
 def group_rows(sets: Sequence[Column]) -> Groups:
     try:
-        first, *others = (_in_order(column.labels()) for column in sets)
+        codes, levels = ranked(cross([column.labels() for column in sets]))
     except TypeError as error:
         raise InputTypeError(f"groups must hold numbers, text or the like: {error}.") from error
-    codes, labels = first.codes, [first.levels]
-    for own, levels in others:
-        pairs = Numbers(codes * len(levels) + own, (codes < 0) | (own < 0))
-        codes, found = _in_order(as_codes(pairs))
-        labels = [*(each[found // len(levels)] for each in labels), levels[found % len(levels)]]
-    return Groups(codes, labels)
+    return Groups(codes.astype(np.int64), levels)
 
 
 def check_labels(block: Block, codes: Ints, *, drop: bool) -> None:

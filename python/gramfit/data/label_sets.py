@@ -8,7 +8,7 @@ import numpy as np
 from gramfit._errors import InputError, Name, list_names
 from gramfit._types import DataLike
 from gramfit.data.columns import Column, open_column, open_frame
-from gramfit.data.levels import names_of
+from gramfit.data.levels import cross
 
 Names = tuple[str, ...]
 
@@ -65,21 +65,8 @@ def open_sets(data: DataLike, argument: str, n_rows: int, known: Names = ()) -> 
     return dict(zip(known, columns, strict=True))
 
 
-def crossed(columns: Sequence[Column]) -> DataLike:
+def crossed(columns: Sequence[Column]) -> Column:
     """A label such as "north:2024" for each combination of the labels in some columns."""
     if len(columns) == 1:
         return columns[0]
-    import pandas as pd
-
-    labels = [column.labels() for column in columns]
-    rows = np.flatnonzero(np.all([codes >= 0 for codes, _ in labels], axis=0))
-    cells, texts = np.zeros(len(rows), dtype=np.int64), np.array([""], dtype=object)
-    for j, (codes, levels) in enumerate(labels):
-        own = [name.replace("\\", "\\\\").replace(":", "\\:") for name in names_of(levels)]
-        cells, pairs = pd.factorize(cells * len(own) + codes[rows])
-        before, place = np.divmod(pairs, len(own) or 1)
-        texts = texts[before] + ":" * (j > 0) + np.array(own, dtype=object)[place]
-    same, distinct = pd.factorize(texts)
-    codes = np.full(len(columns[0]), -1)
-    codes[rows] = same[cells]
-    return pd.Categorical.from_codes(codes, categories=distinct)
+    return Column.of(cross([column.labels() for column in columns]))

@@ -7,7 +7,7 @@ are mixed.
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
 from functools import cached_property
@@ -33,7 +33,7 @@ from gramfit.data.label_values import (
 _ROWS_AT_ONCE = 1 << 15
 _MOST_CODES = 2**31 - 1
 _FAMILIES = dict.fromkeys("biuf", "numbers") | {"M": "dates", "m": "durations"}
-_UTC = "UTC", "Etc/UTC", "+00:00"
+_UTC = "", "UTC", "Etc/UTC", "+00:00"
 
 
 class Codes(NamedTuple):
@@ -45,12 +45,12 @@ class Codes(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """Distinct labels. Their `data` is an array, text, or a tuple of the columns that they cross."""
+    """Distinct labels. `data` is an array, text, or a tuple of the columns that they cross."""
 
     data: Any
     spelt: bool = False  # cells of a text file, which may stand for numbers or dates
     binary: bool = False  # text that came as bytes
-    zone: str | None = None  # of times, which are held in UTC
+    zone: str | None = None  # of times, which are held in UTC. Blank if a saved model does not say
     declared: "Levels | None" = None  # all that a categorical type lists, in its order
     ordered: bool = False  # that type is an ordered one
 
@@ -139,7 +139,9 @@ class Levels:
         with contextlib.suppress(TypeError):
             order = np.argsort(self.values, kind="stable")
             if self.is_text and self.spelt and are_numerals(self.names):
-                return order[np.argsort([Decimal(self.names[j]) for j in order], kind="stable")]
+                return order[
+                    np.argsort(objects(list(map(Decimal, self.values[order]))), kind="stable")
+                ]
             return order
         return np.argsort(objects(list(map(sort_key, self.values))), kind="stable")
 
@@ -155,13 +157,14 @@ class Levels:
             return self
         if not len(self):
             return other
-        levels = trimmed(unite([self, other])).levels
+        both = [_as_saved(self, other), _as_saved(other, self)]
+        levels = trimmed(unite(both)).levels
         lists = [own.declared for own in (self, other) if own.declared is not None]
         if not (lists := [own for own in lists if (np.diff(own.sorting()) < 0).any()]):
             return replace(levels, declared=None).in_order()
         if len(lists[0]) < len(lists[-1]) and (lists[-1].find(lists[0]) >= 0).all():
             lists.reverse()
-        codes, declared = unite([*lists, self, other])
+        codes, declared = unite([*lists, *both])
         first = np.sort(np.unique(codes, return_index=True)[1])
         return replace(levels, declared=replace(declared[codes[first]], declared=None)).in_order()
 
@@ -176,6 +179,8 @@ class Levels:
             return np.full(len(labels), -1, np.int32)
         if self.parts and len(self.parts) == len(labels.parts):
             return self._find_crossed(labels, codes)
+        if self.is_text != labels.is_text and (self if labels.is_text else labels).spelt:
+            return self._as_text.find(labels._as_text, codes)
         if self.family != labels.family or self.family == "objects":
             found = np.full(len(labels), -1, np.int32)
         elif self.is_text:
@@ -190,6 +195,8 @@ class Levels:
                 return found
         absent = found < 0 if codes is None else (found < 0) & used(Codes(codes, labels))
         found[absent] = self._find_each(labels[absent])
+        if labels.is_text and self.family == "numbers":
+            _refuse_merging(labels, found)
         return found
 
     def position(self, label: Any) -> int | None:
@@ -203,6 +210,13 @@ class Levels:
             return self._places.get(key_of(label))
         except (TypeError, ValueError):
             return None
+
+    @cached_property
+    def _as_text(self) -> "Levels":
+        """A file's whole numbers as the cells that they were."""
+        if self.is_text:
+            return self
+        return Levels(current_backend().code_texts([_spelt_out(self)])[1], spelt=True)
 
     @cached_property
     def _finder(self) -> Callable[[Any], Array]:
@@ -236,7 +250,7 @@ class Levels:
         for label, name in zip(scalars(labels.values), labels.names, strict=True):
             place = self._places.get(key := key_of(label))
             if place is None and isinstance(label, str):
-                if labels.spelt or isinstance(meaning_of(label), tuple):
+                if (labels.spelt and not self._spellings) or isinstance(meaning_of(label), tuple):
                     place = self._places.get(meaning_of(label))
                 if place is None and self.is_text and name.endswith("0"):
                     place = self._find_whole(name)
@@ -247,9 +261,7 @@ class Levels:
                         f"{list_names([self.names[j] for j in spelt])}. Pass these labels as text."
                     )
                 place = spelt[0] if self.spelt or isinstance(key, tuple) else None
-            if place is None and (isinstance(label, str) or self.family in ("text", "objects")):
-                place = self._named.get(name)
-            found.append(-1 if place is None else place)
+            found.append(self._named.get(name, -1) if place is None else place)
         return found
 
     def _find_whole(self, name: str) -> int | None:
@@ -261,7 +273,7 @@ class Levels:
     @cached_property
     def _cell_steps(self) -> list["Levels"]:
         """The cells of the first two columns, of the first three, and so on, as numbers."""
-        cells, steps = self.parts[0].codes, []
+        cells, steps = self.parts[0].codes, list[Levels]()
         for codes, levels in self.parts[1:]:
             keys = _pairs(cells, codes, len(levels))
             last = len(steps) == len(self.parts) - 2
@@ -281,8 +293,34 @@ class Levels:
         return cells
 
 
+def _refuse_merging(labels: Levels, found: Array) -> None:
+    for place in np.flatnonzero(np.bincount(found + 1)[1:] > 1)[:1]:
+        raise InputError(
+            f"The labels {list_names(labels[found == place].names)} are one number, and the fit "
+            "took these labels as numbers. Spell them in one way, or fit them as text."
+        )
+
+
+@contextlib.contextmanager
+def about(subject: str, column: str | int) -> Iterator[None]:
+    """Name the column in an error from matching its labels."""
+    try:
+        yield
+    except InputError as error:
+        raise type(error)(f"{subject}: {error}", column=column) from None
+
+
 def _escaped(names: Sequence[str]) -> Array:
     return objects([name.replace("\\", "\\\\").replace(":", "\\:") for name in names])
+
+
+def _as_saved(levels: Levels, other: Levels) -> Levels:
+    """A saved category holds durations as seconds, and objects by name. `other` may be one."""
+    if levels.family == "durations" and other.family in ("numbers", "objects"):
+        return Levels(levels.data / np.timedelta64(1, "s"))
+    if levels.family == "objects" and other.is_text and not are_numerals(levels.names):
+        return Levels.of(levels.names)
+    return levels
 
 
 def _pairs(first: Array, second: Array, count: int, dtype: type = np.int64) -> Array:
@@ -456,7 +494,8 @@ def unite(sets: Sequence[Levels]) -> Codes:
         return _unite_cells(sets)
     else:
         codes, levels = encode(_joined(sets))
-    binary = levels.is_text and any(own.binary for own in sets)
+    binary, spelt = levels.is_text and any(own.binary for own in sets), all(o.spelt for o in sets)
+    spelt |= levels.is_text and any(own.spelt for own in sets)
     return Codes(codes, replace(levels, spelt=spelt, binary=binary, zone=first.zone))
 
 
@@ -490,6 +529,16 @@ def cross(columns: Sequence[Codes]) -> Codes:
         before, own = np.divmod(found, count)
         parts = [*(Codes(part.codes[before], part.levels) for part in parts), Codes(own, levels)]
     return Codes(cells, Levels(tuple(parts)))
+
+
+def declare(codes: Array, dictionary: Codes, *, ordered: bool) -> Codes:
+    """Rows of a categorical type, whose dictionary may hold a null, or a value twice."""
+    places, found = _encode_keys(dictionary.codes)
+    levels = dictionary.levels
+    if not np.array_equal(found, np.arange(len(levels))):
+        levels = levels[found]
+    codes = codes if len(found) == len(places) else recode(codes, places)
+    return Codes(codes, replace(levels, declared=levels, ordered=ordered))
 
 
 def _encode_keys(keys: Array) -> tuple[Array, Ints]:

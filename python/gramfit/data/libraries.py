@@ -5,6 +5,7 @@ Only the library that made a column is asked about it, so none of them needs ano
 
 import contextlib
 import datetime
+import importlib
 import sys
 from typing import Any
 
@@ -12,7 +13,10 @@ import numpy as np
 
 from gramfit._tables import spans
 from gramfit._types import Array, Flags
-from gramfit.data.views import Codes, Numbers, Other, View, as_codes, objects
+from gramfit.backends.settings import current_backend
+from gramfit.data.label_values import objects
+from gramfit.data.levels import Codes, Levels
+from gramfit.data.views import Dictionary, Numbers, Other, View, as_codes
 
 NUMBERS, TEXT, CATEGORIES = "numbers", "text", "categories"
 DATES, DURATIONS, COMPLEX, RECORDS = "dates or times", "durations", "complex numbers", "records"
@@ -37,6 +41,8 @@ def numpy_holds(array: Array) -> str:
     """Objects are looked at, since NumPy would read "1.5" as a number, and a date as days."""
     if array.dtype.kind != "O":
         return _KINDS[array.dtype.kind]
+    if array.size and type(array.flat[0]) is str:
+        return TEXT
     kinds = [kind for kind in _types_in(array) if kind.__name__ not in _NULL_TYPES]
     if any(hasattr(kind, "strftime") for kind in kinds):  # Python's, pandas' periods, cftime's
         return DATES
@@ -53,6 +59,9 @@ def from_numpy(array: Array, holds: str, exact: bool) -> View:
         array, nulls = np.asarray(array), np.ma.getmaskarray(array)
     if array.dtype.kind == "T":
         array = array.astype(object)
+    plain = holds == TEXT and array.dtype == object and array.ndim == 1 and nulls is None
+    if plain and (texts := current_backend().code_objects(array)):
+        return Codes(texts[0], Levels(texts[1]))
     kinds = _types_in(array) if array.dtype.kind == "O" else ()
     if absent := {kind for kind in kinds if kind.__name__ in _NULL_TYPES}:
         found = np.array([type(value) in absent for value in array.flat]).reshape(array.shape)
@@ -66,6 +75,11 @@ def _from_objects(values: Any, holds: str) -> View:
     return from_numpy(objects(values), holds, True)
 
 
+def _from_texts(column: Any, *, binary: bool) -> Codes:
+    codes, texts = current_backend().code_texts([column])
+    return Codes(codes, Levels(texts, binary=binary))
+
+
 def pandas_holds(series: Any) -> str:
     """For its own types. One that NumPy or Arrow backs is read as theirs."""
     name, kind = series.dtype.name, series.dtype.kind
@@ -74,9 +88,10 @@ def pandas_holds(series: Any) -> str:
     return DATES if name.startswith("period") else _KINDS.get(kind, f"values of type {name}")
 
 
-def from_pandas(series: Any, holds: str, exact: bool) -> View:
+def from_pandas(series: Any, holds: str, exact: bool) -> View | Dictionary:
     if holds == CATEGORIES:
-        return Codes(np.asarray(series.array.codes), np.asarray(series.dtype.categories))
+        dtype = series.dtype
+        return Dictionary(np.asarray(series.array.codes), dtype.categories, bool(dtype.ordered))
     if zone := getattr(series.dtype, "tz", None):
         return Other(series.dt.tz_convert(None).to_numpy(), None, str(zone))
     if not hasattr(series.dtype, "numpy_dtype"):
@@ -96,7 +111,7 @@ def polars_holds(series: Any) -> str:
     return TEXT if dtype in (pl.String, pl.Binary) else f"values of type {dtype}"
 
 
-def from_polars(series: Any, holds: str, exact: bool) -> View:
+def from_polars(series: Any, holds: str, exact: bool) -> View | Dictionary:
     pl, dtype = sys.modules["polars"], series.dtype
     wide = dtype == pl.Decimal or "128" in str(dtype)
     if holds == NUMBERS and not (wide and exact):
@@ -111,14 +126,14 @@ def from_polars(series: Any, holds: str, exact: bool) -> View:
         used = series.unique().drop_nulls()
         used = used.gather(used.cast(pl.String).arg_sort())
         known, codes = (own.to_physical().cast(pl.Int64).fill_null(-1) for own in (used, series))
-        places = np.full((known.max() or 0) + 2, -1)
+        places = np.full((known.max() or 0) + 2, -1, np.int32)
         places[known.to_numpy()] = np.arange(len(used))
-        return Codes(places[codes.to_numpy()], objects(used.to_list()))
-    if dtype == pl.String:
-        series = series.cast(pl.Enum(series.unique().drop_nulls().sort()))
-    if series.dtype == pl.Enum:
-        codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
-        return Codes(codes, objects(series.dtype.categories.to_list()))
+        return Dictionary(places[codes.to_numpy()], used.cast(pl.String), False)
+    if holds == TEXT and hasattr(series, "__arrow_c_stream__"):
+        return _from_texts(series, binary=dtype == pl.Binary)
+    if dtype == pl.Enum:
+        codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+        return Dictionary(codes, dtype.categories, True)
     if exact and dtype == pl.Time:  # Python's times have no nanoseconds
         return Other(series.to_physical().cast(pl.Duration("ns")).to_numpy())
     if dtype in (pl.Date, pl.Datetime, pl.Duration):
@@ -139,10 +154,29 @@ def arrow_holds(array: Any) -> str:
     return TEXT if text else f"values of type {kind}"
 
 
-def from_arrow(chunks: Any, holds: str, exact: bool) -> View:
+def _arrow_dictionary(chunks: Any) -> Dictionary:
+    """Each chunk may have a dictionary of its own. They are put end to end."""
+    pa, start = sys.modules["pyarrow"], 0
+    dictionaries, codes = list[Any](), [np.empty(0, np.int32)]
+    for chunk in chunks.chunks:
+        if not dictionaries or not chunk.dictionary.equals(dictionaries[-1]):
+            start += len(dictionaries[-1]) if dictionaries else 0
+            dictionaries.append(chunk.dictionary)
+        own = chunk.indices.cast(pa.int32()).fill_null(-1 - start).to_numpy()
+        codes.append(own + start if start else own)
+    values = pa.chunked_array(dictionaries, chunks.type.value_type)
+    joined = codes[1] if len(codes) == 2 else np.concatenate(codes)
+    return Dictionary(joined, values, chunks.type.ordered)
+
+
+def from_arrow(chunks: Any, holds: str, exact: bool) -> View | Dictionary:
     pa, kind = sys.modules["pyarrow"], chunks.type
-    # Python objects serve where Arrow lacks a kernel, as for views of text, or cannot merge the
-    # dictionaries of chunks, as when they hold a null or outgrow the type of their codes.
+    if holds == CATEGORIES:
+        return _arrow_dictionary(chunks)
+    if holds == TEXT and not isinstance(kind, pa.BaseExtensionType):
+        texts = chunks.cast(pa.large_binary()) if pa.types.is_fixed_size_binary(kind) else chunks
+        return _from_texts(texts, binary="binary" in str(kind))
+    # Python objects serve where Arrow lacks a kernel.
     with contextlib.suppress(pa.ArrowNotImplementedError, pa.ArrowInvalid):
         array = chunks.chunk(0) if chunks.num_chunks == 1 else chunks.combine_chunks()
         if holds == NUMBERS and not (exact and pa.types.is_decimal(kind)):
@@ -153,18 +187,40 @@ def from_arrow(chunks: Any, holds: str, exact: bool) -> View:
                 return Numbers(array.to_numpy(zero_copy_only=False))
             values = array.fill_null(False if pa.types.is_boolean(kind) else 0)
             return Numbers(*(a.to_numpy(zero_copy_only=False) for a in (values, array.is_null())))
-        if holds in (TEXT, CATEGORIES):
-            array = array if holds == CATEGORIES else array.dictionary_encode()
-            # A dictionary may itself hold a null, or a value twice.
-            order, levels = as_codes(_from_objects(array.dictionary.to_pylist(), TEXT))
-            codes = array.indices.cast(pa.int64()).fill_null(-1).to_numpy()
-            return Codes(np.append(order, -1)[codes], levels)
         if holds in (DATES, DURATIONS) and not pa.types.is_time(kind):
             return Other(array.to_numpy(zero_copy_only=False), None, getattr(kind, "tz", None))
         if exact and pa.types.is_time64(kind):  # Python's times have no nanoseconds
             return Other(array.view(pa.duration(kind.unit)).to_numpy(zero_copy_only=False))
-    if holds != CATEGORIES:
-        return _from_objects(chunks.to_pylist(), holds)
-    listed = [level for chunk in chunks.chunks for level in chunk.dictionary.to_pylist()]
-    codes, levels = as_codes(_from_objects(listed + chunks.to_pylist(), TEXT))
-    return Codes(codes[len(listed) :], levels)
+    return _from_objects(chunks.to_pylist(), holds)
+
+
+def as_series(levels: Levels, library: str) -> Any:
+    """Labels as a column of "pandas", "polars" or "pyarrow", with their zone or categorical type.
+
+    In the last two, labels of mixed types become text.
+    """
+    module, values, declared = importlib.import_module(library), levels.values, levels.declared
+    if declared is not None:
+        places, listed = declared.find(levels), as_series(declared, library)
+        if library == "pandas":
+            return module.Series(module.Categorical.from_codes(places, listed, levels.ordered))
+        if library == "pyarrow":
+            return module.DictionaryArray.from_arrays(places, listed, ordered=levels.ordered)
+        if listed.dtype == module.String:
+            listed = listed.cast(module.Enum(listed) if levels.ordered else module.Categorical)
+        return listed.gather(places)
+    data = values.tolist() if values.dtype == object else values.copy()
+    if library == "pandas":
+        series = module.Series(data)
+        return series.dt.tz_localize("UTC").dt.tz_convert(levels.zone) if levels.zone else series
+    if values.dtype == object and len(set(map(type, data))) > 1:
+        data = list(levels.names)
+    if library == "pyarrow":
+        array = module.array(data)
+        return array.cast(module.timestamp(array.type.unit, levels.zone)) if levels.zone else array
+    if values.dtype.kind in "Mm" and np.datetime_data(values.dtype)[0] == "s":
+        data = values.astype(f"{values.dtype.kind}8[ms]")  # polars has no seconds
+    series = module.Series(data)
+    if levels.zone:
+        return series.dt.replace_time_zone("UTC").dt.convert_time_zone(levels.zone)
+    return series

@@ -11,7 +11,8 @@ from gramfit._options import Options
 from gramfit._types import DataLike, Table
 from gramfit.data.bad_values import NAN_ADVICE, raise_for_bad_value
 from gramfit.data.coding import coded_schema, describe_largest, encode, levels_in, unite_levels
-from gramfit.data.levels import Levels, lookalikes
+from gramfit.data.label_values import lookalikes
+from gramfit.data.levels import Levels
 from gramfit.data.reader import Reader
 from gramfit.data.source import Block, Schema
 from gramfit.data.sources.memory import MemorySource, open_features
@@ -29,9 +30,9 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
     """
     references = [not (options.alpha or options.l1)] * len(levels)
     references[0] &= options.intercept or options.absorbed
-    if not all(own.names for own in levels):
+    if not all(levels):
         # No row is present. The solver says why.
-        return coded_schema(given, [Levels(("",), own.kind) for own in levels])
+        return coded_schema(given, [Levels.of([""])] * len(levels))
     schema = coded_schema(given, levels, references)
     _refuse_id(schema, n_rows, options)
     for j, own in zip(given.categorical, levels, strict=True):

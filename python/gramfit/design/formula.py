@@ -50,7 +50,7 @@ def _check_term(name: str, column: Column) -> None:
             "start, or put it in C() to make each value a category.",
             column=name,
         )
-    levels = column.labels().levels if column.holds == TEXT else ()
+    levels = column.labels().levels.names if column.holds == TEXT else ()
     if 2 * sum(bool(_NUMERAL.fullmatch(str(level))) for level in levels) > len(levels):
         warn(
             f"Column {name!r} holds numbers as text, so each of its {len(levels):,} values becomes "

@@ -8,9 +8,10 @@ import pandas as pd
 from gramfit._types import DataLike, Flags
 from gramfit.data.columns import Column, open_column, open_frame, require_columns
 from gramfit.data.label_sets import crossed
+from gramfit.data.levels import Codes
 from gramfit.data.libraries import CATEGORIES
 from gramfit.data.sources.memory import NO_TARGETS, MemorySource
-from gramfit.data.views import Codes, Numbers, gaps_of
+from gramfit.data.views import Numbers, gaps_of
 
 
 def as_series(column: Column, *, number: bool) -> pd.Series:
@@ -18,7 +19,7 @@ def as_series(column: Column, *, number: bool) -> pd.Series:
     view = column.read()
     dtype = getattr(column.data, "dtype", getattr(column.data, "type", None))
     if isinstance(view, Codes):
-        kind = pd.CategoricalDtype(view.levels, getattr(dtype, "ordered", False))
+        kind = pd.CategoricalDtype(view.levels.values, view.levels.ordered)
         series = pd.Series(pd.Categorical.from_codes(view.codes, dtype=kind))
         return series if column.holds == CATEGORIES else series.astype(object)
     values = view.values
@@ -38,7 +39,7 @@ def long_integers(column: Column, series: pd.Series) -> pd.Series | None:
     if series.dtype != np.float64 or not series.abs().max() >= 2**53:
         return None
     codes, levels = column.labels()
-    return pd.Series(levels[codes]).infer_objects() if len(levels) else None
+    return pd.Series(levels.values[codes]).infer_objects() if len(levels) else None
 
 
 class Frame:

@@ -16,12 +16,12 @@ from gramfit._errors import InputError, InputTypeError, list_names
 from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.data.categories import Keys
+from gramfit.data.levels import Levels, unite
 from gramfit.data.roles import Roles
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
-from gramfit.data.views import objects, unite
 from gramfit.design import coding
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.frame import Frame, as_series
@@ -91,7 +91,7 @@ def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _
     for name in a.levels.keys() & b.levels.keys():
         both = [a.levels[name], b.levels[name]]
         try:
-            unite([objects(series.tolist()) for series in both])
+            unite([Levels.of(series.tolist()) for series in both])
         except TypeError as error:
             raise InputTypeError(f"In {name}: {error}", column=name) from None
         levels[name] = pd.concat(both, ignore_index=True).drop_duplicates()

@@ -11,10 +11,10 @@ from gramfit._errors import InputError, Option
 from gramfit._types import Array, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
+from gramfit.data.levels import Codes, Levels, compact, unite
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.views import Codes, compact, unite
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
@@ -27,7 +27,7 @@ Summing = Callable[[Block, Array, int], tuple[Array, list[Floats]]]
 
 
 class Scores(NamedTuple):
-    labels: Array  # distinct
+    labels: Levels  # distinct
     sums: Floats  # (labels, k width)
 
 

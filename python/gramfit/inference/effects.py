@@ -1,6 +1,5 @@
 """Absorbed effects as users see them, and in predictions."""
 
-import contextlib
 from collections.abc import Mapping
 from dataclasses import replace
 
@@ -11,6 +10,7 @@ from gramfit._types import Array, DataLike, Floats
 from gramfit.backends.effects import split
 from gramfit.data.columns import open_frame
 from gramfit.data.label_sets import open_sets
+from gramfit.data.levels import about, recode
 from gramfit.data.source import Schema
 from gramfit.design.rows import as_rows
 from gramfit.inference.predict import predict
@@ -27,14 +27,11 @@ UNIDENTIFIED = (
 
 
 def effects_of(absorbed: Absorbed, line: Line) -> list[tuple[Array, Floats]]:
-    """Each set's levels, sorted if they can be, and (k, levels) values to add to x @ coef."""
+    """Each set's levels, sorted, and (k, levels) values to add to x @ coef."""
     found, constant = list[tuple[Array, Floats]](), line.level - line.coef @ line.centre
     by_set = split(absorbed.values, absorbed.sizes)
     for lookup, values in zip(absorbed.lookups, by_set, strict=True):
-        order = np.arange(len(lookup))
-        with contextlib.suppress(TypeError):
-            order = np.argsort(lookup.levels)
-        levels = lookup.levels[order]
+        levels = lookup.values[order := lookup.sorting()]
         levels.flags.writeable = False
         found.append((levels, (values[order] + (0 if found else constant)).T))
     return found
@@ -76,10 +73,11 @@ def predict_absorbed(
         codes, levels = column.labels()
         if missing == "raise":
             _refuse(codes < 0, f"has no label in the absorbed set {name!r}", "missing", name)
-        places = np.append(lookup.match(levels), -1)[codes]
+        with about(f"The absorbed set {name!r}", name):
+            places = recode(codes, lookup.find(levels, codes))
         if unseen == "raise" and (new := (places < 0) & (codes >= 0)).any():
-            label = levels[codes[new.argmax()]]
-            fault = f"has the level {str(label)!r} of {name!r}, which no fitted row has"
+            label = levels[codes[[new.argmax()]]].names[0]
+            fault = f"has the level {label!r} of {name!r}, which no fitted row has"
             if absorbed.n_singletons:
                 fault += " (singletons are not fitted)"
             _refuse(new, fault, "unseen", name)

@@ -12,13 +12,13 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._errors import RankWarning, warn
-from gramfit._types import Array, Flags, Floats, Ints
+from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.protocol import ScoreWeights
 from gramfit.backends.settings import current_backend
+from gramfit.data.levels import Codes, Levels, encode, unite
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.views import Codes, unite
 from gramfit.inference import clustered
 from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis, whiten_products
@@ -37,14 +37,14 @@ class _Cells(NamedTuple):
     """A key is i * len(second) + j, for the labels first[i] and second[j]."""
 
     labels: Ints  # sorted keys. One that has several rows is there twice
-    first: Array
-    second: Array
+    first: Levels
+    second: Levels
 
     def repeated(self) -> Ints:
         return self.labels[1:][np.equal(self.labels[1:], self.labels[:-1])]
 
 
-def _cells(keys: Ints, first: Array, second: Array) -> _Cells:
+def _cells(keys: Ints, first: Levels, second: Levels) -> _Cells:
     keys.sort()
     if (third := keys[2:] == keys[:-2]).any():
         keys = keys[np.r_[True, True, ~third]]
@@ -59,7 +59,7 @@ def _combine_cells(parts: tuple[_Cells, ...]) -> _Cells:
     for part in parts:
         first = part.labels // len(part.second)
         second = part.labels - first * len(part.second)
-        keys.append((a.codes[i:] * len(b.levels))[first] + b.codes[j:][second])
+        keys.append((a.codes[i:].astype(np.int64) * len(b.levels))[first] + b.codes[j:][second])
         i, j = i + len(part.first), j + len(part.second)
     return _cells(np.concatenate(keys), a.levels, b.levels)
 
@@ -102,12 +102,9 @@ def _first_pass(scoring: _Scoring, block: Block) -> _Found:
     return _Found(first, second, (cells,), alone=alone)
 
 
-def _places(known: Array, labels: Codes) -> Ints:
+def _places(known: Levels, labels: Codes) -> Ints:
     """Each row's place among the known levels. It may be anything for a row that is absent."""
-    codes, levels = unite([known, labels.levels])
-    places = np.zeros(len(levels), np.int64)
-    places[codes[: len(known)]] = np.arange(len(known))
-    return places[codes[len(known) :]][labels.codes]
+    return known.find(labels.levels, labels.codes).astype(np.int64)[labels.codes]
 
 
 def _among(known: Ints, keys: Ints) -> tuple[Flags, Codes]:
@@ -116,10 +113,11 @@ def _among(known: Ints, keys: Ints) -> tuple[Flags, Codes]:
     taken = np.zeros(8 << len(known).bit_length(), np.bool_)
     taken[known & (len(taken) - 1)] = True
     rows, codes = taken[keys & (len(taken) - 1)], np.zeros(len(keys), np.int64)
-    levels, found = current_backend().unique(keys[rows])
+    found, cells = encode(keys[rows])
+    levels = cells.values
     codes[rows] = found
     rows[rows.copy()] = (known.take(np.searchsorted(known, levels), mode="clip") == levels)[found]
-    return rows, Codes(codes, levels)
+    return rows, Codes(codes, cells)
 
 
 def _second_pass(scoring: _Scoring, repeated: _Cells, block: Block) -> _Found:

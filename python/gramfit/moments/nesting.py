@@ -8,24 +8,24 @@ import numpy as np
 from gramfit._types import Array, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
+from gramfit.data.levels import Levels, encode, unite
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block
-from gramfit.data.views import unite
 from gramfit.moments.within import Placed
 
 
 class _LevelClusters(NamedTuple):
     places: Ints  # of some levels
-    labels: Array  # of the cluster of each
+    labels: Levels  # of the cluster of each
     nested: bool = True
 
 
-_NOT_NESTED = _LevelClusters(np.empty(0, np.int64), np.empty(0), nested=False)
+_NOT_NESTED = _LevelClusters(np.empty(0, np.int64), Levels(np.empty(0)), nested=False)
 # For each absorbed set in turn, and each set of clusters: each level's cluster, so far.
 Nesting: TypeAlias = list[tuple[_LevelClusters, ...]]
 
 
-def _clusters_of(codes: Array, places: Ints, clusters: Array, labels: Array) -> _LevelClusters:
+def _clusters_of(codes: Array, places: Ints, clusters: Array, labels: Levels) -> _LevelClusters:
     if (found := current_backend().clusters_of_levels(codes, len(places), clusters)) is None:
         return _NOT_NESTED
     return _LevelClusters(places[found >= 0], labels[found[found >= 0]])
@@ -36,8 +36,8 @@ def _combine(parts: Sequence[_LevelClusters]) -> _LevelClusters:
         return _NOT_NESTED
     if len(parts) == 1:
         return parts[0]
-    places, codes = current_backend().unique(np.concatenate([part.places for part in parts]))
-    return _clusters_of(codes, places, *unite([part.labels for part in parts]))
+    codes, places = encode(np.concatenate([part.places for part in parts]))
+    return _clusters_of(codes, places.values, *unite([part.labels for part in parts]))
 
 
 def nesting_in(block: Block, placed: Placed) -> Nesting:

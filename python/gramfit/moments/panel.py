@@ -11,10 +11,9 @@ from gramfit._types import Array, Flags, Floats, readonly
 from gramfit.backends.effects import Cells, split
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
-from gramfit.data.lookup import Lookup
+from gramfit.data.levels import Codes, Levels, compact, join
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block, Source
-from gramfit.data.views import Codes, compact, unite
 from gramfit.moments.checks import check_state
 from gramfit.moments.measure import measure_columns
 from gramfit.moments.state import State, merge
@@ -73,7 +72,7 @@ class _Part(NamedTuple):
 
     first: Array  # the codes of the first set, by whose length `add_parts` weighs a part
     cells: Cells
-    levels: list[Array]
+    levels: list[Levels]
 
     @property
     def sets(self) -> list[Codes]:
@@ -86,13 +85,6 @@ def _part(sets: list[Codes], weights: Array | None, lone: Flags | None) -> _Part
     return _Part(cells.codes[0], cells, levels)
 
 
-def _join(parts: Sequence[Codes]) -> Codes:
-    places, levels = unite([part.levels for part in parts])
-    ends = np.cumsum([len(part.levels) for part in parts])
-    own = zip(np.split(places.astype(np.int32), ends[:-1]), parts, strict=True)
-    return Codes(np.concatenate([place[part.codes] for place, part in own]), levels)
-
-
 def _stacked(arrays: Sequence[Array | None], counts: list[int], dtype: type) -> Array | None:
     """None stands for ones."""
     if all(own is None for own in arrays):
@@ -102,7 +94,7 @@ def _stacked(arrays: Sequence[Array | None], counts: list[int], dtype: type) -> 
 
 
 def _combine(parts: Sequence[_Part]) -> _Part:
-    joined = list(map(_join, zip(*(part.sets for part in parts), strict=True)))
+    joined = list(map(join, zip(*(part.sets for part in parts), strict=True)))
     counts = [len(part.first) for part in parts]
     weights = _stacked([part.cells.weights for part in parts], counts, np.float64)
     return _part(joined, weights, _stacked([part.cells.lone for part in parts], counts, np.bool_))
@@ -132,7 +124,7 @@ def _add_counts(a: _Counts, b: _Counts) -> _Counts:
 class Panel:
     """What is left once singletons are gone. Every level has rows."""
 
-    lookups: tuple[Lookup, ...]
+    lookups: tuple[Levels, ...]
     cells: Cells  # in order of the first set that has the most levels
     weights: Floats  # of each level
     n_singletons: int
@@ -167,7 +159,7 @@ def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State,
     used = split(totals > 0, sizes)
     cells = cells._replace(codes=tuple(map(_renumber, cells.codes, used)))
     lookups = tuple(
-        Lookup(own if flags.all() else own[flags]) for own, flags in zip(levels, used, strict=True)
+        own if flags.all() else own[flags] for own, flags in zip(levels, used, strict=True)
     )
     if np.argmax(left := list(map(len, lookups))) != np.argmax(sizes):
         cells = merge_cells(cells.codes, left, cells.weights, cells.lone)

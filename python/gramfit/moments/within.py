@@ -11,7 +11,7 @@ from gramfit._tables import dense, parts_of, shape_of
 from gramfit._types import Array, Flags, Floats, Ints, Mixed, Sparse, Table, readonly
 from gramfit.backends.effects import Within, WithinScores
 from gramfit.backends.settings import current_backend
-from gramfit.data.lookup import Lookup
+from gramfit.data.levels import Levels
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block, MappedSource, Source, T
 from gramfit.data.sources.derived import pieces
@@ -35,14 +35,14 @@ class Placed(NamedTuple):
 class Placer:
     """Finds the labels of blocks among the levels of a Panel."""
 
-    def __init__(self, coder: Coder, lookups: Sequence[Lookup]) -> None:
+    def __init__(self, coder: Coder, lookups: Sequence[Levels]) -> None:
         self._coder, self._lookups, self._kept = coder, lookups, dict[int, Placed]()
         self.n_levels = sum(map(len, lookups))
 
     def _find(self, block: Block) -> Placed:
         sets, places, kept, offset = self._coder.codes(block), [], None, 0
         for labels, lookup in zip(sets, self._lookups, strict=True):
-            known = (found := lookup.find(labels.levels)) >= 0
+            known = (found := lookup.find(labels.levels, labels.codes).astype(np.int64)) >= 0
             if not known.all() and not (own := known.take(labels.codes)).all():
                 kept = own if kept is None else kept & own
             places.append(np.where(known, found + offset, -1))

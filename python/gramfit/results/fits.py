@@ -10,8 +10,8 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Array, Floats, Ints
+from gramfit.data.label_values import objects
 from gramfit.data.source import Schema
-from gramfit.data.views import objects
 from gramfit.inference.record import Record
 from gramfit.moments.equations import rounding_noise
 from gramfit.results.fit import Fit

@@ -1,12 +1,35 @@
 """The header keys that describe category columns."""
 
+import datetime
+import numbers
 from dataclasses import replace
+from decimal import Decimal
 from typing import Any
 
+import numpy as np
+
 from gramfit.data.coding import coded_schema
-from gramfit.data.levels import KINDS, Levels
+from gramfit.data.label_values import meaning_of, name_of, scalars
+from gramfit.data.levels import Levels
 from gramfit.data.source import Schema
 from gramfit.storage.container import DamagedError
+
+_NUMBERS, _BOOLEANS, _TEXT, _CELLS = "numbers", "booleans", "text", "cells of a file"
+
+
+def _made_of(levels: Levels) -> str:
+    if levels.spelt:
+        return _CELLS
+    types = set(map(type, scalars(levels.values)))
+    if types <= {bool}:
+        return _BOOLEANS
+    counted = all(issubclass(own, numbers.Number | datetime.timedelta) for own in types)
+    return _NUMBERS if counted else _TEXT
+
+
+def _order(levels: Levels) -> tuple[str, ...]:
+    """Only of those that had rows: the others may be no business of whoever gets the file."""
+    return () if levels.declared is None else levels.names
 
 
 def describe_categories(schema: Schema) -> dict[str, Any]:
@@ -19,9 +42,10 @@ def describe_categories(schema: Schema) -> dict[str, Any]:
                 "column": category.column,
                 "levels": category.levels.names,
                 "reference": category.reference,
-                "made_of": category.levels.kind,
-                "order": category.levels.order,
+                "made_of": _made_of(category.levels),
+                "order": _order(category.levels),
             }
+            | ({"zone": category.levels.zone} if category.levels.zone else {})
             for category in schema.categories
         ],
     }
@@ -33,16 +57,41 @@ def _names(names: Any) -> tuple[str, ...]:
     return tuple(names)
 
 
+def _number(name: str) -> object:
+    if name.lstrip("-").isdigit():
+        return int(name)
+    return float(name) if name_of(float(name)) == name else Decimal(name)
+
+
+def _typed(names: tuple[str, ...], made_of: str, zone: str | None) -> Levels:
+    if made_of == _NUMBERS:
+        return Levels.of(list(map(_number, names)))
+    if made_of == _BOOLEANS:
+        return Levels.of([name == "True" for name in names])
+    if made_of not in (_TEXT, _CELLS):
+        raise ValueError
+    if zone is not None:
+        return Levels(np.array(names, "datetime64"), zone=str(zone))
+    # Dates are saved as text, and must still merge with dates.
+    dated = all(meaning_of(name) == (np.datetime64, name) for name in names)
+    return Levels.of(names, spelt=made_of == _CELLS or dated)
+
+
+def _levels(entry: dict[str, Any]) -> Levels:
+    names, order = _names(entry["levels"]), _names(entry["order"])
+    levels, declared = (_typed(own, entry["made_of"], entry.get("zone")) for own in (names, order))
+    return replace(levels, declared=declared) if order else levels
+
+
 def _with_categories(terms: Schema, listed: Any, column_names: Any) -> Schema:
     positions, references = ([each[key] for each in listed] for key in ("column", "reference"))
-    levels = [Levels(_names(e["levels"]), e["made_of"], _names(e["order"])) for e in listed]
-    d = terms.n_features + len(listed) + sum(references) - sum(len(own.names) for own in levels)
+    levels = list(map(_levels, listed))
+    d = terms.n_features + len(listed) + sum(references) - sum(len(own) for own in levels)
     names = None if column_names is None else _names(column_names)
     if not (
         {*map(type, positions)} == {int}
         and positions == sorted({j for j in positions if 0 <= j < d})
         and {*map(type, references)} == {bool}
-        and all(own.kind in KINDS for own in levels)
         and terms.feature_names is not None
         and (names is None or len(names) == d)
     ):

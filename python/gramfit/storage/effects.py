@@ -2,14 +2,14 @@
 
 import contextlib
 import re
+from dataclasses import replace
 
 import numpy as np
 
 from gramfit._types import Array
-from gramfit.data.levels import names_of
-from gramfit.data.lookup import Lookup
+from gramfit.data.label_values import name_of, objects
+from gramfit.data.levels import Levels
 from gramfit.data.source import Schema
-from gramfit.data.views import objects
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.storage import layout
 from gramfit.storage.container import DamagedError
@@ -22,13 +22,13 @@ _DTYPE = re.compile(r"bool|u?int(8|16|32|64)|float(16|32|64)|(datetime|timedelta
 def _listed(levels: Array) -> list[object]:
     """What JSON cannot hold goes by its name, which still matches it at `predict`."""
     values = [v.item() if isinstance(v, np.number | np.str_) else v for v in levels.tolist()]
-    return [v if type(v) in _SCALARS else names_of(objects([v]))[0] for v in values]
+    return [v if type(v) in _SCALARS else name_of(v) for v in values]
 
 
 def write_effects(fields: Fields, absorbed: Absorbed) -> None:
     fields.put(layout.ABSORBED, absorbed)
     kinds: list[object] = []
-    for j, levels in enumerate(lookup.levels for lookup in absorbed.lookups):
+    for j, levels in enumerate(lookup.values for lookup in absorbed.lookups):
         if _DTYPE.fullmatch(levels.dtype.name):
             stored = levels.astype(float if levels.dtype.kind == "f" else np.int64)
             fields.arrays[f"levels{j}"] = stored
@@ -36,6 +36,8 @@ def write_effects(fields: Fields, absorbed: Absorbed) -> None:
         else:
             kinds.append(_listed(levels))
     fields.write(layout.ABSORBED_LEVELS, kinds)
+    fields.write(layout.ABSORBED_ZONES, [levels.zone for levels in absorbed.lookups])
+    fields.write(layout.ABSORBED_SPELT, [levels.spelt for levels in absorbed.lookups])
 
 
 def _levels(fields: Fields, j: int, kind: object) -> Array:
@@ -51,6 +53,13 @@ def _levels(fields: Fields, j: int, kind: object) -> Array:
 def read_effects(fields: Fields, schema: Schema) -> Absorbed:
     kinds = fields.read(layout.ABSORBED_LEVELS)
     require(len(kinds) == len(schema.absorb_names), "absorb_levels")
-    lookups = tuple(Lookup(_levels(fields, j, kind)) for j, kind in enumerate(kinds))
+    zones = fields.read(layout.ABSORBED_ZONES) or [""] * len(kinds)
+    spelt = fields.read(layout.ABSORBED_SPELT) or [False] * len(kinds)
+    require(len(zones) == len(kinds) and {*map(type, zones)} <= {str, type(None)}, "absorb_zones")
+    require(len(spelt) == len(kinds) and {*map(type, spelt)} <= {bool}, "absorb_spelt")
+    lookups = tuple(
+        replace(Levels.of(_levels(fields, j, kind)), zone=zones[j], spelt=spelt[j])
+        for j, kind in enumerate(kinds)
+    )
     fields.lengths["L"] = sum(map(len, lookups))
     return Absorbed(lookups=lookups, **fields.take(layout.ABSORBED))

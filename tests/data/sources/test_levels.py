@@ -65,7 +65,7 @@ def test_batches_may_differ_in_types_codes_and_order_of_columns():
     ]
     assert_same_fit(gramfit.fit_batches(batches, categorical=[1, 4]), dense())
     batches[1] = X[100:102].astype({"floor": str}), Y[100:102]
-    with pytest.raises(TypeError, match="'floor' holds numbers in some rows and text in others"):
+    with pytest.raises(TypeError, match=r"'floor'.* text in some rows and numbers in others"):
         gramfit.fit_batches(batches, categorical=NAMED)
 
 

@@ -1,15 +1,14 @@
 """The back end on NumPy alone: the specification of the compiled core, and its fallback."""
 
-import numpy as np
-
-from gramfit._types import Array, Floats, Ints
+from gramfit._types import Floats
 from gramfit.backends.protocol import Rows, SmallFitLimits
 from gramfit.backends.reference import descent, lasso, linalg, mixed, passes, scores
 from gramfit.backends.reference.effects import ReferenceEffects
+from gramfit.backends.reference.labels import ReferenceLabels
 from gramfit.backends.reference.many import ReferenceManyFits
 
 
-class ReferenceBackend(ReferenceManyFits, ReferenceEffects):
+class ReferenceBackend(ReferenceLabels, ReferenceManyFits, ReferenceEffects):
     multiplies_fast = True
     moments = staticmethod(passes.moments)
     column_moments = staticmethod(mixed.column_moments)
@@ -35,9 +34,6 @@ class ReferenceBackend(ReferenceManyFits, ReferenceEffects):
     descend_quadratic = staticmethod(descent.descend_quadratic)
     descend_rows = staticmethod(descent.descend_rows)
     descend_batches = staticmethod(descent.descend_batches)
-
-    def unique(self, labels: Array) -> tuple[Array, Ints]:
-        return np.unique(labels, return_inverse=True)
 
     def fit_small(
         self,

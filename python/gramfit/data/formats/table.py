@@ -20,7 +20,8 @@ from gramfit._errors import InputError, Message, Name, advice, list_names
 from gramfit._types import Array
 from gramfit.data.columns import open_column
 from gramfit.data.formats.cells import Kind
-from gramfit.data.views import Codes, Numbers, objects
+from gramfit.data.label_values import objects
+from gramfit.data.views import Numbers
 
 # A column's name, or its position: from 0, or from the end if negative.
 Key = str | int
@@ -105,14 +106,16 @@ class Piece(NamedTuple):
     summaries: Sequence[Summary] = ()  # rows that were left out
 
 
-def as_text(column: pa.Array) -> Codes:
+def as_text(column: pa.Array) -> tuple[Array, Array]:
     """Any column as cells of text. A missing value is the empty cell, which is the last level."""
     if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
         column = column.cast(pa.string())
     codes, levels = open_column(column).labels()
-    cells = (v.decode(errors="backslashreplace") if type(v) is bytes else str(v) for v in levels)
+    cells = (
+        v.decode(errors="backslashreplace") if type(v) is bytes else str(v) for v in levels.values
+    )
     point = ".0" if pa.types.is_floating(column.type) else ""
-    return Codes(codes, objects([*(cell.removesuffix(point) for cell in cells), ""]))
+    return codes, objects([*(cell.removesuffix(point) for cell in cells), ""])
 
 
 def _stamp(path: str) -> tuple[int, ...]:

@@ -25,7 +25,6 @@ from gramfit.data.formats.selection import (
 )
 from gramfit.data.formats.table import Key, Piece, ReadOptions, TableFile
 from gramfit.data.label_sets import check_sets
-from gramfit.data.levels import CELLS
 from gramfit.data.source import Block, Schema, SerialSource
 
 
@@ -153,7 +152,7 @@ class FileSource(SerialSource):
         parts, start = list[Part](), 0
         for done, (j, cells) in enumerate(zip(self.schema.categorical, texts, strict=True)):
             view = read_category(cells, self._na_values).labels()
-            labels = Labels.of(view, ordered=pa.types.is_dictionary(cells.type), kind=CELLS)
+            labels = Labels.of(view)
             parts += [tuple(numbers[start : j - done]), labels]
             start = j - done
         return Mixed(tuple(filter(None, [*parts, tuple(numbers[start:])])))

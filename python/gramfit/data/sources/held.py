@@ -10,9 +10,9 @@ import numpy as np
 
 from gramfit._types import DataLike
 from gramfit.data.columns import Column, open_column
+from gramfit.data.levels import join
 from gramfit.data.libraries import CATEGORIES
 from gramfit.data.sources.table import Chunk, MemoryTable, SerialTable, TableSource
-from gramfit.data.views import Codes, unite
 
 # Past this many bytes, each pass reads the table again.
 BUDGET = 1 << 28
@@ -28,10 +28,6 @@ def _type(column: Column) -> tuple[Any, ...]:
     return column.holds, type(data), getattr(data, "dtype", getattr(data, "type", None))
 
 
-def _coded(levels: Any, codes: Any, holds: str, exact: bool) -> Codes:
-    return Codes(codes, levels)
-
-
 def _joined(parts: Sequence[Column]) -> DataLike:
     """Columns of one type, end to end."""
     first = parts[0].data
@@ -42,12 +38,7 @@ def _joined(parts: Sequence[Column]) -> DataLike:
         return sys.modules["polars"].concat([part.data for part in parts], rechunk=True)
     if parts[0].holds != CATEGORIES:
         return np.concatenate([part.data for part in parts])
-    labels = [part.labels() for part in parts]
-    places, levels = unite([each.levels for each in labels])
-    ends = np.cumsum([len(each.levels) for each in labels])
-    own = zip(np.split(places, ends[:-1]), labels, strict=True)
-    codes = np.concatenate([np.append(place, -1)[each.codes] for place, each in own])
-    return Column(codes, CATEGORIES, partial(_coded, levels))
+    return Column.of(join([part.labels() for part in parts]))
 
 
 def _find_row(starts: list[int], finders: list[Callable[[int], str]], row: int) -> str:

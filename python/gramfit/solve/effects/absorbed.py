@@ -1,7 +1,7 @@
 """What a fit keeps of its absorbed effects."""
 
 from gramfit._types import Floats, readonly
-from gramfit.data.lookup import Lookup
+from gramfit.data.levels import Levels
 
 
 @readonly
@@ -12,7 +12,7 @@ class Absorbed:
     scale of about 1. A table over the levels has a row for each, set after set.
     """
 
-    lookups: tuple[Lookup, ...]
+    lookups: tuple[Levels, ...]
     values: Floats  # (levels, k)
     null: Floats  # (levels, p)
     null_slopes: Floats  # (p, d)

@@ -10,7 +10,6 @@ import numpy as np
 from gramfit._tables import parts_of, row_size, rows_of, spans
 from gramfit._types import Array, Ints, Sparse, Table
 from gramfit.data.bad_values import labels_of
-from gramfit.data.levels import names_of
 from gramfit.data.source import Block, MappedSource, Source
 
 # A fold's number, or the name of its label.
@@ -98,7 +97,7 @@ def labelled(block: Block) -> Iterator[Folded]:
     """A fold for each of the labels that have the role "folds"."""
     ((codes, levels),) = labels_of(block, "folds")
     for rows in spans(len(block), _PIECE_ROWS):
-        yield Folded(take_rows(block, rows), names_of(levels), codes[rows])
+        yield Folded(take_rows(block, rows), levels.names, codes[rows])
 
 
 def contiguous(cuts: Sequence[int], block: Block) -> Iterator[Folded]:

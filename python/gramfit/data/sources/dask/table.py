@@ -10,6 +10,7 @@ import numpy as np
 
 from gramfit._errors import InputError, within
 from gramfit._types import DataLike, Floats
+from gramfit.data.label_values import objects
 from gramfit.data.reader import check_length
 from gramfit.data.roles import LABELS
 from gramfit.data.sources.dask.alignment import UNPROVEN, Alignment, Partition, no_rows, prepare
@@ -17,7 +18,6 @@ from gramfit.data.sources.dask.task_graph import TaskGraph
 from gramfit.data.sources.memory import check_indexes
 from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.data.stream import T
-from gramfit.data.views import objects
 
 
 class _UnpairedError(Exception):
