@@ -30,6 +30,7 @@ _LATER = {
     "sweep": "descent",
     "diagnose": "diagnostics",
     "fit_file": "files",
+    "scan": "files",
     "fit_formula": "formula",
     "gram": "gram",
     "lasso_cv": "lasso_path",
@@ -46,7 +47,7 @@ _LATER = {
 if _typing.TYPE_CHECKING:
     from gramfit.api.descent import descend, sweep
     from gramfit.api.diagnostics import diagnose
-    from gramfit.api.files import fit_file
+    from gramfit.api.files import fit_file, scan
     from gramfit.api.formula import fit_formula
     from gramfit.api.gram import gram
     from gramfit.api.lasso_path import lasso_cv
@@ -101,6 +102,7 @@ __all__ = [
     "mse",
     "quadratic_loss",
     "ridge_cv",
+    "scan",
     "sweep",
 ]
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
         """A private dataclass that only mypy freezes. Freezing it at run time slows small fits."""
 else:
     readonly = dataclass(eq=False)
+# For a fit of files: each column whose numbers had a unit beside them, and that unit.
+Units: TypeAlias = tuple[tuple[str, str], ...] | None
 
 
 @readonly

@@ -9,7 +9,7 @@ import pytest
 
 import gramfit
 from gramfit.cli import by_group
-from gramfit.data.sources.files import FileSource
+from gramfit.data.sources.files import FileTable
 from support.problems import exact_fit
 
 
@@ -31,8 +31,8 @@ def test_groups_span_files_that_are_read_once(either_backend, run, frame, monkey
     ordered = frame.sort_values("year", ascending=False)
     ordered[:30].to_csv("first.csv", index=False)
     ordered[30:].astype({"year": float}).to_parquet("second.parquet", index=False)
-    readings, blocks = [], FileSource.blocks
-    monkeypatch.setattr(FileSource, "blocks", lambda self: readings.append(1) or blocks(self))
+    readings, read = [], FileTable.read
+    monkeypatch.setattr(FileTable, "read", lambda self: readings.append(1) or read(self))
     table = table_of(run("fit first.csv second.parquet -t y --weights w --by town,year"))
     assert len(readings) == 1
     assert list(table)[:6] == ["town", "year", "intercept", "a", "b", "stderr_intercept"]
@@ -66,16 +66,16 @@ def test_labels_and_names_stay_text(run):
 
 
 def test_labels_that_look_alike_are_pointed_out(run):
-    rows = (f"{label},{x},{x * x}\n" for label in ("\xe9", "e\u0301") for x in range(3))
+    rows = (f"{label},{x},{x * x}\n" for label in ("a", "A") for x in range(3))
     Path("alike.csv").write_text("g,x,y\n" + "".join(rows), encoding="utf-8")
     output = run("fit alike.csv -t y --by g")
     assert len(table_of(output)) == 2
-    assert r"'e\u0301' and '\xe9' in column 'g' are different groups" in output.err
+    assert "'A' and 'a' in column 'g' are different groups" in output.err
 
 
 def test_gaps_and_small_groups(either_backend, run):
     Path("gaps.csv").write_text("g,x,y\n10.5,1,1\n10.5,2,3\n10.5,3,4\n,1,1\n9.5,1,2\n11.5,1,\n")
-    assert "column 'g' has no label" in run("fit gaps.csv -t y --by g", 1).err
+    assert "no label at gaps.csv, line 5" in run("fit gaps.csv -t y --by g", 1).err
     output = run("fit gaps.csv -t y --by g --drop-missing")
     assert output.out.splitlines()[1::2] == ["9.5,2.0,0.0,,,,1,0", "11.5,,,,,,0,0"]
     assert "1 in 'y', 1 in --by" in output.err

@@ -110,7 +110,7 @@ def test_json_has_null_for_what_does_not_exist(run):
         ("fit data.csv -t y --save no/m --plot p.png", "no folder"),
         ("fit data.csv -t y --save m --plot p.txt", ".png"),
         ("predict data.csv data.csv", "data.csv"),
-        ("predict model gap.csv", "gap.csv, line 3, column 'b' has no value"),
+        ("predict model gap.csv", "gap.csv, line 3, column 'b'. A value is missing"),
         ("predict model gap.csv -o either.csv", "--allow-missing"),
         ("predict model either.csv", "no column 'b'"),
         ("predict model data.csv -o model", "also an input"),
@@ -125,6 +125,16 @@ def test_a_mistake_gets_one_line_and_changes_nothing(run, model, command, messag
     assert (out, err.count("\n")) == ("", 1)
     assert message in err
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.parametrize("columns", ["-t y -f b,a", "--formula y~b+a"])
+def test_cross_validation_chooses_the_penalty(run, columns):
+    out, err = run(f"fit data.csv {columns} --l1 cv --json --save m")
+    path = gramfit.lasso_cv(X[:, ::-1], Y)
+    assert "chose --l1" in err
+    assert strict_json(out)["l1"] == pytest.approx(path.l1)
+    assert gramfit.load("m").coef == pytest.approx(path.fit.coef)
+    assert "--absorb cannot" in run(f"fit data.csv {columns} --l1 cv --absorb id", status=1).err
 
 
 def test_plot(run):
@@ -175,7 +185,7 @@ def test_predict_keeps_rows_in_line(run, model):
 def test_predict_from_one_column(run):
     run("fit data.csv -t y -f a --save line")
     Path("new.csv").write_text('a\n1,5\n""\n2\n')
-    assert "line 3, column 'a' has no value" in run("predict line new.csv", status=1).err
+    assert "line 3, column 'a'" in run("predict line new.csv", status=1).err
     first, gap, last = table(run("predict line new.csv --allow-missing").out)[1:]
     expected = gramfit.fit(X[:, 0], Y).predict([1.5, 2])
     assert np.array(first + last, float) == pytest.approx(expected)

@@ -14,10 +14,8 @@ from gramfit._options import Options
 from gramfit.api.driver import open_problem
 from gramfit.cli.main import main
 from gramfit.data.bad_values import labels_of
-from gramfit.data.formats.table import ReadOptions
 from gramfit.data.sources.batches import BatchTable
 from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.sources.files import FileSource, Roles
 from gramfit.data.sources.memory import MemorySource
 
 CLUSTERS, ABSORB = ["firm", "year"], ["town", "firm", "year"]
@@ -58,8 +56,7 @@ def open_source(kind, frame, folder, drop):
     if kind == "files":
         parts[0].to_csv(folder / "a", index=False)
         parts[1].to_parquet(folder / "b", index=False)
-        roles = Roles(["y"], True, clusters=["firm,year"], absorb=ABSORB)
-        return FileSource(folder / "*", roles, ReadOptions(), drop=drop)
+        return opened(gramfit.scan(folder / "*"), y="y", clusters=CLUSTERS, absorb=ABSORB)
     lazy = dd.from_pandas(frame, npartitions=3)
     if kind == "dask":
         return opened(lazy.x, y=lazy.y, clusters=lazy[CLUSTERS], absorb=frame[ABSORB])

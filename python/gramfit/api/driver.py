@@ -40,6 +40,7 @@ class Problem(NamedTuple):
     table: TableSource
     roles: Roles
     state: State | None = None  # the moments, if the pass that found the levels took them too
+    columns: Source | None = None  # the same rows, in which a category is still one column
 
     def warn_of_notes(self) -> None:
         """Once the rows have been read."""
@@ -101,7 +102,7 @@ def open_problem(
 ) -> Problem:
     """`arguments` are an entry point's, as `locals()` gives them.
 
-    Those that count are the roles, `formula`, `features`, `categorical`, `progress`, `scope` (the
+    Those that count are the roles, `formula`, `categorical`, `progress`, `scope` (the
     variables that a formula sees) and `positions` (whether rows must know their place in the
     table). Without `measure`, the caller takes moments of its own. If it `finds_levels` in that
     pass, the categories of rows that can be read only once are left to it.
@@ -110,11 +111,12 @@ def open_problem(
     table.numbered = arguments.get("positions", False)
     if not table.rereadable:
         options.check_one_pass(_ONCE)
+    table.expect(arguments[role] for role in ("y", "weights") if type(arguments.get(role)) is str)
     roles, beside = Roles.of(arguments, table)
     keys = category_keys(arguments.get("categorical"))
     learner: Learner
     if (formula := arguments.get("formula")) is None:
-        learner = ColumnLearner(table, roles, arguments.get("features"), keys, options)
+        learner = ColumnLearner(table, roles, keys, options)
     else:
         scope = arguments["scope"] if "scope" in arguments else _callers_variables()
         learner = _formula_learner()(formula, table, roles, beside, keys, scope, options)
@@ -128,9 +130,9 @@ def open_problem(
         options = replace(options, absorbed=absorbed)  # the labels came with the batches
         if not table.rereadable:
             options.check_one_pass(_ONCE)
-    state = None
+    columns, state = source, None
     if table.rereadable or measure or not finds_levels:
         source, state = with_terms(source, options, measure=measure)
     if held.if_changed:
         source = Verified(source, held.if_changed, state)
-    return Problem(source, options, learner.design, table, learner.roles, state)
+    return Problem(source, options, learner.design, table, learner.roles, state, columns)

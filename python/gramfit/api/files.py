@@ -1,26 +1,25 @@
 """Fitting files of any size."""
 
 import numbers
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
-from gramfit._errors import warn
+from gramfit._checks import split_names
+from gramfit._errors import InputError, Name, list_names
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
-from gramfit.api.driver import check_formula, open_problem, with_terms
-from gramfit.api.fitting import fit_problem, fit_source, fit_state
+from gramfit.api.driver import check_formula
+from gramfit.api.fitting import fit_table
 from gramfit.data.categories import category_keys
-from gramfit.data.source import Source
-from gramfit.data.sources.frames import Frames
 from gramfit.results.fit import Fit
 
 if TYPE_CHECKING:
     from gramfit.data.formats.opening import Paths
-    from gramfit.data.formats.table import ReadOptions
-    from gramfit.data.sources.file_frames import FileFrames
-    from gramfit.data.sources.files import FileSource, Roles
+    from gramfit.data.sources.files import FileTable
 
+_LABELS = "clusters", "absorb", "groups"
 Column = str | int
 
 
@@ -45,42 +44,90 @@ def _columns(argument: str, keys: Any) -> list[Column]:
     return columns
 
 
-def fit_opened(
-    source: "FileSource | FileFrames",
-    roles: "Roles",
-    formula: str | None,
-    options: Options,
-    scope: Mapping[str, Any] | None = None,
-) -> tuple[Fit, Source]:
-    """Fit, and warn of what was left out or skipped. Also returns the rows that were fitted."""
-    if isinstance(source, Frames):
-        arguments = source.names_of(roles) | {"formula": formula}
-        problem = open_problem(
-            source, arguments | ({} if scope is None else {"scope": scope}), options
-        )
-        return fit_problem(problem), problem.source
-    coded, state = with_terms(source, options, measure=True)
-    fit = (
-        fit_source(coded, options)
-        if state is None
-        else fit_state(state, coded.schema, coded, options)
-    )
-    for note in source.notes():
-        warn(note, UserWarning)
-    return fit, source
+def _parts(key: Column) -> list[Column]:
+    return [*split_names(key)] if isinstance(key, str) and "," in key else [key]
 
 
-def open_source(
-    paths: "Paths", roles: "Roles", reading: "ReadOptions", options: Options, progress: bool | None
-) -> "FileSource | FileFrames":
-    """With no targets, the columns are left for a formula to choose."""
-    from gramfit.data.formats.opening import open_files
-    from gramfit.data.sources.file_frames import FileFrames
-    from gramfit.data.sources.files import FileSource
+def _sets(table: "FileTable", keys: list[Column]) -> list[str]:
+    """ "A,B" is two sets, unless a column has that name. "A:B" is left for the roles to cross."""
+    parts = [part for key in keys for part in ([key] if table.has(str(key)) else _parts(key))]
+    return [part if isinstance(part, str) and ":" in part else table.find(part) for part in parts]
 
-    if roles.targets:
-        return FileSource(paths, roles, reading, drop=options.drop, progress=progress)
-    return FileFrames(open_files(paths, reading, []), reading, progress)
+
+def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable", dict[str, Any]]:
+    """From the arguments of `fit_file`: the table, and the driver's, with exact names."""
+    from gramfit.data.formats.table import ReadOptions
+    from gramfit.data.sources.files import FileTable
+
+    target, weights = arguments["target"], arguments["weights"]
+    check_formula(arguments["formula"], target=target, features=arguments["features"])
+    given = {name: arguments.get(name) for name in ("target", "features", *_LABELS)}
+    keys = {name: _columns(name, own) for name, own in given.items() if own is not None}
+    keys["categorical"] = [*category_keys(arguments["categorical"])]
+    keys["weights"] = [] if weights is None else [_column("weights", weights)]
+    table = FileTable(paths, ReadOptions.of(arguments))
+    table.expect(part for own in keys.values() for key in own for part in {key, *_parts(key)})
+    names = {
+        role: _sets(table, own) if role in _LABELS else [*map(table.find, own)]
+        for role, own in keys.items()
+    }
+    y, features = names.pop("target", []), names.pop("features", None)
+    listed = names["categorical"] if features is None else features
+    if repeated := [name for name, count in Counter([*listed, *y]).items() if count > 1]:
+        raise InputError(f"{list_names(repeated)} is given more than once. Give it one part.")
+    if features is not None:
+        for name in (name for name in names["categorical"] if name not in features):
+            fault = f" has {name!r}, which is not among the features."
+            raise InputError(Name("categorical"), fault, column=name)
+        table.listed = features
+        names["categorical"] += table.text_columns(features)
+    single = {"y": y[0] if y and _is_one(target) else y or None}
+    single["weights"] = names["weights"][0] if names["weights"] else None
+    return table, {**arguments, **names, **single}
+
+
+def scan(
+    paths: "Paths",
+    *,
+    sep: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    header: bool | None = None,
+    skip_rows: int | None = None,
+    skip_footer: int | None = None,
+    na_values: str | float | Iterable[str | float] = (),
+    keep_default_na: bool = True,
+    totals: str | None = None,
+    sheet: str | int | None = None,
+) -> DataLike:
+    """CSV, TSV (either may be gzipped), Parquet, Arrow, Stata or Excel files, as a table.
+
+    Pass it wherever a frame goes. The files are read then, a chunk at a time, and only the columns
+    that are used. Without a formula, the features are the numeric columns and any `categorical`.
+
+    Parameters
+    ----------
+    paths : path, wildcard pattern, or a list of them
+        Their columns are matched by name. A folder holds Parquet files, maybe in Hive partitions.
+    sep, decimal, encoding, header : optional
+        The separator (" " for any run of spaces), the decimal mark, the text encoding, and
+        whether a row names the columns. By default each file shows its own.
+    skip_rows, skip_footer : int, optional
+        How many lines stand above the table, and how many that are not blank stand below it.
+    na_values : list, optional
+        Further cells that are missing.
+    keep_default_na : bool
+        Whether NA, null, ? and the like are missing in text files. The empty cell always is.
+    totals : "skip" or "keep", optional
+        For rows labelled Total, Average or the like. By default one that sums up all the others
+        is skipped, and any other is refused.
+    sheet : str or int, optional
+        A workbook's sheet, by name or by position from 0. By default, the first visible table.
+    """
+    from gramfit.data.formats.table import ReadOptions
+    from gramfit.data.sources.files import FileTable
+
+    return FileTable(paths, ReadOptions.of(locals()))
 
 
 @answers_spellings
@@ -119,12 +166,11 @@ def fit_file(
     """Fit CSV, TSV (either may be gzipped), Parquet, Arrow, Stata or Excel files of any size.
 
     A column is given by its name, in any letter case, or by its position from 0. A file with no
-    header has the columns x0, x1, ... The options from `intercept` on are those of `gramfit.fit`.
+    header has the columns x0, x1, ... `paths` and the options from `sep` to `sheet` are those of
+    `gramfit.scan`, and the options from `intercept` on are those of `gramfit.fit`.
 
     Parameters
     ----------
-    paths : path, wildcard pattern, or a list of them
-        Their columns are matched by name. A folder holds Parquet files, maybe in Hive partitions.
     target : column, or a list of columns
     formula : str, optional
         In place of `target` and `features`. As in `gramfit.fit_formula`, but its terms must work
@@ -138,29 +184,6 @@ def fit_file(
     clusters, absorb : column, or a list of columns, optional
     progress : bool or None
         Show a bar on stderr. With None, only if that is a terminal.
-    sep, decimal, encoding, header : optional
-        The separator (" " for any run of spaces), the decimal mark, the text encoding, and
-        whether a row names the columns. By default each file shows its own.
-    skip_rows, skip_footer : int, optional
-        How many lines stand above the table, and how many that are not blank stand below it.
-    na_values : list, optional
-        Cells that are missing, besides the empty one, NA, ? and the like.
-    sheet : str or int, optional
-        A workbook's sheet, by name or by position from 0. By default, the first.
     """
-    from gramfit.data.formats.table import ReadOptions
-    from gramfit.data.sources.files import Roles
-
-    check_formula(formula, target=target, features=features)
-    options, reading = Options.of(locals()), ReadOptions.of(locals())
-    roles = Roles(
-        [] if target is None else _columns("target", target),
-        _is_one(target),
-        None if features is None else _columns("features", features),
-        None if weights is None else _column("weights", weights),
-        None if clusters is None else _columns("clusters", clusters),
-        None if absorb is None else _columns("absorb", absorb),
-        category_keys(categorical),
-    )
-    source = open_source(paths, roles, reading, options, progress)
-    return fit_opened(source, roles, formula, options)[0]
+    options = Options.of(arguments := dict(locals()))
+    return fit_table(*open_table(paths, arguments), options)

@@ -94,7 +94,14 @@ def fit_problem(problem: Problem) -> Fit:
         else fit_state(state, source.schema, source, options)
     )
     problem.warn_of_notes()
-    return Fit(fit._record, problem.design)
+    return fit_of(problem, fit._record)
+
+
+def fit_of(problem: Problem, record: Record) -> Fit:
+    """With what it takes to read other tables as this one was read."""
+    if (units := problem.table.units) is not None:
+        record = replace(record, schema=replace(record.schema, units=units))
+    return Fit(record, problem.design)
 
 
 def fit_table(data: DataLike, arguments: Mapping[str, Any], options: Options) -> Fit:

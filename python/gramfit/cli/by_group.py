@@ -5,29 +5,28 @@ import json
 import math
 import re
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from gramfit._errors import InputError, Name, Option, hold_warnings, warn
-from gramfit._options import Options
 from gramfit._tables import spans
 from gramfit._types import Array, Ints
+from gramfit.api.driver import Problem
 from gramfit.api.many import check_rows, climb_groups, finish
 from gramfit.backends.many import STDERR
 from gramfit.backends.protocol import Rows
+from gramfit.data.bad_values import labels_of
 from gramfit.data.dropped import by_column
 from gramfit.data.groups import group_rows
 from gramfit.data.label_sets import check_sets
 from gramfit.data.label_values import lookalikes, name_of, objects, scalars
 from gramfit.data.levels import Levels
+from gramfit.data.source import Source
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
 from gramfit.results.fits import Fits, describe
 from gramfit.solve.many import Batch
-
-if TYPE_CHECKING:
-    from gramfit.data.sources.files import FileSource
 
 # Options of one fit, each with the values that leave it off.
 _NOT_BY_GROUP: dict[str, tuple[object, ...]] = {
@@ -55,15 +54,16 @@ def _cell_of(label: Any) -> str | int:
 
 
 class _Reading:
-    """Numbers the groups as they come. The labels are the sets that the source would absorb."""
+    """Numbers the groups as they come."""
 
-    def __init__(self, source: "FileSource") -> None:
+    def __init__(self, source: Source) -> None:
         self._source, self.known = source, dict[tuple[Any, ...], int]()
         self.state: State | None = None
 
     def __call__(self) -> Iterator[tuple[Rows, Ints, int]]:
         known, state = self.known, None
         for block in self._source.blocks():
+            labels_of(block, "groups")  # raises if a row has none
             self.state = state = measure(block) if state is None else merge(state, measure(block))
             codes, labels = (groups := group_rows(block.labels)).codes, groups.labels
             keys = zip(*(map(_cell_of, scalars(each)) for each in labels), strict=True)
@@ -85,12 +85,12 @@ def _point_out_twins(column: str, labels: Array) -> None:
 
 
 def _of_by(note: str) -> str:
-    return note.replace(" in absorb", " in --by")
+    return re.sub(" in (groups|clusters)", " in --by", note)
 
 
-def _fit(source: "FileSource", options: Options) -> Fits:
-    schema = source.schema
-    for name in (schema.labels()[j] for j in schema.categorical):
+def _fit(problem: Problem) -> Fits:
+    source, options, schema = problem.source, problem.options, problem.source.schema
+    for name in schema.category_terms():
         fault = f"Column {name!r} holds text, and the features of "
         raise InputError(fault, Option("by"), " must be numbers.", column=name)
     batch, read = Batch(schema, options, STDERR), _Reading(source)
@@ -104,12 +104,12 @@ def _fit(source: "FileSource", options: Options) -> Fits:
     for warning in held:
         warn(_of_by(str(warning)), type(warning))
     climb_groups(batch, table, read, in_memory=False)
-    for note in filter(None, [*source.notes(), by_column(state, schema)]):
+    for note in filter(None, [*problem.table.notes(), by_column(state, schema)]):
         warn(_of_by(note), UserWarning)
     labels = [objects(each) for each in zip(*read.known, strict=True)]
     order = np.lexsort([_ranks(each) for each in reversed(labels)])
     labels = [each[order] for each in labels]
-    sets = dict(zip(schema.absorb_names, labels, strict=True))
+    sets = dict(zip(schema.set_names("groups"), labels, strict=True))
     for column, each in sets.items():
         _point_out_twins(column, each)
     fields = finish(batch, table[order], "groups", lambda i: describe(labels, i))
@@ -137,8 +137,8 @@ def _print_csv(columns: dict[str, Array]) -> None:
     write_table(None, list(columns), [arrays])
 
 
-def run(source: "FileSource", options: Options, *, as_json: bool) -> None:
-    columns = (fits := _fit(source, options))._columns()
+def run(problem: Problem, *, as_json: bool) -> None:
+    columns = (fits := _fit(problem))._columns()
     if as_json:
         _print_json(columns, len(fits))
     else:

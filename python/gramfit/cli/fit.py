@@ -3,17 +3,22 @@
 import argparse
 import contextlib
 import json
+from typing import Any
 
 from gramfit._atomic import atomic_write
-from gramfit._errors import InputError, Option
+from gramfit._errors import InputError, Message, Name, Option
 from gramfit._options import Options
 from gramfit._spellings import COVARIANCES
-from gramfit.api.driver import check_formula
-from gramfit.api.files import fit_opened, open_source
+from gramfit._types import DataLike
+from gramfit.api.driver import open_problem
+from gramfit.api.files import open_table
+from gramfit.api.fitting import fit_problem
+from gramfit.api.lasso_path import lasso_cv
 from gramfit.cli import by_group, picture
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
-from gramfit.cli.messages import printable
+from gramfit.cli.messages import printable, say
 from gramfit.cli.report import report
+from gramfit.results.fit import Fit
 
 _EXAMPLES = """examples:
   gramfit fit houses.csv --target price
@@ -24,6 +29,24 @@ _EXAMPLES = """examples:
 
 A column is given by its name, in any letter case, or by its position from 0
 (-1 is the last). A file with no header has the columns x0, x1, ..."""
+
+
+def _l1(text: str) -> float | str:
+    try:
+        return text if text == "cv" else float(text)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number or 'cv'") from None
+
+
+def _cross_validated(table: DataLike, arguments: dict[str, Any]) -> Fit:
+    for name in ("absorb", "clusters", "lags"):
+        if arguments[name] is not None:
+            raise InputError(Name(name), " cannot be used with ", Option("l1", "cv"), ".")
+    shared = "y", "formula", "alpha", "bounds", "intercept", "weights", "missing", "categorical"
+    path = lasso_cv(table, **{name: arguments[name] for name in (*shared, "progress")})
+    say("note", Message("Cross-validation chose ", Option("l1", path.l1), "."))
+    assert path.fit is not None
+    return path.fit
 
 
 def _bound(text: str) -> tuple[str, float | None, float | None]:
@@ -81,7 +104,14 @@ def add_parser(subparsers: Subparsers) -> None:
     add = parser.add_argument_group("model").add_argument
     add("--no-intercept", action="store_true", help="fit through the origin")
     add("--alpha", "--ridge", type=float, default=0.0, metavar="A", help="the ridge penalty")
-    add("--l1", "--lasso", type=float, default=0.0, metavar="L", help="the lasso penalty")
+    add(
+        "--l1",
+        "--lasso",
+        type=_l1,
+        default=0.0,
+        metavar="L",
+        help="the lasso penalty, or 'cv' to choose it",
+    )
     add(
         "--bounds",
         type=_bound,
@@ -114,10 +144,6 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from gramfit.data.formats.table import ReadOptions
-    from gramfit.data.sources.files import FileSource, Roles
-
-    check_formula(args.formula, target=args.target, features=args.features)
     if args.by:
         by_group.check_options(args)
     cov = args.cov or ("cluster" if args.clusters else "classical" if args.lags is None else "HAC")
@@ -125,36 +151,37 @@ def run(args: argparse.Namespace) -> None:
         "bounds": args.bounds and _bounds(args.bounds),
         "intercept": not args.no_intercept,
         "missing": "drop" if args.drop_missing else "raise",
+        "l1": 1.0 if args.l1 == "cv" else args.l1,
         "cov": None if cov == "none" else cov,
     }
-    options = Options.of(vars(args) | spelt_otherwise)
+    options = Options.of(given := vars(args) | spelt_otherwise)
     if args.plot is not None:
         picture.check_format(args.plot)
-    roles = Roles(
-        args.target or [],
-        len(args.target or []) == 1,
-        args.features,
-        args.weights,
-        args.clusters,
-        args.by or args.absorb,
-        args.categorical,
-    )
-    reading = ReadOptions.of(vars(args))
-    source = open_source(args.files, roles, reading, options, args.progress)
+    target = args.target[0] if args.target and len(args.target) == 1 else args.target
+    table, arguments = open_table(args.files, given | {"target": target, "groups": args.by})
+    arguments["scope"] = {}
     if args.by:
-        assert isinstance(source, FileSource)  # a formula was refused
-        by_group.run(source, options, as_json=args.json)
+        by_group.run(open_problem(table, arguments, options, measure=False), as_json=args.json)
         return
-    check_outputs([args.save, args.plot], [file.path for file in source.files])
-    fit, rows = fit_opened(source, roles, args.formula, options, scope={})
+    check_outputs([args.save, args.plot], [file.path for file in table.files])
+    if args.l1 == "cv":
+        fit, problem = _cross_validated(table, arguments), None
+    else:
+        fit = fit_problem(problem := open_problem(table, arguments, options))
     if args.json:
-        result = json.dumps(report(fit, source.notes()), indent=2, allow_nan=False)
+        result = json.dumps(report(fit, table.notes()), indent=2, allow_nan=False)
     else:
         result = str(fit.summary(full=True))
     # The picture is put in place last, so that a failure leaves neither file.
     with contextlib.ExitStack() as outputs:
         if args.plot is not None:
-            picture.draw(fit, rows, args.plot, outputs.enter_context(atomic_write(args.plot)))
+            problem = problem or open_problem(table, arguments, options, measure=False)
+            picture.draw(
+                fit,
+                problem.columns or problem.source,
+                args.plot,
+                outputs.enter_context(atomic_write(args.plot)),
+            )
         if args.save is not None:
             fit.save(args.save)
     print(printable(result))

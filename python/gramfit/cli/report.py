@@ -42,6 +42,7 @@ def report(fit: Fit, notes: Sequence[str]) -> dict[str, Any]:
         "n_rows": fit.n_rows,
         "n_dropped": fit.n_dropped,
         "n_singletons": fit.n_singletons,
+        "l1": fit._record.options.l1,
         "rank": fit.rank,
         "dependent": fit.dependent,
         **{name: _statistic(fit, name) for name in (*_PER_TARGET, *_LIKELIHOOD, "df_resid")},

@@ -44,6 +44,10 @@ class Column:
         """Labels that are already encoded."""
         return cls(labels.codes, libraries.CATEGORIES, functools.partial(_encoded, labels.levels))
 
+    def holding(self, data: Any) -> "Column":
+        """Other rows, which are read as these are."""
+        return Column(data, self.holds, self._convert)
+
     def __len__(self) -> int:
         return len(self.data)
 

@@ -1,13 +1,13 @@
 """The one idea that every kind of data is reduced to: blocks of rows, and passes over them."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 import numpy as np
 
 from gramfit._tables import shape_of
-from gramfit._types import Array, Flags, Ints, Mixed, Table, readonly
+from gramfit._types import Array, Flags, Ints, Mixed, Table, Units, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.data.columns import Column
 from gramfit.data.levels import Category
@@ -31,6 +31,7 @@ class Schema:
     # Once they are known, the features are the terms that these make of the `given` columns.
     categories: tuple[Category, ...] = ()
     given: "Schema | None" = None
+    units: Units = field(default=None, compare=False)
 
     @property
     def columns(self) -> "Schema":

@@ -1,7 +1,5 @@
 """The design whose regressors are the user's own columns."""
 
-from collections.abc import Sequence
-
 from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.data.bad_values import NAN_ADVICE
@@ -44,7 +42,7 @@ PLAIN = PlainDesign()
 
 
 class ColumnLearner:
-    """The features are those listed, or else the columns that have no other role."""
+    """The features are the columns that have no other role, unless the table chooses them."""
 
     design: Design = PLAIN
 
@@ -52,13 +50,12 @@ class ColumnLearner:
         self,
         table: TableSource,
         roles: Roles,
-        features: Sequence[str] | None,
         categorical: Keys,
         options: Options,
     ) -> None:
-        self.roles, self.options, self._categorical = roles, options, categorical
+        self.roles, self.options = roles, options
         self._taken = set(roles.columns()).difference(categorical)
-        self._features = table.features(self._taken) if features is None else features
+        self._features, self._categorical = table.features(self._taken, categorical)
         self._schema: Schema | None = None
 
     def needs(self) -> Needs | None:

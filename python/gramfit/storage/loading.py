@@ -1,6 +1,7 @@
 """From the fields that `layout` declares to a result, checking that they agree."""
 
 from collections.abc import Callable, Container
+from dataclasses import replace
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -41,6 +42,9 @@ def _schema(fields: Fields) -> Schema:
     require(terms.feature_names is None or len(terms.feature_names) == d, "feature_names")
     require(terms.target_names is None or len(terms.target_names) == k, "target_names")
     schema = with_categories(terms, fields.header)
+    if (units := fields.read(layout.UNITS)) is not None:
+        require(all(type(unit) is str for unit in units.values()), "units")
+        schema = replace(schema, units=tuple(units.items()))
     fields.lengths |= {"d": d, "k": k, "d+k": d + k, "columns+2": schema.columns.n_features + k + 2}
     return schema
 

@@ -36,6 +36,7 @@ def _start(kind: str, schema: Schema | None = None) -> Fields:
     if schema:
         fields.put(layout.SCHEMA, schema)
         fields.write(layout.LABEL_SETS, schema.label_sets)
+        fields.write(layout.UNITS, None if schema.units is None else dict(schema.units))
         fields.header |= describe_categories(schema)
     return fields
 

@@ -11,8 +11,6 @@ import pytest
 
 import gramfit
 from gramfit.data.formats import columnar, text
-from gramfit.data.formats.table import ReadOptions
-from gramfit.data.sources.files import FileSource, Roles
 
 FORMATS = ["csv", "csv.gz", "parquet", "arrow", "arrows"]
 
@@ -106,7 +104,7 @@ def test_weights_and_robust_errors(either_backend, tmp_path, frame, rng, cov):
 
 def test_a_missing_cluster_label_is_located(tmp_path, frame):
     path = write(frame.assign(firm=["p", "q", None, "r"] * 175), tmp_path / "data.csv")
-    with pytest.raises(ValueError, match="line 4, column 'firm' has no cluster label"):
+    with pytest.raises(ValueError, match=r"clusters has no label at .*line 4"):
         gramfit.fit_file(path, "y", cov="cluster", clusters="firm")
 
 
@@ -227,9 +225,10 @@ def test_a_pandas_index_is_no_feature(tmp_path, frame):
 @pytest.mark.parametrize("pieces_first", [0, 1])
 def test_a_file_that_changes_is_noticed(tmp_path, frame, suffix, pieces_first):
     path = write(frame, tmp_path / f"data.{suffix}")
-    source = FileSource(path, Roles(["y"], True), ReadOptions())
-    assert sum(map(len, source.blocks())) == 700
-    blocks = source.blocks()
+    source = gramfit.scan(path)
+    source.select(None, {})
+    assert sum(chunk.n_rows for chunk in source.parts()) == 700
+    blocks = source.parts()
     for _ in range(pieces_first):
         next(blocks)
     write(frame[:600], path)

@@ -181,10 +181,10 @@ def test_command_line(capsys):
         np.array(predict("first.csv", "rest.parquet", "--keep", "town"), float), expected
     )
     X[:3].assign(town=["west", "abbey", None]).to_csv("new.csv", index=False)
-    assert "new.csv, line 4, column 'town' has no value" in predict("new.csv", "--allow-unseen")
-    assert "new.csv, line 3, column 'town' has the level 'abbey'" in predict(
-        "new.csv", "--allow-missing"
+    assert "new.csv, line 4, column 'town'. A value is missing" in predict(
+        "new.csv", "--allow-unseen"
     )
+    assert "new.csv, line 3: 'abbey'" in predict("new.csv", "--allow-missing")
     assert predict("new.csv", "--allow-missing", "--allow-unseen")[1:] == ["", ""]
 
 

@@ -34,12 +34,12 @@ class DelimitedFile(TableFile):
         usual = cells.MISSING if options.keep_default_na else ("", cells.NULL)[: 2 if held else 1]
         self._nulls = usual + options.na_values
         self._missing = frozenset(value.strip().lower() for value in self._nulls)
+        whole = [str(int(code)) for code in self._codes if code.is_integer()]
         # As labels, these name a group as often as the lack of one.
-        self._no_label = pa.array([*({*usual} - {"None", "?"}), *options.na_values])
+        self._no_label = pa.array([*({*usual} - {"None", "?"}), *options.na_values, *whole])
         layout = find_layout(self._text, options, keys, self._missing)
         self._sep, self.names, header, self._first_line, self.kinds, notes = layout
         self.notes.update(notes)
-        self._totals = options.totals or ("keep" if options.every_row else None)
         self.spelt = range(len(self.names))
         self.has_header, self._decimals = header is not None, dict[tuple[int, ...], str]()
         # A header of numbers alone cannot be told from data when it comes again.
@@ -54,13 +54,17 @@ class DelimitedFile(TableFile):
         if header:
             self._check_quotes(header.source.encode(), header.line, least=1)
 
+    @property
+    def _totals(self) -> str | None:
+        return self._options.totals or ("keep" if self.every_row else None)
+
     def _chunks(self) -> Iterator[TextChunk]:
         wide = min(len(self.names) * _BYTES_PER_COLUMN, _LONGEST_CHUNK)
         for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_BYTES, wide)):
             if len(data := text.without_comments(chunk.data, self._sep)) < len(chunk.data):
                 self.note(f"Skipped lines of {self.path} that start with '# ', as comments.")
                 chunk = chunk._replace(data=data)
-            cut = chunk.last and (self._options.skip_footer or self._options.every_row)
+            cut = chunk.last and (self._options.skip_footer or self.every_row)
             yield self._without_footer(chunk) if cut else chunk
 
     def _without_footer(self, chunk: TextChunk) -> TextChunk:
@@ -88,7 +92,7 @@ class DelimitedFile(TableFile):
         """The rows of data, each of which has a cell for every named column."""
         width, above = len(self.names), None
         named = max((j + 1 for j, name in enumerate(self.names) if name), default=width)
-        for row in text.records(chunk.text, self._sep, chunk.line, empty=self._options.every_row):
+        for row in text.records(chunk.text, self._sep, chunk.line, empty=self.every_row):
             extra, where = "".join(row.cells[width:]).lower(), f"{self.path}, line {row.line}"
             if row.source.lstrip("\ufeff") == self._header:
                 if not above or (above.next_line == row.line and count_numbers(above)):
@@ -110,12 +114,15 @@ class DelimitedFile(TableFile):
                 )
             yield (above := row)
 
-    def _locate(self, chunk: TextChunk, row: int) -> str:
+    def _locate(self, line: int, row: int) -> str:
+        """The chunk that starts at `line` is read again, so that no piece has to hold its text."""
+        chunk = next(chunk for chunk in self._chunks() if chunk.line == line)
         return f"{self.path}, line {list(self._rows(chunk))[row].line}"
 
     def _describe(self, chunk: TextChunk, row: int, j: int) -> str:
-        cell = cells.quoted(list(self._rows(chunk))[row].cells[j])
-        return f"{self._locate(chunk, row)}, column {self.names[j]!r} has {cell}"
+        found = list(self._rows(chunk))[row]
+        where = f"{self.path}, line {found.line}, column {self.names[j]!r}"
+        return f"{where} has {cells.quoted(found.cells[j])}"
 
     def _is_row(self, line: str) -> bool:
         """Whether it has enough cells, with digits in the numeric columns and words in few."""
@@ -165,7 +172,7 @@ class DelimitedFile(TableFile):
             return None
         columns = [c.chunk(0) if c.num_chunks == 1 else c.combine_chunks() for c in table.columns]
         parsed = dict(zip(types, columns, strict=True))
-        if self._options.every_row and not text.has_match(data, r"(?m)^ +\r?$"):
+        if self.every_row and not text.has_match(data, r"(?m)^ +\r?$"):
             return parsed
         # A row of empty cells is no data. It has a gap in every column, which is quicker to see.
         gaps = (c.null_count or (c.type == pa.string() and cells.may_be_blank(c)) for c in columns)
@@ -298,7 +305,7 @@ class DelimitedFile(TableFile):
                 column = pc.if_else(totals.are_labels(column), None, column)
             values.append(self._as_numbers(self._convert(chunk, j, column, decimal)))
         labels = [pc.utf8_trim_whitespace(columns[j]) for j in texts]
-        piece = Piece(values, labels, partial(self._locate, chunk), chunk.progress)
+        piece = Piece(values, labels, partial(self._locate, chunk.line), chunk.progress)
         for label in itertools.islice(aside.values(), 1):
             self.note(
                 f"Skipped rows of {self.path} that are labelled {label.strip()!r} or the like."

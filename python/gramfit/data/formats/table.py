@@ -20,7 +20,6 @@ from gramfit._errors import InputError, Message, Name, advice, list_names
 from gramfit._types import Array
 from gramfit.data.columns import open_column
 from gramfit.data.formats.cells import Kind
-from gramfit.data.label_values import objects
 from gramfit.data.views import Numbers
 
 # A column's name, or its position: from 0, or from the end if negative.
@@ -44,7 +43,7 @@ def position_in(key: Key, width: int) -> int | None:
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """See `gramfit.fit_file`. What is None is worked out from each file."""
+    """See `gramfit.scan`. What is None is worked out from each file."""
 
     sep: str | None = None
     decimal: str | None = None
@@ -56,12 +55,11 @@ class ReadOptions:
     keep_default_na: bool = True
     totals: str | None = None
     sheet: Key | None = None
-    every_row: bool = False  # to predict: totals and rows of empty cells are rows like any other
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any]) -> "ReadOptions":
         """Pick the options from the arguments of `fit_file` or of a command."""
-        given = {field.name: arguments[field.name] for field in fields(cls)[:-1]}
+        given = {field.name: arguments[field.name] for field in fields(cls)}
         codes = given.pop("na_values")
         several = isinstance(codes, Iterable) and not isinstance(codes, str)
         return cls(**given, na_values=tuple(map(str, codes if several else [codes])))
@@ -100,22 +98,10 @@ class Piece(NamedTuple):
     """Some rows of a file."""
 
     numbers: list[Array]  # a missing value is NaN
-    texts: list[pa.Array]  # see as_text
+    texts: list[pa.Array]  # as they are, less their padding
     locate: Callable[[int], str]  # says where a row of this piece is, for messages
     progress: float  # the share of the file that has been read
     summaries: Sequence[Summary] = ()  # rows that were left out
-
-
-def as_text(column: pa.Array) -> tuple[Array, Array]:
-    """Any column as cells of text. A missing value is the empty cell, which is the last level."""
-    if pa.types.is_temporal(column.type) or pa.types.is_boolean(column.type):
-        column = column.cast(pa.string())
-    codes, levels = open_column(column).labels()
-    cells = (
-        v.decode(errors="backslashreplace") if type(v) is bytes else str(v) for v in levels.values
-    )
-    point = ".0" if pa.types.is_floating(column.type) else ""
-    return codes, objects([*(cell.removesuffix(point) for cell in cells), ""])
 
 
 def _stamp(path: str) -> tuple[int, ...]:
@@ -130,6 +116,7 @@ class TableFile(ABC):
     kinds: list[Kind]  # as far as the rows seen so far show
     spelt: range  # the columns that hold text with no type, in which 7 may be a number
     has_header = True
+    every_row = False  # to predict: totals and rows of empty cells are rows like any other
     read_as = ""  # what was guessed, for when a column is not found
 
     def __init__(self, path: str, options: ReadOptions) -> None:
@@ -137,6 +124,7 @@ class TableFile(ABC):
         self.notes: set[str] = set()  # decisions that the user should hear of
         if options.sheet is not None:
             self.note(advice("{sheet} is for workbooks, not "), f"{path}.")
+        self.aliases: dict[str, int] = {}  # names that come before the file's own
         self._stamp = _stamp(path)
         self.size = self._stamp[1]
         self._codes: list[float] = []  # such as -999, which are missing however they are spelled
@@ -197,6 +185,8 @@ class TableFile(ABC):
 
     def matches(self, name: str) -> list[int]:
         """The columns of this name. An exact match comes before a folded one."""
+        if name in self.aliases:
+            return [self.aliases[name]]
         alike = self._by_name.get(fold(name), [])
         return [j for j in alike if self.names[j] == name] or alike
 

@@ -38,12 +38,13 @@ def are_labels(cells: pa.Array) -> pa.Array:
 def set_aside(piece: Piece, labels: dict[int, str]) -> Piece:
     """Without the rows that have these labels."""
     kept = np.delete(np.arange(len([*piece.numbers, *piece.texts][0])), list(labels))
+    locate = piece.locate
     summaries = [
-        Summary(label, [own[row] for own in piece.numbers], partial(piece.locate, row))
+        Summary(label, [own[row] for own in piece.numbers], partial(locate, row))
         for row, label in list(labels.items())[: _MOST_SUMMARIES + 1]
     ]
     numbers, texts = [own[kept] for own in piece.numbers], [own.take(kept) for own in piece.texts]
-    return Piece(numbers, texts, lambda row: piece.locate(kept[row]), piece.progress, summaries)
+    return Piece(numbers, texts, lambda row: locate(kept[row]), piece.progress, summaries)
 
 
 def _rounding(value: float) -> float:

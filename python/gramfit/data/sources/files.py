@@ -1,192 +1,145 @@
-"""Files as a Source."""
+"""Files as a table."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 
+import numpy as np
 import pyarrow as pa
 
-from gramfit._checks import split_names
-from gramfit._errors import InputError, Name, list_names
+from gramfit._errors import InputError, list_names
 from gramfit._progress import progress_bar
-from gramfit._types import Array, Mixed, Part, Table
-from gramfit.data.bad_values import DROP_ADVICE, drop_missing
-from gramfit.data.categories import Labels
-from gramfit.data.columns import Column
-from gramfit.data.formats.labels import read_category, read_labels
+from gramfit._types import DataLike
+from gramfit.data.categories import Keys
 from gramfit.data.formats.opening import Paths, open_files
-from gramfit.data.formats.selection import (
-    Columns,
-    note_units,
-    numeric_columns,
-    select,
-    text_columns,
-)
 from gramfit.data.formats.table import Key, Piece, ReadOptions, TableFile
-from gramfit.data.label_sets import check_sets
-from gramfit.data.source import Block, Schema, SerialSource
+from gramfit.data.sources import file_columns
+from gramfit.data.sources.file_columns import UNNAMED, FileColumn
+from gramfit.data.sources.held import HeldTable
+from gramfit.data.sources.table import Chunk, Needs
 
 
-def _find_row(locate: Callable[[int], str], first_row: int, row: int) -> str:
-    return locate(row - first_row)
+class FileTable(HeldTable):
+    """The files are opened on first use. Each is matched to the first by the names of columns."""
 
+    listed: Sequence[str] | None = None  # the features, if the user has named them
+    copied: Sequence[str] = ()  # columns whose cells come beside each chunk, as they are
 
-class Roles(NamedTuple):
-    """The columns that a user asks for."""
+    def __init__(self, paths: Paths, options: ReadOptions) -> None:
+        self._paths = list(paths) if isinstance(paths, Iterator) else paths
+        self._options = options
+        self._expected: Sequence[Key] = ()
 
-    targets: Sequence[Key]
-    single_target: bool
-    features: Sequence[Key] | None = None
-    weights: Key | None = None
-    clusters: Sequence[Key] | None = None
-    absorb: Sequence[Key] | None = None
-    categorical: Sequence[Key] | None = None
+    def __repr__(self) -> str:
+        return f"gramfit.scan({self._paths!r})"
 
+    @cached_property
+    def files(self) -> list[TableFile]:
+        return open_files(self._paths, self._options, self._expected)
 
-def _split(key: Key) -> list[Key]:
-    return [*split_names(key)] if isinstance(key, str) and "," in key else [key]
+    def expect(self, names: Iterable[Key]) -> None:
+        self._expected = [*self._expected, *names]
 
+    @property
+    def names(self) -> Sequence[str]:
+        return [name for name in self.files[0].names if not UNNAMED.fullmatch(name)]
 
-def select_sets(files: Sequence[TableFile], argument: str, keys: Sequence[Key] | None) -> Columns:
-    """ "A,B" is two columns, unless one has that name."""
-    lists = ([key] if files[0].matches(str(key)) else _split(key) for key in keys or ())
-    sets = select(files, [key for listed in lists for key in listed])
-    if keys:
-        check_sets(argument, sets.names)
-    return sets
+    def has(self, name: str) -> bool:
+        return bool(self.files[0].matches(name))
 
+    def find(self, name: Key) -> str:
+        """In any letter case, or by position."""
+        first = self.files[0]
+        return first.labels[first.find(name, by_position=True)]
 
-def read_pieces(
-    files: Sequence[TableFile], numbers: Sequence[Columns], texts: Columns, progress: bool | None
-) -> Iterator[Piece]:
-    """One reading of all files, under one progress bar."""
-    done = 0
-    with progress_bar(sum(file.size for file in files), "B", progress) as bar:
-        for i, file in enumerate(files):
-            wanted = [j for columns in numbers for j in columns.positions[i]]
-            for piece in file.pieces(wanted, texts.positions[i]):
-                yield piece
-                bar.update(done + int(piece.progress * file.size) - bar.n)
-            done += file.size
+    def features(self, taken: Collection[str], keys: Keys) -> tuple[Sequence[str], Keys]:
+        categorical = [*map(self.find, keys)]
+        if self.listed is not None:
+            return self.listed, categorical
+        numeric, left_out = file_columns.numeric_columns(self.files, {*taken, *categorical})
+        if not numeric and not categorical:
+            self.select(None, {})
+            self.first()  # raises if there are no rows, which is then the cause
+            fault = f"{self.files[0].path} has no other numeric column to use as a feature. "
+            raise InputError(fault, left_out)
+        if left_out:
+            self.files[0].note(left_out)
+        return sorted({*numeric, *categorical}, key=self.files[0].find), categorical
 
+    def text_columns(self, names: Sequence[str]) -> list[str]:
+        held = file_columns.contents(self.files, names)
+        return [name for name in names if file_columns.is_text(held[name])]
 
-def notes_of(files: Sequence[TableFile]) -> list[str]:
-    return [note for file in files for note in sorted(file.notes)]
+    def take_in_order(self, names: Sequence[str], taken: Collection[str]) -> None:
+        """Where a model or a file has no names, give the model's to the columns not `taken`."""
+        nameless = list(names) == [f"x{j}" for j in range(len(names))]
+        for file in self.files:
+            known = [bool(file.matches(name)) for name in names]
+            if all(known) or (file.has_header and (any(known) or not nameless)):
+                continue
+            own = [j for j, name in enumerate(file.names) if not UNNAMED.fullmatch(name)]
+            own = own if len(own) == len(names) else sorted({*own} - {*map(file.find, taken)})
+            if len(own) == len(names):
+                file.note(f"Took the columns of {file.path} as {list_names(names)}, in that order.")
+                file.aliases = dict(zip(names, own, strict=True))
 
+    def select(self, needs: Needs | None, beside: Mapping[str, DataLike]) -> None:
+        super().select(needs, beside)
+        self.expect(needs.names if needs else ())
+        needs = needs or Needs(self.names)
+        if not needs.names:
+            needs = needs._replace(labels=self.names[:1])  # to count the rows by
+        self._predicting, files = needs.predicting, self.files
+        for file in files:
+            file.every_row = needs.predicting
+        held = file_columns.contents(files, [*needs.values, *needs.numbers])
+        self._columns = [
+            FileColumn(
+                name,
+                needs,
+                held.get(name, ()),
+                boolean=any(file.kinds[file.find(name)].boolean for file in files),
+            )
+            for name in needs.names
+        ]
+        fitted = None if needs.units is None else dict(needs.units)
+        numbers = [column.name for column in self._columns if column.as_numbers]
+        self.units = tuple((n, u) for n in numbers if (u := file_columns.unit_of(files, n, fitted)))
+        for name, unit in self.units:
+            files[0].note(f"Read column {name!r} in units of {unit!r}.")
 
-class FileSource(SerialSource):
-    def __init__(
-        self,
-        paths: Paths,
-        roles: Roles,
-        options: ReadOptions,
-        *,
-        drop: bool = False,
-        progress: bool | None = False,
-    ) -> None:
-        weights = [] if roles.weights is None else [roles.weights]
-        labels = [*(roles.clusters or ()), *(roles.absorb or ())]
-        keys = [*roles.targets, *(roles.features or ()), *weights, *labels]
-        keys += roles.categorical or ()
-        keys += [part for key in labels for part in _split(key) if part != key]
-        self.files = files = open_files(paths, options, keys)
-        clusters = select_sets(files, "clusters", roles.clusters)
-        absorb = select_sets(files, "absorb", roles.absorb)
-        # A column that is in both is read once.
-        labels = [*dict.fromkeys(clusters.positions[0] + absorb.positions[0])]
-        taken = [select(files, wanted) for wanted in (roles.targets, weights, labels)]
-        self._y, self._weights, self._labels = taken
-        if len(set(self._labels.names)) < len(labels):
-            raise InputError(f"Two columns of labels in {files[0].path} have one name. Rename one.")
-        features, self._left_out = roles.features, ""
-        named = select(files, roles.categorical or ())
-        if features is None:
-            numeric, self._left_out = numeric_columns(files, [*taken, named])
-            features = [*numeric, *dict.fromkeys(named.names)]
-            if named.names:
-                features = sorted(features, key=files[0].find)
-        if not features:
-            if not any(len(piece.texts[0]) for piece in read_pieces(files, [], self._y, False)):
-                raise self._no_rows()
-            fault = f"{files[0].path} has no other numeric column to use as a feature. "
-            raise InputError(fault, self._left_out)
-        self._x = select(files, features, by_position=roles.features is not None)
-        x, y = self._x.names, self._y.names
-        if repeated := [name for name, count in Counter([*x, *y]).items() if count > 1]:
-            raise InputError(f"{list_names(repeated)} is given more than once. Give it one part.")
-        for name in (name for name in named.names if name not in x):
-            fault = f" has {name!r}, which is not among the features."
-            raise InputError(Name("categorical"), fault, column=name)
-        categorical = sorted({*map(x.index, named.names)} | text_columns(files, self._x))
-        self._x, self._categories = self._x.split(categorical)
-        for columns in (self._x, self._y, self._weights):
-            note_units(files, columns)
-        self.schema = Schema(
-            len(x),
-            len(y),
-            roles.single_target,
-            x,
-            y,
-            label_sets=(
-                *(("clusters", name) for name in clusters.names),
-                *(("absorb", name) for name in absorb.names),
-            ),
-            categorical=tuple(categorical),
-        )
-        self._na_values = options.na_values
-        self._drop, self._progress = drop, progress
+    def _chunk(self, file: TableFile, piece: Piece) -> Chunk:
+        numbers, cells = iter(piece.numbers), iter(piece.texts)
+        table = {
+            own.name: own.typed(
+                file,
+                next(numbers) if own.as_numbers else None,
+                next(cells) if own.as_cells else None,
+            )
+            for own in self._columns
+        }
+        return Chunk(table, dict(zip(self.copied, cells, strict=True)), locate=piece.locate)
 
-    def _no_rows(self) -> ValueError:
-        others = ", and nor have the other files" if len(self.files) > 1 else ""
-        return ValueError(f"{self.files[0].path} has no rows of data{others}.")
+    def read(self) -> Iterator[Chunk]:
+        numbers = [own.name for own in self._columns if own.as_numbers]
+        cells = [*(own.name for own in self._columns if own.as_cells), *self.copied]
+        done, empty = 0, True
+        with progress_bar(sum(file.size for file in self.files), "B", self.progress) as bar:
+            for file in self.files:
+                for piece in file.pieces([*map(file.find, numbers)], [*map(file.find, cells)]):
+                    if len([*piece.numbers, *piece.texts][0]):
+                        empty = False
+                        yield self._chunk(file, piece)
+                    bar.update(done + int(piece.progress * file.size) - bar.n)
+                done += file.size
+        if empty and not self._predicting:
+            others = ", and nor have the other files" if len(self.files) > 1 else ""
+            raise ValueError(f"{self.files[0].path} has no rows of data{others}.")
+        if empty:
+            blank = [np.empty(0)] * len(numbers), [pa.array([], pa.string())] * len(cells)
+            yield self._chunk(self.files[0], Piece(*blank, str, 1.0))
+
+    def with_progress(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+        return chunks  # `read` shows the bytes, whose total is known
 
     def notes(self) -> list[str]:
-        """What was left out or skipped. Some of it is known only after a pass."""
-        return notes_of(self.files) + [self._left_out] * bool(self._left_out)
-
-    def _features(self, numbers: Sequence[Array], texts: Sequence[pa.Array]) -> Table:
-        """The numbers and the categories, side by side again."""
-        if not texts:
-            return tuple(numbers)
-        parts, start = list[Part](), 0
-        for done, (j, cells) in enumerate(zip(self.schema.categorical, texts, strict=True)):
-            view = read_category(cells, self._na_values).labels()
-            labels = Labels.of(view)
-            parts += [tuple(numbers[start : j - done]), labels]
-            start = j - done
-        return Mixed(tuple(filter(None, [*parts, tuple(numbers[start:])])))
-
-    def _read_labels(self, piece: Piece, weights: Array | None) -> dict[str, Column]:
-        sets = {}
-        for name, cells in zip(self._labels.names, piece.texts, strict=False):
-            sets[name] = read_labels(cells, self._na_values)
-            gaps = sets[name].gaps() & (weights is None or weights != 0)
-            if gaps.any() and not self._drop:
-                label = "cluster label" if name in self.schema.cluster_names else "label"
-                fault = f"{piece.locate(int(gaps.argmax()))}, column {name!r} has no {label}. "
-                raise InputError(fault, DROP_ADVICE, column=name)
-        return sets
-
-    def blocks(self) -> Iterator[Block]:
-        d, end = len(self._x.names), len(self._x.names) + self.schema.n_targets
-        texts, n_sets = self._labels.joined(self._categories), len(self._labels.names)
-        numbers, count = [self._x, self._y, self._weights], 0
-        for piece in read_pieces(self.files, numbers, texts, self._progress):
-            if not len(piece.numbers[0]):
-                continue
-            weights = piece.numbers[end] if self._weights.names else None
-            sets = self._read_labels(piece, weights)
-            block = Block(
-                self._features(piece.numbers[:d], piece.texts[n_sets:]),
-                tuple(piece.numbers[d:end]),
-                weights,
-                self.schema,
-                count,
-                labels=tuple(sets[name] for _, name in self.schema.label_sets),
-                find_row=partial(_find_row, piece.locate, count),
-            )
-            count += len(block)
-            yield drop_missing(block) if self._drop else block
-        if not count:
-            raise self._no_rows()
+        return [note for file in self.files for note in sorted(file.notes)]

@@ -33,7 +33,8 @@ def _joined(parts: Sequence[Column]) -> DataLike:
     first = parts[0].data
     if hasattr(first, "chunks"):
         chunks = [chunk for part in parts for chunk in part.data.chunks]
-        return sys.modules["pyarrow"].chunked_array(chunks, first.type).combine_chunks()
+        joined = sys.modules["pyarrow"].chunked_array(chunks, first.type).combine_chunks()
+        return parts[0].holding(sys.modules["pyarrow"].chunked_array([joined]))
     if not isinstance(first, np.ndarray):
         return sys.modules["polars"].concat([part.data for part in parts], rechunk=True)
     if parts[0].holds != CATEGORIES:

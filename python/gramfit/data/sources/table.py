@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import add
@@ -13,7 +13,8 @@ import numpy as np
 from gramfit._cached import cached_property
 from gramfit._errors import InputError, Message, Name, within
 from gramfit._progress import progress_bar
-from gramfit._types import DataLike, Floats
+from gramfit._types import DataLike, Floats, Units
+from gramfit.data.categories import Keys
 from gramfit.data.columns import open_frame, require_columns
 from gramfit.data.stream import Stream
 
@@ -83,6 +84,9 @@ class Needs(NamedTuple):
     labels: Collection[str] = ()  # values that are only told apart
     numbers: Collection[str] = ()
     terms: Collection[str] = ()  # those of the values that are a feature or a term by themselves
+    categories: Collection[str] = ()  # those of the values that only stand for levels
+    texts: Collection[str] | None = None  # those of the values that held text, if a fit has been
+    units: Units = None  # those of that fit
     predicting: bool = False  # every row is to get a result
 
     @property
@@ -97,12 +101,16 @@ class TableSource(Stream[Chunk]):
     # The advice if two readings differ, for rows that are made anew each time.
     if_changed: str | None = None
     progress: bool | None = False
+    units: Units = None  # of the selected columns
     numbered = False  # whether `Chunk.first_row` is needed, even at the cost of a reading
 
     @property
     def names(self) -> Sequence[str]:
         """Of all the columns. An array has none."""
         return list(self.sample().columns)
+
+    def expect(self, names: Iterable[str]) -> None:
+        """A hint, before `names` is read: these help to find the header of a file."""
 
     def has(self, name: str) -> bool:
         return name in self.names
@@ -112,9 +120,12 @@ class TableSource(Stream[Chunk]):
         require_columns("The table", self.names, [name])
         return name
 
-    def features(self, taken: Collection[str]) -> Sequence[str] | None:
-        """The features, if the user names none. None stands for all that are not `taken`."""
-        return None
+    def features(self, taken: Collection[str], keys: Keys) -> tuple[Sequence[str] | None, Keys]:
+        """The features, and the `keys` of categories as they spell them.
+
+        None stands for all that are not `taken`.
+        """
+        return None, keys
 
     def select(self, needs: Needs | None, beside: Mapping[str, DataLike]) -> None:
         """Read only these columns, or all for None, and pair the rows with the values `beside`."""
