@@ -17,12 +17,12 @@ LaneShape lane_shape(Index features, Index targets, Index parts) {
 }
 
 SolveRule solve_rule(LaneShape shape, const py::tuple& rule) {
-  require(rule.size() == 11, "rule", "must have 11 fields");
+  require(rule.size() == 12, "rule", "must have 12 fields");
   const auto number = [&](int i) { return rule[i].cast<double>(); };
   const bool intercept = rule[0].cast<bool>();
   const Index width = result_width(shape, intercept, rule[1].cast<int>());
   return {shape,     intercept, width,     number(2), number(3), number(4),
-          number(5), number(6), number(7), number(8), number(9), number(10)};
+          number(5), number(6), number(7), number(8), number(9), number(10), rule[11].cast<bool>()};
 }
 
 OrderedRows ordered_rows(const Rows& rows, py::handle order) {

@@ -30,6 +30,7 @@ struct SolveRule {
   double least_sum;
   double rss_floor;
   double rss_share;
+  bool centred = false;
 };
 
 // Every pointer is aligned to a vector.

@@ -122,7 +122,8 @@ class LaneSolver {
       sound_ &= above(splat(__builtin_inf()), bound);
       error = larger(error, bound);
       Vec *own = params + (t - d_) * terms, *own_errors = errors + (t - d_) * terms;
-      out[3 + t - d_] = pick(fitted & nonzero(squares_[t]), 1 - rss / squares_[t], nan);
+      const Vec total = rule_.centred ? spread_[t] : pick(has_constant_, spread_[t], squares_[t]);
+      out[3 + t - d_] = pick(fitted & nonzero(total), 1 - rss / total, nan);
       if (rule_.intercept) *own++ = pick(fitted, high(residual_of_mean(t)), nan);
       for (Index j = 0; j < d_; ++j) own[j] = pick(fitted, high(coef[j]), nan);
       if (details) details[t - d_] = rss;
@@ -173,7 +174,7 @@ class LaneSolver {
           nonzero(spread_[i]) | (rule_.intercept ? Bits{} : nonzero(high(mean_[i])));
       sound_ &= is_moderate(squares_[i]) | ~matters;
       if (i < d_) varies |= nonzero(spread_[i]);
-      if (i < d_ && rule_.alpha == 0) has_constant_ |= nonzero(squares_[i]) & ~nonzero(spread_[i]);
+      if (i < d_) has_constant_ |= nonzero(squares_[i]) & ~nonzero(spread_[i]);
     }
     if (rule_.intercept && rule_.alpha == 0) return;
     share_ = longest_ = Vec{};
@@ -349,7 +350,8 @@ class LaneSolver {
       change = null_error_ * (skew_ * change + stretched_ * square_root(shared));
     }
     promised = larger(promised, kUnitRoundoff * longest_ * longest_ * target);
-    promised = larger(promised, pick(has_constant_ & ~nonzero(spread_[t]), kFlatShare * target));
+    const Bits flat = rule_.alpha == 0 ? has_constant_ & ~nonzero(spread_[t]) : Bits{};
+    promised = larger(promised, pick(flat, kFlatShare * target));
     const Vec whole = size_[t] + target;
     const Vec slope = rule_.alpha > 0 ? whole + 2 * square_root(inverse_norm_ * penalty) : whole;
     const Vec floor = rule_.rss_floor * squares_[t] + tiny;

@@ -327,7 +327,7 @@ def test_a_groups_fit_has_every_statistic(either_backend, rng, kind, intercept):
     assert (ours.n_dropped, ours.dependent, ours.terms) == (1, fit.dependent, fit.terms)
     for name in ("params", "cov", "pvalues", "loglik", "bic", "f_statistic", "mse", "r2_adjusted"):
         np.testing.assert_allclose(getattr(ours, name), getattr(fit, name), rtol=1e-6, err_msg=name)
-    np.testing.assert_allclose(ours.predict_interval(X[:5]), fit.predict_interval(X[:5]))
+    np.testing.assert_allclose(*(each.predict_interval(X[:5], weights=2) for each in (ours, fit)))
     assert ours.digits >= 9
     assert "x3" in ours.summary()
 

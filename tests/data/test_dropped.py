@@ -110,31 +110,51 @@ def test_many_columns_are_cut_short(rng):
     assert "1 in X column 5, and some in 3 more." in notes(fit)
 
 
-@pytest.mark.parametrize(
-    ("rows", "message"),
-    [
-        ({"z": range(40)}, "cost 'y' at least 40 rows.* 40 in 'z'"),
-        ({"y": range(40), "z": range(5), "a": [199]}, "cost 'z' at least 35 rows"),
-        ({"b": range(185)}, "Only 15 of 200 rows are left.* 185 in 'b'"),
-    ],
-)
-def test_a_loss_that_is_easy_to_overlook_warns(frame, rows, message):
-    frame = with_gaps(frame, **rows)
-    with pytest.warns(UserWarning, match=message) as caught:
+def test_a_loss_that_is_easy_to_overlook_warns(frame):
+    frame = with_gaps(frame, b=range(185))
+    with pytest.warns(UserWarning, match="Only 15 of 200 rows are left.* 185 in 'b'") as caught:
         gramfit.fit(frame[["a", "b"]], frame[["y", "z"]], missing="drop")
     assert [each.filename for each in caught] == [__file__]
+
+
+def from_a_file(X, Y, path, **options):
+    X.join(Y).to_csv(path, index=False)
+    return gramfit.fit_file(path, ["y", "z"], **options)
+
+
+ROUTES = {
+    "frame": lambda X, Y, path, **o: gramfit.fit(X, Y, **o),
+    "effects": lambda X, Y, path, **o: gramfit.fit(X, Y, absorb=X.index % 3, **o),
+    "category": lambda X, Y, path, **o: gramfit.fit(X.assign(b=X.b > 1.5), Y, categorical="b", **o),
+    "formula": lambda X, Y, path, **o: gramfit.fit_formula("y + z ~ a + b", X.join(Y), **o),
+    "groups": lambda X, Y, path, **o: gramfit.fit_groups(X, Y, X.index % 3, **o),
+    "windows": lambda X, Y, path, **o: gramfit.fit_rolling(X, Y, 50, **o),
+    "moments": lambda X, Y, path, **o: gramfit.Moments().update(X, Y, **o),
+    "stream": lambda X, Y, path, **o: gramfit.fit_batches(iter([(X, Y)]), **o),
+    "file": from_a_file,
+}
+
+
+@pytest.mark.parametrize("route", ROUTES)
+def test_targets_whose_gaps_differ_are_refused(frame, route, tmp_path):
+    def fit(**rows):
+        holed = with_gaps(frame, **rows)
+        return ROUTES[route](holed[["a", "b"]], holed[["y", "z"]], tmp_path / "f.csv", missing="drop")
+
+    fit(y=[3, 70], z=[3, 90], a=[70, 90])
+    with pytest.raises(ValueError, match=r"target 'y' is missing at .*, and 'z' is not"):
+        fit(y=[3, 70], z=[3, 90])
 
 
 @pytest.mark.parametrize(
     "rows",
     [
         {"a": range(60), "b": range(50, 150)},
-        {"z": range(4)},
         {"y": range(80), "z": range(80)},
         {"a": range(80), "z": range(80)},
         dict.fromkeys("abyz", range(190)),
     ],
-    ids=["features", "a few", "both targets", "lost anyway", "blank rows"],
+    ids=["features", "both targets", "lost anyway", "blank rows"],
 )
 def test_ordinary_losses_do_not_warn(frame, rows):
     frame = with_gaps(frame, **rows)

@@ -52,7 +52,8 @@ def test_agrees_with_statsmodels(rng, intercept, weighted):
     prediction = peer.get_prediction(with_constant(new, intercept), weights=np.ones(7))
     for kind in ("mean", "observation"):
         bounds = prediction.conf_int(obs=kind == "observation", alpha=0.2)
-        assert_close(fit.predict_interval(new, 0.8, kind), bounds.T)
+        own = 1 if kind == "observation" else None
+        assert_close(fit.predict_interval(new, 0.8, kind, weights=own), bounds.T)
 
 
 @pytest.mark.parametrize(
@@ -289,3 +290,46 @@ def test_a_fit_is_immutable(rng):
     for name in ("coef", *PER_TERM):
         with pytest.raises(ValueError, match="read-only"):
             getattr(fit, name)[0] = 0
+
+
+@pytest.mark.parametrize("cov", ["classical", "HC1"])
+@pytest.mark.parametrize("terms", ["dummies", "constant", "shares", "category", "formula"])
+def test_r2_and_f_are_centred_when_the_terms_span_a_constant(rng, terms, cov, tmp_path):
+    (x, y), g = rng.standard_normal((2, 90)), np.arange(90) % 3
+    y += 1e4 + g
+    dummies, options = np.eye(3)[g], {"cov": cov, "weights": rng.uniform(1, 2, 90)}
+    usual = gramfit.fit(np.column_stack([x, dummies[:, 1:]]), y, **options)
+    if terms == "formula":
+        fit = gramfit.fit_formula("y ~ 0 + x + C(g)", {"x": x, "g": g, "y": y}, **options)
+    elif terms == "category":
+        fit = gramfit.fit({"x": x, "g": g}, y, categorical="g", intercept=False, **options)
+    else:
+        mix = {"dummies": np.eye(3), "constant": np.tri(3) * 0.1, "shares": rng.random((3, 3))}
+        fit = gramfit.fit(np.column_stack([x, dummies @ mix[terms]]), y, intercept=False, **options)
+    fit.save(tmp_path / "fit")
+    for name in ("r2", "r2_adjusted", "f_statistic", "f_pvalue"):
+        assert_close(getattr(gramfit.load(tmp_path / "fit"), name), getattr(usual, name), label=name)
+    assert "uncentred" not in fit.summary()
+
+
+def test_columns_that_are_only_near_a_constant_span_none(rng):
+    X, y = uneven(rng)
+    flags = np.column_stack([np.arange(len(y)) % 2, np.arange(len(y)) // 2 % 2])
+    for table, alpha in ((X + [1e9, 0, 0], 0), (flags, 0), (flags, 1)):
+        fit = gramfit.fit(table, y, intercept=False, alpha=alpha)
+        assert_close(fit.r2, 1 - fit.rss / (y @ y))
+
+
+@pytest.mark.parametrize("alpha", [0, 0.01])
+@pytest.mark.parametrize("terms", ["dummies", "constant in each group"])
+def test_groups_and_windows_centre_r2_too(rng, terms, alpha):
+    (x, y), rows = rng.standard_normal((2, 90)) + [[0], [50]], np.arange(90)
+    X = np.column_stack([x, np.eye(3)[rows % 3] if terms == "dummies" else 1 + rows // 30])
+    options = {"intercept": False, "alpha": alpha}
+    alone = gramfit.fit(X[60:], y[60:], **options)
+    assert_close(alone.r2, 1 - alone.rss / (30 * y[60:].var()))
+    groups = gramfit.fit_groups(X, y, rows // 30, **options)
+    assert_close([groups.r2[2], groups[2].r2], [alone.r2] * 2)
+    assert_close(gramfit.fit_rolling(X, y, 30, **options).r2[-1], alone.r2)
+    if not alpha:
+        assert_close(groups[2].f_pvalue, alone.f_pvalue)

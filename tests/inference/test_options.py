@@ -91,12 +91,11 @@ def test_signatures_stay_visible():
         assert pickle.loads(pickle.dumps(function)) is function
 
 
-def test_a_level_that_is_statsmodels_alpha_warns(rng):
+def test_a_level_that_may_be_statsmodels_alpha_needs_its_keyword(rng):
     X, y = uneven(rng)
-    fit, advice = gramfit.fit(X, y), "5% interval.*pass level=0.95"
-    with pytest.warns(UserWarning, match=advice) as caught:
-        narrow = fit.conf_int(0.05)
-    assert caught[0].filename == __file__
-    assert (np.diff(narrow) < np.diff(fit.conf_int(0.5))).all()
-    with pytest.warns(UserWarning, match=advice):
-        fit.predict_interval(X, 0.05)
+    fit = gramfit.fit(X, y)
+    for call in (lambda: fit.conf_int(0.05), lambda: fit.predict_interval(X, np.float32(0.25))):
+        with pytest.raises(ValueError, match=r"Pass level=0\.[79]5 for a [79]5% interval"):
+            call()
+    assert (np.diff(fit.conf_int(level=0.05)) < np.diff(fit.conf_int(0.5))).all()
+    assert (fit.predict_interval(X, level=0.05)[1] < fit.predict_interval(X, 0.5)[1]).all()

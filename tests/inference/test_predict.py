@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+import statsmodels.api as sm
 
 import gramfit
 from support.statistics import assert_close
@@ -63,3 +64,35 @@ def test_a_series_is_still_a_column_of_one_feature(frame):
 def test_a_series_is_a_row_of_features_without_names(frame):
     fit = gramfit.fit(frame.to_numpy()[:, :2], frame.y)
     assert_close(fit.predict(frame.iloc[3, :2]), fit.predict(frame.iloc[3:4, :2]))
+
+
+def test_the_names_that_a_fit_of_an_array_reports_are_matched(frame):
+    X = frame.to_numpy()[:, :2]
+    fit, named = gramfit.fit(X, frame.y), pd.DataFrame({"x1": X[:, 1], "id": 7, "x0": X[:, 0]})
+    assert_close(fit.predict(named), fit.predict(X))
+    assert_close(fit.predict_interval(named), fit.predict_interval(X))
+    assert_close(fit.score(named, frame.y), fit.r2)
+    for row in (named.iloc[3], named.iloc[3].to_dict()):
+        assert_close(fit.predict(row), fit.predict(X)[3:4])
+    assert_close(fit.predict({"x1": X[:, 0], "x2": X[:, 1]}), fit.predict(X))
+    X = np.column_stack([X[:, 0], X[:, 1] > 0])
+    fit = gramfit.fit(X, frame.y, categorical=[1])
+    assert_close(fit.predict({"x1": X[:, 1], "x0": X[:, 0]}), fit.predict(X))
+
+
+def test_an_observation_needs_its_precision_weight(frame, tmp_path):
+    frame["w"] = np.linspace(1e5, 1e6, 30)
+    gramfit.fit_formula("y ~ a", frame, weights="w").save(tmp_path / "fit")
+    fit = gramfit.load(tmp_path / "fit")
+    with pytest.raises(ValueError, match="Pass weights="):
+        fit.predict_interval(frame)
+    peer = sm.WLS(frame.y, sm.add_constant(frame.a), frame.w).fit()
+    expected = peer.get_prediction().conf_int(obs=True).T
+    for weights in ("w", frame.w, frame.w.tolist()):
+        assert_close(fit.predict_interval(frame, weights=weights), expected)
+    assert_close(fit.predict_interval(frame.iloc[0], weights=1e5), expected[:, :1])
+    for wrong in (0, [1, 2], np.nan, "v"):
+        with pytest.raises(ValueError, match="weights"):
+            fit.predict_interval(frame, weights=wrong)
+    with pytest.raises(ValueError, match="Leave them out"):
+        fit.predict_interval(frame, kind="mean", weights=1)

@@ -15,6 +15,7 @@ from gramfit.data.categories import Categorical
 from gramfit.data.dropped import warn_of_harm
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.memory import MemorySource
+from gramfit.inference.constant import spans_constant
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
 from gramfit.inference.statistics import check_frequencies
@@ -33,6 +34,9 @@ def _finish(
     solution: Solution,
     absorbed: Absorbed | None = None,
 ) -> Fit:
+    centred_total = None
+    if not (options.intercept or absorbed) and spans_constant(state, schema, solution.factor):
+        centred_total = state.squares_about(mean=True)[schema.n_features :]
     record = Record(
         schema,
         options,
@@ -47,6 +51,7 @@ def _finish(
         mean_error=state.mean_error,
         gaps=state.gaps,
         absorbed=absorbed,
+        centred_total=centred_total,
     )
     warn_of_harm(state, schema)
     if options.weight_kind == "frequency":

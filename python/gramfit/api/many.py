@@ -22,6 +22,7 @@ from gramfit.data.reader import numbers_only
 from gramfit.data.source import Block
 from gramfit.data.sources.derived import pieces
 from gramfit.data.sources.memory import MemorySource, check_indexes
+from gramfit.inference.constant import spans_constant
 from gramfit.moments.checks import check_state
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
@@ -56,11 +57,15 @@ def dense_pieces(block: Block) -> Iterator[tuple[slice, Rows]]:
         yield slice(start, start + len(piece)), _written_out(piece)
 
 
-def check_rows(state: State, batch: Batch) -> None:
+def check_rows(state: State, batch: Batch) -> Batch:
+    """Terms that span a constant over all the rows do so in each group and window."""
     if not state.n_rows:
         check_state(state, batch.schema, centred=True)
     warn_of_harm(state, batch.schema)
     note_size(state.n_rows * batch.schema.n_features)
+    if batch.options.intercept:
+        return batch
+    return replace(batch, centred=spans_constant(state, batch.schema, None))
 
 
 def _take(rows: Rows, index: Ints | slice) -> Rows:
@@ -228,7 +233,7 @@ def fit_groups(
     with hold_backend():
         names, found = _open_groups(groups, source.n_rows, X=X, y=y, weights=weights)
         batch.check_groups(found.size)
-        check_rows(state := source.run_first(check, merge), batch)
+        batch = check_rows(state := source.run_first(check, merge), batch)
         if not found.size:
             raise InputError("No rows are left: none has a label in groups.")
         table = batch.solve_groups(read)
@@ -285,7 +290,7 @@ def fit_rolling(
     batch.check_windows(n_rows, length)
     with hold_backend():
         block = source.block(slice(0, n_rows))
-        check_rows(measure(block), batch)
+        batch = check_rows(measure(block), batch)
         rows, order, edges = _written_out(block), None, np.array([0, n_rows])
         if groups is not None:
             found = _open_groups(groups, n_rows, X=X, y=y, weights=weights)[1]

@@ -48,6 +48,7 @@ class SolveRule(NamedTuple):
     least_sum: float  # of weights or of squares; its inverse is the greatest
     rss_floor: float  # times the squares of y, it is added to RSS to judge its error
     rss_share: float  # how much of RSS's relative error counts in `error`
+    centred: bool = False  # R-squared is about the mean, as it is in any fit with a constant column
 
 
 def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, slice]:

@@ -9,6 +9,7 @@ from gramfit._errors import InputError, InputTypeError, Message, Option
 from gramfit._tables import dense, row_size, rows_of, shape_of, spans
 from gramfit._types import Floats, Table
 from gramfit.backends.settings import current_backend
+from gramfit.data.dropped import check_target_gaps
 from gramfit.data.levels import Codes
 from gramfit.data.source import Block
 
@@ -31,6 +32,7 @@ def _squared_norms(table: Table) -> Floats:
 def drop_missing(block: Block) -> Block:
     """Give weight zero to the rows that have a missing value, and count them."""
     gaps, counts = current_backend().find_gaps(block.rows)
+    check_target_gaps(block, counts)
     unlabelled = 0
     if block.labels:
         absent = reduce(np.logical_or, (labels.gaps() for labels in block.labels))

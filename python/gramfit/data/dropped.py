@@ -4,12 +4,14 @@ from typing import Protocol
 
 import numpy as np
 
-from gramfit._errors import warn
+from gramfit._errors import InputError, Option, warn
+from gramfit._tables import dense, rows_of, spans
 from gramfit._types import Ints
-from gramfit.data.source import Schema
+from gramfit.backends.protocol import Rows
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Block, Schema
 
-# A smaller loss widens a standard error by under 3%.
-_HARMLESS_SHARE = 0.05
+_NUMBERS_AT_ONCE = 1 << 18
 _NEARLY_ALL = 0.9
 _MOST_NAMED = 6
 
@@ -50,26 +52,47 @@ def by_column(counts: RowCounts, schema: Schema) -> str:
     return f"Rows were dropped for missing values: {shown}{rest}."
 
 
+def check_target_gaps(block: Block, counts: Ints) -> None:
+    """Targets share their rows, so a gap in only some would change the fits of the others.
+
+    `counts` are those of `find_gaps`. A row that is lost for another reason costs nothing.
+    """
+    schema = block.schema.columns
+    d, k = schema.n_features, schema.n_targets
+    if k < 2 or not counts[d : d + k].any():
+        return
+    for part in spans(len(block), max(_NUMBERS_AT_ONCE // k, 1)):
+        gaps = np.isnan(dense(block.y, part))
+        if not (uneven := gaps.any(axis=1) & ~gaps.all(axis=1)).any():
+            continue
+        features = Rows(rows_of(block.x, part), np.empty((len(gaps), 0)), None)
+        uneven &= ~current_backend().find_gaps(features)[0]
+        uneven &= block.weights is None or block.weights[part] > 0
+        for labels in block.labels:
+            uneven &= ~labels[part].gaps()
+        for row in np.flatnonzero(uneven)[:1].tolist():
+            lacking, whole = d + int(gaps[row].argmax()), d + int(gaps[row].argmin())
+            raise InputError(
+                f"The target {_name(schema, lacking)} is missing at "
+                f"{block.locate(part.start + row)}, and {_name(schema, whole)} is not. Targets "
+                "share their rows, so ",
+                Option("missing", "drop"),
+                " would change the fit of one for the gaps of another. Fit each target by itself, "
+                "or first remove the rows that any of them lacks.",
+                row=block.first_row + part.start + row,
+                column=schema.key(lacking),
+            )
+
+
 def warn_of_harm(counts: RowCounts, schema: Schema) -> None:
     """Dropping was asked for, so only a loss that is large and easy to overlook is pointed out."""
     if (gaps := counts.gaps) is None:
         return
     schema = schema.columns
-    d, k, kept = schema.n_features, schema.n_targets, counts.n_rows
-    total, targets = kept + counts.n_dropped, gaps[d : d + k]
-    fullest = int(targets.argmin())
-    # A row may have several gaps, so the counts give only a lower bound on what that target lost.
-    others = targets.sum() - targets[fullest]
-    lost = min(others, counts.n_dropped - (gaps.sum() - others))
-    if lost > _HARMLESS_SHARE * (kept + lost):
-        harm = (
-            f"Gaps in other targets cost {_name(schema, d + fullest)} at least {lost:,} rows, "
-            "since all targets share their rows. Fit each target by itself to keep them."
+    kept, total = counts.n_rows, counts.n_rows + counts.n_dropped
+    if gaps[: schema.n_features + schema.n_targets].min() < _NEARLY_ALL * total <= gaps.max():
+        warn(
+            f"Only {kept:,} of {total:,} rows are left. Fill or leave out what is so often "
+            f"missing. {by_column(counts, schema)}",
+            UserWarning,
         )
-    elif gaps[: d + k].min() < _NEARLY_ALL * total <= gaps.max():
-        harm = (
-            f"Only {kept:,} of {total:,} rows are left. Fill or leave out what is so often missing."
-        )
-    else:
-        return
-    warn(f"{harm} {by_column(counts, schema)}", UserWarning)

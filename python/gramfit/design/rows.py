@@ -19,6 +19,8 @@ def as_rows(X: DataLike, names: Sequence[str] | None, width: int) -> DataLike:
     if isinstance(X, np.ndarray) or is_sparse(X):
         return X
     if (pandas := sys.modules.get("pandas")) and isinstance(X, pandas.Series):
+        if not names and all(f"x{j}" in X.index for j in range(width)):
+            names = [f"x{j}" for j in range(width)]
         # With one feature, a Series is that feature's column unless its index names it.
         labelled = names and X.name not in names and any(name in X.index for name in names)
         if labelled or len(X) == width > 1:

@@ -55,7 +55,7 @@ class Classical:
         return np.multiply.outer(record.sigma**2, current_backend().cross_product(rows.T, rows.T))
 
     def wald(self, record: Record) -> Floats:
-        explained = record.squares[record.schema.n_features :] - record.solution.rss
+        explained = record.total - record.solution.rss
         with np.errstate(all="ignore"):
             return np.asarray(np.maximum(explained, 0) / record.sigma**2)
 

@@ -44,12 +44,35 @@ class Record:
     absorbed: Absorbed | None = None
     two_way: tuple[int, ...] = ()  # with two sets of clusters, how many each has
     clipped: bool = False  # negative eigenvalues of robust_cov were set to zero
+    # (k,): the squares of y about its mean, if there is no intercept but the terms span a constant.
+    centred_total: Floats | None = None
     # (k, terms): a cache, from a covariance that has checked them against the promise.
     stderr: Floats | None = field(default=None, compare=False)
 
     @property
     def sample_size(self) -> float:
         return self.weight if self.options.weight_kind == "frequency" else self.n_rows
+
+    @property
+    def weighted(self) -> bool:
+        """Weights are all 1 only if both their mean and their geometric mean are."""
+        return self.weight != self.n_rows or self.log_weight != 0
+
+    @property
+    def centred(self) -> bool:
+        """Whether R-squared is about the mean of y."""
+        return self.options.intercept or self.options.absorbed or self.centred_total is not None
+
+    @property
+    def total(self) -> Floats:
+        """The squares of y that the slopes may explain."""
+        plain = self.squares[self.schema.n_features :]
+        return plain if self.centred_total is None else self.centred_total
+
+    @property
+    def n_slopes(self) -> int:
+        """How many restrictions the F test of the whole fit has."""
+        return (self.solution.rank or 0) - (self.centred_total is not None)
 
     @property
     def n_parameters(self) -> int:

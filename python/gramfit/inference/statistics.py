@@ -8,8 +8,8 @@ from functools import cached_property
 
 import numpy as np
 
-from gramfit._checks import check_choice, check_number
-from gramfit._errors import InputError, advice, warn
+from gramfit._checks import check_choice, check_finite, check_number
+from gramfit._errors import InputError, advice
 from gramfit._limits import check_memory
 from gramfit._tables import dense, spans
 from gramfit._types import DataLike, Flags, Floats
@@ -50,8 +50,7 @@ def check_frequencies(record: Record) -> None:
 
 def total_squares(record: Record) -> Floats:
     """NaN for a target that leaves nothing to explain."""
-    total = record.squares[record.schema.n_features :]
-    return np.where(total > 0, total, np.nan)
+    return np.where(record.total > 0, record.total, np.nan)
 
 
 def unexplained(record: Record) -> Floats:
@@ -106,9 +105,8 @@ class Inference:
 
     def r2_adjusted(self) -> Floats:
         record = self.record
-        centred = record.options.intercept or record.options.absorbed
         df = self.df_resid if self.df_resid > 0 else math.nan
-        return 1 - unexplained(record) * (record.sample_size - centred) / df
+        return 1 - unexplained(record) * (record.sample_size - record.centred) / df
 
     def _criterion(self, price: float) -> Floats:
         return price * self.record.n_parameters - 2 * loglik(self.record)
@@ -182,12 +180,13 @@ class Inference:
     @cached_property
     def f_statistic(self) -> Floats:
         wald = self._covariance.wald(self.record)
-        return np.where(total_squares(self.record) > 0, wald / (self.rank or math.nan), np.nan)
+        count = self.record.n_slopes or math.nan
+        return np.where(self.record.total > 0, wald / count, np.nan)
 
     def f_pvalue(self) -> Floats:
         from scipy.special import fdtrc
 
-        return np.asarray(fdtrc(self.rank, self.df_test, self.f_statistic))
+        return np.asarray(fdtrc(self.record.n_slopes, self.df_test, self.f_statistic))
 
     # Intervals
 
@@ -196,21 +195,34 @@ class Inference:
 
         if not (level := check_number("level", level, positive=True)) < 1:
             raise ValueError(f"level must be between 0 and 1, such as 0.95; got {level!r}.")
-        if level < 0.5:
-            warn(
-                f"level={level:g} gives a {100 * level:g}% interval: it is the coverage, not "
-                f"statsmodels' alpha. For a {100 - 100 * level:g}% interval, pass "
-                f"level={1 - level:.15g}.",
-                UserWarning,
-            )
         return -float(stdtrit(self.df_test, (1 - level) / 2))
 
     def conf_int(self, level: float) -> Floats:
         half = self._quantile(level) * self.stderr
         return np.stack([self._params - half, self._params + half], axis=-1)
 
+    def _noise(self, kind: str, weights: DataLike, n_rows: int) -> Floats:
+        """The standard deviation that an interval of this kind adds for each new row."""
+        precision = self.record.options.weight_kind == "precision"
+        if weights is not None and not (precision and kind == "observation"):
+            raise InputError(
+                'weights give the precision of a new observation. Leave them out with kind="mean", '
+                "and for a fit whose weights are frequencies."
+            )
+        if kind == "mean":
+            return np.zeros(1)
+        if weights is None and precision and self.record.weighted:
+            raise InputError(
+                "This fit has precision weights, so the noise in a new observation depends on its "
+                'weight. Pass weights=, a number or one for each row, or kind="mean".'
+            )
+        weights = check_finite("weights", 1.0 if weights is None else weights)
+        if weights.shape not in ((), (n_rows,)) or (weights <= 0).any():
+            raise InputError(f"weights must be a positive number, or one for each of {n_rows} rows.")
+        return np.asarray(self.sigma[:, None] / np.sqrt(weights))
+
     def predict_interval(
-        self, X: DataLike, advice: str | None, level: float, kind: str
+        self, X: DataLike, advice: str | None, level: float, kind: str, weights: DataLike
     ) -> tuple[Floats, Floats]:
         """Shaped as the predictions are."""
         check_choice("kind", kind, ("observation", "mean"))
@@ -229,8 +241,7 @@ class Inference:
                     half[:, block][:, part] = np.where(spanned, deviations * lengths, np.nan)
                     error = (errors * spanned).max(initial=error)
         _check(error, "the widths of the intervals")
-        if kind == "observation":
-            np.hypot(half, self.sigma[:, None], out=half)
+        np.hypot(half, self._noise(kind, weights, len(centre)), out=half)
         half *= quantile
         half = half[0] if schema.single_target else half.T
         return centre - half, centre + half

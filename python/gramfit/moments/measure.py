@@ -12,6 +12,7 @@ from gramfit._types import Flags, Floats, Ints, Mixed
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import DROP_ADVICE, drop_missing, raise_for_bad_value
+from gramfit.data.dropped import check_target_gaps
 from gramfit.data.source import Block
 from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
@@ -107,6 +108,7 @@ def _measure(
         origin = mean
         if block.to_drop:
             sums, counts, dropped = current_backend().moments_without_gaps(block.rows, origin)
+            check_target_gaps(block, counts)
             gaps = np.append(counts, 0) if dropped else None
         else:
             sums = add_up(block, origin)

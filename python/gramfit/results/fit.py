@@ -1,14 +1,18 @@
 """The result of an exact fit."""
 
 import math
+import numbers
 import os
-from functools import cached_property, partial
-from typing import Any, NoReturn
+from collections.abc import Callable
+from functools import cached_property, partial, wraps
+from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
 from gramfit._checks import check_choice, check_flag
+from gramfit._errors import InputError
 from gramfit._types import Array, DataLike, Floats
+from gramfit.data.columns import open_frame
 from gramfit.data.source import Source
 from gramfit.data.sources.memory import check_indexes
 from gramfit.data.sources.opening import is_lazy
@@ -30,6 +34,8 @@ from gramfit.solve.factor.rank import factor_of_gram
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import digits_of
 
+Method = TypeVar("Method", bound=Callable[..., Any])
+
 
 def per_target(values: Floats, single_target: bool) -> Any:
     """Show values whose first axis is the target as users see them: read-only, that axis last."""
@@ -38,6 +44,24 @@ def per_target(values: Floats, single_target: bool) -> Any:
     shown = values[0] if single_target else np.moveaxis(values, 0, -1)
     shown.flags.writeable = False
     return shown
+
+
+def _low_level_by_keyword(method: Method) -> Method:
+    """statsmodels takes 0.05 in the place of `level` for a 95% interval."""
+    place = method.__code__.co_varnames.index("level")
+
+    @wraps(method)
+    def checked(*args: Any, **options: Any) -> Any:
+        if len(args) > place and isinstance(args[place], numbers.Real):
+            if 0 < (level := float(args[place])) < 0.5:
+                raise InputError(
+                    f"level is the coverage, not statsmodels' alpha. Pass level={1 - level:.15g} "
+                    f"for a {100 - 100 * level:g}% interval, or level={level:g} for a "
+                    f"{100 * level:g}% one."
+                )
+        return method(*args, **options)
+
+    return cast(Method, checked)
 
 
 class Fit:
@@ -259,7 +283,7 @@ class Fit:
 
     @property
     def r2(self) -> Any:
-        """About the mean of y; about zero if there is no intercept. NaN if y does not vary."""
+        """About the mean of y; about zero if the terms span no constant. NaN if y is constant."""
         return self._show(1 - statistics.unexplained(self._record))
 
     @property
@@ -308,7 +332,7 @@ class Fit:
 
     @property
     def f_statistic(self) -> Any:
-        """Tests that all of `coef` is zero. With a robust covariance, it is Wald's test."""
+        """Tests the fit against the baseline of `r2`. With a robust covariance, it is Wald's."""
         return self._show(self._stats.f_statistic)
 
     @property
@@ -346,6 +370,7 @@ class Fit:
         """Two-sided, from Student's t."""
         return self._show(self._stats.pvalues)
 
+    @_low_level_by_keyword
     def conf_int(self, level: float = 0.95) -> Any:
         """Each term's bounds, with coverage `level`: (terms, 2), or (terms, 2, k)."""
         return self._show(self._stats.conf_int(level))
@@ -376,22 +401,32 @@ class Fit:
 
     # More
 
+    @_low_level_by_keyword
     def predict_interval(
         self,
         X: DataLike,
         level: float = 0.95,
         kind: str = "observation",
         *,
+        weights: DataLike = None,
         missing: str = "raise",
         unseen: str = "raise",
     ) -> tuple[Floats, Floats]:
-        """The low and high bounds for a new "observation" of weight 1, or for the "mean" of y.
+        """The low and high bounds for a new "observation", or for the "mean" of y.
 
-        They are NaN at a row that breaks a linear dependence of the fitted columns. X, `missing`
-        and `unseen` are as in `predict`.
+        After a fit with precision weights, an observation needs `weights`: a number, one for each
+        row, or the name of a column of X. The bounds are NaN at a row that breaks a linear
+        dependence of the fitted columns. X, `missing` and `unseen` are as in `predict`.
         """
         self._refuse_absorbed("predict_interval is")
-        return self._stats.predict_interval(*self._regressors(X, missing, unseen), level, kind)
+        if isinstance(weights, str):
+            if (frame := open_frame(X, "X")) is None or weights not in frame.columns:
+                raise InputError(f"X has no column {weights!r} to take weights from.")
+            weights = frame.columns[weights]
+        elif np.ndim(weights):
+            check_indexes({"X": X, "weights": weights})
+        regressors = self._regressors(X, missing, unseen)
+        return self._stats.predict_interval(*regressors, level, kind, weights)
 
     def summary(self, *, full: bool = False) -> Summary:
         """A table of the fit. It is a str, and shows as HTML in a notebook.

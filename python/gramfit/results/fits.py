@@ -55,6 +55,18 @@ def _factor(triangle: Floats, squares: Floats, inverse_norm: float) -> Factor:
     return Factor(scale, kept, lower, inverse_norm, dropped, expansion)
 
 
+def _centred_total(record: Record, r2: Floats) -> Floats | None:
+    """The table keeps only R-squared, which shows whether it was taken about the mean."""
+    d, rss = record.schema.n_features, record.solution.rss
+    with np.errstate(all="ignore"):
+        if record.centred or np.array_equal(r2, 1 - rss / record.total, equal_nan=True):
+            return None
+        # Subtracting cancels for a large mean, and dividing does for a close fit.
+        subtracted = record.total - record.weight * record.mean[d:] ** 2
+        total = np.where(1 - r2 > subtracted / record.total, rss / (1 - r2), subtracted)
+    return np.where(np.isnan(r2), 0, total)
+
+
 class Fits:
     """m fits of the same terms: one for each group, or for the window that ends at each row.
 
@@ -149,7 +161,7 @@ class Fits:
 
     @property
     def r2(self) -> Floats:
-        """(m,). About the mean of y; about zero if there is no intercept."""
+        """(m,). About the mean of y; about zero if the terms span no constant."""
         return self._show(self._fields["r2"])
 
     @property
@@ -237,7 +249,8 @@ class Fits:
             )
         totals = own["weight"].item(), own["log_weight"].item(), int(own["n_rows"]), n_dropped
         known = self._schema, options, solution, mean, squares
-        return Fit(Record(*known, *totals, 1, mean_error=own["mean_error"]))
+        record = Record(*known, *totals, 1, mean_error=own["mean_error"])
+        return Fit(replace(record, centred_total=_centred_total(record, own["r2"])))
 
     # Tables
 

@@ -83,7 +83,7 @@ def _facts(record: Record, stats: Inference | None) -> Iterator[tuple[str, str]]
 
 def _measures(record: Record, stats: Inference | None) -> Iterator[tuple[str, Floats, Format]]:
     """Facts with a value for each target."""
-    label = "R-squared" if record.options.intercept or record.absorbed else "R-squared (uncentred)"
+    label = "R-squared" if record.centred else "R-squared (uncentred)"
     yield "RSS", record.solution.rss, format_number
     yield label, 1 - unexplained(record), format_number
     if record.absorbed:
@@ -136,7 +136,7 @@ def _notes(record: Record, stats: Inference | None, terms: tuple[str, ...]) -> I
         yield "A target does not vary, so it has no R-squared, likelihood or tests."
     if record.clipped:
         yield CLIPPED
-    if 0 < record.n_clusters <= stats.rank:
+    if 0 < record.n_clusters <= record.n_slopes:
         yield "There are too few clusters for an F test of all terms."
 
 

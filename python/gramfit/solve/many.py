@@ -63,6 +63,7 @@ class Batch:
     options: Options
     level: int
     least_rows: int = 1
+    centred: bool = False  # there is no intercept, but the terms span a constant
 
     @functools.cached_property
     def columns(self) -> dict[str, slice]:
@@ -96,6 +97,7 @@ class Batch:
             _LEAST_SUM,
             _RSS_FLOOR,
             _RSS_SHARE,
+            self.centred,
         )
 
     def _merge(self, parts: int) -> Callable[[Floats, Floats], Floats]:

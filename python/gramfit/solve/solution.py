@@ -78,6 +78,14 @@ def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> No
     labels = schema.labels()
     names = list_names([labels[j] for j in np.flatnonzero(dependent)])
     extent = "" if rank is None else f" (rank {rank} of {len(labels)})"
+    if schema.absorb_names:
+        warn(
+            f"The absorbed effects of {list_names(schema.absorb_names)} explain the columns "
+            f"{names}, alone or with one another{extent}, so their coefficients are not "
+            "identified. Remove those columns, or absorb fewer sets.",
+            RankWarning,
+        )
+        return
     warn(
         f"Columns {names} are constant or linearly dependent{extent}, so their coefficients are "
         "not identified. This is the fit of least norm. Remove redundant columns, or set alpha.",

@@ -48,8 +48,9 @@ class Solver:
         self.gram[i[j < d], j[j < d]], self.diagonal = cross[j < d], cross[i == j]
         self.squares = self.diagonal.high
         self.spread = np.where(spread[:d].any(axis=0), spread[:d], self.squares[:d])
-        constant = (spread == 0) & (self.squares != 0) & (not rule.alpha)
-        self.flat = constant[d:] & constant[:d].any(axis=0)
+        constant = (spread == 0) & (self.squares != 0)
+        self.flat = constant[d:] & constant[:d].any(axis=0) & (not rule.alpha)
+        self.total = np.where(rule.centred | constant[:d].any(axis=0), spread[d:], self.squares[d:])
         sums = np.vstack([self.weight, np.where(matters, self.squares, 1)])
         self.sound = ((rule.least_sum < sums) & (sums < 1 / rule.least_sum)).all(axis=0)
 
@@ -175,7 +176,7 @@ class Solver:
             "n_rows": self.count,
             "rank": rank * fitted,
             "error": np.where(fitted, np.where(self.sound & (error < np.inf), error, np.inf), 0),
-            "r2": np.where(fitted & (targets != 0), 1 - rss / targets, np.nan),
+            "r2": np.where(fitted & (self.total != 0), 1 - rss / self.total, np.nan),
             "params": np.where(fitted, coef, np.nan),
             "stderr": np.sqrt(noise[:, None] * variance),
             "rss": rss,

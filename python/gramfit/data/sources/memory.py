@@ -14,7 +14,7 @@ from gramfit._types import DataLike, Table
 from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, drop_missing
 from gramfit.data.categories import Keys, open_table
 from gramfit.data.coding import encode
-from gramfit.data.columns import Column
+from gramfit.data.columns import Column, open_frame
 from gramfit.data.label_sets import open_sets
 from gramfit.data.reader import Reader, check_length
 from gramfit.data.source import Block, Schema, SerialSource, T
@@ -34,6 +34,9 @@ def open_features(data: DataLike, schema: Schema) -> Reader:
     if isinstance(data, Reader):
         return data
     names, keys = schema.feature_names, schema.categorical
+    if names is None and (frame := open_frame(data, "X")):
+        # A fit of an array reports the names x0, x1, ... Any other names go by position.
+        names = schema.labels() if frame.columns.keys() >= set(schema.labels()) else None
     reader = open_table(data, keys, names, schema.n_features) if keys else Reader(data, "X", names)
     if reader.n_cols != schema.n_features:
         hint = " For one row, pass a 2-D array such as [row]." if reader.flat else ""

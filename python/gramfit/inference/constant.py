@@ -1,0 +1,47 @@
+"""Whether terms with no intercept still span a constant, as all the dummies of a category do.
+
+R-squared and F then compare the fit with the mean of y, as they do with an intercept.
+"""
+
+import numpy as np
+
+from gramfit._types import Floats
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Schema
+from gramfit.moments.state import State
+from gramfit.solve.factor.triangular import Factor
+
+# The share of their spread that columns may keep in a sum that counts as constant.
+_LEFT = 1e-12
+# Lets dependent dummies be factored, and moves their sum by far less than `_LEFT` in squares.
+_BOOST = 1e-10
+
+
+def _from_dummies(state: State, d: int) -> Floats:
+    """The regression of the constant on the columns of zeros and ones."""
+    backend, mean, coef = current_backend(), state.mean[:d], np.zeros(d)
+    squares = state.squares_about(mean=False)[:d] / state.weight
+    own = np.flatnonzero((mean > 0) & (np.abs(squares - mean) <= _BOOST * mean))
+    if mean[own].sum() < 1 - _BOOST:
+        return coef
+    gram = state.cross[np.ix_(own, own)] / state.weight + np.outer(mean[own], mean[own])
+    if (lower := backend.cholesky(gram, _BOOST * mean[own])) is not None:
+        half = backend.solve_lower(lower, mean[None, own])
+        coef[own] = backend.solve_lower(lower, half, transposed=True)[0]
+    return coef
+
+
+def spans_constant(state: State, schema: Schema, factor: Factor | None) -> bool:
+    """`factor` is of the uncentred Gram matrix. Without one, only dummies are added up."""
+    d = schema.n_features
+    mean, spread = state.mean[:d], np.sqrt(np.maximum(state.squares_about(mean=True)[:d], 0))
+    if ((spread == 0) & (mean != 0)).any() or any(not c.reference for c in schema.categories):
+        return True
+    if d < 2 or not state.cross.shape[1]:
+        return False
+    coef = factor.solve(state.weight * mean[None])[0] if factor else _from_dummies(state, d)
+    if not coef @ mean > 0.5:
+        return False
+    # A column that is merely far from zero is near a constant too, so judge by centred moments.
+    left = current_backend().cross_product(state.cross[:d], coef[:, None])[:, 0] @ coef
+    return bool(left <= _LEFT * (np.abs(coef) @ spread) ** 2)
