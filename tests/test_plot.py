@@ -69,7 +69,7 @@ def test_flat_axes_show_observed_values_and_residuals_against_predictions(rng, s
 def test_columns_and_targets_are_found_by_name_and_incomplete_rows_left_out(rng):
     X, y = easy(rng, 30, 3)
     frame = pd.DataFrame(np.c_[X, y, -y], columns=["a", "b", "c", "up", "down"])
-    frame.loc[3, "a"] = frame.loc[7, "down"] = np.nan
+    frame.loc[3, "a"] = frame.loc[7, ["up", "down"]] = np.nan
     fit = gramfit.fit(frame[["a", "b", "c"]], frame[["up", "down"]], missing="drop")
     ax = plot.fit(fit, frame.iloc[:, ::-1], frame[["down", "up"]], target="down")
     rows = frame.dropna()

@@ -21,8 +21,19 @@ SolveRule solve_rule(LaneShape shape, const py::tuple& rule) {
   const auto number = [&](int i) { return rule[i].cast<double>(); };
   const bool intercept = rule[0].cast<bool>();
   const Index width = result_width(shape, intercept, rule[1].cast<int>());
-  return {shape,     intercept, width,     number(2), number(3), number(4),
-          number(5), number(6), number(7), number(8), number(9), number(10), rule[11].cast<bool>()};
+  return {shape,
+          intercept,
+          width,
+          number(2),
+          number(3),
+          number(4),
+          number(5),
+          number(6),
+          number(7),
+          number(8),
+          number(9),
+          number(10),
+          rule[11].cast<bool>()};
 }
 
 OrderedRows ordered_rows(const Rows& rows, py::handle order) {

@@ -139,7 +139,9 @@ ROUTES = {
 def test_targets_whose_gaps_differ_are_refused(frame, route, tmp_path):
     def fit(**rows):
         holed = with_gaps(frame, **rows)
-        return ROUTES[route](holed[["a", "b"]], holed[["y", "z"]], tmp_path / "f.csv", missing="drop")
+        return ROUTES[route](
+            holed[["a", "b"]], holed[["y", "z"]], tmp_path / "f.csv", missing="drop"
+        )
 
     fit(y=[3, 70], z=[3, 90], a=[70, 90])
     with pytest.raises(ValueError, match=r"target 'y' is missing at .*, and 'z' is not"):

@@ -67,11 +67,11 @@ def test_options(options, keep):
 )
 def test_a_level_with_one_row_costs_no_pass(options):
     table = X.assign(town=["x", "y", *X["town"][2:]])
-    with pytest.warns(gramfit.RankWarning, match="leverage is 1 at row 0"):
+    with pytest.warns(gramfit.RankWarning, match="row of leverage 1"):
         found, expected = fit(table, **options), gramfit.fit(dummies(table), Y, **options)
     assert np.isnan(found.stderr).sum() == (1 if "weight_kind" in options else 2)
     assert_allclose(found.stderr, expected.stderr, 1e-9)
-    assert found.passes == fit(table, **options | {"cov": "HC0"}).passes
+    assert found.passes == fit(table, **options | {"cov": "classical"}).passes + 1
 
 
 def test_a_formula_with_no_term_predicts_nothing_for_an_unknown_level():

@@ -40,7 +40,9 @@ def test_names_and_columns_are_formulaics(data, terms):
     expected = gramfit.fit(X, data.y, weights=data.w, intercept=intercept, cov="HC1")
     assert fit.terms == expected.terms
     assert_close([fit.params, fit.stderr], [expected.params, expected.stderr])
-    assert_close(fit.predict_interval(data[:9], weights=2), expected.predict_interval(X[:9], weights=2))
+    assert_close(
+        fit.predict_interval(data[:9], weights=2), expected.predict_interval(X[:9], weights=2)
+    )
     assert_close(fit.score(data), expected.score(X, data.y))
 
 

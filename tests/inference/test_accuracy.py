@@ -1,7 +1,6 @@
 """Standard errors of every kind are within 1e-6 of the exact ones, or come with a warning."""
 
 import functools
-import warnings
 
 import numpy as np
 import pytest
@@ -21,9 +20,7 @@ def fit_of(X, y, cov, groups, weights=None, copies=1, **options):
     X, y, weights = (
         None if each is None else np.repeat(each, copies, axis=0) for each in (X, y, weights)
     )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The two-way covariance had negative")
-        return gramfit.fit(X, y, weights=weights, **options_of(cov, groups, copies), **options)
+    return gramfit.fit(X, y, weights=weights, **options_of(cov, groups, copies), **options)
 
 
 @functools.cache
@@ -61,6 +58,8 @@ def check(seed, cov, copies, easy=False, **options):
     ):
         return False
     excused = (gramfit.RankWarning in warned) | (exact[cov] < 1e-9 * exact["classical"])
+    # A cluster counts as lone if one of its rows, with its copies, has a leverage this near 1.
+    excused |= cov in ("cluster", "two-way") and exact["greatest leverage"] * copies > 1 - 1e-14
     checked = ~(np.isnan(found) & excused)
     assert_close(found[checked], exact[cov][checked], 1e-6, f"{cov} {copies=} {traits}")
     return True
@@ -86,10 +85,7 @@ def test_fits_without_refinement_are_right_or_warn(cov):
 @pytest.mark.parametrize("cov", KINDS)
 def test_easy_fits_never_warn(cov):
     for seed in range(12):
-        exact = case(seed, True, copies := 1 if seed else LARGE)[2][1]
-        # Setting an eigenvalue to zero can leave a term almost no variance, which is not easy.
-        cancels = cov == "two-way" and (exact[cov] < 1e-3 * exact["classical"]).any()
-        assert check(seed, cov, copies, easy=True) or cancels
+        assert check(seed, cov, 1 if seed else LARGE, easy=True)
 
 
 @pytest.mark.parametrize("cov", KINDS)

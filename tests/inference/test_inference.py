@@ -308,14 +308,16 @@ def test_r2_and_f_are_centred_when_the_terms_span_a_constant(rng, terms, cov, tm
         fit = gramfit.fit(np.column_stack([x, dummies @ mix[terms]]), y, intercept=False, **options)
     fit.save(tmp_path / "fit")
     for name in ("r2", "r2_adjusted", "f_statistic", "f_pvalue"):
-        assert_close(getattr(gramfit.load(tmp_path / "fit"), name), getattr(usual, name), label=name)
+        assert_close(
+            getattr(gramfit.load(tmp_path / "fit"), name), getattr(usual, name), label=name
+        )
     assert "uncentred" not in fit.summary()
 
 
 def test_columns_that_are_only_near_a_constant_span_none(rng):
     X, y = uneven(rng)
     flags = np.column_stack([np.arange(len(y)) % 2, np.arange(len(y)) // 2 % 2])
-    for table, alpha in ((X + [1e9, 0, 0], 0), (flags, 0), (flags, 1)):
+    for table, alpha in ((X + np.r_[1e9, 0, 0], 0), (flags, 0), (flags, 1)):
         fit = gramfit.fit(table, y, intercept=False, alpha=alpha)
         assert_close(fit.r2, 1 - fit.rss / (y @ y))
 
@@ -323,7 +325,7 @@ def test_columns_that_are_only_near_a_constant_span_none(rng):
 @pytest.mark.parametrize("alpha", [0, 0.01])
 @pytest.mark.parametrize("terms", ["dummies", "constant in each group"])
 def test_groups_and_windows_centre_r2_too(rng, terms, alpha):
-    (x, y), rows = rng.standard_normal((2, 90)) + [[0], [50]], np.arange(90)
+    (x, y), rows = rng.normal([[0], [50]], size=(2, 90)), np.arange(90)
     X = np.column_stack([x, np.eye(3)[rows % 3] if terms == "dummies" else 1 + rows // 30])
     options = {"intercept": False, "alpha": alpha}
     alone = gramfit.fit(X[60:], y[60:], **options)

@@ -106,7 +106,9 @@ def test_a_singleton_keeps_its_place_in_time():
 def test_a_feature_that_the_effects_explain_leaves_the_other_tests_as_they_were():
     frame = panel()[2:]
     options = {"absorb": frame.worker, "cov": "cluster", "clusters": frame[["year", "worker"]]}
-    with pytest.warns(gramfit.RankWarning, match="effects of 'worker' explain the columns 'worker'"):
+    with pytest.warns(
+        gramfit.RankWarning, match="effects of 'worker' explain the columns 'worker'"
+    ):
         fit = gramfit.fit(frame[[*FEATURES, "worker"]], frame.y, **options)
     without = gramfit.fit(frame[FEATURES], frame.y, **options)
     assert_close(fit.test(FEATURES).statistic, without.f_statistic)

@@ -103,13 +103,13 @@ def test_memory_does_not_grow_with_the_rows():
 
 def test_many_clusters_merge_in_linear_work(rng, monkeypatch):
     X, y = uneven(rng, 2000)
-    merged, combine = [], clustered._combine
+    merged, combine = [], clustered.combine
 
     def counting(parts):
         merged.extend(len(part.labels) for part in parts)
         return combine(parts)
 
-    monkeypatch.setattr(clustered, "_combine", counting)
+    monkeypatch.setattr(clustered, "combine", counting)
     source = MemorySource(X, y, clusters=np.arange(2000))
     source.spans = [slice(start, start + 20) for start in range(0, 2000, 20)]
     fit = fit_source(source, Options(cov="cluster"))
@@ -125,7 +125,7 @@ def test_many_clusters_merge_in_linear_work(rng, monkeypatch):
         lambda g: g.astype(str),
         lambda g: g.astype("datetime64[D]"),
         lambda g: [datetime.date(2020, 1, 1 + i) for i in g.tolist()],
-        lambda g: [i // 2 if i % 2 else str(i // 2) for i in g.tolist()],
+        lambda g: [i // 2 if i % 2 else f"no. {i // 2}" for i in g.tolist()],
         lambda g: [divmod(i, 3) for i in g.tolist()],
         lambda g: pd.Series(g.astype(str), dtype="category"),
         lambda g: pl.Series(g.astype(str)),
@@ -197,29 +197,10 @@ def test_a_source_without_labels_is_refused(rng):
 
 
 def test_rows_that_cannot_be_read_again_are_not_read_at_all(rng):
-    source = MemorySource(*uneven(rng))
-    source.rereadable = False
+    batches = iter([uneven(rng)])
     with pytest.raises(ValueError, match="read only once"):
-        fit_source(source, Options(cov="HC1"))
-    assert source.passes == 0
-
-
-@pytest.mark.parametrize("cov", ["HC2", "HC3"])
-@pytest.mark.parametrize("offset", [0, 1.7e9])
-def test_leverage_one_spares_the_terms_that_it_does_not_move(rng, cov, offset, tmp_path):
-    X, y = uneven(rng)
-    others = np.arange(len(y)) != 31
-    X[:, 2] = offset + ~others
-    with pytest.warns(gramfit.RankWarning, match="leverage is 1 at row 31"):
-        gramfit.fit(X, y, cov=cov).save(tmp_path / "fit")
-    fit, expected = gramfit.load(tmp_path / "fit"), gramfit.fit(X[others, :2], y[others], cov=cov)
-    kept = slice(bool(offset), 3)
-    assert_close(fit.cov[kept, kept], expected.cov[kept, kept])
-    assert_close(fit.pvalues[kept], expected.pvalues[kept])
-    assert np.isnan(fit.stderr).tolist() == [bool(offset), False, False, True]
-    assert np.isnan(fit.f_pvalue)
-    assert np.array_equal(np.isfinite(fit.predict_interval(X)[0]), others)
-    assert f"{cov} covariance cannot be estimated" in fit.summary()
+        gramfit.fit_batches(batches, cov="HC1")
+    assert next(batches)
 
 
 def test_a_variance_that_is_only_rounding_gives_no_pvalue(rng):

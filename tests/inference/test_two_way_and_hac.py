@@ -16,7 +16,6 @@ import statsmodels.stats
 import gramfit
 import gramfit.dask
 from gramfit.cli.main import main
-from support.covariances import exact_errors, options_of
 from support.pieces import cut
 from support.statistics import assert_close, uneven, with_constant
 
@@ -44,11 +43,14 @@ def by_formula(X, y, w, clusters=None, lags=None, cov=None):
     else:
         pairs = scipy.linalg.toeplitz(np.maximum(1 - np.arange(len(y)) / (lags + 1), 0)) * n
     cov = scores.T @ pairs @ scores / (n - Z.shape[1])
-    values, vectors = np.linalg.eigh(cov)
-    return vectors * np.maximum(values, 0) @ vectors.T
+    if lags is None and clusters.shape[1] == 2 and np.linalg.eigvalsh(cov)[0] < 0:
+        first, second = (by_formula(X, y, w, clusters[:, [j]]) for j in (0, 1))
+        largest = np.max([each.diagonal() for each in (cov, first, second)], axis=0)
+        scale = np.sqrt(largest / (first + second).diagonal())
+        return (first + second) * np.outer(scale, scale)
+    return cov
 
 
-@pytest.mark.filterwarnings("ignore:The two-way covariance had negative")
 @pytest.mark.parametrize("refine", ["auto", True])
 @pytest.mark.parametrize("kind", KINDS)
 def test_weights_targets_and_dropped_rows_however_the_rows_are_cut(rng, kind, refine):
@@ -124,18 +126,28 @@ def test_a_frequency_is_as_so_many_rows_in_one_cell(rng):
     assert_close(fit.cov, gramfit.fit(X, y, cov="cluster", clusters=sets).cov)
 
 
-@pytest.mark.parametrize("unit", [1, 1e-8, 1e12])
-def test_negative_eigenvalues_are_set_to_zero_in_the_units_of_the_terms(rng, tmp_path, unit):
-    (X, y), groups = uneven(rng, 48, 2), np.arange(48) % 4
-    X = np.column_stack([X * [unit, 1], np.eye(4)[groups, 1:]])
-    with pytest.warns(gramfit.RankWarning, match="negative eigenvalues"):
-        fit = gramfit.fit(X, y, **options_of("two-way", groups))
-    assert_close(fit.stderr, exact_errors(X, y, None, True, groups)[1]["two-way"], 1e-6)
-    if unit == 1:
-        sets = options_of("two-way", groups)["clusters"]
-        assert_close(fit.stderr**2, by_formula(X, y, np.ones(48), sets).diagonal())
-    fit.save(tmp_path / "fit")
-    assert "negative eigenvalues" in gramfit.load(tmp_path / "fit").summary()
+@pytest.mark.parametrize("refine", ["auto", True])
+def test_with_a_negative_eigenvalue_errors_and_tests_are_the_weakest_of_three(refine, tmp_path):
+    rng, sets = np.random.default_rng(0), SETS["a row in each cell"]
+    X = np.column_stack([rng.standard_normal(240), 2010 + sets[:, 1]])
+    Y, Z = rng.standard_normal((240, 12)), with_constant(X)
+    gramfit.fit(X, Y, cov="cluster", clusters=sets, refine=refine).save(tmp_path / "fit")
+    fit, negative = gramfit.load(tmp_path / "fit"), []
+    one_way = [gramfit.fit(X, Y, cov="cluster", clusters=labels).cov for labels in sets.T]
+    by_row = gramfit.fit(X, Y, cov="HC0").cov * 239 / 237
+    two_way = (one_way[0] * 19 / 20 + one_way[1] * 11 / 12 - by_row) * 12 / 11
+    for i, slopes in enumerate(fit.coef.T):
+        negative.append(np.linalg.eigvals(two_way[..., i] @ Z.T @ Z).real.min() < 0)
+        rivals = [each[..., i] for each in [two_way, *one_way * int(negative[-1])]]
+        assert_close(fit.stderr[:, i] ** 2, np.max([cov.diagonal() for cov in rivals], axis=0))
+        blocks = [cov[1:, 1:] for cov in rivals if np.linalg.eigvalsh(cov[1:, 1:])[0] > 0]
+        weakest = min(slopes @ np.linalg.solve(cov, slopes) / 2 for cov in blocks)
+        assert_close([fit.f_statistic[i], fit.test("x0, x1").statistic[i]], [weakest] * 2)
+    assert 0 < sum(negative) < 12
+    assert_close(fit.test("x1").pvalue, fit.pvalues[2])
+    assert "negative eigenvalues" in fit.summary()
+    moved = gramfit.fit((X - [0, 2015]) * [1e-8, 1e6], Y, cov="cluster", clusters=sets)
+    assert_close(moved.tvalues[1:], fit.tvalues[1:])
 
 
 @pytest.mark.parametrize("lags", [7, 3000])

@@ -1,8 +1,6 @@
 """Standard errors in exact arithmetic. Only the last sum, of positive terms, is rounded."""
 
-import itertools
 import math
-from decimal import Decimal, localcontext
 from fractions import Fraction
 
 import numpy as np
@@ -53,35 +51,22 @@ def _bartlett(scores, places, copies):
     return total
 
 
-def _clipped(cov):
-    """Standard errors once negative eigenvalues are zero, by Jacobi's method with 120 digits."""
-    with localcontext(prec=120):
-        a = np.frompyfunc(lambda v: Decimal(v.numerator) / v.denominator, 1, 1)(cov)
-        vectors, tiny, moved = np.eye(len(a), dtype=object), abs(a).max().scaleb(-100), True
-        while moved:
-            moved = False
-            for i, j in itertools.combinations(range(len(a)), 2):
-                if abs(a[i, j]) > tiny:
-                    ratio, moved = (a[j, j] - a[i, i]) / (2 * a[i, j]), True
-                    t = (1 / (abs(ratio) + (ratio**2 + 1).sqrt())).copy_sign(ratio)
-                    turn = np.array([[1, t], [-t, 1]]) / (t**2 + 1).sqrt()
-                    for matrix in (a, a.T, vectors):
-                        matrix[:, [i, j]] = matrix[:, [i, j]] @ turn
-        return np.sqrt((vectors**2 @ np.maximum(a.diagonal(), 0)).astype(float))
-
-
-def _least_norm(null, intercept):
-    """The map from any solution to that whose slopes have the least norm."""
-    slopes = null * (np.arange(len(null)) >= intercept)[:, None].astype(object)
-    inverse, bottom, _ = _inverse(slopes.T @ slopes)
-    return np.eye(len(null), dtype=object) - null @ inverse @ slopes.T * Fraction(1, bottom)
+def _is_semidefinite(matrix):
+    """By elimination, in which a zero pivot must have a zero row."""
+    rows = matrix * Fraction(1)
+    for j in range(len(rows)):
+        if rows[j, j] < 0 or (rows[j, j] == 0 and rows[j].any()):
+            return False
+        if rows[j, j]:
+            rows = rows - np.outer(rows[:, j], rows[j] / rows[j, j])
+    return True
 
 
 @remembered
 def exact_errors(X, y, weights, intercept, groups, copies=1):
     """The rank, and the standard errors of each kind, when every row occurs `copies` times.
 
-    Under HC2 and HC3, a term that a row of leverage 1 moves is NaN.
+    A term that a row of leverage 1 moves has no robust error, and is NaN.
     """
     present = slice(None) if weights is None else weights > 0
     places = np.arange(len(y))[present]
@@ -89,7 +74,7 @@ def exact_errors(X, y, weights, intercept, groups, copies=1):
     w, _ = _integers(np.ones(len(y)) if weights is None else weights[present])
     columns, units = zip(*map(_integers, [np.ones(len(y))] * intercept + list(X.T)), strict=True)
     Z, (y, y_unit) = np.array(columns).T, _integers(y)
-    inverse, bottom, rank = _inverse(gram := copies * (Z.T * w) @ Z)
+    inverse, bottom, rank = _inverse(copies * (Z.T * w) @ Z)
     influence = (Z @ inverse) * w[:, None]
     r = y * bottom - Z @ (copies * y @ influence)
     slack = bottom - (influence * Z).sum(axis=1)
@@ -109,8 +94,8 @@ def exact_errors(X, y, weights, intercept, groups, copies=1):
         "classical": np.sqrt(variances.astype(float) / (n - rank)),
         "HC0": norms(plain) * math.sqrt(copies),
         "HC1": norms(plain) * math.sqrt(copies * n / (n - rank)),
-        "HC2": np.where(moved, np.nan, norms(plain / np.sqrt(room)) * math.sqrt(copies)),
-        "HC3": np.where(moved, np.nan, norms(plain / room) * math.sqrt(copies)),
+        "HC2": norms(plain / np.sqrt(room)) * math.sqrt(copies),
+        "HC3": norms(plain / room) * math.sqrt(copies),
         "cluster": norms(sums / unit)
         * math.sqrt(len(labels) / (len(labels) - 1) * (n - 1) / (n - rank)),
     }
@@ -119,12 +104,17 @@ def exact_errors(X, y, weights, intercept, groups, copies=1):
         sums = np.array([scores[keys == key].sum(axis=0) for key in np.unique(keys)]) * copies
         return sums.T @ sums
 
-    fours, fewer = places // 4, min(len(labels), len(np.unique(places // 4)))
-    net = products(groups) + products(fours) - products(groups * len(places) + fours)
-    factor = fewer / (fewer - 1) * (n - 1) / (n - rank)
-    null = scale[:, None] * (bottom * np.eye(len(gram), dtype=object) - inverse @ gram)
-    shared = _least_norm(null, intercept)
-    errors["two-way"] = _clipped(shared @ net @ shared.T / unit**2) * math.sqrt(factor)
+    fours = places // 4
+    sets = [(products(keys), len(np.unique(keys))) for keys in (groups, fours)]
+    net = sets[0][0] + sets[1][0] - products(groups * len(places) + fours)
+    rivals = [(net, min(count for _, count in sets))]
+    if not _is_semidefinite(net):
+        rivals += sets
+    variances = [(cov.diagonal() / unit**2).astype(float) * g / (g - 1) for cov, g in rivals]
+    errors["two-way"] = np.sqrt(np.max(variances, axis=0) * (n - 1) / (n - rank))
     lagged = (_bartlett(scores, places, copies) / unit**2).astype(float)
     errors["HAC"] = np.sqrt(lagged / (LAGS + 1) * n / (n - rank))
+    for kind in KINDS[1:]:
+        errors[kind][moved] = np.nan
+    errors["greatest leverage"] = float(1 - slack.min() / bottom)
     return rank - intercept, errors

@@ -179,6 +179,14 @@ def _values(thing, names, **calls):
     return values
 
 
+def _interval(fit, x):
+    """The first release took every new row to have weight 1."""
+    try:
+        return fit.predict_interval(x)
+    except ValueError:
+        return fit.predict_interval(x, weights=1)
+
+
 def _of_fit(fit, x):
     assert "coef" in fit.summary()
     return _values(
@@ -188,7 +196,7 @@ def _of_fit(fit, x):
         "terms params cov stderr tvalues pvalues",
         conf_int=fit.conf_int,
         predict=lambda: fit.predict(x[4:9]),
-        predict_interval=lambda: fit.predict_interval(x[4:9]),
+        predict_interval=lambda: _interval(fit, x[4:9]),
     )
 
 

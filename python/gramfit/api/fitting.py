@@ -18,7 +18,7 @@ from gramfit.data.sources.memory import MemorySource
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
-from gramfit.inference.statistics import check_frequencies
+from gramfit.inference.statistics import check_frequencies, check_robust
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.solve.effects.absorbed import Absorbed
@@ -60,10 +60,8 @@ def _finish(
         record = covariance_of(options).estimate(record, source)
         if source.passes > record.passes:
             record = replace(record, passes=source.passes)
-    fit = Fit(record)
-    if record.robust_root is not None:
-        _ = fit.stderr  # They were asked for and hard to get, so any warning is due now.
-    return fit
+    check_robust(record)
+    return Fit(record)
 
 
 def fit_source(source: Source, options: Options) -> Fit:

@@ -4,13 +4,11 @@ import math
 import operator
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._doubled import Doubled
 from gramfit._tables import dense
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
@@ -18,9 +16,6 @@ from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
 from gramfit.moments.equations import row_norms
 from gramfit.moments.sums import gram_of
-from gramfit.solve.exact.refine import refine
-from gramfit.solve.factor.rank import Factored
-from gramfit.solve.solution import LAST_DIGIT
 
 # The relative error that a standard error stays within.
 PROMISE = 1e-6
@@ -29,6 +24,11 @@ PROMISE = 1e-6
 def least_error(record: Record, basis: Basis) -> float:
     """Of the best factor that float64 holds, and of a row that is whitened by it."""
     return record.noise + basis.factor.solve_error
+
+
+def whitening_error(record: Record, basis: Basis) -> float:
+    """Whitening sums rather than each row multiplies their rounding by the inverse's norm."""
+    return record.noise * max(basis.factor.inverse_norm, 1)
 
 
 def residual_error(record: Record, basis: Basis) -> Floats:
@@ -40,7 +40,7 @@ def residual_error(record: Record, basis: Basis) -> Floats:
     return np.asarray(rounding + np.fmin(one_pass, solution.error * size * math.sqrt(d)))
 
 
-def _whitened(basis: Basis, block: Block) -> Floats:
+def whitened(basis: Basis, block: Block) -> Floats:
     """(rows, size). They are zero in rows that are absent."""
     with np.errstate(all="ignore"):
         u = basis.of_rows(dense(block.x))
@@ -50,7 +50,7 @@ def _whitened(basis: Basis, block: Block) -> Floats:
 
 
 def _whitened_gram(basis: Basis, block: Block) -> Floats:
-    return gram_of(_whitened(basis, block), block.weights)
+    return gram_of(whitened(basis, block), block.weights)
 
 
 def refactor(record: Record, basis: Basis, source: Source) -> tuple[Record, Basis]:
@@ -65,35 +65,3 @@ def refactor(record: Record, basis: Basis, source: Source) -> tuple[Record, Basi
     factor = replace(basis.factor, lower=backend.cross_product(basis.factor.lower.T, second))
     solution = replace(record.solution, factor=factor, factor_error=least)
     return replace(record, solution=solution), replace(basis, factor=factor)
-
-
-class Refined(NamedTuple):
-    """The fit in double-double, whose residuals are right however much cancels in them."""
-
-    basis: Basis
-    origin: Floats
-    models: Doubled
-    targets: Ints
-    error: Floats  # as `residual_error`
-
-    @classmethod
-    def of(cls, record: Record, basis: Basis, source: Source) -> "Refined":
-        centring, coef, d = record.centring(), record.solution.line.coef, len(basis.origin)
-        factored = Factored(basis.factor, coef[:0], record.solution.factor_error, 0.0)
-        found = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
-        size = row_norms(found.coef * centring.spread) + record.noise * np.sqrt(record.squares[d:])
-        error = (found.error + record.noise**2) * size * math.sqrt(d)
-        return cls(basis, centring.origin, found.models, centring.targets, error)
-
-    def rows(self, block: Block) -> tuple[Floats, Floats]:
-        """The (rows, size) whitened rows and the (k, rows) residuals. Absent rows are zero."""
-        arguments = block.rows, self.origin, self.models, self.targets
-        residuals = current_backend().residual_sums(*arguments, keep=True)[1]
-        if block.weights is not None:
-            residuals[:, block.weights == 0] = 0
-        return _whitened(self.basis, block), residuals
-
-    @property
-    def width(self) -> int:
-        """The numbers that a careful pass keeps for each row."""
-        return 4 * len(self.origin)

@@ -30,13 +30,6 @@ def directions(rows: Floats) -> tuple[Floats, Floats]:
     return rows, lengths
 
 
-def whiten_products(to_basis: Floats, sums: Floats, units: Floats) -> Floats:
-    """For each target, from the products of [1, x - origin] / unit to those of u in a Basis."""
-    product = current_backend().cross_product
-    whitened = np.array([product(product(each, to_basis), to_basis) for each in sums])
-    return whitened * units[:, None, None] ** 2
-
-
 @readonly
 class Basis:
     """Maps a row x to u = [1 / sqrt(weight), factor.forward(x - mean)], so that sum w u u' = I.

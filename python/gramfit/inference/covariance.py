@@ -4,16 +4,20 @@ from typing import NoReturn, Protocol
 
 import numpy as np
 
-from gramfit._errors import InputError
+from gramfit._errors import InputError, Option
 from gramfit._options import NO_COVARIANCE, Options
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.inference import accuracy
+from gramfit.inference.clustered import one_way
 from gramfit.inference.heteroskedastic import Heteroskedastic
+from gramfit.inference.leveraged import Leveraged
 from gramfit.inference.newey_west import NeweyWest
 from gramfit.inference.record import Record
-from gramfit.inference.two_way import OneOrTwoWay
+from gramfit.inference.sandwich import Meat, Sandwich
+from gramfit.inference.scores import Scores
+from gramfit.inference.two_way import two_way
 
 
 class Covariance(Protocol):
@@ -75,14 +79,21 @@ class Omitted(Classical):
     deviations = between = wald = _refuse
 
 
+class Clustered(Sandwich):
+    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+        if not (names := source.schema.cluster_names):
+            raise InputError(Option("cov", "cluster"), " needs clusters: a label for each row.")
+        return (one_way if len(names) == 1 else two_way)(record, scores, source)
+
+
 _CASES: dict[str | None, Covariance] = {
     None: Omitted(),
     "classical": Classical(),
     "HC0": Heteroskedastic(),
     "HC1": Heteroskedastic(corrected=True),
-    "HC2": Heteroskedastic(power=1),
-    "HC3": Heteroskedastic(power=2),
-    "cluster": OneOrTwoWay(),
+    "HC2": Leveraged(power=1),
+    "HC3": Leveraged(power=2),
+    "cluster": Clustered(),
     "HAC": NeweyWest(),
 }
 

@@ -1,7 +1,7 @@
 """Everything that a Fit knows, as plain numbers. It holds no rows."""
 
 import math
-from dataclasses import field
+from dataclasses import field, replace
 from functools import cached_property
 
 import numpy as np
@@ -37,13 +37,17 @@ class Record:
     robust_root: Floats | None = None
     # (k, 2): along a unit vector, rounding moves a standard deviation s by up to a + b^2 / s.
     robust_error: Floats | None = None
-    # (m, size): the rows of leverage 1 in the Basis. Nothing is known of the noise along them.
+    leverage_error: float = 0.0  # and rounding in the leverages by this share of s
+    # (m, size): unit vectors that rest on one row or cluster. Nothing is known of their noise.
     lone_rows: Floats | None = None
     gaps: Ints | None = None  # as in a Block
     # With this, the moments and the factor are of the rows less their effects, with no intercept.
     absorbed: Absorbed | None = None
     two_way: tuple[int, ...] = ()  # with two sets of clusters, how many each has
-    clipped: bool = False  # negative eigenvalues of robust_cov were set to zero
+    # (k, 2, size, size): the covariance by each of them, for the targets whose robust_cov has a
+    # negative eigenvalue. It is zero for the others.
+    one_way_cov: Floats | None = None
+    clipped: bool = False  # only in fits of 0.1.0, which set those eigenvalues to zero
     # (k,): the squares of y about its mean, if there is no intercept but the terms span a constant.
     centred_total: Floats | None = None
     # (k, terms): a cache, from a covariance that has checked them against the promise.
@@ -96,6 +100,13 @@ class Record:
     @property
     def noise(self) -> float:
         return rounding_noise(self.n_rows, self.schema.n_features)
+
+    def rivals(self) -> list["Record"]:
+        """One for each covariance. Errors and tests are the weakest that any of them gives."""
+        if self.one_way_cov is None:
+            return [self]
+        covs = self.robust_cov, *self.one_way_cov.swapaxes(0, 1)
+        return [replace(self, robust_cov=cov, one_way_cov=None) for cov in covs]
 
     def _origin(self) -> tuple[Floats, Floats]:
         zeros = np.zeros(len(self.mean))

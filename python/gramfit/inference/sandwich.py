@@ -1,7 +1,7 @@
 """What robust covariances share: a quick pass over the rows, and a careful one if that falls short.
 
-In the coordinates u of the Basis the bread is the identity, so the covariance is the meat:
-the sum of s s' over rows or clusters, where the score s is the sum of w r u.
+In the coordinates u of the Basis the bread is the identity, so the covariance is the meat: the sum
+of s s', where s is a sum of scores. Each kind says only how they are summed.
 "Standard errors" in docs/accuracy.md derives the bounds.
 """
 
@@ -12,198 +12,229 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._errors import RankWarning, warn
-from gramfit._types import Flags, Floats, Ints
+from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.inference import accuracy
-from gramfit.inference.accuracy import Refined
 from gramfit.inference.basis import Basis
-from gramfit.inference.clipping import clip
+from gramfit.inference.lone import Owners, lone_directions
+from gramfit.inference.lone_features import Sampled
 from gramfit.inference.record import Record
-from gramfit.moments.equations import EPS
+from gramfit.inference.roots import squares_of
+from gramfit.inference.scores import CarefulScores, Scores, quick_scores
+from gramfit.moments.equations import EPS, row_norms
+from gramfit.moments.within import WithinSource
 
 # An eigenvalue this far below the largest one, or the classical variance, is only rounding.
 _SINGULAR_BELOW = 1e-13
 # A standard deviation that is lost in an error this small, beside the others, counts as zero.
 _ZERO_BELOW = 1e-9
-# With more rounding, a row that is merely far out passes for one that moves a single term.
-_MOST_SLACK = 1e-9
+# With a mean weight this far above their geometric mean, a heavy row may pass for a lone one.
+_UNEVEN_WEIGHTS = 100
+
+
+class Part(NamedTuple):
+    matrices: Floats  # as `Scores.in_basis` gives them
+    owners: Owners | None  # of the rows, unless the Meat lists its lone rows itself
 
 
 class Meat(NamedTuple):
-    matrices: Floats  # (k, size, size): the covariance, or from a careful pass a root of it
+    """The sum of one or two parts, less their overlap."""
+
+    parts: list[Part]
     magnitude: Floats  # (k,): of the terms in the scores, before any cancel
-    gain: float = 1.0  # the most by which an error in a residual or a leverage is multiplied
+    gain: float = 1.0  # the most by which an error in the factor is multiplied
+    residual_gain: float = 1.0  # and one in the residuals
+    leverage_error: float = 0.0
     clusters: tuple[int, ...] = ()  # how many each set has
+    overlap: Floats | None = None
     lone_rows: Floats | None = None
-    first_lone: str = ""  # where the first of them is
-    # Where some covariances are subtracted from others, the sum of them all. `matrices` is then
-    # the difference, from either pass.
-    gross: Floats | None = None
 
 
-def residual_units(record: Record) -> Floats:
-    """In these units of each target's residuals, w^2 r^2 stays within float64."""
-    floor = EPS**2 * record.squares[record.schema.n_features :]
-    units = np.sqrt(np.maximum(record.solution.rss, floor)) / math.sqrt(record.n_rows)
-    return np.where(units == 0, 1.0, units)
+def _norms(matrices: Floats) -> Floats:
+    """For each target, a bound on the largest standard deviation."""
+    by_columns = np.abs(matrices).sum(axis=1).max(axis=1)
+    return np.asarray(np.sqrt(np.minimum(by_columns, np.einsum("kii->k", matrices))))
 
 
-def triangle_of(rows: Floats) -> tuple[Floats, Ints]:
-    """A lower triangle and an order, such that rows[order] is it times orthonormal rows."""
-    count, width = rows.shape
-    if width < count:
-        rows = np.pad(rows, [(0, 0), (0, count - width)])
-    reduced, order = current_backend().pivoted_qr(rows, count)
-    return reduced[:, :count], order
+def score_error(record: Record, basis: Basis, scores: Scores, meat: Meat, norm: Floats) -> Floats:
+    """How far errors in the factor, residuals, effects and scores may move a deviation."""
+    residual = scores.residual_error
+    if record.absorbed and record.absorbed.score_error is not None:
+        residual = residual + record.absorbed.score_error
+    error = meat.gain * record.solution.factor_error * norm + meat.residual_gain * residual
+    return np.asarray(error + accuracy.least_error(record, basis) * meat.magnitude)
 
 
-def root_of(columns: Floats) -> Floats:
-    """A square matrix with the same product by its own transpose. QR keeps what squares lose."""
-    lower, order = triangle_of(columns)
-    return lower[np.argsort(order)]
-
-
-def add_roots(a: Floats, b: Floats) -> Floats:
-    """For each target, a root of a a' + b b'."""
-    return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
+def _indefinite(cov: Floats, error: float, lone: Floats) -> bool:
+    """Whether a variance is below zero by more than `error`, the lone directions aside."""
+    if not (error > 0 and np.isfinite(cov).all()):
+        return False
+    backend = current_backend()
+    if len(lone):
+        values, vectors = backend.eigh(backend.cross_product(lone, lone))
+        rest = vectors[values < math.sqrt(EPS)].T
+        cov = backend.cross_product(backend.cross_product(cov, rest), rest)
+    return bool(len(cov)) and backend.cholesky(cov, np.full(len(cov), 2 * error)) is None
 
 
 class Sandwich(ABC):
     @abstractmethod
-    def _quick(self, record: Record, basis: Basis, source: Source) -> Meat:
-        """Sum in float64, in the coordinates of the data."""
-
-    @abstractmethod
-    def _careful(self, record: Record, refined: Refined, source: Source) -> Meat:
-        """Sum from exact residuals and whitened rows, and square nothing."""
+    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+        """Sum the scores."""
 
     def estimate(self, record: Record, source: Source) -> Record:
         if (basis := record.basis()) is None or not basis.size or record.df_resid <= 0:
             return record
-        # Whitening the sums rather than each row multiplies their rounding by the inverse's norm.
-        rounding = record.noise * max(basis.factor.inverse_norm, 1)
-        if rounding < accuracy.PROMISE and record.options.refine is not True:
+        easy = accuracy.whitening_error(record, basis) < accuracy.PROMISE
+        if easy and record.options.refine is not True:
             with np.errstate(all="ignore"):
-                meat = self._quick(record, basis, source)
-                residual_error = accuracy.residual_error(record, basis)
-                quick = _with_covariance(record, basis, meat, residual_error, rounding)
+                quick = self._with_covariance(
+                    record, basis, quick_scores(record, basis, source), source
+                )
             terms, lengths = basis.identified_directions()
             deviations, errors = self.deviations(quick, terms)
-            known = np.isfinite(deviations) | _moved(quick, terms)
-            told_apart = not meat.first_lone or record.solution.factor_error <= _MOST_SLACK
-            if known.all() and (errors <= accuracy.PROMISE).all() and told_apart:
-                _warn_of_lone_rows(record, meat)
+            known = np.isfinite(deviations) | self.moved(quick, terms)
+            sure = quick.lone_rows is None or self.is_surely_lone(record)
+            if known.all() and (errors <= accuracy.PROMISE).all() and sure:
                 full_rank = basis.factor.rank == record.schema.n_features
                 return replace(quick, stderr=deviations * lengths) if full_rank else quick
         record, basis = accuracy.refactor(record, basis, source)
-        refined = Refined.of(record, basis, source)
-        meat = self._careful(record, refined, source)
-        record = _with_covariance(record, basis, meat, refined.error, 0.0, careful=True)
-        _warn_of_lone_rows(record, meat)
-        return record
+        return self._with_covariance(record, basis, CarefulScores(record, basis, source), source)
+
+    def _with_covariance(
+        self, record: Record, basis: Basis, scores: Scores, source: Source
+    ) -> Record:
+        sampled = Sampled(source) if isinstance(source, WithinSource) else None
+        source = WithinSource(sampled, sampled.demeaning) if sampled else source
+        meat, careful = self.meat(record, scores, source), isinstance(scores, CarefulScores)
+        square = squares_of if careful else np.asarray
+        parts = [square(part.matrices) for part in meat.parts]
+        added, overlap = (
+            sum(parts[1:], parts[0]),
+            0 if meat.overlap is None else square(meat.overlap),
+        )
+        cov, norm = added - overlap, _norms(added + overlap)
+        error, rounding = score_error(record, basis, scores, meat, norm), scores.rounding
+        errors = np.column_stack([error, math.sqrt(rounding) * norm])
+        if meat.overlap is not None:
+            # Variances are subtracted, so their errors stay while they cancel.
+            errors[:, 0] = 0
+            errors[:, 1] = np.sqrt(norm) * np.sqrt(2 * error + max(rounding, record.noise) * norm)
+        # The promise leaves out residuals that are smaller than rounding in y.
+        exact = record.solution.rss <= (EPS / 16) ** 2 * record.squares[len(basis.origin) :]
+        errors[exact] = 0
+
+        found = [np.empty((0, basis.size)) if meat.lone_rows is None else meat.lone_rows]
+        blur = error + math.sqrt(max(rounding, record.noise)) * norm
+        for index, (_, owners) in enumerate(meat.parts):
+            if owners and not exact.all():
+                target = int(exact.argmin())  # any that has residuals shows them
+                own = parts[index][target]
+                found.append(lone_directions(record, scores, source, owners, own, blur[target]))
+                found += [sampled.lone_features(record, basis, owners, index)] if sampled else []
+        lone = np.vstack(found)
+
+        one_way = None
+        if meat.overlap is not None:
+            negative = [
+                _indefinite(*each, lone) for each in zip(cov, errors[:, 1] ** 2, strict=True)
+            ]
+            if any(negative):
+                counts = np.array(meat.clusters)
+                factors = counts / (counts - 1)  # each part gets that of its own set
+                scales = np.outer(negative, factors / factors.max())
+                one_way = np.stack(parts, axis=1) * scales[..., None, None]
+        stored = np.zeros((len(cov), *[len(basis.origin) + basis.intercept] * 2))
+        stored[:, : basis.size, : basis.size] = cov / 2 + cov.transpose(0, 2, 1) / 2
+        return replace(
+            record,
+            robust_cov=stored,
+            robust_root=meat.parts[0].matrices if careful and meat.overlap is None else None,
+            robust_error=errors,
+            leverage_error=meat.leverage_error,
+            one_way_cov=one_way,
+            lone_rows=lone if len(lone) else None,
+            n_clusters=min(meat.clusters, default=0),
+            two_way=meat.clusters if len(meat.clusters) > 1 else (),
+        )
+
+    def is_surely_lone(self, record: Record) -> bool:
+        """Whether what the quick pass takes for a lone row or cluster is one."""
+        mean = math.log(record.weight / record.n_rows)
+        return mean - record.log_weight / record.n_rows <= math.log(_UNEVEN_WEIGHTS)
+
+    def moved(self, record: Record, rows: Floats) -> Flags:
+        """For each of these unit vectors, whether it rests in part on a lone row or cluster."""
+        # The square of the overlap is the share of the classical variance that is left out.
+        return overlaps(record, rows) > math.sqrt(max(record.solution.factor_error, record.noise))
 
     def deviations(self, record: Record, rows: Floats) -> tuple[Floats, Floats]:
-        variances = [(left * right).sum(axis=1) for left, right in _halves(record, rows)]
-        deviations = np.sqrt(np.maximum(variances, 0))
+        variances = [
+            [(left * right).sum(axis=1) for left, right in _halves(each, rows)]
+            for each in record.rivals()
+        ]
+        deviations = np.sqrt(np.maximum(np.max(variances, axis=0), 0))
         errors = _errors(record, deviations) * rows.any(axis=1)
         lost = errors > deviations
         unknown = lost & (errors <= _ZERO_BELOW * _largest(record)[:, None])
-        if record.lone_rows is not None:
-            unknown |= _moved(record, rows) | (record.solution.factor_error > _MOST_SLACK)
+        unknown |= self.moved(record, rows)
         relative = np.divide(errors, deviations, out=1.0 * lost, where=deviations > errors)
         return np.where(lost | unknown, np.nan, deviations), np.where(unknown, 0, relative)
 
     def between(self, record: Record, rows: Floats) -> Floats:
         product = current_backend().cross_product
-        return np.array([product(left.T, right.T) for left, right in _halves(record, rows)])
+        cov, *one_way = (
+            np.array([product(left.T, right.T) for left, right in _halves(each, rows)])
+            for each in record.rivals()
+        )
+        for own, first, second in zip(cov, *one_way, strict=True) if one_way else ():
+            if (both := first + second).any():
+                # No matrix has the largest variance in every direction. This has it along the rows.
+                largest = np.max([each.diagonal() for each in (own, first, second)], axis=0)
+                with np.errstate(all="ignore"):
+                    scale = np.sqrt(largest / both.diagonal())
+                own[:] = both * scale * scale[:, None]
+        return cov
 
     def wald(self, record: Record) -> Floats:
-        wald, basis = np.full(record.schema.n_targets, np.nan), record.basis()
-        if basis is None or record.robust_cov is None or record.lone_rows is not None:
-            return wald
-        if not basis.factor.rank or 0 < record.n_clusters <= basis.factor.rank:
-            return wald
-        backend, own = current_backend(), slice(basis.intercept, basis.size)
-        errors = _errors(record, np.zeros((len(wald), 1)))[:, 0]
-        floors = np.maximum(_SINGULAR_BELOW * _largest(record) ** 2, errors**2)
-        for i, slopes in enumerate(basis.of_slopes(record.solution.line.coef)):
-            if not np.isfinite(cov := record.robust_cov[i, own, own]).all():
-                continue
-            values, vectors = backend.eigh(cov)
-            if values[0] > floors[i]:
-                wald[i] = (backend.cross_product(vectors.T, slopes[:, None]).T ** 2 / values).sum()
-        return wald
+        return np.asarray(np.fmin.reduce([_wald(each) for each in record.rivals()]))
 
     def test_df(self, record: Record) -> float:
         return record.n_clusters - 1 if record.n_clusters else record.df_resid
 
 
-def _moved(record: Record, rows: Floats) -> Flags:
-    """For each of these unit vectors, whether a row of leverage 1 moves it."""
+def overlaps(record: Record, rows: Floats) -> Floats:
+    """For each of these unit vectors, the length of its part along the lone directions."""
     if record.lone_rows is None:
-        return np.zeros(len(rows), dtype=np.bool_)
-    overlap = current_backend().cross_product(rows.T, record.lone_rows.T)
-    return np.asarray((np.abs(overlap) > record.solution.factor_error).any(axis=1))
+        return np.zeros(len(rows))
+    return row_norms(current_backend().cross_product(rows.T, record.lone_rows.T))
 
 
-def _warn_of_lone_rows(record: Record, meat: Meat) -> None:
-    if meat.first_lone:
-        warn(
-            f"The leverage is 1 at {meat.first_lone}: it alone decides a coefficient, as the "
-            f"only row of a category does. {record.options.cov} divides by 1 - leverage, so the "
-            "standard error of each term that such a row moves is NaN. Remove those rows, or "
-            "merge rare categories.",
-            RankWarning,
+def _wald(record: Record) -> Floats:
+    wald, basis = np.full(record.schema.n_targets, np.nan), record.basis()
+    if basis is None or record.robust_cov is None or record.lone_rows is not None:
+        return wald
+    if not record.n_slopes or 0 < record.n_clusters <= record.n_slopes:
+        return wald
+    backend, own = current_backend(), slice(basis.intercept, basis.size)
+    product, covs = backend.cross_product, record.robust_cov[:, own, own]
+    slopes = basis.of_slopes(record.solution.line.coef)
+    if record.centred_total is not None:  # The constant that the terms span is left free.
+        constant = basis.of_rows(record.mean[None, : len(basis.origin)])
+        rest = backend.eigh(product(constant, constant))[1][:-1].T
+        slopes, covs = (
+            product(slopes.T, rest),
+            np.array([product(product(c, rest), rest) for c in covs]),
         )
-
-
-def _squares(roots: Floats) -> Floats:
-    return np.array([current_backend().cross_product(root.T, root.T) for root in roots])
-
-
-def _with_covariance(
-    record: Record,
-    basis: Basis,
-    meat: Meat,
-    residual: Floats,
-    rounding: float,
-    *,
-    careful: bool = False,
-) -> Record:
-    """Add the covariance, and its error: from the factor, scores, residuals and its rounding."""
-    roots, clipped = meat.matrices, np.zeros(len(meat.matrices), dtype=np.bool_)
-    cov = _squares(roots) if careful and meat.gross is None else meat.matrices
-    gross = cov if meat.gross is None else meat.gross
-    norm = np.sqrt(np.minimum(np.abs(gross).sum(axis=1).max(axis=1), np.einsum("kii->k", gross)))
-    if record.absorbed and record.absorbed.score_error is not None:
-        residual = residual + record.absorbed.score_error
-    error = meat.gain * (record.solution.factor_error * norm + residual)
-    error += accuracy.least_error(record, basis) * meat.magnitude
-    errors = np.column_stack([error, np.sqrt(rounding) * norm])
-    if meat.gross is not None:
-        # Variances are subtracted, so their errors stay while they cancel.
-        square = np.sqrt(norm) * np.sqrt(2 * error + max(rounding, record.noise) * norm)
-        errors = np.column_stack([np.zeros_like(square), square])
-    # The promise leaves out residuals that are smaller than rounding in y.
-    errors[record.solution.rss <= (EPS / 16) ** 2 * record.squares[len(basis.origin) :]] = 0
-    if meat.gross is not None:
-        found = map(clip, cov, [basis] * len(cov), errors[:, 1] ** 2)
-        roots, of_variances, clipped = map(np.array, zip(*found, strict=True))
-        cov, errors[:, 1] = _squares(roots), np.sqrt(of_variances)
-    stored = np.zeros((len(cov), *[len(basis.origin) + basis.intercept] * 2))
-    stored[:, : basis.size, : basis.size] = cov / 2 + cov.transpose(0, 2, 1) / 2
-    return replace(
-        record,
-        robust_cov=stored,
-        robust_root=roots if careful else None,
-        robust_error=errors,
-        lone_rows=meat.lone_rows,
-        n_clusters=min(meat.clusters, default=0),
-        two_way=meat.clusters if len(meat.clusters) > 1 else (),
-        clipped=bool(clipped.any()),
-    )
+    errors = _errors(record, np.zeros((len(wald), 1)))[:, 0]
+    floors = np.maximum(_SINGULAR_BELOW * _largest(record) ** 2, errors**2)
+    for i, cov in enumerate(covs):
+        if np.isfinite(cov).all():
+            values, vectors = backend.eigh(cov)
+            if values[0] > floors[i]:
+                wald[i] = (product(vectors.T, slopes[i][:, None]).T ** 2 / values).sum()
+    return wald
 
 
 def _halves(record: Record, rows: Floats) -> list[tuple[Floats, Floats]]:
@@ -230,4 +261,4 @@ def _errors(record: Record, deviations: Floats) -> Floats:
     else:
         linear, square = record.robust_error.T[..., None]
     share = np.divide(square, deviations, out=np.ones_like(deviations), where=deviations > square)
-    return np.asarray(linear + square * share)
+    return np.asarray(linear + square * share + record.leverage_error * deviations)

@@ -1,17 +1,36 @@
-"""The residuals of one block of rows.
+"""The scores w r u of the rows, quick or careful. A robust covariance is a way to sum them.
 
-With z = [x | y] - origin, target i has the residual z[d + i] - [z[:d], 1] . models[i].
-A row whose weight is zero is absent, whatever it holds.
+With z = [x | y] - origin, target i has the residual r = z[d + i] - [z[:d], 1] . models[i], and u is
+the row in the Basis. A row whose weight is zero is absent, whatever it holds.
 """
 
-from collections.abc import Iterator
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, dense, shape_of
-from gramfit._types import Floats
-from gramfit.backends.protocol import Rows
+from gramfit._tables import columns_of, dense, shape_of, spans
+from gramfit._types import Array, Floats, Table
+from gramfit.backends.protocol import Rows, ScoreWeights, Sums
 from gramfit.backends.settings import current_backend
+from gramfit.data.levels import Codes
+from gramfit.data.source import Block, Source, T
+from gramfit.data.sources.derived import DerivedSource
+from gramfit.inference import accuracy
+from gramfit.inference.basis import Basis
+from gramfit.inference.record import Record
+from gramfit.inference.roots import add_roots, root_of
+from gramfit.moments.equations import EPS, row_norms
+from gramfit.moments.sums import gram_of
+from gramfit.moments.within import Demeaning, WithinSource
+from gramfit.solve.exact.refine import refine
+from gramfit.solve.factor.rank import Factored
+from gramfit.solve.solution import LAST_DIGIT
+
+_NUMBERS_AT_ONCE = 1 << 18
 
 
 def residuals(rows: Rows, origin: Floats, models: Floats) -> Floats:
@@ -25,11 +44,203 @@ def residuals(rows: Rows, origin: Floats, models: Floats) -> Floats:
     return fitted
 
 
-def each_target(
-    rows: Rows, origin: Floats, models: Floats
-) -> Iterator[tuple[Rows, Floats, Floats]]:
-    """The same arguments for one target at a time, as the back ends' score passes take them."""
-    d = shape_of(rows.x)[1]
-    for i, model in enumerate(models):
-        own = rows._replace(y=columns_of(rows.y, slice(i, i + 1)))
-        yield own, np.append(origin[:d], origin[d + i]), model
+def with_constant(sums: Sums) -> Floats:
+    """The products of [1, z], from the moments of z."""
+    first = np.append(sums.weight, sums.sums)
+    return np.vstack([first, np.column_stack([sums.sums, sums.cross])])
+
+
+class Summed(NamedTuple):
+    """What one reading of a block gives."""
+
+    # For each set: whether each of its labels has rows, and the (labels, k, width) sums of scores.
+    by_label: list[tuple[Array, Floats]]
+    by_row: Floats | None  # the total of the rows' own scores
+
+
+class Scores(ABC):
+    """A score is a factor times [1, x - shift], which `to_basis` maps into the Basis.
+
+    A total stands for a sum of s s' for each target. Its form is private to each kind of scores.
+    """
+
+    to_basis: Floats
+    width: int  # the numbers that are kept for each row of a piece
+    residual_error: Floats  # (k,): bounds the weighted norm of the error in the residuals
+    rounding: float  # bounds the error in a total, relative to its norm
+
+    def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        """A pass whose visit calls `sums`."""
+        return DerivedSource(source, self.width).run(visit, merge)
+
+    @abstractmethod
+    def regressors(self, block: Block) -> tuple[Table, Floats]:
+        """x and its shift."""
+
+    @abstractmethod
+    def residuals(self, block: Block) -> Floats:
+        """(k, rows)."""
+
+    @abstractmethod
+    def sums(
+        self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
+    ) -> Summed:
+        """With `copies`, a weight counts rows that each have a score of their own."""
+
+    @abstractmethod
+    def total(self, scores: Floats, target: int) -> Floats:
+        """One target's total, from scores or sums of them in rows."""
+
+    @abstractmethod
+    def add(self, a: Floats, b: Floats) -> Floats:
+        """Of two totals."""
+
+    @abstractmethod
+    def in_basis(self, total: Floats, factor: float) -> Floats:
+        """(k, size, size): with each score times `factor`, the sum of s s' or else a root of it."""
+
+
+class QuickScores(Scores):
+    """In float64, and in the coordinates of the data. Only the totals are whitened."""
+
+    width = 1
+
+    def __init__(self, record: Record, basis: Basis) -> None:
+        self.to_basis, (self.origin, self.models) = basis.from_centred(), record.models()
+        self.residual_error = accuracy.residual_error(record, basis)
+        self.rounding = accuracy.whitening_error(record, basis)
+        # In these units of each target's residuals, w^2 r^2 stays within float64.
+        floor = EPS**2 * record.squares[record.schema.n_features :]
+        units = np.sqrt(np.maximum(record.solution.rss, floor)) / math.sqrt(record.n_rows)
+        self.units = np.where(units == 0, 1.0, units)
+
+    def regressors(self, block: Block) -> tuple[Table, Floats]:
+        return block.x, self.origin[: -len(self.models)]
+
+    def residuals(self, block: Block) -> Floats:
+        return residuals(block.rows, self.origin, self.models)
+
+    def _targets(self, block: Block) -> Iterator[tuple[Rows, Floats, Floats]]:
+        """The back ends' score passes take one target at a time."""
+        d = shape_of(block.x)[1]
+        for i, model in enumerate(self.models):
+            rows = block.rows._replace(y=columns_of(block.y, slice(i, i + 1)))
+            yield rows, np.append(self.origin[:d], self.origin[d + i]), model
+
+    def by_row(self, block: Block, *, copies: bool, power: int = 0) -> tuple[Floats, float]:
+        """The total with each s s' over (1 - leverage)^power, and the greatest leverage."""
+        totals = []
+        for target, unit in zip(self._targets(block), self.units, strict=True):
+            weighting = ScoreWeights(unit, self.to_basis, power, not copies)
+            sums, leverage = current_backend().score_moments(*target, weighting)
+            totals.append(with_constant(sums))
+        return np.array(totals), leverage
+
+    def _by_label(self, block: Block, labels: Codes) -> tuple[Array, Floats]:
+        add_up, count = current_backend().cluster_sums, len(labels.levels)
+        tables = [add_up(*target, labels.codes, count) for target in self._targets(block)]
+        table = tables[0][:, None] if len(tables) == 1 else np.stack(tables, axis=1)
+        return table[:, 0, 0] > 0, table[..., 1:]
+
+    def sums(
+        self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
+    ) -> Summed:
+        total = self.by_row(block, copies=copies)[0] if by_row else None
+        return Summed([self._by_label(block, labels) for labels in sets], total)
+
+    def total(self, scores: Floats, target: int) -> Floats:
+        width = scores.shape[1]
+        total = np.zeros((width, width))
+        for part in spans(len(scores), max(_NUMBERS_AT_ONCE // width, 4 * width)):
+            total += gram_of(scores[part] / self.units[target])
+        return total
+
+    def add(self, a: Floats, b: Floats) -> Floats:
+        return a + b
+
+    def in_basis(self, total: Floats, factor: float) -> Floats:
+        product = current_backend().cross_product
+        whitened = [product(product(each, self.to_basis), self.to_basis) for each in total]
+        return np.array(whitened) * (factor * self.units[:, None, None]) ** 2
+
+
+class WithinScores(QuickScores):
+    """With absorbed effects, which the back end takes off as it reads the rows."""
+
+    def __init__(self, record: Record, basis: Basis, demeaning: Demeaning) -> None:
+        super().__init__(record, basis)
+        self._demeaning, self._coef = demeaning, record.solution.line.coef
+
+    def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        assert isinstance(source, WithinSource)
+        return source.run_raw(visit, merge)
+
+    def sums(
+        self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
+    ) -> Summed:
+        demeaning, total, by_label = self._demeaning, None, []
+        if (fused := by_row and demeaning.narrow) or sets:
+            codes = [(labels.codes, len(labels.levels)) for labels in sets]
+            units = self.units if fused else None
+            found = demeaning.scores(block, self._coef, codes, units, precision=not copies)
+            by_label = list(zip(found.used, found.sums, strict=True))
+            total = found.products if fused else None
+        if by_row and not fused:
+            pieces = demeaning.blocks(*demeaning.placer.place(block))
+            total = reduce(self.add, (self.by_row(piece, copies=copies)[0] for piece in pieces))
+        return Summed(by_label, total)
+
+
+def quick_scores(record: Record, basis: Basis, source: Source) -> QuickScores:
+    if isinstance(source, WithinSource):
+        return WithinScores(record, basis, source.demeaning)
+    return QuickScores(record, basis)
+
+
+class CarefulScores(Scores):
+    """From whitened rows, and residuals in double-double. A total is a root: nothing is squared."""
+
+    rounding = 0.0
+
+    def __init__(self, record: Record, basis: Basis, source: Source) -> None:
+        centring, coef, d = record.centring(), record.solution.line.coef, len(basis.origin)
+        factored = Factored(basis.factor, coef[:0], record.solution.factor_error, 0.0)
+        found = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
+        size = row_norms(found.coef * centring.spread) + record.noise * np.sqrt(record.squares[d:])
+        self.residual_error = (found.error + record.noise**2) * size * math.sqrt(d)
+        self.basis, self.width = basis, 4 * len(centring.origin)
+        self.to_basis = np.eye(basis.size + 1, basis.size, -1)  # u has a constant of its own
+        self._fit = centring.origin, found.models, centring.targets
+
+    def regressors(self, block: Block) -> tuple[Floats, Floats]:
+        return accuracy.whitened(self.basis, block), np.zeros(self.basis.size)
+
+    def residuals(self, block: Block) -> Floats:
+        found = current_backend().residual_sums(block.rows, *self._fit, keep=True)[1]
+        if block.weights is not None:
+            found[:, block.weights == 0] = 0
+        return found
+
+    def sums(
+        self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
+    ) -> Summed:
+        (u, shift), found = self.regressors(block), self.residuals(block)
+        weights = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
+        by_label, add_up = [], current_backend().group_sums
+        for labels in sets:
+            codes, count = np.maximum(labels.codes, 0), len(labels.levels)  # -1 is an absent row
+            sums = [add_up(u, shift, each, codes, count) for each in found * weights]
+            by_label.append((np.bincount(codes, weights, count) > 0, np.stack(sums, axis=1)))
+        if not by_row:
+            return Summed(by_label, None)
+        found *= np.sqrt(weights) if copies else weights
+        return Summed(by_label, np.array([root_of(u.T * each) for each in found]))
+
+    def total(self, scores: Floats, target: int) -> Floats:
+        return root_of(scores.T[-self.basis.size :])
+
+    def add(self, a: Floats, b: Floats) -> Floats:
+        return add_roots(a, b)
+
+    def in_basis(self, total: Floats, factor: float) -> Floats:
+        return total * factor

@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from gramfit._checks import check_choice, check_finite, check_number
-from gramfit._errors import InputError, advice
+from gramfit._errors import InputError, RankWarning, advice, list_names, warn
 from gramfit._limits import check_memory
 from gramfit._tables import dense, spans
 from gramfit._types import DataLike, Flags, Floats
@@ -46,6 +46,24 @@ def check_frequencies(record: Record) -> None:
         f"{fitted} fitted term(s). They must count rows; for relative weights, use ",
         advice("{weight_kind}.", "precision"),
     )
+
+
+def check_robust(record: Record) -> None:
+    """Robust errors were asked for, so any warning about them is due when the fit is made."""
+    lone_row = record.lone_rows is not None and not record.n_clusters
+    if record.robust_cov is None or (record.stderr is not None and not lone_row):
+        return
+    stats = Inference(record)
+    unknown = np.isnan(stats.stderr).all(axis=0) & stats.identified
+    if lone_row and unknown.any():
+        terms = ("intercept",) * record.options.intercept + record.schema.labels()
+        warn(
+            f"The {record.options.cov} standard errors of "
+            f"{list_names([terms[j] for j in np.flatnonzero(unknown)])} are NaN. They rest on a "
+            "row of leverage 1, such as the only row of a category, which leaves no residual to "
+            "judge its noise by. Remove such rows, or merge rare categories.",
+            RankWarning,
+        )
 
 
 def total_squares(record: Record) -> Floats:
@@ -218,7 +236,9 @@ class Inference:
             )
         weights = check_finite("weights", 1.0 if weights is None else weights)
         if weights.shape not in ((), (n_rows,)) or (weights <= 0).any():
-            raise InputError(f"weights must be a positive number, or one for each of {n_rows} rows.")
+            raise InputError(
+                f"weights must be a positive number, or one for each of {n_rows} rows."
+            )
         return np.asarray(self.sigma[:, None] / np.sqrt(weights))
 
     def predict_interval(

@@ -9,7 +9,7 @@ from gramfit.inference.accuracy import PROMISE
 from gramfit.inference.basis import directions
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import triangle_of
+from gramfit.inference.roots import triangle_of
 from gramfit.inference.statistics import params_of
 from gramfit.moments.equations import EPS
 from gramfit.solve.solution import warn_of_error
@@ -39,6 +39,23 @@ def _no_test(record: Record, reason: str) -> Floats:
     return np.full(record.schema.n_targets, np.nan)
 
 
+def _along_axes(record: Record, rows: Floats, gaps: Floats) -> tuple[Floats, Floats]:
+    """For each target, F for orthonormal restrictions, and its relative error."""
+    backend, covariance, gaps = current_backend(), covariance_of(record.options), gaps.copy()
+    deviations, errors = (
+        np.broadcast_to(a, gaps.shape).copy() for a in covariance.deviations(record, rows)
+    )
+    if record.options.robust and len(rows) > 1:
+        for i, cov in enumerate(covariance.between(record, rows)):
+            if np.isfinite(cov).all():
+                axes = backend.eigh(cov)[1].T
+                gaps[i] = backend.cross_product(axes, gaps[i][:, None])[:, 0]
+                found = covariance.deviations(record, backend.cross_product(axes, rows))
+                deviations[i], errors[i] = found[0][i], found[1][i]
+    with np.errstate(all="ignore"):
+        return ((gaps / deviations) ** 2).mean(axis=1), errors.max(axis=1)
+
+
 def _statistic(record: Record, R: Floats, q: Floats) -> Floats:
     backend, covariance, basis = current_backend(), covariance_of(record.options), record.basis()
     covariance.deviations(record, np.zeros((1, basis.size if basis else 0)))  # raises for cov=None
@@ -58,25 +75,18 @@ def _statistic(record: Record, R: Floats, q: Floats) -> Floats:
         return _no_test(record, _WHY_INEXACT)
     rows = backend.solve_lower(lower, rows[order].T).T
     gaps = backend.solve_lower(lower, gaps[:, order])
-    deviations, errors = (
-        np.broadcast_to(a, gaps.shape).copy() for a in covariance.deviations(record, rows)
+    found = [_along_axes(each, rows, gaps) for each in record.rivals()]
+    statistics, errors = map(np.array, zip(*found, strict=True))
+    statistic, errors = np.fmin.reduce(statistics), np.where(np.isnan(statistics), 0, errors)
+    exact = np.sqrt(record.solution.rss) <= (
+        rounding := EPS * np.sqrt(record.squares[record.schema.n_features :])
     )
-    if record.options.robust and len(R) > 1:
-        for i, cov in enumerate(covariance.between(record, rows)):
-            if np.isfinite(cov).all():
-                axes = backend.eigh(cov)[1].T
-                gaps[i] = backend.cross_product(axes, gaps[i][:, None])[:, 0]
-                found = covariance.deviations(record, backend.cross_product(axes, rows))
-                deviations[i], errors[i] = found[0][i], found[1][i]
-    if (singular := np.isnan(deviations).any(axis=1)).any():
-        _no_test(record, f"the {record.options.cov} covariance of these estimates is singular.")
-    if (error := errors[~singular].max(initial=0) + EPS / least) > PROMISE:
+    if (np.isnan(statistic) & ~exact).any():
+        reason = "is singular, as when they rest on one row or cluster."
+        _no_test(record, f"the {record.options.cov} covariance of these estimates {reason}")
+    if (error := errors.max(initial=0) + EPS / least) > PROMISE:
         warn_of_error(error, _WHY_INEXACT, "the test's statistic")
-    with np.errstate(all="ignore"):
-        statistic = ((gaps / deviations) ** 2).mean(axis=1)
     # In an exact fit, a restriction that holds but for rounding gives 0 / 0.
-    rounding = EPS * np.sqrt(record.squares[record.schema.n_features :])
-    exact = np.sqrt(record.solution.rss) <= rounding
     holds = (np.abs(gaps).max(axis=1) <= rounding) | (rounding == 0)
     return np.where(exact & holds, np.nan, statistic)
 

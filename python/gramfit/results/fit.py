@@ -52,13 +52,12 @@ def _low_level_by_keyword(method: Method) -> Method:
 
     @wraps(method)
     def checked(*args: Any, **options: Any) -> Any:
-        if len(args) > place and isinstance(args[place], numbers.Real):
-            if 0 < (level := float(args[place])) < 0.5:
-                raise InputError(
-                    f"level is the coverage, not statsmodels' alpha. Pass level={1 - level:.15g} "
-                    f"for a {100 - 100 * level:g}% interval, or level={level:g} for a "
-                    f"{100 * level:g}% one."
-                )
+        level = args[place] if len(args) > place else None
+        if isinstance(level, numbers.Real) and 0 < (low := float(level)) < 0.5:
+            raise InputError(
+                f"level is the coverage, not statsmodels' alpha. Pass level={1 - low:.15g} for a "
+                f"{100 - 100 * low:g}% interval, or level={low:g} for a {100 * low:g}% one."
+            )
         return method(*args, **options)
 
     return cast(Method, checked)

@@ -21,7 +21,6 @@ from gramfit.inference.statistics import (
     unexplained,
     why_no_inference,
 )
-from gramfit.inference.two_way import CLIPPED
 from gramfit.results.page import Page, Section, Summary, format_number, format_pvalue
 
 Format = Callable[[float], str]
@@ -135,7 +134,12 @@ def _notes(record: Record, stats: Inference | None, terms: tuple[str, ...]) -> I
     if any(map(math.isnan, total_squares(record))):
         yield "A target does not vary, so it has no R-squared, likelihood or tests."
     if record.clipped:
-        yield CLIPPED
+        yield "The two-way covariance had negative eigenvalues, which were set to zero."
+    if record.one_way_cov is not None:
+        yield (
+            "The two-way covariance has negative eigenvalues, so each error and test is the "
+            "weakest of those by both sets of clusters, by the first and by the second."
+        )
     if 0 < record.n_clusters <= record.n_slopes:
         yield "There are too few clusters for an F test of all terms."
 

@@ -89,7 +89,10 @@ RECORD: Layout = {
     "robust_cov": Values("robust_cov", "k t t", default=None),
     "robust_root": Values("robust_root", "k s s", default=None),
     "robust_error": Values("robust_error", "k 2", default=None),
+    "leverage_error": Values("leverage_error", default=0.0),
+    "one_way_cov": Values("one_way_cov", "k 2 s s", default=None),
     "lone_rows": Values("lone_rows", "lone s", default=None),
+    "centred_total": Values("centred_total", "k", default=None),
 }
 
 ABSORBED: Layout = {

@@ -94,7 +94,7 @@ def test_frequency_weights_are_repeated_rows(rng):
 def test_several_targets_and_missing_values():
     X, y, labels, *_ = problem("two sets")
     X, Y, floats = X.copy(), np.column_stack([y, y**2]), labels.astype(float)
-    X[3, 0] = Y[7, 1] = floats[11, 1] = np.nan
+    X[3, 0] = Y[7] = floats[11, 1] = np.nan
     with pytest.raises(ValueError, match="NaN at row 3"):
         gramfit.fit(X, Y, absorb=labels)
     fit = gramfit.fit(X, Y, absorb=floats, missing="drop")
@@ -173,7 +173,7 @@ def test_features_that_the_effects_explain_are_named(rng, workers):
     X, y = columns_for(rng, labels, 3)
     born, bonus = rng.uniform(1950, 2000, (2, workers))[:, labels[:, 0]]
     extra = np.column_stack([born, 2020.5 + labels[:, 2] - born, X[:, 2] + bonus / 7])
-    with pytest.warns(RankWarning, match="'x2', 'x3', 'x4', 'x5' are"):
+    with pytest.warns(RankWarning, match="'x2', 'x3', 'x4', 'x5', alone"):
         fit = gramfit.fit(full := np.hstack([X, extra]), y, absorb=labels)
     without = gramfit.fit(X, y, absorb=labels)
     assert fit.df_resid == without.df_resid

@@ -1,0 +1,89 @@
+"""Directions that rest on one row or cluster: fitted values along them are zero in all the others.
+
+The fit then leaves no residual along them, so the scores say nothing of their noise, and the meat
+is singular there. Only if it is singular are they sought, by one more pass.
+
+Each row or cluster gets a tag a of its own. The fitted values along a unit vector v weigh the tags,
+with the mean v'Av and the mean square v'Bv, where A and B sum w a u u' and w a^2 u u'. So v rests
+on one of them if it is an eigenvector of A, along which the tags have no variance.
+"""
+
+import math
+import operator
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+
+from gramfit._types import Floats
+from gramfit.backends.protocol import Rows
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Block, Source
+from gramfit.data.sources.derived import DerivedSource
+from gramfit.inference.record import Record
+from gramfit.inference.scores import CarefulScores, Scores, with_constant
+
+# For each row of a block, the number of its cluster, or NaN if it stands for several.
+Owners = Callable[[Block], Floats]
+
+# The eigenvectors that are kept lie this far below the others, so that rounding mixes them little.
+_WEAK = 1e-4
+# Multiples of this, modulo 1, are as far from one another as any.
+GOLDEN = (math.sqrt(5) - 1) / 2
+# Of the error in A and B, and of its square in a variance that is summed from the rows.
+MARGIN, _SQUARED_MARGIN = 16, 1e10
+
+
+def each_row(copies: bool, block: Block) -> Floats:
+    """With `copies`, a weight counts rows."""
+    owners = np.arange(len(block), dtype=np.float64) + block.first_row
+    if copies and block.weights is not None:
+        owners[block.weights > 1] = np.nan
+    return owners
+
+
+def tags_of(owners: Owners, block: Block) -> tuple[Floats, Floats]:
+    """The mean and the variance of each row's tags."""
+    tags = owners(block) * GOLDEN % 1
+    return np.nan_to_num(tags, nan=0.5), np.isnan(tags) / 4
+
+
+def _tagged_moments(scores: Scores, owners: Owners, block: Block) -> Floats:
+    (x, shift), (tags, spread) = scores.regressors(block), tags_of(owners, block)
+    weights, none = 1 if block.weights is None else block.weights, np.empty((len(block), 0))
+    weighted = (Rows(x, none, weights * each) for each in (tags, tags**2 + spread))
+    moments = partial(current_backend().moments, origin=shift, centre=False)
+    return np.array([with_constant(moments(rows)) for rows in weighted])
+
+
+def _variances(
+    scores: CarefulScores, owners: Owners, directions: Floats, means: Floats, block: Block
+) -> Floats:
+    fitted = current_backend().cross_product(directions.T, scores.regressors(block)[0].T)
+    (tags, spread), weights = tags_of(owners, block), 1 if block.weights is None else block.weights
+    return np.asarray((fitted**2 * ((tags - means[:, None]) ** 2 + spread) * weights).sum(axis=1))
+
+
+def lone_directions(
+    record: Record, scores: Scores, source: Source, owners: Owners, meat: Floats, error: float
+) -> Floats:
+    """Orthonormal rows in the Basis. `error` bounds that of a standard deviation from `meat`."""
+    backend, size = current_backend(), len(meat)
+    product, floor = backend.cross_product, 4 * error**2
+    if not np.isfinite(meat).all() or backend.cholesky(meat, np.full(size, -floor)) is not None:
+        return np.empty((0, size))
+    values, vectors = backend.eigh(meat)
+    weak = vectors[values <= max(_WEAK * values[-1], floor / _WEAK)]
+    to_weak, pieces = product(scores.to_basis.T, weak.T), DerivedSource(source, 4 * scores.width)
+    moments = pieces.run(partial(_tagged_moments, scores, owners), operator.add)
+    first, second = (product(product(each, to_weak), to_weak) for each in moments)
+    means, axes = backend.eigh(first)
+    variances = (product(axes.T, second) * axes).sum(axis=1) - means**2
+    rounding = max(scores.rounding, record.solution.factor_error, record.noise)
+    lone = variances <= MARGIN * rounding
+    directions = product(axes[lone].T, weak)
+    if lone.any() and isinstance(scores, CarefulScores):
+        # That difference cannot tell a lone row from one with a dominant weight.
+        visit = partial(_variances, scores, owners, directions, means[lone])
+        directions = directions[pieces.run(visit, operator.add) <= _SQUARED_MARGIN * rounding**2]
+    return directions

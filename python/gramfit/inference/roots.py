@@ -1,0 +1,30 @@
+"""Square roots of sums of outer products. QR keeps the small directions that squaring loses."""
+
+import numpy as np
+
+from gramfit._types import Floats, Ints
+from gramfit.backends.settings import current_backend
+
+
+def triangle_of(rows: Floats) -> tuple[Floats, Ints]:
+    """A lower triangle and an order, such that rows[order] is it times orthonormal rows."""
+    count, width = rows.shape
+    if width < count:
+        rows = np.pad(rows, [(0, 0), (0, count - width)])
+    reduced, order = current_backend().pivoted_qr(rows, count)
+    return reduced[:, :count], order
+
+
+def root_of(columns: Floats) -> Floats:
+    """A square matrix with the same product by its own transpose."""
+    lower, order = triangle_of(columns)
+    return lower[np.argsort(order)]
+
+
+def add_roots(a: Floats, b: Floats) -> Floats:
+    """For each target, a root of a a' + b b'."""
+    return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
+
+
+def squares_of(roots: Floats) -> Floats:
+    return np.array([current_backend().cross_product(root.T, root.T) for root in roots])
