@@ -222,6 +222,36 @@ def test_a_pickled_ridge_holds_its_gram_matrix_once(rng, intercept):
     assert_same(revived.partial_fit(X, 2 * y), model.partial_fit(X, 2 * y), X)
 
 
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("model", [LinearRegression(), Ridge(), RidgeCV(), ours.Lasso()], ids=repr)
+def test_a_pickle_of_many_columns_holds_no_square_matrix(rng, model, form):
+    X, y = easy(rng, 400, 200)
+    model = clone(model).fit(form(X), y)
+    revived = pickle.loads(content := pickle.dumps(model))
+    assert len(content) < 8 * 200**2 / 10
+    np.testing.assert_array_equal(revived.predict(X), model.predict(X))
+    assert getattr(revived, "rank_", 200) == 200
+    assert "x199" in revived.result_.summary()
+
+
+def test_many_columns_keep_their_moments_only_by_partial_fit(rng):
+    X, y = easy(rng, 400, 200)
+    with pytest.raises(ValueError, match="over 128 columns"):
+        Ridge().fit(X, y).partial_fit(X, y)
+    model = pickle.loads(pickle.dumps(Ridge().partial_fit(X[:300], y[:300])))
+    assert_same(model.partial_fit(X[300:], y[300:]), Ridge().fit(X, y), X)
+
+
+def test_sparse_twins_share_their_coefficient_with_no_square_matrix(rng):
+    X = scipy.sparse.vstack([scipy.sparse.eye(1100)] * 2 + [scipy.sparse.eye(1100, k=1)]).tocsc()
+    X, y = scipy.sparse.hstack([X, X[:, :2]]).tocsr(), rng.standard_normal(3300)
+    with pytest.warns(gramfit.RankWarning, match="x1101"):
+        model = LinearRegression(fit_intercept=False).fit(X, y)
+    assert model.result_.solver == "cg"
+    np.testing.assert_allclose(model.coef_[:2], model.coef_[-2:], rtol=1e-10)
+    np.testing.assert_allclose(X.T @ (model.predict(X) - y), 0, atol=1e-9)
+
+
 def test_a_pickled_search_still_knows_its_rank_and_condition(rng):
     X, y = easy(rng, 300, 100)
     model = RidgeCV().fit(X, y)

@@ -7,20 +7,29 @@ import numpy as np
 from sklearn import linear_model
 
 from gramfit._checks import check_choice
+from gramfit._errors import InputError
 from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.fitting import fit_state
 from gramfit.api.ridge_path import check_alphas, fit_sample
-from gramfit.data.bad_values import FILL_ADVICE
+from gramfit.backends.settings import hold_backend
+from gramfit.data.bad_values import FILL_ADVICE, raise_for_bad_value
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sparse import is_sparse
 from gramfit.moments.equations import Equations
+from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
 from gramfit.results.fit import Fit
 from gramfit.sklearn._base import LinearEstimator
-from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE
+from gramfit.solve.exact.plan import (
+    WIDEST_ALWAYS_SQUARE,
+    Solvers,
+    plan_of,
+    solve_source,
+    solve_state,
+)
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.factor.spectrum import spectrum
 from gramfit.solve.path.folds import Sample, sample_of, suits_gram
@@ -34,8 +43,18 @@ _SOLVERS = ("auto", "svd", "cholesky", "lsqr", "sparse_cg", "sag", "saga", "lbfg
 _METHODS = {"svd": "pinv", "cholesky": "cholesky", "lsqr": "cg", "sparse_cg": "cg"}
 
 
+# Up to this width a d by d matrix takes 128 kB. Wider ones are kept only for `partial_fit`.
+_WIDEST_KEPT = 128
+
+
 def _with_gram(fit: Fit, gram: Floats | None) -> Fit:
     return Fit(replace(fit._record, solution=replace(fit._record.solution, gram=gram)))
+
+
+def _without_matrices(fit: Fit) -> Fit:
+    record = fit._record
+    solution = replace(record.solution, factor=None, gram=None, terms=None)
+    return Fit(replace(record, solution=solution, options=replace(record.options, cov=None)))
 
 
 class Penalised(LinearEstimator):
@@ -62,8 +81,12 @@ class Penalised(LinearEstimator):
         self._adopt(fit._record.solution.line, fit._record.schema)
 
     def __getstate__(self) -> dict[str, Any]:
-        fit: Fit | None = None if self._pickles_gram else getattr(self, "result_", None)
-        return super().__getstate__() | ({"result_": _with_gram(fit, None)} if fit else {})
+        state, fit = super().__getstate__(), getattr(self, "result_", None)
+        if fit and fit._record.schema.n_features > _WIDEST_KEPT and not state.get("_state"):
+            return state | {"result_": _without_matrices(fit)}
+        return state | (
+            {"result_": _with_gram(fit, None)} if fit and not self._pickles_gram else {}
+        )
 
 
 class _Incremental(Penalised):
@@ -73,12 +96,9 @@ class _Incremental(Penalised):
     def _penalties(self) -> Floats:
         return np.zeros(1)
 
-    def _plan(self, options: Options, *, sparse: bool, gram: bool) -> tuple[Options, bool]:
-        """The options with their solver, and whether to sum the Gram matrix first.
-
-        `gram` says whether one suits the shape of X. Sparse X may be quicker to solve without.
-        """
-        return options, gram and not sparse
+    def _with_solver(self, options: Options, *, sparse: bool, gram: bool) -> Options:
+        """`gram` says whether a Gram matrix suits the shape of X."""
+        return options
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """The moments that `partial_fit` needs give the Gram matrix back."""
@@ -88,25 +108,42 @@ class _Incremental(Penalised):
             sums = Equations.of(self._state, intercept=fit._record.options.intercept, alpha=0.0)
             self.result_ = _with_gram(fit, sums.gram)
 
+    def _fit_source(self, source: MemorySource, options: Options, *, sparse: bool) -> State:
+        keeps = source.schema.n_features <= _WIDEST_KEPT and not sparse
+        try:
+            with hold_backend():
+                if not keeps:
+                    state, solution = solve_source(source, options)
+                elif solved := Solvers.small in plan_of(source, options) and solve_small(
+                    source, options
+                ):
+                    state, solution = solved
+                else:
+                    state = source.run(measure, merge)
+                    solution = solve_state(state, source.schema, source, options)
+                self._keep(fit_state(state, source.schema, source, options, solution))
+        except InputError:
+            for block in source.blocks():
+                raise_for_bad_value(block, FILL_ADVICE)  # the estimators have no missing="drop"
+            raise
+        return state
+
     def fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
         """Fit these rows alone. X is neither copied nor written to."""
         with self._all_or_nothing() as options:
             alphas = self._penalties()
             source = MemorySource(*self._data(X, y, sample_weight))
-            self._schema, sparse = source.schema, is_sparse(X)
-            options, gram = self._plan(options, sparse=sparse, gram=(suits := suits_gram(source)))
-            if source.schema.n_features <= WIDEST_ALWAYS_SQUARE and options.solver != "cg":
-                gram = suits
-            plain = alphas.tolist() == [0] and not options.bounds
-            if plain and (solved := solve_small(source, options)):
-                self._state, solution = solved
-                self._keep(fit_state(self._state, source.schema, source, options, solution))
-            else:
-                sample = sample_of(source, FILL_ADVICE, gram=gram)
-                self._state = sample.state if sample.has_gram else None
+            d, sparse, self._schema = source.schema.n_features, is_sparse(X), source.schema
+            options = self._with_solver(options, sparse=sparse, gram=suits_gram(source))
+            if sparse and d > WIDEST_ALWAYS_SQUARE:
+                options = replace(options, cov=None)  # which would need a d by d factor
+            if len(alphas) > 1:
+                sample = sample_of(source, FILL_ADVICE)
                 self._solve(RidgeProblem(sample, options), alphas)
-            if sparse:
-                self._state = None
+                state = sample.state
+            else:
+                state = self._fit_source(source, replace(options, alpha=alphas[0]), sparse=sparse)
+            self._state = state if d <= _WIDEST_KEPT and not sparse else None
         return self
 
     def partial_fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
@@ -119,7 +156,7 @@ class _Incremental(Penalised):
         if seen is None and not first:
             raise ValueError(
                 "partial_fit cannot go on from fit: X was sparse, or too wide for its moments to "
-                "be kept. Use partial_fit for the first rows too."
+                f"be kept (over {_WIDEST_KEPT} columns). Use partial_fit for the first rows too."
             )
         with self._all_or_nothing() as options:
             alphas = self._penalties()
@@ -130,7 +167,7 @@ class _Incremental(Penalised):
             state = sample_of(source, FILL_ADVICE, gram=True).state
             self._state = state = merge(seen, state) if seen else state
             source.rereadable = first  # later ones hold only some of the rows
-            options, _ = self._plan(options, sparse=False, gram=True)
+            options = self._with_solver(options, sparse=False, gram=True)
             self._solve(RidgeProblem(Sample(state, source), options), alphas)
         return self
 
@@ -177,7 +214,7 @@ class LinearRegression(_Incremental, linear_model.LinearRegression):  # type: ig
         """Descending. Computed when asked for, in O(d³)."""
         fit = self.result_
         if fit is None or (factor := fit._factor) is None:
-            raise AttributeError("singular_ is not known: X was too wide for a d by d matrix.")
+            raise AttributeError("singular_ is not known: no d by d matrix was made, or pickled.")
         return np.sqrt(spectrum(factor)[::-1][: fit.n_rows])
 
 
@@ -222,21 +259,21 @@ class Ridge(_Incremental):
         check_choice("solver", self.solver, _SOLVERS)
         return check_alphas(self.alpha, "alpha")
 
-    def _plan(self, options: Options, *, sparse: bool, gram: bool) -> tuple[Options, bool]:
+    def _with_solver(self, options: Options, *, sparse: bool, gram: bool) -> Options:
         method = _METHODS.get(self.solver)
         if method and options.bounds:
             raise ValueError(
                 f"solver={self.solver!r} does not support positive=True: it solves linear "
                 'equations, which know no bounds. Use solver="auto".'
             )
-        if np.size(self.alpha) > 1:
-            return options, gram
-        # Dense X keeps its Gram matrix, for partial_fit and for the statistics of `result_`.
-        if method == "cg" and sparse:
-            return replace(options, solver=method), False
-        if method == "pinv" and gram:
-            return replace(options, solver=method), True
-        return options, gram and (method == "cholesky" or not sparse)
+        # "cholesky" would refuse dependent columns at alpha=0.
+        direct = method == "pinv" or (method == "cholesky" and sparse and np.all(self.alpha))
+        follows = (direct and gram) or (method == "cg" and sparse)
+        return (
+            replace(options, solver=method)
+            if method and follows and np.size(self.alpha) == 1
+            else options
+        )
 
     def _keep(self, fit: Fit) -> None:
         super()._keep(fit)

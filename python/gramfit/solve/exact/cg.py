@@ -51,6 +51,8 @@ _PROBE_MARGIN = 10
 _MOST_UNPROBED = 1e5
 # Entries of a flat direction below this share of the largest are rounding.
 _NAMED_ABOVE = 1e-7
+# Sums of squares within this factor gain nothing from being scaled apart.
+_ALIKE = 4
 
 
 class _Start(NamedTuple):
@@ -59,6 +61,7 @@ class _Start(NamedTuple):
     inverse_norm: float  # of the scaled Hessian, on its range; infinite if it was not found
     dependent: Flags  # the columns that take part in a dependence
     gap: float = 0.0  # how far from exact that is, if float32 or float16 rounded them
+    flat: Floats | None = None  # the direction without curvature that the probe ended on
 
 
 def _solve_with_probe(
@@ -76,7 +79,7 @@ def _solve_with_probe(
         # The Rayleigh quotient shows a very weak direction however lightly it was touched.
         inverse_norm = size * max(_PROBE_MARGIN, 2 * size / (abs(image @ probe) or 1))
     dependent = solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
-    return _Start(hessian, solved.solution[:-1], inverse_norm, dependent, gap)
+    return _Start(hessian, solved.solution[:-1], inverse_norm, dependent, gap, solved.direction[-1])
 
 
 def _solve_without_probe(
@@ -93,8 +96,13 @@ def _solve_without_probe(
 
 def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]:
     """Solve again on the range of a singular Hessian. Also, whether that has least norm."""
-    hessian = start.hessian
-    null, gap = null_part(hessian, probe)
+    hessian, flat = start.hessian, start.flat
+    assert flat is not None
+    # The probe's Krylov space holds one null vector, its own part there, so `flat` is nearly that.
+    flat = flat / np.abs(flat).max()
+    null, gap = null_part(
+        hessian, probe if hessian.centring.rounding else flat * (flat @ probe) / (flat @ flat)
+    )
     if not is_null(hessian, null, gap):
         return start, False
     standard = _solve_with_probe(hessian, rhs, probe - null, gap * (gap > DEPENDENT_BELOW))
@@ -107,6 +115,8 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
         return standard._replace(dependent=dependent | start.dependent), False
     hidden = hides_columns(hessian, null, dependent, standard.inverse_norm)
     rounded = is_only_rounding(hessian, null, dependent, gap)
+    if np.array_equal(scale, hessian.scale):  # as for repeated columns
+        return standard._replace(dependent=dependent), rounded and not hidden
     shared = hessian._replace(scale=scale)
     null, shared_gap = null_part(shared, probe)
     sure = not hidden and is_null(shared, null, shared_gap) and rounded
@@ -114,7 +124,23 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
     return solved._replace(dependent=dependent), sure
 
 
-def _start(source: Source, centring: Centring, steps: int, goal: float) -> tuple[_Start, bool]:
+def _diagonal(centring: Centring, n_rows: int) -> Floats:
+    """What to precondition a ridge fit by, less alpha.
+
+    Where X is singular, the Hessian has one eigenvalue, alpha, many times over, which costs one
+    step. Scaling each column by its own norm spreads it out. So columns of like norm share one,
+    and so do the small columns of wide data.
+    """
+    squares = centring.squares[: len(centring.spread)]
+    live = squares[squares > 0]
+    if len(live) and (len(live) > n_rows or live.max() <= _ALIKE * live.min()):
+        return np.asarray(np.maximum(squares, min(_ALIKE * live.mean(), live.max())))
+    return squares
+
+
+def _start(
+    source: Source, centring: Centring, n_rows: int, steps: int, goal: float
+) -> tuple[_Start, bool]:
     d, targets = len(centring.spread), centring.targets
     live = centring.squares[:d] > 0
     scale = live / np.sqrt(np.where(live, centring.squares[:d] + centring.alpha, 1))
@@ -122,6 +148,9 @@ def _start(source: Source, centring: Centring, steps: int, goal: float) -> tuple
     rhs = residual_pass(source, centring, zero, targets)[0]
     hessian, longest = ScaledHessian(source, centring, scale, steps), centring.squares[:d].max()
     if centring.alpha > longest / _MOST_UNPROBED:
+        hessian = hessian._replace(
+            scale=live / np.sqrt(_diagonal(centring, n_rows) + centring.alpha)
+        )
         return _solve_without_probe(hessian, rhs, 1 + float(longest) / centring.alpha, goal), True
     probe = start_vector(d) * math.sqrt(d) * live
     start = _solve_with_probe(hessian, rhs, probe)
@@ -175,7 +204,7 @@ def _solve(
     d = source.schema.n_features
     centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
     goal = EPS if options.refine is True else GOAL
-    start, sure = _start(source, centring, steps, goal if options.refine else 0.0)
+    start, sure = _start(source, centring, state.n_rows, steps, goal if options.refine else 0.0)
     rounds = _MOST_ROUNDS if options.refine and not start.gap else 1
     return start, _refine(source, centring, start, goal, rounds), sure
 

@@ -20,6 +20,9 @@ REDUCTION = 1e-13
 # Exact arithmetic needs d steps at most. Rounding multiplies that on ill-conditioned data.
 _STEPS_PER_COLUMN = 50
 MOST_STEPS = 2000
+# Shifting even one sparse column stops a pass from reading the entries in place. A mean of up to
+# this many spreads is taken off the sums instead, which costs two bits.
+_MOST_UNSHIFTED = 4
 
 
 class Solved(NamedTuple):
@@ -52,7 +55,10 @@ class ScaledHessian(NamedTuple):
         centring, coef, d = self.centring, rows * self.scale, len(self.scale)
         # About the rounded means alone, dependent columns would differ by a constant.
         origin = np.append(centring.origin[:d], -coef @ centring.offset[:d])
-        visit = functools.partial(_products, origin, coef, centring.lopsided)
+        lopsided = centring.lopsided
+        spread = np.sqrt(centring.squares[lopsided] / centring.weight)
+        full = lopsided[np.abs(origin[lopsided]) > _MOST_UNSHIFTED * spread]
+        visit = functools.partial(_products, origin, coef, full)
         sums = self.source.run(visit, operator.add)
         penalty = centring.alpha * coef
         return (sums[:, :d] + penalty) * self.scale, sums[:, d] + (penalty * coef).sum(axis=1)
