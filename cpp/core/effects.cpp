@@ -1,6 +1,7 @@
 #include "core/effects.hpp"
 
 #include <cmath>
+#include <utility>
 
 #include "core/codes.hpp"
 #include "core/product.hpp"
@@ -14,6 +15,8 @@ constexpr Index kStripBytes = 12 << 10;
 constexpr Index kLeastStrip = 64, kMostStrip = 256;
 // Products are added up in runs of rows, and those in batches, so that rounding stays small.
 constexpr Index kRun = 128, kRunsPerBatch = 256;
+// Sums by level measure the error in the effects, so those of this many rows are compensated.
+constexpr Index kLongLevel = 256;
 
 // The width that the kernels pad a row to.
 Index padded(const Kernels& kernels, Index cols) {
@@ -138,25 +141,32 @@ class Products {
 };
 
 void add_by_level(const Kernels& kernels, Matrix rows, const double* factors, const LevelSet& set,
-                  Index row, Matrix sums) {
-  const LevelSumsJob job{rows.data,  rows.stride,     rows.rows, padded(kernels, rows.cols),
-                         factors,    set.codes + row, set.size,  sums[set.offset],
-                         sums.stride};
+                  Index row, Matrix sums, double* errors = nullptr) {
+  const LevelSumsJob job{rows.data,   rows.stride,     rows.rows, padded(kernels, rows.cols),
+                         factors,     set.codes + row, set.size,  sums[set.offset],
+                         sums.stride, errors};
   if (!kernels.add_by_level(job)) refuse_code();
 }
 
 class LevelSummer {
  public:
   LevelSummer(const Kernels& kernels, const WithinRows& job, Index most_rows, Index products)
-      : kernels_(kernels), job_(job), factors_(most_rows), products_(kernels, products) {}
+      : kernels_(kernels), job_(job), factors_(most_rows), products_(kernels, products) {
+    for (const LevelSet& set : job.sets) {
+      const bool compensated = set.size * kLongLevel <= job.rows.count;
+      errors_.emplace_back(compensated ? set.size * padded(kernels, job.cols()) : 0);
+    }
+  }
 
   void add(Matrix z, const double* weights, Index row, Matrix sums, Matrix products) {
     double* factors = factors_.data();
-    for (const LevelSet& set : job_.sets) {
+    for (std::size_t j = 0; j < job_.sets.size(); ++j) {
+      const LevelSet& set = job_.sets[j];
       for (Index i = 0; set.values && i < z.rows; ++i) {
         factors[i] = weights[i] == 0 ? 0 : weights[i] * set.values[row + i];
       }
-      add_by_level(kernels_, z, set.values ? factors : weights, set, row, sums);
+      add_by_level(kernels_, z, set.values ? factors : weights, set, row, sums,
+                   errors_[j].empty() ? nullptr : errors_[j].data());
     }
     if (!products.rows) return;
     const bool weighted = job_.rows.weights.cols;
@@ -164,13 +174,20 @@ class LevelSummer {
     products_.add(z, weighted ? factors : nullptr, products);
   }
 
-  void flush(Matrix products) { products_.flush(products); }
+  void flush(Matrix sums, Matrix products) {
+    for (std::size_t j = 0; j < job_.sets.size(); ++j) {
+      double* own = sums[job_.sets[j].offset];
+      for (double& error : errors_[j]) *own++ += std::exchange(error, 0);
+    }
+    products_.flush(products);
+  }
 
  private:
   const Kernels& kernels_;
   const WithinRows& job_;
   Buffer factors_;
   Products products_;
+  std::vector<std::vector<double>> errors_;  // for each set, or empty
 };
 
 class ScoreSummer {
@@ -215,7 +232,7 @@ class ScoreSummer {
     for (const LevelSet& set : job_.clusters) mark_used(set, weights, row, count);
   }
 
-  void flush(Matrix products) {
+  void flush(Matrix, Matrix products) {
     for (Index t = 0; products.rows && t < targets_; ++t) products_[t].flush(square(products, t));
   }
 
@@ -273,7 +290,7 @@ WithinSums sum_rows(Context context, const WithinRows& rows, const Job& job, Ind
       summer.add(strip.read(row, count), strip.weights(), row, by_level(slot), products(slot));
       slot[height * stride] += static_cast<double>(strip.present());
     });
-    summer.flush(products(slot));
+    summer.flush(by_level(slot), products(slot));
   };
   Buffer total = reduce_sum(context, walk.chunks, cost_of(rows), height * stride + 1, add_chunk);
   double* slot = total.data();

@@ -132,27 +132,34 @@ bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
   });
 }
 
-// Adds each row times its factor to the sums of its level. Rows whose factor is zero must be
-// finite.
-bool add_by_level(const LevelSumsJob& given) {
-  return with_row_vector(given.width, [&](auto type, auto one) {
-    using V = decltype(type);
-    constexpr Index kLanes = sizeof(V) / 8;
-    const LevelSumsJob job = given;
-    const Index width = decltype(one)::value ? kLanes : job.width;
-    for (Index i = 0; i < job.count; ++i) {
-      const Index code = static_cast<std::uint32_t>(job.codes[i]);
-      const double factor = job.factors[i];
-      if (code >= job.size) {
-        if (factor != 0) return false;
-        continue;
-      }
-      double* sum = job.sums + code * job.sums_stride;
-      for (Index j = 0; j < width; j += kLanes) {
-        write(sum + j, read<V>(sum + j) + read<V>(job.rows + i * job.stride + j) * factor);
-      }
+template <class V, bool kOne, bool kCompensated>
+bool add_rows(const LevelSumsJob& given) {
+  const LevelSumsJob job = given;
+  constexpr Index kLanes = sizeof(V) / 8;
+  const Index width = kOne ? kLanes : job.width;
+  for (Index i = 0; i < job.count; ++i) {
+    const Index code = static_cast<std::uint32_t>(job.codes[i]);
+    const double factor = job.factors[i];
+    if (code >= job.size) {
+      if (factor != 0) return false;
+      continue;
     }
-    return true;
+    for (Index j = 0, at = code * job.sums_stride; j < width; j += kLanes, at += kLanes) {
+      const V term = read<V>(job.rows + i * job.stride + j) * factor;
+      const PairOf<V> sum = exact_sum(read<V>(job.sums + at), term);
+      write(job.sums + at, sum.hi);
+      if constexpr (kCompensated) write(job.errors + at, read<V>(job.errors + at) + sum.lo);
+    }
+  }
+  return true;
+}
+
+// Adds each row times its factor to the sums of its level. A row whose factor is 0 must be finite.
+bool add_by_level(const LevelSumsJob& job) {
+  return with_row_vector(job.width, [&](auto type, auto one) {
+    using V = decltype(type);
+    constexpr bool kOne = decltype(one)::value;
+    return job.errors ? add_rows<V, kOne, true>(job) : add_rows<V, kOne, false>(job);
   });
 }
 

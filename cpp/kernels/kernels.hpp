@@ -162,6 +162,7 @@ struct LevelSumsJob {
   Index size;
   double* sums;
   Index sums_stride;
+  double* errors;  // if not null, it is like `sums`, and gains what they lose to rounding
 };
 
 // Star g has the cells from starts[g] to the next. The columns of `values` and `out` are padded to

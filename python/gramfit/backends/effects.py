@@ -23,6 +23,8 @@ class Cells(NamedTuple):
     codes: tuple[Array, ...]  # for each set
     weights: Floats | None  # None for ones
     lone: Flags | None  # the cell is one row; None if all are
+    owners: tuple[int, ...] = ()  # the set of each slope
+    values: tuple[Floats, ...] = ()  # of each slope's variable
 
 
 class Within(NamedTuple):

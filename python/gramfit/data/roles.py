@@ -14,6 +14,8 @@ from gramfit.data.sources.table import Chunk, Needs, TableSource
 # Each is an argument of the entry points, and of `MemorySource`. A new role is one more name.
 NUMBERS = ("y", "weights")
 LABELS = ("clusters", "absorb", "groups", "folds")
+# Numbers that travel with the labels. Only a formula gives them, as in firm[year].
+SLOPES = "slopes"
 
 # The name of each column or set, and the columns that it is made of: several, if it is crossed.
 Sets = Mapping[str, Sequence[str]]
@@ -69,7 +71,7 @@ class Roles:
     def adding(self, role: str, sets: Sets) -> "Roles":
         return replace(self, named={**self.named, role: sets}) if sets else self
 
-    def columns(self, roles: Sequence[str] = (*NUMBERS, *LABELS)) -> list[str]:
+    def columns(self, roles: Sequence[str] = (*NUMBERS, *LABELS, SLOPES)) -> list[str]:
         """The columns that play any of these roles."""
         sets = (own for role in roles for own in self.named.get(role, {}).values())
         return list(dict.fromkeys(name for own in sets for name in own))
@@ -77,7 +79,7 @@ class Roles:
     def needs(self, features: Needs) -> Needs:
         """With the columns that have a role."""
         return features._replace(
-            numbers=[*features.numbers, *self.columns(NUMBERS)],
+            numbers=[*features.numbers, *self.columns((*NUMBERS, SLOPES))],
             labels=[*features.labels, *self.columns(LABELS)],
         )
 
@@ -96,6 +98,8 @@ class Roles:
                 found[role] = {
                     name: crossed([labels[c] for c in own]) for name, own in sets.items()
                 }
+            elif role == SLOPES:
+                found[role] = {name: columns[own] for name, (own,) in sets.items()}
             else:
                 flat = self.single_target if role == "y" else len(sets) == 1
                 found[role] = Named({name: columns[name] for name in sets}, flat)

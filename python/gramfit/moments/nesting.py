@@ -1,5 +1,6 @@
 """Which absorbed sets are nested in clusters: each of their levels lies in a single cluster."""
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple, TypeAlias
 
@@ -21,6 +22,7 @@ class _LevelClusters(NamedTuple):
 
 
 _NOT_NESTED = _LevelClusters(np.empty(0, np.int64), Levels(np.empty(0)), nested=False)
+_SAME_COLUMN = _NOT_NESTED._replace(nested=True)
 # For each absorbed set in turn, and each set of clusters: each level's cluster, so far.
 Nesting: TypeAlias = list[tuple[_LevelClusters, ...]]
 
@@ -34,19 +36,25 @@ def _clusters_of(codes: Array, places: Ints, clusters: Array, labels: Levels) ->
 def _combine(parts: Sequence[_LevelClusters]) -> _LevelClusters:
     if not all(part.nested for part in parts):
         return _NOT_NESTED
-    if len(parts) == 1:
-        return parts[0]
+    if len(parts := [part for part in parts if len(part.places)]) < 2:
+        return parts[0] if parts else _SAME_COLUMN
     codes, places = encode(np.concatenate([part.places for part in parts]))
     return _clusters_of(codes, places.values, *unite([part.labels for part in parts]))
 
 
 def nesting_in(block: Block, placed: Placed) -> Nesting:
     rows = slice(None) if block.weights is None or block.weights.all() else block.weights != 0
-    sets = labels_of(block, "clusters")
+    sets = zip(labels_of(block, "absorb"), placed.codes, placed.places, strict=False)
+    # Only a column that has both roles shares its Levels.
     return [
-        (_clusters_of(codes[rows], places, clusters[rows], labels),)
-        for codes, places in zip(placed.codes, placed.places, strict=True)
-        for clusters, labels in sets
+        (
+            _SAME_COLUMN
+            if labels is own.levels
+            else _clusters_of(codes[rows], places, clusters[rows], labels),
+        )
+        for (own, codes, places), (clusters, labels) in itertools.product(
+            sets, labels_of(block, "clusters")
+        )
     ]
 
 

@@ -11,11 +11,14 @@ from gramfit._types import Array, Flags, Floats, readonly
 from gramfit.backends.effects import Cells, split
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
-from gramfit.data.levels import Codes, Levels, compact, join
+from gramfit.data.levels import Codes, Levels, compact, encode, join
 from gramfit.data.parts import add_parts
+from gramfit.data.precision import coarser, roundoff_by_value
 from gramfit.data.source import Block, Source
 from gramfit.moments.checks import check_state
+from gramfit.moments.equations import EPS
 from gramfit.moments.measure import measure_columns
+from gramfit.moments.slopes import exact_shifts, read_slopes, slope_owners, spread_of
 from gramfit.moments.state import State, merge
 
 _MOST_LEVELS = 2**31 - 2
@@ -23,48 +26,57 @@ _MOST_LEVELS = 2**31 - 2
 _SAMPLE_ROWS, _KEPT_SHARE = 1 << 11, 0.75
 
 
-def _are_cells(codes: Sequence[Array], sizes: Sequence[int], weights: Array | None) -> bool:
-    """Whether rows are in order of their first set, all present, and seldom share their levels."""
-    first, middle = codes[0], max(len(codes[0]) - _SAMPLE_ROWS, 0) // 2
-    sample = [own[middle : middle + _SAMPLE_ROWS] for own in codes]
-    if any((own[1:] < own[:-1]).any() for own in (sample[0], first)):
-        return False
-    if weights is not None and not weights.all():
-        return False
-    merged = current_backend().merge_cells(sample, sizes, None, None)
-    return len(merged.codes[0]) > _KEPT_SHARE * len(sample[0])
+def _some(cells: Cells, which: slice | Flags) -> Cells:
+    return Cells(
+        tuple(codes[which] for codes in cells.codes),
+        None if cells.weights is None else cells.weights[which],
+        None if cells.lone is None else cells.lone[which],
+        cells.owners,
+        tuple(values[which] for values in cells.values),
+    )
 
 
-def merge_cells(
-    codes: Sequence[Array], sizes: Sequence[int], weights: Array | None, lone: Flags | None = None
-) -> Cells:
-    """They come in order of the first set that has the most levels. They may be the rows."""
+def _merged(cells: Cells, sizes: Sequence[int]) -> Cells:
+    """A slope's variable tells cells apart as a further set would."""
+    order = sorted(range(len(sizes)), key=lambda j: -sizes[j])
+    coded = [encode(values.view(np.int64)) for values in cells.values]
+    codes = [*(cells.codes[j] for j in order), *(own.codes for own in coded)]
+    counts = [*(sizes[j] for j in order), *(len(own.levels) for own in coded)]
+    found = current_backend().merge_cells(codes, counts, cells.weights, cells.lone)
+    slopes = zip(coded, found.codes[len(sizes) :], strict=True)
+    return found._replace(
+        codes=tuple(found.codes[order.index(j)] for j in range(len(order))),
+        owners=cells.owners,
+        values=tuple(own.levels.values.view(np.float64).take(codes) for own, codes in slopes),
+    )
+
+
+def _need_no_merging(cells: Cells, sizes: Sequence[int]) -> bool:
+    """Whether they are in order and all present, and seldom share their levels."""
+    first = cells.codes[sizes.index(max(sizes))]
+    middle = slice(start := max(len(first) - _SAMPLE_ROWS, 0) // 2, start + _SAMPLE_ROWS)
+    if any((own[1:] < own[:-1]).any() for own in (first[middle], first)):
+        return False
+    if cells.weights is not None and not cells.weights.all():
+        return False
+    return len(_merged(_some(cells, middle), sizes).codes[0]) > _KEPT_SHARE * len(first[middle])
+
+
+def merge_cells(cells: Cells, sizes: Sequence[int]) -> Cells:
+    """In order of the first set that has the most levels. Their weights may be of any dtype."""
     if (most := max(sizes)) > _MOST_LEVELS:
         raise InputError(Name("absorb"), f" takes {_MOST_LEVELS:,} levels a set; got {most:,}.")
-    order = sorted(range(len(sizes)), key=lambda j: -sizes[j])
-    own, counts = [codes[j] for j in order], [sizes[j] for j in order]
-    if _are_cells(own, counts, weights):
-        return Cells(tuple(codes), None if weights is None else weights.astype(np.float64), lone)
-    cells = current_backend().merge_cells(own, counts, weights, lone)
-    return cells._replace(codes=tuple(cells.codes[order.index(j)] for j in range(len(order))))
+    if not _need_no_merging(cells, sizes):
+        return _merged(cells, sizes)
+    return cells._replace(
+        weights=None if cells.weights is None else cells.weights.astype(np.float64)
+    )
 
 
-def _packed(labels: Codes) -> Codes:
-    codes, levels = compact(labels)
-    return Codes(np.require(codes, np.int32, ["C", "A"]), levels)
-
-
-class Coder:
-    """Reads the labels of blocks. For rows in memory it keeps the codes, to convert them once."""
-
-    def __init__(self, *, keep: bool) -> None:
-        self.keep, self._kept = keep, dict[int, list[Codes]]()
-
-    def codes(self, block: Block) -> list[Codes]:
-        sets = self._kept.get(block.first_row) or list(map(_packed, labels_of(block, "absorb")))
-        if self.keep:
-            self._kept[block.first_row] = sets
-        return sets
+def absorbed_sets(block: Block) -> list[Codes]:
+    """As the back ends read them, and with no more levels than rows."""
+    sets = map(compact, labels_of(block, "absorb"))
+    return [Codes(np.require(codes, np.int32, ["C", "A"]), levels) for codes, levels in sets]
 
 
 class _Part(NamedTuple):
@@ -79,9 +91,8 @@ class _Part(NamedTuple):
         return list(map(Codes, self.cells.codes, self.levels))
 
 
-def _part(sets: list[Codes], weights: Array | None, lone: Flags | None) -> _Part:
-    levels = [labels.levels for labels in sets]
-    cells = merge_cells([labels.codes for labels in sets], list(map(len, levels)), weights, lone)
+def _part(cells: Cells, levels: list[Levels]) -> _Part:
+    cells = merge_cells(cells, list(map(len, levels)))
     return _Part(cells.codes[0], cells, levels)
 
 
@@ -97,27 +108,35 @@ def _combine(parts: Sequence[_Part]) -> _Part:
     joined = list(map(join, zip(*(part.sets for part in parts), strict=True)))
     counts = [len(part.first) for part in parts]
     weights = _stacked([part.cells.weights for part in parts], counts, np.float64)
-    return _part(joined, weights, _stacked([part.cells.lone for part in parts], counts, np.bool_))
+    lone = _stacked([part.cells.lone for part in parts], counts, np.bool_)
+    values = tuple(map(np.concatenate, zip(*(part.cells.values for part in parts), strict=True)))
+    codes, levels = zip(*joined, strict=True)
+    return _part(Cells(codes, weights, lone, parts[0].cells.owners, values), list(levels))
 
 
 class _Counts(NamedTuple):
     state: State
-    parts: tuple[_Part, ...]
+    parts: tuple[_Part, ...] = ()
+    roundoffs: Floats | None = None  # of the slopes' variables, if any is coarser than float64
 
 
-def _count(coder: Coder, frequency: bool, block: Block) -> _Counts:
+def _count(frequency: bool, streamed: bool, block: Block) -> _Counts:
     if not (state := measure_columns(block, scan=True)).n_rows:
-        return _Counts(state, ())
+        return _Counts(state)
     # A row of frequency 2 is two rows.
     lone = block.weights <= 1 if frequency and block.weights is not None else None
-    sets = coder.codes(block)
-    if not coder.keep:  # a stream may reuse the memory of its blocks
-        sets = [Codes(codes.copy(), levels) for codes, levels in sets]
-    return _Counts(state, (_part(sets, block.weights, lone),))
+    sets, slopes = absorbed_sets(block), tuple(read_slopes(block))
+    # A stream may reuse the memory of its blocks.
+    codes = tuple(own.codes.copy() if streamed else own.codes for own in sets)
+    values = tuple(own.astype(np.float64) for own in slopes)
+    cells = Cells(codes, block.weights, lone, slope_owners(block.schema), values)
+    roundoffs = roundoff_by_value(slopes, block.weights) if slopes else None
+    return _Counts(state, (_part(cells, [own.levels for own in sets]),), roundoffs)
 
 
 def _add_counts(a: _Counts, b: _Counts) -> _Counts:
-    return _Counts(merge(a.state, b.state), add_parts(_combine, a.parts, b.parts))
+    parts = add_parts(_combine, a.parts, b.parts)
+    return _Counts(merge(a.state, b.state), parts, coarser(a.roundoffs, b.roundoffs))
 
 
 @readonly
@@ -128,6 +147,11 @@ class Panel:
     cells: Cells  # in order of the first set that has the most levels
     weights: Floats  # of each level
     n_singletons: int
+    # For each slope: what each level takes off its variable, in `cells` too; the variable's
+    # range; and the relative rounding error that it came with.
+    shifts: list[Floats]
+    spreads: list[float]
+    roundoffs: list[float]
 
     @property
     def sizes(self) -> list[int]:
@@ -138,9 +162,10 @@ def _renumber(codes: Array, used: Flags) -> Array:
     return codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(codes)
 
 
-def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State, Panel]:
+def find_panel(source: Source, *, frequency: bool) -> tuple[State, Panel]:
     """The means and squares of all the rows, singletons included, and the Panel."""
-    state, parts = source.run(partial(_count, coder, frequency), _add_counts)
+    count = partial(_count, frequency, source.n_rows is None)
+    state, parts, coarse = source.run(count, _add_counts)
     check_state(state, source.schema, centred=True)
     _, cells, levels = parts[0] if len(parts) == 1 else _combine(parts)
     del parts
@@ -153,14 +178,20 @@ def find_panel(source: Source, coder: Coder, *, frequency: bool) -> tuple[State,
             " or alone once other singletons are gone, so its effect fits it exactly.",
         )
     if n_singletons := len(kept) - int(np.count_nonzero(kept)):
-        weights = None if cells.weights is None else cells.weights[kept]
-        lone = None if cells.lone is None else cells.lone[kept]
-        cells = Cells(tuple(codes[kept] for codes in cells.codes), weights, lone)
+        cells = _some(cells, kept)
     used = split(totals > 0, sizes)
     cells = cells._replace(codes=tuple(map(_renumber, cells.codes, used)))
     lookups = tuple(
         own if flags.all() else own[flags] for own, flags in zip(levels, used, strict=True)
     )
     if np.argmax(left := list(map(len, lookups))) != np.argmax(sizes):
-        cells = merge_cells(cells.codes, left, cells.weights, cells.lone)
-    return state, Panel(lookups, cells, totals[totals > 0], n_singletons)
+        cells = merge_cells(cells, left)
+    spreads = list(map(spread_of, source.schema.set_names("slopes"), cells.values))
+    shifts = []
+    for owner, values in zip(cells.owners, cells.values, strict=True):
+        shifts.append(exact_shifts(cells.codes[owner], left[owner], values))
+        values -= shifts[-1].take(cells.codes[owner])
+    roundoffs = [EPS] * len(shifts) if coarse is None else np.maximum(coarse, EPS).tolist()
+    return state, Panel(
+        lookups, cells, totals[totals > 0], n_singletons, shifts, spreads, roundoffs
+    )

@@ -11,11 +11,11 @@ from gramfit._tables import dense, parts_of, shape_of
 from gramfit._types import Array, Flags, Floats, Ints, Mixed, Sparse, Table, readonly
 from gramfit.backends.effects import Within, WithinScores
 from gramfit.backends.settings import current_backend
-from gramfit.data.levels import Levels
 from gramfit.data.parts import add_parts
 from gramfit.data.source import Block, MappedSource, Source, T
 from gramfit.data.sources.derived import pieces
-from gramfit.moments.panel import Coder
+from gramfit.moments.panel import Panel, absorbed_sets
+from gramfit.moments.slopes import read_slopes
 from gramfit.moments.sums import add_sums, sum_block
 
 # Up to this many columns, products are summed in the same reading as the sums by level. Each thread
@@ -24,39 +24,50 @@ _WIDEST_FUSED = 128
 
 
 class Placed(NamedTuple):
-    """The labels of a block, in codes of its own."""
+    """The labels of a block, in codes of its own: those of each set, then again for each slope."""
 
     codes: tuple[Array, ...]
     places: list[Ints]  # for each set and code, its row in a table over all levels, or -1
+    values: tuple[Floats, ...]  # of each slope's variable, shifted
     kept: Flags | None  # the rows that are not singletons
     moved: Ints | None  # all the places, unless they are the rows of that table in order
 
 
 class Placer:
-    """Finds the labels of blocks among the levels of a Panel."""
+    """Finds the labels of blocks among the levels of a Panel. With `keep`, once for each block."""
 
-    def __init__(self, coder: Coder, lookups: Sequence[Levels]) -> None:
-        self._coder, self._lookups, self._kept = coder, lookups, dict[int, Placed]()
-        self.n_levels = sum(map(len, lookups))
+    def __init__(self, panel: Panel, *, keep: bool) -> None:
+        self._lookups, self._owners, self._shifts = panel.lookups, panel.cells.owners, panel.shifts
+        self._keep, self._known = keep, dict[int, Placed]()
+        self.n_levels = sum(panel.sizes) + sum(map(len, panel.shifts))
 
     def _find(self, block: Block) -> Placed:
-        sets, places, kept, offset = self._coder.codes(block), [], None, 0
-        for labels, lookup in zip(sets, self._lookups, strict=True):
-            known = (found := lookup.find(labels.levels, labels.codes).astype(np.int64)) >= 0
-            if not known.all() and not (own := known.take(labels.codes)).all():
-                kept = own if kept is None else kept & own
-            places.append(np.where(known, found + offset, -1))
-            offset += len(lookup)
+        sets, kept = absorbed_sets(block), None
+        found = [
+            lookup.find(levels, codes).astype(np.int64)
+            for lookup, (codes, levels) in zip(self._lookups, sets, strict=True)
+        ]
+        for (codes, _), known in zip(sets, (own >= 0 for own in found), strict=True):
+            if not known.all() and not (rows := known.take(codes)).all():
+                kept = rows if kept is None else kept & rows
+        owners, places, offset = [*range(len(sets)), *self._owners], [], 0
+        for j in owners:
+            places.append(np.where(found[j] >= 0, found[j] + offset, -1))
+            offset += len(self._lookups[j])
+        values = tuple(
+            own - np.append(shifts[found[j]], 0).take(sets[j].codes)  # code -1 is an absent row's
+            for j, shifts, own in zip(self._owners, self._shifts, read_slopes(block), strict=True)
+        )
         moved = np.concatenate(places)
         in_order = np.array_equal(moved, np.arange(self.n_levels))
-        codes = tuple(labels.codes for labels in sets)
-        return Placed(codes, places, kept, None if in_order else moved)
+        each = tuple(sets[j].codes for j in owners)
+        return Placed(each, places, values, kept, None if in_order else moved)
 
     def place(self, block: Block) -> tuple[Block, Placed]:
         """In the block that is returned, a singleton has weight zero."""
-        placed = self._kept.get(block.first_row) or self._find(block)
-        if self._coder.keep:
-            self._kept[block.first_row] = placed
+        placed = self._known.get(block.first_row) or self._find(block)
+        if self._keep:
+            self._known[block.first_row] = placed
         return block if placed.kept is None else block.only(placed.kept), placed
 
     def fitted(self, block: Block) -> Flags | None:
@@ -127,9 +138,14 @@ class Demeaning:
         for piece in pieces(block, len(self.origin)) if cut or sparse else [block]:
             rows = slice(start := piece.first_row - block.first_row, start + len(piece))
             codes = tuple(own[rows] for own in placed.codes)
+            values = tuple(own[rows] for own in placed.values)
             x = dense(piece.x) if sparse else piece.x
             y = dense(piece.y) if isinstance(piece.y, Mixed) else piece.y
-            yield piece, rows, Within(x, y, piece.weights, self.origin, codes, sizes, layers)
+            yield (
+                piece,
+                rows,
+                Within(x, y, piece.weights, self.origin, codes, sizes, layers, values),
+            )
 
     def blocks(self, block: Block, placed: Placed) -> Iterator[Block]:
         """The rows written out, a piece at a time."""

@@ -22,12 +22,17 @@ class ConjugateGradients:
     """Solves A x = b from zero for each row b, where A is positive semidefinite.
 
     The caller steps it, and decides when each row is done. Arrays keep the memory order of `rhs`.
+    A direction is flat if its curvature is at most `flat_below` times the preconditioner's.
     """
 
     def __init__(
-        self, times: Operator, rhs: Floats, precondition: Callable[[Floats], Floats] = lambda r: r
+        self,
+        times: Operator,
+        rhs: Floats,
+        precondition: Callable[[Floats], Floats] = lambda r: r,
+        flat_below: float = 0.0,
     ) -> None:
-        self._times, self._precondition = times, precondition
+        self._times, self._precondition, self._flat_below = times, precondition, flat_below
         self._point, self._residual = np.zeros_like(rhs), rhs.copy("K")
         self.direction = precondition(rhs).copy("K")
         # The squared residual, in the preconditioner's norm: now, and at its least.
@@ -49,7 +54,8 @@ class ConjugateGradients:
     def step(self, active: Flags) -> None:
         """One product, for the `active` rows. A row that is left out must stay out."""
         image, curvature = self._products(active)
-        moves = active & (curvature > 0)
+        # The preconditioner's curvature along the direction is `squares` times `_length`.
+        moves = active & (curvature > self._flat_below * self.squares * self._length)
         self.flat |= active & ~moves
         rate = _ratio(self.squares, curvature, moves)
         self._point += rate[:, None] * self.direction

@@ -264,13 +264,31 @@ def test_what_cannot_work_is_refused():
         gramfit.fit(X, y).predict(X, absorb=labels)
 
 
-def test_dependences_among_three_sets_are_counted_or_come_with_a_warning(rng):
-    def fit(islands):
-        island, cohort, age, _ = np.indices((islands, 3, 3, 2)).reshape(4, -1)
-        labels = 5 * island[:, None] + np.column_stack([cohort, age, cohort + age])
-        return gramfit.fit(*rng.standard_normal((2, len(labels))), absorb=labels)
-
+def test_dependences_among_three_sets_are_counted_in_each_connected_piece(rng):
+    island, cohort, age, _ = np.indices((500, 3, 3, 2)).reshape(4, -1)
+    labels = 5 * island[:, None] + np.column_stack([cohort, age, cohort + age])
     # Each island has 18 rows, and 11 levels with 3 dependences.
-    assert fit(100).df_resid == 100 * (18 - 8) - 1
+    fit = gramfit.fit(*rng.standard_normal((2, len(labels))), absorb=labels)
+    assert fit.df_resid == 500 * (18 - 8) - 1
+
+
+def test_pieces_of_a_gravity_panel_have_ranks_of_their_own(rng, monkeypatch):
+    pieces = []
+    for good, countries in enumerate([2, 6, 3, 7, 4]):
+        a, b, year = np.indices((countries, countries, 4)).reshape(3, -1).repeat(2, axis=1)
+        pieces.append(100 * good + np.column_stack([8 * a + year, 8 * b + year, 8 * a + b])[a != b])
+    labels = rng.permutation(np.vstack(pieces))
+    fit = functools.partial(gramfit.fit, *rng.standard_normal((2, len(labels))), absorb=labels)
+    assert fit().df_resid == len(labels) - np.linalg.matrix_rank(dummies_of(labels)) - 1
+    monkeypatch.setattr("gramfit.solve.effects.structure._MOST_PROBES", 3)
     with pytest.warns(AccuracyWarning, match="df_resid may be too small"):
-        fit(130)
+        fit()
+
+
+def test_a_close_fit_of_repeated_rows_has_robust_errors(rng):
+    labels, x = rng.integers(2, size=(40, 2)), rng.standard_normal(40)
+    y = 1e5 * (x + labels[:, 0]) + rng.standard_normal(40)
+    exact = with_dummies(x[:, None], y, labels)
+    x, y, labels = (each.repeat(1000, axis=0) for each in (x, y, labels))
+    fit = gramfit.fit(x, y, absorb=labels, cov="HC0")
+    assert_allclose(fit.stderr, exact.stderr(exact.rows, 1 / 1000), rtol=1e-6)

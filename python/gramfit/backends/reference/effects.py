@@ -75,6 +75,16 @@ def _strips(within: Within) -> Iterator[_Strip]:
         yield _Strip(rows, places, values, z + error, weights[used].astype(np.float64))
 
 
+def _add_by_level(sums: Floats, places: Ints, terms: Floats) -> None:
+    """Long sums would lose digits. Rounded to a common grid, the terms add up exactly."""
+    grid = 2 * np.abs(terms).sum(axis=0)
+    coarse = (terms + grid) - grid
+    levels, codes = np.unique(places, return_inverse=True)
+    for j in range(terms.shape[1]):
+        fine = terms[:, j] - coarse[:, j]
+        sums[levels, j] += np.bincount(codes, coarse[:, j]) + np.bincount(codes, fine)
+
+
 def _edges(stars: Stars) -> tuple[Any, Any]:
     """The weights by star and level, and each as a share of its star's."""
     from scipy.sparse import csr_array
@@ -130,7 +140,7 @@ class ReferenceEffects:
         sums, cross = np.zeros((sum(within.sizes), width)), np.zeros((width * products, width))
         for _, places, values, z, weights in _strips(within):
             for own, factors in zip(places, values * weights, strict=True):
-                np.add.at(sums, own, z * factors[:, None])
+                _add_by_level(sums, own, z * factors[:, None])
             if products:
                 rooted = z * np.sqrt(weights)[:, None]
                 cross += rooted.T @ rooted

@@ -9,7 +9,8 @@ class Absorbed:
     """A row's prediction is the Line's, plus the `values` of its levels.
 
     The data identifies it if (x - centre) @ null_slopes.T + the `null` of its levels is zero, on a
-    scale of about 1. A table over the levels has a row for each, set after set.
+    scale of about 1. A table over the levels has a row for each, set after set. The rows of each
+    slope follow, which count times its variable less the level's entry in `shifts`.
     """
 
     lookups: tuple[Levels, ...]
@@ -21,6 +22,7 @@ class Absorbed:
     n_singletons: int
     total: Floats  # (k,): the squares of y about its mean
     score_error: Floats | None = None  # (k,): what inexact effects add to a robust error's bound
+    shifts: Floats | None = None  # for the rows of the slopes
 
     @property
     def sizes(self) -> list[int]:

@@ -21,7 +21,6 @@ from gramfit.moments.panel import Panel
 from gramfit.moments.state import State, merge
 from gramfit.moments.within import Demeaning, Summed, add_summed, total_sums
 from gramfit.solve.effects.structure import Structure
-from gramfit.solve.effects.system import System
 from gramfit.solve.exact.ladder import is_small
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, plain_factor
 from gramfit.solve.solution import GOAL
@@ -130,7 +129,6 @@ def demean(
     source: Source,
     raw: State,
     panel: Panel,
-    system: System,
     structure: Structure,
     demeaning: Demeaning,
     options: Options,
@@ -164,14 +162,17 @@ def demean(
         scale = np.where(explained, 1, norms)
         sums = total_sums(n_levels, summed.by_level).sums
         sums[:, explained] = 0
-        state, errors = _state_within(before, summed, explained), system.errors(sums, scale)
-        falling = system.converged and ((errors * scale < last / 4) & (errors > 256 * EPS)).any()
+        state, errors = _state_within(before, summed, explained), structure.errors(sums, scale)
+        falling = (
+            structure.system.converged
+            and ((errors * scale < last / 4) & (errors > 256 * EPS)).any()
+        )
         if step == _MOST_CORRECTIONS or not (options.refine and falling):
             break
         if (step or not fine) and _is_enough(state, errors, options):
             break
         # A second layer holds the digits that the first has no room for.
-        correction, last = system.solve(sums, scale, _LAST_GOAL), errors * scale
+        correction, last = structure.solve(sums, scale, _LAST_GOAL), errors * scale
         layers[1:] = [sum(layers[1:], correction)]
     demeaning = replace(demeaning, explained=explained if explained.any() else None)
     return Demeaned(demeaning, before, state, errors, nested)

@@ -11,13 +11,12 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Equations
-from gramfit.moments.panel import Coder, find_panel
+from gramfit.moments.panel import find_panel
 from gramfit.moments.state import State
 from gramfit.moments.within import Demeaning, Placer, WithinSource
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.effects.demean import Bounds, Demeaned, demean, norms_about
 from gramfit.solve.effects.structure import Structure
-from gramfit.solve.effects.system import System
 from gramfit.solve.exact.plan import solve_state
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, factorise
@@ -84,14 +83,17 @@ def _null_slopes(before: State, factor: Factor | None, d: int) -> Floats:
 def solve_absorbed(source: Source, options: Options) -> tuple[State, Source, Solution, Absorbed]:
     """The state and the Source are of the rows with their effects off, which need no intercept."""
     check_memory(d := source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
-    coder = Coder(keep=source.n_rows is not None)
-    raw, panel = find_panel(source, coder, frequency=options.weight_kind == "frequency")
-    system = System(panel.cells, panel.sizes)
-    structure, start = Structure(panel, system), Demeaning(Placer(coder, panel.lookups), raw.mean)
-    demeaned = demean(source, raw, panel, system, structure, start, options)
+    raw, panel = find_panel(source, frequency=options.weight_kind == "frequency")
+    structure, start = (
+        Structure(panel),
+        Demeaning(Placer(panel, keep=source.n_rows is not None), raw.mean),
+    )
+    demeaned = demean(source, raw, panel, structure, start, options)
     within, before = WithinSource(source, demeaned.demeaning), demeaned.before
     solution = _solve(demeaned, within, options)
-    solution, score_error = _check(demeaned, solution, options, converged=system.converged)
+    solution, score_error = _check(
+        demeaned, solution, options, converged=structure.system.converged
+    )
 
     coef = solution.line.coef
     null_slopes, k = _null_slopes(before, solution.factor, d), len(coef)
@@ -106,10 +108,11 @@ def solve_absorbed(source: Source, options: Options) -> tuple[State, Source, Sol
         np.hstack([structure.null, combined[:, k:]]),
         np.vstack([np.zeros((structure.null.shape[1], d)), null_slopes]),
         structure.rank,
-        min(1 + free, structure.rank),
+        min(1 + free + structure.slopes.rank, structure.rank),
         panel.n_singletons,
         np.where(before.varies, before.squares, 0.0)[d:],
         score_error,
+        np.concatenate(panel.shifts) if panel.shifts else None,
     )
     line = Line(coef, np.zeros(k), raw.mean[:d], raw.mean[d:])
     return demeaned.state, within, replace(solution, line=line), absorbed

@@ -1,7 +1,8 @@
 """The normal equations of the effects, D'WD a = g, solved on the cells and not on the rows.
 
 The set with the most levels has a diagonal block, and is eliminated exactly. That leaves a matrix S
-on the other sets, for conjugate gradients. See "Absorbed effects" in docs/accuracy.md.
+on the other sets, for conjugate gradients. Slopes must be in the basis of `Slopes`.
+See "Absorbed effects" in docs/accuracy.md.
 """
 
 import itertools
@@ -9,7 +10,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from gramfit._types import Floats
+from gramfit._types import Array, Floats
 from gramfit.backends.effects import Cells, Stars, split
 from gramfit.backends.settings import current_backend
 from gramfit.moments.panel import merge_cells
@@ -28,6 +29,8 @@ _EVEN = 1e5
 # S is singular, so steps diverge once only rounding is left. A column ends if its squared residual
 # was within the first factor of the goal's, and has since grown by the second.
 _NEAR_GOAL, _REBOUND = 1e6, 1e4
+# A direction whose curvature is below this share of the preconditioner's is a null vector of S.
+_FLAT = 1e-12
 # A sweep of up to this many columns costs as much as one of a single column.
 _LANES = 8
 # If a first step is not enough, S is written out where that costs this many sweeps or fewer.
@@ -44,31 +47,48 @@ def _movers(stars: Stars) -> Stars:
     if not 0 < 2 * np.count_nonzero(moves := counts > 1) < len(counts):
         return stars
     cells = np.flatnonzero(moves.repeat(counts))
-    starts, codes = np.append(0, counts[moves].cumsum()), tuple(own[cells] for own in stars.codes)
-    return Stars(
-        starts, codes, stars.sizes, None if stars.weights is None else stars.weights[cells]
-    )
+
+    def kept(arrays: Sequence[Array]) -> tuple[Array, ...]:
+        return tuple(own[cells] for own in arrays)
+
+    weights = None if stars.weights is None else stars.weights[cells]
+    starts, codes = np.append(0, counts[moves].cumsum()), kept(stars.codes)
+    return Stars(starts, codes, stars.sizes, weights, kept(stars.values), kept(stars.basis))
+
+
+def _joined(blocks: Sequence[Array]) -> Array:
+    return np.ascontiguousarray(blocks[0]) if len(blocks) == 1 else np.concatenate(blocks)
 
 
 class System:
     """`cells` are in order of the first set that has the most levels, and every level has some."""
 
     def __init__(self, cells: Cells, sizes: Sequence[int]) -> None:
-        first = int(np.argmax(sizes))
-        others = [j for j in range(len(sizes)) if j != first]
+        first, sets = int(np.argmax(sizes)), len(sizes)
+        owners = [*range(sets), *cells.owners]  # of each block of a table over the levels
+        self._sizes = [sizes[owner] for owner in owners]
+        self._own = [j for j, owner in enumerate(owners) if owner == first]
+        self._rest = [j for j, owner in enumerate(owners) if owner != first]
         starts = np.searchsorted(cells.codes[first], np.arange(sizes[first] + 1, dtype=np.int32))
-        codes, counts = tuple(cells.codes[j] for j in others), [sizes[j] for j in others]
-        self._stars = Stars(starts.astype(np.int64), codes, counts, cells.weights)
+        self._stars = Stars(
+            starts.astype(np.int64),
+            tuple(cells.codes[owners[j]] for j in self._rest),
+            [self._sizes[j] for j in self._rest],
+            cells.weights,
+            tuple(cells.values[j - sets] for j in self._rest[sets - 1 :]),
+            tuple(cells.values[j - sets] for j in self._own[1:]),
+        )
         self._movers = stars = _movers(self._stars)
-        self._own = slice(sum(sizes[:first]), sum(sizes[: first + 1]))
-        self._weights = (
+        weights = (
             np.diff(starts)
             if cells.weights is None
             else np.add.reduceat(cells.weights, starts[:-1])
         )
+        # Of the eliminated block, whose slopes have the diagonal 1.
+        self._inverse = np.append(1 / weights, np.ones(len(weights) * len(stars.basis)))
         self._singly = [
-            stars._replace(codes=stars.codes[j : j + 1], sizes=[size])
-            for j, size in enumerate(counts)
+            Stars(stars.starts, stars.codes[j : j + 1], stars.sizes[j : j + 1], stars.weights)
+            for j in range(sets - 1)
         ]
         self._blocks: list[Solver] = []
         self._pairs: list[tuple[int, int, System]] = []
@@ -79,13 +99,33 @@ class System:
 
     # Elimination
 
-    def _reduce(self, sums: Floats) -> Floats:
-        rest = np.concatenate([sums[: self._own.start], sums[self._own.stop :]])
-        return rest - current_backend().sweep(self._stars, np.zeros_like(rest), sums[self._own])[1]
+    def _eliminated(self, table: Floats) -> Floats:
+        blocks = split(table, self._sizes)
+        return _joined([blocks[j] for j in self._own])
 
-    def _expand(self, sums: Floats, rest: Floats) -> Floats:
-        own = current_backend().sweep(self._stars, rest, sums[self._own])[0]
-        return np.concatenate([rest[: self._own.start], own, rest[self._own.start :]])
+    def remaining(self, table: Array) -> Array:
+        """The rows of a table over the levels that S has."""
+        blocks = split(table, self._sizes)
+        return _joined([blocks[j] for j in self._rest])
+
+    def _table(self, own: Floats, rest: Floats) -> Floats:
+        """The inverse of `_eliminated` and `remaining`."""
+        blocks = split(own, [self._sizes[j] for j in self._own]) + split(rest, self._stars.sizes)
+        return np.concatenate([blocks[j] for j in np.argsort(self._own + self._rest)])
+
+    def _reduce(self, own: Floats, rest: Floats) -> Floats:
+        """The right-hand side of S, from the sums of the eliminated set and of the others."""
+        return rest - current_backend().sweep(self._stars, np.zeros_like(rest), own)[1]
+
+    def _expand(self, own: Floats, effects: Floats) -> Floats:
+        """All the effects, from the sums of the eliminated set and the effects of the others."""
+        return self._table(current_backend().sweep(self._stars, effects, own)[0], effects)
+
+    def with_sums(self, effects: Floats) -> tuple[Floats, Floats]:
+        """All effects, given the `remaining` ones, and their fitted values' sums by level."""
+        zeros = np.zeros((len(self._inverse), effects.shape[1]))
+        own, image = current_backend().sweep(self._stars, effects, zeros)
+        return self._table(own, effects), self._table(zeros, image)
 
     def _image(self, effects: Floats, *, again: bool = True) -> Floats:
         """S effects. `again` says that a first step was not enough, so that more will follow."""
@@ -109,25 +149,28 @@ class System:
     def _factor(self) -> None:
         """Give each pair of sets an approximate inverse. Their sum preconditions S."""
         stars, most = self._stars, self._stars.starts[-1] / _DENSE
-        sparse = [len(stars.sizes) == 1 or size**2 > most for size in stars.sizes]
+        sizes = stars.sizes[: len(self._singly)]
+        sparse = [len(sizes) == 1 or size**2 > most for size in sizes]
         self._factored, self._gain = True, 1.0
         self._blocks = [
             current_backend().laplacian_solver(own) if factor else self._by_diagonal(own)
             for own, factor in zip(self._singly, sparse, strict=True)
         ]
         for i, j in itertools.combinations(np.flatnonzero(sparse).tolist(), 2):
-            sizes = stars.sizes[i], stars.sizes[j]
-            cells = merge_cells((stars.codes[i], stars.codes[j]), sizes, stars.weights)
-            self._pairs.append((i, j, pair := System(cells, sizes)))
+            both = sizes[i], sizes[j]
+            cells = merge_cells(Cells((stars.codes[i], stars.codes[j]), stars.weights, None), both)
+            self._pairs.append((i, j, pair := System(cells, both)))
             pair._factor()
 
     def _precondition(self, residual: Floats) -> Floats:
         self._blocks = self._blocks or list(map(self._by_diagonal, self._singly))
         parts = split(residual, self._stars.sizes)
-        solved = [solve(part) for solve, part in zip(self._blocks, parts, strict=True)]
+        solved = [solve(part) for solve, part in zip(self._blocks, parts, strict=False)]
+        solved += parts[len(solved) :]  # slopes, whose diagonal is at most 1
         for i, j, pair in self._pairs:
             sums = np.concatenate([parts[i], parts[j]])
-            both = pair._expand(sums, pair._precondition(pair._reduce(sums)))
+            own = pair._eliminated(sums)
+            both = pair._expand(own, pair._precondition(pair._reduce(own, pair.remaining(sums))))
             solved[i] += both[: len(parts[i])]
             solved[j] += both[len(parts[i]) :]
         return solved[0] if len(solved) == 1 else np.concatenate(solved)
@@ -141,7 +184,7 @@ class System:
             image = self._image(np.ascontiguousarray(rows.T), again=step > 1).T
             return image, row_dots(rows, image)
 
-        run = ConjugateGradients(times, rhs.T, lambda rows: self._precondition(rows.T).T)
+        run = ConjugateGradients(times, rhs.T, lambda rows: self._precondition(rows.T).T, _FLAT)
         first = run.squares
         active = first > goal**2
         for step in range(1, MOST_STEPS + 1):
@@ -160,23 +203,24 @@ class System:
     def solve(self, sums: Floats, scale: Floats, goal: float) -> Floats:
         """Effects whose preconditioned residual is about `goal` times each column's `scale`."""
         if not self._singly:
-            return np.asarray(sums / self._weights[:, None])
+            return np.asarray(sums * self._inverse[:, None])
         if not self._factored and not is_even(self._stars.weights):
             self._factor()
-        rhs = self._reduce(sums) / scale
+        own = self._eliminated(sums)
+        rhs = self._reduce(own, self.remaining(sums)) / scale
         rest, self.converged = self._iterate(rhs, goal)
         if not self.converged and not self._factored:
             self._factor()
             rhs -= self._image(rest)
             more, self.converged = self._iterate(rhs, goal)
             rest += more
-        return self._expand(sums, rest * scale)
+        return self._expand(own, rest * scale)
 
     def errors(self, sums: Floats, scale: Floats) -> Floats:
         """For columns with these sums by level: the norm that effects still explain, by `scale`."""
-        own = sums[self._own]
-        squares = np.einsum("ij,i,ij->j", own, 1 / self._weights, own) / scale**2
+        own = self._eliminated(sums)
+        squares = np.einsum("ij,i,ij->j", own, self._inverse, own) / scale**2
         if self._singly:
-            rhs = self._reduce(sums) / scale
+            rhs = self._reduce(own, self.remaining(sums)) / scale
             squares += self._gain * np.abs(row_dots(rhs.T, self._precondition(rhs).T))
         return np.asarray(np.sqrt(squares))
