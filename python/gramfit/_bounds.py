@@ -93,6 +93,19 @@ class Bounds(NamedTuple):
     def _leave_room(low: Any, high: Any) -> Any:
         return (low <= high) & (low < math.inf) & (high > -math.inf)
 
+    def spelt_out(self, terms: Sequence[str], groups: Mapping[str, Sequence[int]]) -> "Bounds":
+        """With the terms of each group in place of its name. A term that is named itself wins."""
+
+        def side(given: Side) -> Side:
+            if not isinstance(given, dict):
+                return given
+            shared = {
+                terms[j]: value for name, value in given.items() for j in groups.get(name, ())
+            }
+            return shared | {name: value for name, value in given.items() if name not in groups}
+
+        return Bounds(side(self.low), side(self.high))
+
     def of_terms(self, terms: Sequence[str], widths: Widths) -> tuple[Floats, Floats]:
         """The low and the high end for each term."""
         low = _spread(self.low, -math.inf, terms, widths)

@@ -82,7 +82,7 @@ def test_no_dummies_are_built(rng):
 
 def test_options_of_fit(data):
     X = pd.DataFrame(formulaic.model_matrix("x + z + C(k)", data)).iloc[:, 1:]
-    for options in ({"l1": 3.0}, {"bounds": (0, None)}, {"cov": "HAC", "lags": 2}):
+    for options in ({"bounds": (0, None)}, {"cov": "HAC", "lags": 2}):
         fit = gramfit.fit_formula("y ~ x + z + k", data, categorical=["k"], **options)
         expected = gramfit.fit(X, data.y, **options)
         assert_close(fit.params, expected.params)

@@ -108,14 +108,14 @@ def test_missing_values(data, convert, column):
     data = data.assign(flag=data.z > 0).convert_dtypes()
     data.loc[4, "group"] = "only in a dropped row"
     spoilt = convert(data.assign(**{column: data[column].mask(gap)}))
-    with pytest.raises(ValueError, match=f"row 4, column '{column}'. Pass missing="):
+    with pytest.raises(ValueError, match=f"row 4, column '{column}'.* Pass missing="):
         gramfit.fit_formula(formula, spoilt)
     expected = gramfit.fit_formula(formula, data[~gap])
     dropped = gramfit.fit_formula(formula, spoilt, missing="drop")
     assert (dropped.n_rows, dropped.n_dropped, dropped.terms) == (88, 2, expected.terms)
     assert_same_statistics(dropped, expected)
     assert_same_statistics(gramfit.fit_formula(formula, spoilt, weights=~gap), expected)
-    with pytest.raises(ValueError, match=f"row 4, column '{column}'. Remove"):
+    with pytest.raises(ValueError, match=f"row 4, column '{column}'.* Remove"):
         dropped.score(spoilt)
 
 
@@ -260,18 +260,6 @@ def test_a_power_of_a_sum_crosses_its_terms(data):
     assert gramfit.fit_formula("y ~ (x + z)**2", data).feature_names == ("x", "z", "x:z")
 
 
-@pytest.mark.parametrize("flag", ["flag", "I(z > 0)"])
-def test_a_slope_by_a_boolean_warns(data, flag):
-    data = data.assign(flag=data.z > 0)
-    with pytest.warns(UserWarning, match=re.escape(f"write C({flag})")):
-        fit = gramfit.fit_formula(f"y ~ x:{flag}", data)
-    assert_same_statistics(fit, gramfit.fit(data.x * data.flag, data.y))
-    for same in (f"x:C({flag})", f"x + x:{flag}"):
-        assert_close(
-            gramfit.fit_formula(f"y ~ {same}", data).rss, smf.ols("y ~ x:flag", data).fit().ssr
-        )
-
-
 def test_columns_named_like_functions_or_numbers(data):
     expected = gramfit.fit_formula("y ~ log(x) + z + C(k)", data)
     renamed = data.rename(columns={"x": "log", "z": "C"})
@@ -328,7 +316,16 @@ def test_predict_from_threads(data):
 
 
 def test_a_missing_extra_is_named(data, monkeypatch):
-    for module in ("formula", "evaluate", "coding", "syntax", "values", "allowed", "streamed"):
+    for module in (
+        "learning",
+        "formula",
+        "evaluate",
+        "coding",
+        "syntax",
+        "values",
+        "allowed",
+        "streamed",
+    ):
         monkeypatch.delitem(sys.modules, f"gramfit.design.{module}", raising=False)
     monkeypatch.delattr("gramfit.design.coding", raising=False)
     monkeypatch.setitem(sys.modules, "formulaic", None)

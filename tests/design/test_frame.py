@@ -87,8 +87,10 @@ def test_periods_held_as_objects_are_dates():
 
 
 @pytest.mark.parametrize("cells", [["7", "08", "9"], ["1.5", "n/a", "-2e3"], ["1,200", "$3", "4%"]])
-def test_numbers_held_as_text_warn(frame_of, cells):
+def test_numbers_held_as_text_are_categories_only_on_request(frame_of, cells):
     frame = frame_of(size=cells * 4)
-    with pytest.warns(UserWarning, match=r"'size' holds numbers as text.*C\(\)"):
-        fit = gramfit.fit_formula("y ~ size", frame)
+    with pytest.raises(TypeError, match=r"'size' holds numbers as text.*C\(size\)"):
+        gramfit.fit_formula("y ~ size", frame)
+    fit = gramfit.fit_formula("y ~ size", frame, categorical="size")
     assert_same_statistics(fit, gramfit.fit_formula("y ~ C(size)", frame))
+    assert_close(fit.predict(frame)[:3], Y.reshape(4, 3).mean(axis=0))

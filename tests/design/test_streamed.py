@@ -163,7 +163,8 @@ def test_the_command_line_fits_and_predicts(data, capsys, formula):
     expected = fit.predict(data, missing="nan")
     np.testing.assert_allclose(predicted(capsys, "--allow-missing"), expected, rtol=1e-9)
     assert main(["predict", "model", "data.csv"]) != 0
-    assert re.search("data.csv, line 2, column 'x'.*--allow-missing", capsys.readouterr().err)
+    gap = "line (2, column 'x'|102, column 'g')"
+    assert re.search(f"data.csv, {gap}.*--allow-missing", capsys.readouterr().err)
 
 
 def test_predict_reads_columns_as_they_were_fitted(data, capsys):

@@ -65,7 +65,8 @@ def _formulas():
     offset, squash = 99.0, np.tanh  # noqa: F841 (a formula uses them)
     formulas = {
         "categories": ("u ~ b * town + size + C(year) + flag", {}),
-        "contrasts": ("u ~ C(town, contr.sum) + b:flag + `a b` - 1", {}),
+        # The stored sample has b:flag, which only old models may hold. The columns are the same.
+        "contrasts": ("u ~ C(town, contr.sum) + b:I(1 * flag) + `a b` - 1", {}),
         "splines": ("u ~ bs(a, df=4) + cr(b, df=3) + poly(v, 2) - 1", {}),
         "scaled": ("center(u) + v ~ center(a) + scale(b) + scale(`a b`)", {}),
         "weights": ("u ~ a + b", {"weights": "w", "cov": "cluster", "clusters": "town"}),

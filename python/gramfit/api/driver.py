@@ -27,7 +27,7 @@ from gramfit.moments.state import State
 from gramfit.moments.verified import Verified
 
 if TYPE_CHECKING:
-    from gramfit.design.streamed import FormulaLearner
+    from gramfit.design.learning import FormulaLearner
 
 _WAY_OUT = advice("{solver} needs no such matrix.", "cg")
 _ONCE = "these can be read only once. Pass a table, a list of batches, or a function."
@@ -66,7 +66,7 @@ def _callers_variables() -> Mapping[str, Any]:
 
 def _formula_learner() -> "type[FormulaLearner]":
     try:
-        from gramfit.design.streamed import FormulaLearner
+        from gramfit.design.learning import FormulaLearner
     except ModuleNotFoundError as error:
         raise missing_extra("formula", "A formula") from error
     return FormulaLearner

@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
@@ -76,11 +76,6 @@ def run(args: argparse.Namespace) -> None:
     if plain and given.feature_names is None:
         fit = _named(fit)
     needs = fit._design.needs(fit._record.schema, target=False)
-    if fit._design.state():
-        from gramfit.design.streamed import needs_to_predict
-
-        needs, texts = needs_to_predict(cast(Any, fit._design), schema)
-        needs = needs._replace(texts=texts)
     assert needs is not None
     table = FileTable(args.files, ReadOptions.of(vars(args)))
     table.expect([*needs.names, *(args.keep or ())])

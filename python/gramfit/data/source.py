@@ -1,6 +1,6 @@
 """The one idea that every kind of data is reduced to: blocks of rows, and passes over them."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
@@ -32,6 +32,8 @@ class Schema:
     categories: tuple[Category, ...] = ()
     given: "Schema | None" = None
     units: Units = field(default=None, compare=False)
+    # For a formula, the positions of the features that each factor or interaction has made.
+    products: Mapping[str, Sequence[int]] | None = field(default=None, compare=False)
 
     @property
     def columns(self) -> "Schema":
@@ -56,6 +58,10 @@ class Schema:
             start, count = category.column + extra, len(category.shown)
             terms[names[category.column]], extra = range(start, start + count), extra + count - 1
         return terms
+
+    def term_map(self) -> Mapping[str, Sequence[int]]:
+        """The positions of the features that a name stands for: a category's, or a factor's."""
+        return self.products or self.category_terms()
 
     def labels(self) -> tuple[str, ...]:
         """The features' names, or x0, x1, ... if they have none."""

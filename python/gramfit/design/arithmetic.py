@@ -12,7 +12,7 @@ import numpy as np
 from gramfit._errors import InputError
 from gramfit.design.syntax import callee
 
-BITWISE = ast.BitAnd | ast.BitOr | ast.LShift | ast.RShift
+BITWISE = ast.BitAnd | ast.BitOr
 # A product of booleans is right as it is, and can still select rows.
 _COUNTING = ast.Add | ast.Sub | ast.Div | ast.FloorDiv | ast.Mod | ast.Pow | ast.USub
 _COUNTING_CALLS = ("add", "sub", "subtract", "diff", "exp", "expm1", "log1p")

@@ -1,10 +1,9 @@
 """From the values of factors to named columns: levels, contrasts and interactions."""
 
-import contextlib
 import functools
 import itertools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,16 +12,17 @@ from formulaic import Formula, ModelSpec
 from formulaic.materializers import PandasMaterializer
 from formulaic.materializers.types import FactorValues
 from formulaic.parser.types import Factor, Term
-from formulaic.transforms import C
 from formulaic.utils.cast import as_columns
 from scipy.sparse import csr_array
 
-from gramfit._errors import InputError, InputTypeError
+from gramfit._errors import InputError
 from gramfit._limits import TooLargeError, memory_bytes
 from gramfit._options import Options
 from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Flags, Indicators, Mixed, Part, Sparse
-from gramfit.design.syntax import INTERCEPT, Terms
+from gramfit.data.columns import Column
+from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
+from gramfit.design.syntax import INTERCEPT, Terms, factors_of
 from gramfit.design.values import as_frame, unwrapped
 
 # A float64, and the factor that it was made from.
@@ -30,8 +30,8 @@ _BYTES_PER_VALUE = 16
 # A fit holds up to eight matrices with an entry for each pair of columns.
 _BYTES_PER_PAIR = 64
 _BYTES_PER_NAME = 512
-# Up to this many dummies are as quick as their codes.
-_MOST_DUMMIES = 4
+# Up to this many columns are quicker dense than sparse.
+_MOST_DENSE = 4
 
 
 def _refuse(needed: float, width: int, largest: str) -> None:
@@ -47,7 +47,7 @@ def check_size(n_rows: int, width: int, largest: str) -> None:
     _refuse(_BYTES_PER_VALUE * n_rows * width, width, largest)
 
 
-def _total(terms: Terms, widths: Mapping[str, int]) -> tuple[int, str]:
+def count_columns(terms: Terms, widths: Mapping[str, int]) -> tuple[int, str]:
     """About how many columns these terms have, and which term has most."""
     sizes = {
         ":".join(name for name, _ in term): math.prod(widths.get(name, 1) for name, _ in term)
@@ -58,136 +58,119 @@ def _total(terms: Terms, widths: Mapping[str, int]) -> tuple[int, str]:
 
 def check_width(terms: Terms, options: Options, n_rows: float, widths: Mapping[str, int]) -> None:
     """A solver holds the moments of the columns or, if there are few `n_rows`, the rows."""
-    width, largest = _total(terms, widths)
+    width, largest = count_columns(terms, widths)
     n_rows = 0 if options.solver == "cg" or options.l1 else n_rows  # These hold neither.
     each = min(_BYTES_PER_PAIR * width, _BYTES_PER_VALUE * n_rows + _BYTES_PER_NAME)
     _refuse(each * width, width, largest)
 
 
-def _metadata(data: Any) -> Any:
-    return getattr(data, "__formulaic_metadata__", None)
+def width_of(data: Any) -> int:
+    """Of a factor of numbers."""
+    return (
+        1 if isinstance(data, Column) or getattr(data, "ndim", 2) == 1 else as_frame(data).shape[1]
+    )
 
 
-def holds_categories(data: Any) -> bool:
-    if _metadata(data) and _metadata(data).kind is not Factor.Kind.UNKNOWN:
-        return _metadata(data).kind is Factor.Kind.CATEGORICAL
-    return not isinstance(data, dict) and data.ndim == 1 and data.dtype.kind in "OSU"
+def _array(values: Array | Column) -> Array:
+    return values.numbers() if isinstance(values, Column) else values
 
 
-def _contrasts(metadata: Any, levels: Sequence[Any], reduced: bool, state: dict[str, Any]) -> Any:
-    """formulaic's coding of these levels: a sparse matrix with a row for each."""
-    index = pd.Index(levels, dtype=object, tupleize_cols=False)
-    series = pd.Series(pd.Categorical.from_codes(np.arange(len(index)), categories=index))
-    encoder = getattr(metadata, "encoder", None) or _metadata(C(series)).encoder
-    return encoder(series, reduced, [], state, ModelSpec(formula=[], output="sparse"))
+class _Entry(NamedTuple):
+    """Puts a value, or 1, in one column of each row, as `Indicators` do."""
 
+    columns: Any  # one for all rows, or one for each code
+    values: Any = None
+    codes: Any = None
 
-def stated_levels(data: Any) -> list[Any]:
-    """Those that the formula itself gives, if any."""
-    if not getattr(_metadata(data), "encoder", None):
-        return []
-    state: dict[str, Any] = {}
-    width = _contrasts(_metadata(data), [], False, state).shape[1]
-    return list(state.get("categories", range(width)))
+    def times(self, other: "_Entry", width: int, n_columns: int) -> "_Entry":
+        """This one has `width` columns, which vary fastest among the product's `n_columns`."""
+        (low, a, codes), (high, b, other_codes) = self, other
+        values = b if a is None else a
+        if a is not None and b is not None:
+            values = np.multiply(_array(a), _array(b), dtype=np.float64)
+        both = codes is not None and other_codes is not None
+        if both:
+            low, high = low[codes], high[other_codes]
+        columns = np.where((low < 0) | (high < 0), -1, low + width * high)
+        if not both:
+            return _Entry(columns, values, other_codes if codes is None else codes)
+        cells = np.where((codes < 0) | (other_codes < 0), -1, columns + 1)
+        return _Entry(np.arange(-1, n_columns), values, cells)
 
-
-def levels_of(data: Any) -> list[Any]:
-    """Those that occur, sorted or in their type's order."""
-    series = pd.Series(unwrapped(data)).drop_duplicates().astype("category")
-    return list(series.cat.remove_unused_categories().cat.categories)
-
-
-class Categories(NamedTuple):
-    codes: Array  # each row's place among the levels, or -1
-    levels: list[Any]
-    metadata: Any
-
-
-def match_levels(data: Any, levels: list[Any]) -> tuple[Categories, list[Any]]:
-    """By value. Also returns the values that have no place."""
-    codes, found = pd.factorize(pd.Series(unwrapped(data)))
-    places = {level: place for place, level in enumerate(levels)}
-    values = list(found)
-    known = np.array([places.get(value, -1) for value in values], dtype=np.int64)
-    new = [value for value in values if value not in places]
-    return Categories(known[codes], levels, _metadata(data)), new
-
-
-def as_numbers(name: str, data: Any) -> Any:
-    if isinstance(data, FactorValues | dict | pd.DataFrame):
-        return data
-    if data.dtype.kind not in "mMc" and pd.api.types.infer_dtype(data) != "string":
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
-            return np.asarray(data, dtype=np.float64)
-    raise InputTypeError(f"{name} must give real numbers, but gives {data.dtype}.")
+    def missing_at(self, gaps: Flags) -> "_Entry":
+        if self.codes is not None:
+            return self._replace(codes=np.where(gaps, -1, self.codes))
+        values = _array(self.values)
+        values = values.astype(values.dtype if values.dtype.kind == "f" else np.float64)
+        values[gaps] = np.nan
+        return self._replace(values=values)
 
 
 class _Columns(NamedTuple):
-    """Each entry puts a value, or 1, in a column of each row. Column -1 is none."""
-
     names: list[str]
-    entries: list[tuple[Any, Any]]  # the column: one for all rows or one for each; and the value
+    entries: list[_Entry]
+
+    @classmethod
+    def of(cls, named: Mapping[str, Any]) -> "_Columns":
+        return cls(list(named), list(itertools.starmap(_Entry, enumerate(named.values()))))
 
     def times(self, other: "_Columns") -> "_Columns":
-        """The first factor varies fastest."""
-        entries = []
-        for (high, b), (low, a) in itertools.product(other.entries, self.entries):
-            place = np.where((low < 0) | (high < 0), -1, low + len(self.names) * high)
-            entries.append((place, b if a is None else a if b is None else a * b))
-        return _Columns([f"{a}:{b}" for b in other.names for a in self.names], entries)
+        names = [f"{a}:{b}" for b in other.names for a in self.names]
+        pairs = itertools.product(other.entries, self.entries)
+        return _Columns(names, [a.times(b, len(self.names), len(names)) for b, a in pairs])
 
-    def part(self) -> Part:
-        width, (places, values) = len(self.names), zip(*self.entries, strict=True)
-        if not np.ndim(places[0]):
-            return values
-        part: Part = Indicators(places[0] + 1, np.arange(-1, width), width, values[0])
-        if len(places) > 1:
-            at, held = np.stack(places, axis=1), np.stack(values, axis=1)
-            stored = (at >= 0) | ~np.isfinite(held)
-            starts = np.r_[0, stored.sum(axis=1).cumsum()]
-            matrix = held[stored], np.maximum(at[stored], 0), starts
-            part = Sparse.of(csr_array(matrix, shape=(len(at), width)))
-        return tuple(dense(Mixed((part,))).T) if width <= _MOST_DUMMIES else part
+    def part(self) -> Any:
+        """A tuple of columns, which may be unread, or another `Part`."""
+        width, (columns, values, codes) = len(self.names), self.entries[0]
+        if codes is None:
+            return tuple(entry.values for entry in self.entries)
+        if len(self.entries) == 1:
+            return Indicators(codes, columns, width, None if values is None else _array(values))
+        at = np.stack([entry.columns[entry.codes] for entry in self.entries], axis=1)
+        held = np.stack([_array(entry.values) for entry in self.entries], axis=1, dtype=np.float64)
+        held[codes < 0] = np.nan
+        stored = (at >= 0) | ~np.isfinite(held)
+        starts = np.r_[0, stored.sum(axis=1).cumsum()]
+        matrix = held[stored], np.maximum(at[stored], 0), starts
+        part = Sparse.of(csr_array(matrix, shape=(len(at), width)))
+        return tuple(dense(Mixed((part,))).T) if width <= _MOST_DENSE else part
 
 
-def _of_categories(name: str, data: Categories, reduced: bool) -> _Columns:
-    coded = _contrasts(data.metadata, data.levels, reduced, {})
-    metadata, matrix = _metadata(coded), csr_array(unwrapped(coded))
+def _of_categories(name: str, data: Matched, reduced: bool) -> _Columns:
+    if data.metadata is None:
+        shown = (own.item() if type(own) is np.float32 else own for own in data.levels[reduced:])
+        names = [f"{name}[{'T.' * reduced}{level}]" for level in shown]
+        return _Columns(names, [_Entry(np.maximum(data.places - reduced, -1), None, data.codes)])
+    coded = contrasts_of(data.metadata, data.levels, reduced, {})
+    metadata, matrix = metadata_of(coded), csr_array(unwrapped(coded))
     names = [metadata.format.format(name=name, field=field) for field in metadata.column_names]
     counts = np.diff(matrix.indptr)
     if counts.max() > 1 or (matrix.data != 1).any():
         check_size(len(data.codes), len(names), name)
-        return _Columns(names, list(enumerate(np.take(matrix.toarray().T, data.codes, axis=1))))
-    places = np.full(len(counts), -1)
-    places[counts > 0] = matrix.indices
-    return _Columns(names, [(places[data.codes], None)])
+        by_code = np.vstack([matrix.toarray()[data.places], np.full(len(names), np.nan)])
+        entries = itertools.starmap(_Entry, enumerate(np.take(by_code.T, data.codes, axis=1)))
+        return _Columns(names, list(entries))
+    columns = np.full(len(counts) + 1, -1)  # the last is for a code that has no level
+    columns[np.flatnonzero(counts)] = matrix.indices
+    return _Columns(names, [_Entry(columns[data.places], None, data.codes)])
 
 
-def _of_numbers(name: str, data: Any, reduced: bool) -> _Columns:
-    columns, metadata = as_columns(data), _metadata(data) or _metadata(FactorValues(None))
+def _of_numbers(name: str, data: Any, reduced: bool, rows: Flags) -> _Columns:
+    """What code gave outside the `rows` means nothing, and must not pass for a missing value."""
+    if isinstance(data, Column):
+        return _Columns.of({name: data})
+    if type(data) is np.ndarray and data.ndim == 1:  # Its dtype may tell of its precision.
+        return _Columns.of({name: data if rows.all() else np.where(rows, data, 0).view(data.dtype)})
+    columns, metadata = as_columns(data), metadata_of(data) or metadata_of(FactorValues(None))
     if isinstance(columns, dict):
         fields = [field for field in columns if not reduced or field != metadata.drop_field]
         named = {metadata.format.format(name=name, field=field): columns[field] for field in fields}
     else:
         named = {name: columns}
-    values = (np.asarray(unwrapped(column), dtype=np.float64) for column in named.values())
-    return _Columns(list(named), list(enumerate(values)))
-
-
-def _among_all_rows(columns: _Columns, rows: Flags, gaps: Flags) -> _Columns:
-    def spread(values: Any, other: float) -> Array:
-        out = np.full(len(rows), other)
-        out[rows] = values
-        return out
-
-    entries = []
-    for place, value in columns.entries:
-        full = None
-        if value is not None or gaps.any():
-            full = spread(1 if value is None else value, 0.0)
-            full[gaps] = np.nan
-        entries.append((spread(place, -1) if np.ndim(place) else place, full))
-    return _Columns(columns.names, entries)
+    named = {key: np.asarray(unwrapped(own), dtype=np.float64) for key, own in named.items()}
+    if not rows.all():
+        named = {key: np.where(rows, own, 0.0) for key, own in named.items()}
+    return _Columns.of(named)
 
 
 @functools.lru_cache(maxsize=256)
@@ -198,6 +181,10 @@ def _products(
 
     It depends only on which factors span the intercept, so placeholders of one row do.
     """
+    if not spanning:
+        scales = (math.prod(float(text) for text, how in own if how == "literal") for own in terms)
+        whole = ([(text, False) for text, how in own if how != "literal"] for own in terms)
+        return [(scale, own) for scale, own in zip(scales, whole, strict=True) if own]
     lookups = [
         Term(Factor(name, eval_method=how if how == "literal" else "lookup") for name, how in term)
         for term in terms
@@ -219,21 +206,21 @@ def _products(
 
 
 def _spans_intercept(data: Any) -> bool:
-    if isinstance(data, Categories):
+    if isinstance(data, Matched):
         return data.metadata is None or data.metadata.spans_intercept
-    return bool(getattr(_metadata(data), "spans_intercept", False))
+    return bool(getattr(metadata_of(data), "spans_intercept", False))
 
 
-def _table(names: list[str], parts: Sequence[Part], n_rows: int) -> DataLike:
-    joined: list[Any] = []
-    for part in parts:
-        if isinstance(part, tuple) and joined and isinstance(joined[-1], tuple):
-            joined[-1] += part
-        else:
-            joined.append(part)
-    if all(isinstance(part, tuple) for part in joined):
-        return dict(zip(names, *joined, strict=True)) if names else np.empty((n_rows, 0))
-    return Mixed(tuple(joined), tuple(names))
+def _table(names: list[str], parts: Sequence[Any], n_rows: int) -> DataLike:
+    """A dict of columns if they are all dense, so that each is read a block at a time."""
+    joined: list[Part] = []
+    for is_dense, run in itertools.groupby(parts, lambda part: isinstance(part, tuple)):
+        own = list(run)
+        joined += [tuple(itertools.chain(*own))] if is_dense else own
+    if len(joined) == 1 and isinstance(joined[0], tuple):
+        return dict(zip(names, joined[0], strict=True))
+    read = (tuple(map(_array, part)) if isinstance(part, tuple) else part for part in joined)
+    return Mixed(tuple(read), tuple(names)) if names else np.empty((n_rows, 0))
 
 
 def no_columns(names: list[str], n_rows: int) -> DataLike:
@@ -242,33 +229,44 @@ def no_columns(names: list[str], n_rows: int) -> DataLike:
     return Mixed((part,), tuple(names)) if names else np.empty((n_rows, 0))
 
 
-def build_columns(
-    terms: Terms, factors: Mapping[str, Any], rows: Flags, gaps: Mapping[str, Flags]
-) -> tuple[list[str], DataLike]:
-    """The names and columns of one side, the intercept left out. Many dummies stay as codes.
+class Built(NamedTuple):
+    names: list[str]
+    table: DataLike
+    made: dict[str, list[int]]  # the columns of each product of factors
 
-    `factors` have a value for each of the `rows`. In other rows they are 0, or NaN at their `gaps`.
+
+def build_columns(terms: Terms, factors: Factors, unreduced: Collection[str] = ()) -> Built:
+    """The columns of one side, the intercept left out. Dummies stay as codes.
+
+    The categories that are `unreduced` have no reference level.
     """
-    numeric = {k: as_frame(v).shape[1] for k, v in factors.items() if not isinstance(v, Categories)}
-    check_size(len(rows), *_total(terms, numeric))
+    values = {name: factors.values[name] for name, _ in factors_of(terms)}
+    widths = {name: width_of(own) for name, own in values.items() if not isinstance(own, Matched)}
+    copied = [term for term in terms if len(term) > 1 or term[0][1] == "python"]
+    check_size(len(factors.rows), *count_columns(copied, widths))
 
-    @functools.cache
     def code(name: str, reduced: bool) -> _Columns:
-        make = _of_numbers if name in numeric else _of_categories
-        columns = make(name, factors[name], reduced)
-        whole = rows.all() and not gaps[name].any()
-        return columns if whole else _among_all_rows(columns, rows, gaps[name])
+        if name in widths:
+            columns = _of_numbers(name, values[name], reduced, factors.rows)
+        else:
+            columns = _of_categories(name, values[name], reduced)
+        if (gaps := factors.gaps.get(name)) is None or not gaps.any():
+            return columns
+        return _Columns(columns.names, [entry.missing_at(gaps) for entry in columns.entries])
 
-    names, parts = [], []
-    spanning = frozenset(name for name, data in factors.items() if _spans_intercept(data))
+    names, parts, made, coded = list[str](), [], dict[str, list[int]](), dict[Any, _Columns]()
+    spanning = frozenset(k for k, v in values.items() if _spans_intercept(v) and k not in unreduced)
     for scale, own in _products(tuple(map(tuple, terms)), spanning):
-        product = functools.reduce(_Columns.times, itertools.starmap(code, own))
+        coded |= {factor: code(*factor) for factor in own if factor not in coded}
+        product = functools.reduce(_Columns.times, (coded[factor] for factor in own))
         if scale != 1:
-            scaled = product.times(_Columns([""], [(0, np.full(len(rows), float(scale)))]))
+            scaled = product.times(_Columns.of({"": np.full(len(factors.rows), float(scale))}))
             product = _Columns(product.names, scaled.entries)
         if product.names:
+            places = range(len(names), len(names) + len(product.names))
+            made.setdefault(":".join(name for name, _ in own), []).extend(places)
             names += product.names
             parts.append(product.part())
     if len(set(names)) < len(names) or (INTERCEPT in terms and "Intercept" in names):
         raise InputError("Two terms have one name, such as 'Intercept'. Rename a column.")
-    return names, _table(names, parts, len(rows))
+    return Built(names, _table(names, parts, len(factors.rows)), made)

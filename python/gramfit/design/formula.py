@@ -1,29 +1,25 @@
 """The design that a formula describes. Importing this module needs the `formula` extra."""
 
 import ast
-import copy
 import hashlib
 import importlib
 import itertools
-import re
-import types
-from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from gramfit._errors import InputError, InputTypeError, Name, Option, list_names, warn
-from gramfit._options import Options
+from gramfit._errors import InputError, InputTypeError, Option, list_names
 from gramfit._types import DataLike, Flags
 from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
-from gramfit.data.categories import Keys
-from gramfit.data.columns import Column, require_columns
-from gramfit.data.libraries import DATES, DURATIONS, TEXT
-from gramfit.data.roles import Roles
+from gramfit.data.columns import Column, Named, require_columns
+from gramfit.data.levels import Levels, about, used
+from gramfit.data.libraries import CATEGORIES, NUMBERS, TEXT
+from gramfit.data.precision import computed_from
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Needs
@@ -31,47 +27,35 @@ from gramfit.design import coding
 from gramfit.design.allowed import Scope
 from gramfit.design.categories import cannot_mark
 from gramfit.design.evaluate import Evaluator, needs_integers, sees_gaps, shifts
+from gramfit.design.factors import (
+    Categories,
+    Factors,
+    Matched,
+    as_numbers,
+    cells_of,
+    holds_categories,
+    is_narrow,
+    listed,
+)
 from gramfit.design.frame import Frame, as_series, long_integers
-from gramfit.design.parser import parse
 from gramfit.design.rows import as_rows
-from gramfit.design.syntax import INTERCEPT, Factor, Terms, code_of, factors_of, uses
+from gramfit.design.syntax import (
+    INTERCEPT,
+    Factor,
+    Terms,
+    callee,
+    code_of,
+    factors_of,
+    labelled_by,
+    name_of,
+    states_contrast,
+    uses,
+)
+from gramfit.design.term_map import with_plain_names
 from gramfit.design.values import Values, as_frame, find_gaps, has_rows, rows_in, take
 
 NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
 SIDES = ("rhs", "lhs")
-_NUMERAL = re.compile(r"[\s$€£+-]*\.?\d[\d.,\s]*([eE][+-]?\d+)?%?\s*")
-
-
-def _check_term(name: str, column: Column) -> None:
-    """A column that is a term by itself must not become dummies by surprise."""
-    if column.holds in (DATES, DURATIONS):
-        raise InputTypeError(
-            f"Column {name!r} holds {column.holds}. Convert it to a number, such as days since a "
-            "start, or put it in C() to make each value a category.",
-            column=name,
-        )
-    levels = column.labels().levels.names if column.holds == TEXT else ()
-    if 2 * sum(bool(_NUMERAL.fullmatch(str(level))) for level in levels) > len(levels):
-        warn(
-            f"Column {name!r} holds numbers as text, so each of its {len(levels):,} values becomes "
-            "a category. Convert it to numbers, or put it in C() if categories are meant.",
-            UserWarning,
-        )
-
-
-def _warn_of_flags(terms: Terms, factors: dict[str, Any]) -> None:
-    """As a category, a boolean would bring in the rest of its term too."""
-    given = [{name for name, _ in term} for term in terms]
-    for term in ([name for name, _ in term] for term in terms if len(term) > 1):
-        for name in term:
-            dtype = getattr(factors.get(name), "dtype", np.dtype(float))
-            flag = dtype.kind == "b" and not coding.holds_categories(factors[name])
-            if flag and set(term) - {name} not in given:
-                warn(
-                    f"In {':'.join(term)}, {name} counts as 0 or 1, so the term is 0 wherever it "
-                    f"is False. For a coefficient at each of its values, write C({name}).",
-                    UserWarning,
-                )
 
 
 def _digest(parts: Sequence[Values], rows: Flags) -> str:
@@ -82,10 +66,20 @@ def _digest(parts: Sequence[Values], rows: Flags) -> str:
     return digest.hexdigest()
 
 
-class Factors(NamedTuple):
-    values: dict[str, Any]  # in the `rows` that are complete
-    rows: Flags
-    gaps: dict[str, Flags]  # the rows that each factor is missing in
+def _without(rows: Flags, gaps: Flags, advice: str | None, column: str, *, made: bool) -> Flags:
+    """With `advice`, a gap in the rows is an error. It is in the frame, or code `made` it."""
+    if not gaps.any():
+        return rows
+    for row in np.flatnonzero(rows & gaps)[: bool(advice)].tolist():
+        fault = f"The frame has a missing value at row {row}, column {column!r}. "
+        fault = f"{column} is NaN at row {row}. " if made else fault
+        raise InputError(fault, advice or "", row=row, column=column)
+    return rows & ~gaps
+
+
+def _unseen(name: str, fault: str, rows: Flags) -> InputError:
+    advice = ". predict gives NaN for such rows with ", Option("unseen", "nan"), "."
+    return InputError(f"{name} has {fault}", *advice, row=int(rows.argmax()), column=name)
 
 
 @dataclass(frozen=True)
@@ -99,76 +93,20 @@ class FormulaDesign:
     variables: dict[str, Any]  # the caller's
     modules: dict[str, str]  # the caller's too, by name, since modules do not pickle
     weight_column: str | None
-    absorbed: dict[str, list[str]] = field(default_factory=dict)  # the columns of each set
+    absorbed: dict[str, list[str]]  # the columns of each set
+    all_levels: bool  # a category has no reference level, unless it states a contrast
+    arithmetic: bool = True  # its operators follow `design.arithmetic`, and not NumPy
 
-    # What is learnt. It is filled in by `learn`, and never changes after that.
+    # What is learnt. It is filled in by `design.learning`, and never changes after that.
     texts: set[str] = field(default_factory=set)  # the columns that held text or categories
     transforms: dict[str, dict[str, Any]] = field(default_factory=dict)  # knots, means and so on
     summaries: dict[str, Any] = field(default_factory=dict)  # the values of x.mean() and the like
     levels: dict[str, list[Any]] = field(default_factory=dict)  # of each categorical factor
+    spelt: set[str] = field(default_factory=set)  # the factors whose levels were cells of a file
     digests: dict[str, str] = field(default_factory=dict)  # of factors tied to the fitted rows
     names: dict[str, list[str]] = field(default_factory=dict)  # of the columns made for each side
-
-    @classmethod
-    def parse(
-        cls,
-        formula: str,
-        frame: Frame,
-        scope: Mapping[str, Any],
-        roles: Roles,
-        categorical: Keys = (),
-        *,
-        intercept: bool = True,
-        absorbs: bool = False,
-    ) -> "FormulaDesign":
-        """A variable of `scope` with a value for each row is added to the frame."""
-        if not isinstance(formula, str):
-            raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}.')
-        scope = ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
-        parsed = parse(formula, tuple(frame.columns), frozenset(roles.columns()))
-        sides, sets = {"lhs": parsed.left, "rhs": parsed.right}, parsed.sets
-        if sets and absorbs:
-            raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
-        # Absorbed effects hold the constant, so categories have a reference beside them.
-        absorbs = bool(sets) or absorbs
-        if absorbs or not intercept:
-            sides["rhs"] = [INTERCEPT] * absorbs + [t for t in sides["rhs"] if t != INTERCEPT]
-        reads: dict[str, dict[str, None]] = {side: {} for side in sides}
-        numbers, variables, modules = set[str](), dict[str, Any](), dict[str, str]()
-        for side, terms in sides.items():
-            found = (use for factor in factors_of(terms) for use in uses(code_of(factor)))
-            for name, role in found:
-                value = scope.get(name)
-                if role == "function":
-                    variables |= {name: value} if callable(value) else {}
-                    continue
-                array = isinstance(value, np.ndarray | pd.Series | pd.DataFrame)
-                if name not in frame.columns and array and has_rows(value, frame.n_rows):
-                    frame.add(name, value)
-                if name in frame.columns:
-                    reads[side][name] = None
-                    numbers |= {name} if role == "operand" else set()
-                elif isinstance(value, types.ModuleType):
-                    modules[name] = value.__name__
-                elif name in scope:
-                    variables[name] = copy.copy(value)
-        read = {side: list(names) for side, names in reads.items()}
-        places = dict(enumerate(frame.columns))
-        texts = {places.get(key, key) if isinstance(key, int) else key for key in categorical}
-        for key in texts.difference(read["rhs"]):
-            fault = f" must name columns on the right of the formula; got {key!r}."
-            raise InputError(Name("categorical"), fault)
-        return cls(
-            formula,
-            sides,
-            read,
-            frozenset(numbers),
-            variables,
-            modules,
-            next(iter(roles.columns(["weights"])), None),
-            sets or {name: list(own) for name, own in roles.named.get("absorb", {}).items()},
-            set(map(str, texts)),
-        )
+    cells: dict[str, list[int]] = field(default_factory=dict)  # with rows, if a crossing has others
+    products: dict[str, list[int]] = field(default_factory=dict)  # the features that each has made
 
     @property
     def intercept(self) -> bool:
@@ -185,11 +123,18 @@ class FormulaDesign:
             for factor in itertools.chain(*terms):
                 yield from scope.faults(code_of(factor), by_row=by_row)
 
-    def check_terms(self, frame: Frame) -> None:
-        for side, terms in self.sides.items():
-            for name, method in factors_of(terms):
-                if method == "lookup" and name in self.reads[side] and name not in self.texts:
-                    _check_term(name, frame[name])
+    def term_map(self) -> dict[str, list[int]]:
+        """The features that each factor or interaction has made."""
+        return with_plain_names(self.products, self.sides["rhs"])
+
+    def crossings(self, values: Mapping[str, Any]) -> dict[str, list[str]]:
+        """The categories that meet in one term. A hash has no level that could be unseen."""
+        found = {}
+        for term in (term for term in self.sides["rhs"] if len(term) > 1):
+            own = [each for each in term if isinstance(values.get(each[0]), Categories | Matched)]
+            if len(names := [each[0] for each in own if callee(code_of(each)) != "hashed"]) > 1:
+                found[":".join(names)] = names
+        return found
 
     @contextmanager
     def explained(self, subject: str) -> Iterator[None]:
@@ -205,9 +150,8 @@ class FormulaDesign:
                 f"{type(error).__name__}: {error}"
             ) from error
 
-    def evaluator(self, frame: Frame, sides: Sequence[str], learning: bool) -> Evaluator:
-        names = list(dict.fromkeys(name for side in sides for name in self.reads[side]))
-        require_columns("The frame", frame.columns, names)
+    def evaluator(self, frame: Frame, names: Iterable[str], learning: bool) -> Evaluator:
+        """For code that reads these columns."""
         columns, integers = dict[str, Values](), dict[str, Values]()
         for name in names:
             column, number = frame[name], name in self.numbers and name not in self.texts
@@ -226,9 +170,8 @@ class FormulaDesign:
                 integers[name] = Values(exact, gaps)
         modules = {name: importlib.import_module(path) for name, path in self.modules.items()}
         variables = modules | self.variables
-        return Evaluator(
-            columns, integers, variables, self.transforms, self.summaries, learning, False
-        )
+        learnt = self.transforms, self.summaries
+        return Evaluator(columns, integers, variables, *learnt, learning, self.arithmetic)
 
     def _evaluate(self, factor: Factor, evaluator: Evaluator, wanted: Flags) -> Values:
         (name, _), code, n_rows = factor, code_of(factor), len(wanted)
@@ -253,124 +196,201 @@ class FormulaDesign:
             )
         return found
 
+    def _as_held(self, factor: Factor, frame: Frame, side: str, learning: bool) -> Any:
+        """A factor that needs no code: a column of numbers, or the codes of one. Else None."""
+        text, kind = factor
+        name = text if kind == "lookup" else labelled_by(factor)
+        if name not in self.reads[side] or (kind != "lookup" and "C" in self.variables):
+            return None
+        column = frame[name]
+        if column.holds in (TEXT, CATEGORIES) and learning:
+            self.texts.add(name)
+        if name in self.texts or (kind != "lookup" and name not in self.numbers):
+            labels = column.holds in (TEXT, CATEGORIES, NUMBERS) and (
+                learning or text in self.levels
+            )
+            return Categories(column.labels()) if labels else None
+        return column if kind == "lookup" and column.holds == NUMBERS else None
+
     def factors(
-        self, evaluator: Evaluator, sides: Sequence[str], advice: str | None, present: Flags
+        self,
+        frame: Frame,
+        sides: Sequence[str],
+        advice: str | None,
+        given: Mapping[str, DataLike],
+        *,
+        learning: bool = False,
+        search: bool = False,
+        adapt: Callable[[Evaluator], Evaluator] | None = None,
     ) -> Factors:
-        """A missing value in a row that is `present` raises, with `advice`, or costs that row."""
-        factors = factors_of([term for side in sides for term in self.sides[side]])
+        """A missing value raises, with `advice`, or costs its row. `given` has the other roles.
 
-        def without(rows: Flags, gaps: Flags, fault: str, column: str) -> Flags:
-            for row in np.flatnonzero(rows & gaps)[: bool(advice)].tolist():
-                where = f"at row {row}" + (f", column {column!r}" if fault != column else "")
-                what = f"{fault} is NaN" if fault == column else fault
-                raise InputError(f"{what} {where}. ", advice or "", row=row, column=column)
-            return rows & ~gaps
+        A column that is a term by itself is not read, since a NaN there shows in the sums. It is
+        only if the rest must leave that row out, or if the caller asks for a `search`.
+        """
+        require_columns("The frame", frame.columns, (n for side in sides for n in self.reads[side]))
+        values, codes, alone = dict[str, Any](), dict[Factor, ast.expr](), set[str]()
+        for side in sides:
+            alone.update(term[0][0] for term in self.sides[side] if len(term) == 1)
+            for factor in factors_of(self.sides[side]):
+                values[factor[0]] = self._as_held(factor, frame, side, learning)
+                if values[factor[0]] is None:
+                    codes[factor] = code_of(factor)
+        categories = {k: own for k, own in values.items() if isinstance(own, Categories)}
+        learns = bool(codes or categories)
+        wanted = frame.present(given if learns else {}, labelled=advice is None)
+        gappy = {name for name, own in categories.items() if own.labels.codes.min(initial=0) < 0}
+        search = search or bool(gappy) or (learns and advice is None)
 
-        # Rows that are sure to drop out move no knots, and are not held to any bounds.
-        wanted, gaps, values = present, {}, {}
-        for text, code in self.codes(sides).items():
-            gaps[text] = np.zeros_like(present)
+        # Rows that are sure to drop out add no levels, move no knots, and are held to no bounds.
+        for text, own in values.items():
+            if text in gappy:
+                name = text if text in frame.columns else labelled_by((text, "python"))
+                wanted = _without(wanted, own.labels.codes < 0, advice, name or text, made=False)
+            elif isinstance(own, Column) and (search or (advice and text not in alone)):
+                wanted = _without(wanted, own.gaps(), advice, text, made=False)
+        found = Factors(values, wanted, {})
+        if not codes:
+            return found
+        read = {name for code in codes.values() for name, role in uses(code) if role != "function"}
+        names = (name for side in sides for name in self.reads[side] if name in read)
+        evaluator = self.evaluator(frame, dict.fromkeys(names), learning)
+        found = self._run(codes, adapt(evaluator) if adapt else evaluator, advice, found)
+        for text in (text for text, _ in codes if found.rows.any()):
+            if holds_categories(values[text]) if learning else text in self.levels:
+                with self.explained(text):
+                    values[text] = Categories.of_result(values[text], found.gaps.pop(text))
+        return found
+
+    def _run(
+        self,
+        codes: Mapping[Factor, ast.expr],
+        evaluator: Evaluator,
+        advice: str | None,
+        others: Factors,
+    ) -> Factors:
+        """Add the factors that are code to the `others`."""
+        values, wanted = others.values, others.rows
+        gaps = {text: np.zeros_like(wanted) for text, _ in codes}
+        for (text, _), code in codes.items():
             for name in () if any(map(sees_gaps, ast.walk(code))) else evaluator.reads(code):
                 gaps[text] |= (own := evaluator.columns[name].gaps)
-                wanted = without(wanted, own, "The frame has a missing value", name)
+                wanted = _without(wanted, own, advice, name, made=False)
         kept = wanted
-        for factor in factors if wanted.any() else ():
+        for factor in codes if wanted.any() else ():
             values[text := factor[0]], own = self._evaluate(factor, evaluator, wanted)
-            kept, gaps[text] = without(kept, own, text, text), gaps[text] | (own & wanted)
-        values = {name: take(data, rows_in(kept)) for name, data in values.items()}
+            kept = _without(kept, own, advice, text, made=True)
+            gaps[text] |= own & wanted
         return Factors(values, kept, gaps)
 
-    def _learn_levels(self, factors: dict[str, Any], options: Options, n_rows: float) -> None:
-        _warn_of_flags(self.sides["rhs"], factors)
-        for name, data in factors.items():
-            if not coding.holds_categories(data):
-                continue
-            if name in self.codes(["lhs"]):
-                raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
-            with self.explained(name):
-                stated = coding.stated_levels(data)
-                self.levels.setdefault(name, stated or coding.levels_of(data))
-            if stated and (new := coding.match_levels(data, stated)[1]):
-                raise InputError(f"{list_names(new)} in {name} is not among the levels.")
-        widths = {name: as_frame(data).shape[1] for name, data in factors.items()}
-        if self.levels:
-            widths |= {name: len(levels) for name, levels in self.levels.items()}
-            coding.check_width(self.sides["rhs"], options, n_rows, widths)
+    def match(self, name: str, given: Categories) -> Matched:
+        codes, labels = given.labels
+        with about(name, name):
+            places = Levels.of(self.levels[name], spelt=name in self.spelt).find(labels, codes)
+        return Matched(codes, places, self.levels[name], given.metadata)
 
-    def _encode(self, found: Factors, unseen: str) -> None:
-        """Turn the factors into numbers and categories. A level that is unseen becomes a gap."""
+    def _match_rows(self, name: str, found: Factors, unseen: str) -> Matched:
+        labels, matched = found.values[name].labels, self.match(name, found.values[name])
+        if (new := matched.places < 0).any() and (new := new & used(labels, found.rows)).any():
+            found.gaps[name] = rows = np.append(new, False)[labels.codes] & found.rows
+            if unseen == "raise":
+                given, known = list_names(listed(labels.levels[new])), list_names(matched.levels)
+                fault = f"categories that the fit has not seen: {given}. It knows {known}"
+                raise _unseen(name, fault, rows)
+        return matched
+
+    def _check_cells(self, found: Factors, unseen: str) -> None:
+        """No coefficient tells of a combination of levels that had no row."""
+        for key, names in self.crossings(found.values).items():
+            if key not in self.cells:
+                continue
+            factors = [found.values[name] for name in names]
+            rows = found.rows & ~np.isin(cells_of(factors), self.cells[key])
+            if unseen == "raise" and rows.any():
+                cell = [own.levels[own.places[own.codes[rows.argmax()]]] for own in factors]
+                fault = f"a combination of levels that the fit has not seen: {list_names(cell)}"
+                raise _unseen(key, fault, rows)
+            found.gaps[names[0]] = found.gaps.get(names[0], False) | rows
+
+    def encode(self, found: Factors, unseen: str) -> None:
+        """Turn the factors into numbers and levels. A level that is unseen becomes a gap."""
+        if not found.rows.any():
+            return
         for name, data in found.values.items():
-            if (levels := self.levels.get(name)) is None:
-                found.values[name] = coding.as_numbers(name, data)
+            if name not in self.levels:
+                found.values[name] = as_numbers(name, data)
                 continue
-            found.values[name], new = matched = coding.match_levels(data, levels)
-            rows = np.flatnonzero(found.rows)[matched[0].codes < 0] if new else np.arange(0)
-            if new and unseen == "raise":
-                raise InputError(
-                    f"{name} has categories that the fit has not seen: {list_names(new)}. It knows "
-                    f"{list_names(levels)}. predict gives NaN for such rows with ",
-                    Option("unseen", "nan"),
-                    ".",
-                    row=int(rows[0]),
-                    column=name,
-                )
-            found.gaps[name][rows] = True
-            if len(levels) == 1:  # It may have no column in which to show its gaps.
-                found.gaps.update({k: own | found.gaps[name] for k, own in found.gaps.items()})
+            found.values[name] = own = self._match_rows(name, found, unseen)
+            if len(own.levels) == 1:  # It may have no column in which to show its gaps.
+                lost = found.gaps.get(name, False) | (own.codes < 0)
+                found.gaps.update({key: found.gaps.get(key, False) | lost for key in found.values})
+        if self.cells:
+            self._check_cells(found, unseen)
 
-    def _table(self, side: str, found: Factors, index: Any) -> DataLike:
+    def mark_precision(self, frame: Frame, found: Factors) -> None:
+        """Keep the rounding of float32 columns in view, for the rank to be judged by.
+
+        The factors that share a column are rounded together, so they all count as exact.
+        """
+        narrow = {name for name in self.reads["rhs"] if is_narrow(frame[name])}
+        if not narrow or not found.rows.any():
+            return
+        factors = (each for each in factors_of(self.sides["rhs"]) if each[0] not in self.levels)
+        inputs = {f[0]: narrow.intersection(name for name, _ in uses(code_of(f))) for f in factors}
+        counts = Counter(itertools.chain(*inputs.values()))
+        for text, names in inputs.items():
+            own, shared = found.values[text], any(counts[name] > 1 for name in names)
+            if isinstance(own, Column) and shared:
+                found.values[text] = own.numbers().astype(np.float64)
+            elif type(own) is np.ndarray and own.ndim == 1 and names and not shared:
+                found.values[text] = computed_from(own, (frame[name].numbers() for name in names))
+
+    def build(self, side: str, found: Factors) -> coding.Built:
+        factors = factors_of(self.sides[side]) if self.all_levels else ()
+        unreduced = {f[0] for f in factors if f[0] in self.levels and not states_contrast(f)}
+        with self.explained("its coding"):
+            built = coding.build_columns(self.sides[side], found, unreduced)
+        if side == "lhs":
+            return built._replace(table=Named(built.table, flat=len(built.names) == 1))
+        return built
+
+    def _table(self, side: str, found: Factors) -> DataLike:
         """The columns of one side, with NaN where a factor is missing."""
+        names, n_rows = self.names[side], len(found.rows)
         if not found.rows.any():
             if side == "rhs":
-                return coding.no_columns(self.names[side], len(found.rows))
-            names = self.names[side]
-            table = dict.fromkeys(names, np.full(len(found.rows), np.nan))
-        else:
-            with self.explained("its coding"):
-                names, table = coding.build_columns(self.sides[side], *found)
-        if self.names.setdefault(side, names) != names:
+                return coding.no_columns(names, n_rows)
+            return Named(dict.fromkeys(names, np.full(n_rows, np.nan)), flat=len(names) == 1)
+        if (built := self.build(side, found)).names != names:
             raise InputError(
-                f"On these rows the formula makes the columns {list_names(names)}, "
-                f"but {list_names(self.names[side])} were fitted."
+                f"On these rows the formula makes the columns {list_names(built.names)}, "
+                f"but {list_names(names)} were fitted."
             )
-        if side == "lhs" and len(names) == 1:
-            return pd.Series(table[names[0]], index, name=names[0], copy=False)
-        return table
+        return built.table
 
     def _apply(
         self,
         frame: Frame,
         sides: Sequence[str],
         advice: str | None,
-        present: Flags,
+        given: Mapping[str, DataLike],
         unseen: str = "raise",
+        *,
+        search: bool = False,
     ) -> list[DataLike]:
         """The columns of each side."""
-        found = self.factors(self.evaluator(frame, sides, False), sides, advice, present)
-        self._encode(found, unseen)
+        found = self.factors(frame, sides, advice, given, search=search)
+        self.encode(found, unseen)
+        self.mark_precision(frame, found)
         if len(sides) == 1 and not self.names["rhs"]:
-            for name in (name for name, gaps in found.gaps.items() if gaps.any()):
-                raise cannot_mark(name, name)
-        return [self._table(side, found, frame.index) for side in sides]
-
-    def learn(
-        self, frame: Frame, given: Mapping[str, DataLike], options: Options, n_rows: float
-    ) -> MemorySource:
-        """Learn from these rows whatever is not known yet. `n_rows` will be fitted in all."""
-        advice, present = None if options.drop else DROP_ADVICE, frame.present(given)
-        found = self.factors(self.evaluator(frame, SIDES, True), SIDES, advice, present)
-        if not found.rows.any():
-            raise InputError(NO_ROWS)
-        self._learn_levels(found.values, options, n_rows)
-        self._encode(found, "raise")
-        X, y = (self._table(side, found, frame.index) for side in SIDES)
-        if not self.names["rhs"] and not self.intercept:
-            raise InputError(f"The formula {self.formula!r} has no terms on its right side.")
-        return MemorySource(X, y, **given, drop=options.drop, needs_features=False)
+            for name in found.values:
+                if not found.rows.all() or np.any(found.gaps.get(name)):
+                    raise cannot_mark(name, name)
+        return [self._table(side, found) for side in sides]
 
     def source(self, frame: Frame, given: Mapping[str, DataLike], *, drop: bool) -> MemorySource:
         """More rows to fit."""
-        X, y = self._apply(frame, SIDES, None if drop else DROP_ADVICE, frame.present(given))
+        X, y = self._apply(frame, SIDES, None if drop else DROP_ADVICE, given)
         return MemorySource(X, y, **given, drop=drop, needs_features=False)
 
     def _rows(self, X: DataLike) -> Frame:
@@ -379,7 +399,10 @@ class FormulaDesign:
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         frame, advice = self._rows(X), NAN_ADVICE if missing == "raise" else None
-        return self._apply(frame, ["rhs"], advice, frame.present({}), unseen)[0], None
+        # Later, a missing value could not be told from a level that is unseen.
+        search = missing == "raise" and unseen == "nan"
+        (table,) = self._apply(frame, ["rhs"], advice, {}, unseen, search=search)
+        return table, None if search else advice
 
     def labels(self, X: DataLike) -> DataLike:
         frame = self._rows(X)
@@ -389,8 +412,9 @@ class FormulaDesign:
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
     ) -> tuple[DataLike, DataLike]:
         frame, sides = Frame(X), SIDES if y is None else ["rhs"]
-        present = frame.present({"weights": weights} | ({} if y is None else {"y": y}))
-        X, *rest = self._apply(frame, sides, None if drop else FILL_ADVICE, present)
+        given = {role: own for role, own in (("weights", weights), ("y", y)) if own is not None}
+        frame.check_indexes(given)
+        X, *rest = self._apply(frame, sides, None if drop else FILL_ADVICE, given, search=True)
         return X, rest[0] if rest else y
 
     def columns(self, sides: Sequence[str]) -> Needs:
@@ -398,8 +422,16 @@ class FormulaDesign:
         nodes = (node for code in self.codes(sides).values() for node in ast.walk(code))
         exact = {name for node in nodes if needs_integers(node) for name, _ in uses(node)}
         values = dict.fromkeys(name for side in sides for name in self.reads[side])
-        bare = {name for side in sides for name, _ in factors_of(self.sides[side])}
-        return Needs(values, exact | self.texts, terms=bare.intersection(values) - self.texts)
+        factors = [factor for side in sides for factor in factors_of(self.sides[side])]
+        bare = {text for text, kind in factors if kind == "lookup"}.intersection(values)
+        coded = {
+            name
+            for f in factors
+            if f[1] != "lookup" and not labelled_by(f)
+            for name, _ in uses(code_of(f))
+        }
+        categories = {name for name in values if name in self.texts or name not in bare} - coded
+        return Needs(values, exact | self.texts, terms=bare - self.texts, categories=categories)
 
     def needs(self, schema: Schema, *, target: bool) -> Needs:
         for name, code in self.codes(SIDES if target else ["rhs"]).items():
@@ -409,7 +441,15 @@ class FormulaDesign:
                     "time. In Python, load the table into a frame and pass that."
                 )
         labels = [*itertools.chain(*self.absorbed.values())] or schema.absorb_names
-        return self.columns(SIDES if target else ["rhs"])._replace(labels=labels)
+        # Not the numbers that stood for categories.
+        texts = set(self.texts)
+        for factor in factors_of(self.sides["rhs"]):
+            if not any(isinstance(level, str) for level in self.levels.get(factor[0], [""])):
+                code = code_of(factor)
+                texts.discard(
+                    name_of(getattr(code, "args", [code])[0] if callee(code) == "C" else code)
+                )
+        return self.columns(SIDES if target else ["rhs"])._replace(labels=labels, texts=texts)
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))

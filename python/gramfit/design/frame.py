@@ -10,7 +10,9 @@ from gramfit.data.columns import Column, open_column, open_frame, require_column
 from gramfit.data.label_sets import crossed
 from gramfit.data.levels import Codes
 from gramfit.data.libraries import CATEGORIES
-from gramfit.data.sources.memory import NO_TARGETS, MemorySource
+from gramfit.data.roles import Roles
+from gramfit.data.sources.memory import NO_TARGETS, MemorySource, check_indexes
+from gramfit.data.sources.table import Chunk
 from gramfit.data.views import Numbers, gaps_of
 
 
@@ -45,39 +47,37 @@ def long_integers(column: Column, series: pd.Series) -> pd.Series | None:
 class Frame:
     """A column is opened only if it is asked for."""
 
-    def __init__(self, frame: DataLike) -> None:
+    def __init__(self, frame: DataLike, opened: Mapping[str, DataLike] | None = None) -> None:
+        """`opened` are its columns, if they have been taken out already."""
         if isinstance(frame, Mapping) and any(
             isinstance(value, pd.Series | Mapping) or np.isscalar(value) for value in frame.values()
         ):
-            frame = pd.DataFrame(frame)  # aligns the indexes, and repeats the scalars
-        if (opened := open_frame(frame, "The frame")) is None or opened.flat:
+            frame, opened = pd.DataFrame(frame), None  # aligns the indexes, repeats the scalars
+        if (named := open_frame(opened or frame, "The frame")) is None or named.flat:
             raise TypeError(
                 "A formula needs a pandas, polars or Arrow frame, or a dict of columns; got "
                 f"{type(frame).__name__}."
             )
-        self.columns = opened.columns
-        self.index = frame.index if isinstance(frame, pd.DataFrame) else None
+        self.columns = named.columns
+        self._indexed = frame if isinstance(frame, pd.DataFrame) else None
+        self._opened: dict[str, Column] = {}
         lengths = set(map(len, self.columns.values())) or {len(frame)}
         if len(lengths) > 1:
             raise ValueError(f"The frame's columns have different lengths: {sorted(lengths)}.")
         self.n_rows = lengths.pop()
 
-    def __getitem__(self, name: str) -> Column:
-        return open_column(self.named(name), f"Column {name!r}")
+    @classmethod
+    def of(cls, chunk: Chunk) -> "Frame":
+        return cls(chunk.table, chunk.columns)
 
-    def named(self, argument: DataLike) -> DataLike:
-        """An argument that may be the name of a column."""
-        if not isinstance(argument, str):
-            return argument
-        require_columns("The frame", self.columns, [argument])
-        return self.columns[argument]
+    def __getitem__(self, name: str) -> Column:
+        if name not in self._opened:
+            require_columns("The frame", self.columns, [name])
+            self._opened[name] = open_column(self.columns[name], f"Column {name!r}")
+        return self._opened[name]
 
     def add(self, name: str, values: DataLike) -> None:
-        indexed = isinstance(values, pd.Series) and self.index is not None
-        if indexed and not values.index.equals(self.index):
-            raise ValueError(
-                f"{name} and the frame have different pandas indexes, so their rows may not match."
-            )
+        self.check_indexes({name: values})
         if values.ndim != 1:
             raise ValueError(f"{name} is a table of its own. Use columns of the frame instead.")
         self.columns[name] = values
@@ -85,14 +85,23 @@ class Frame:
     def crossed(self, names: Sequence[str]) -> DataLike:
         return crossed([self[name] for name in names])
 
-    def present(self, given: Mapping[str, DataLike]) -> Flags:
-        """The rows that have a weight above 0, and all their labels, given these values by role."""
+    def values(self, roles: Roles, chunk: Chunk) -> dict[str, DataLike]:
+        """What each role has for these rows. A column that is a factor too is encoded only once."""
+        self.check_indexes(chunk.beside)
+        return roles.values(Chunk({name: self[name] for name in roles.columns()}, chunk.beside))
+
+    def check_indexes(self, given: Mapping[str, DataLike]) -> None:
+        """Of the values that come beside the frame, by role."""
+        if self._indexed is not None and given:
+            check_indexes({"the frame": self._indexed, **given})
+
+    def present(self, given: Mapping[str, DataLike], *, labelled: bool) -> Flags:
+        """The rows that have a weight above 0, and if `labelled` all their labels too."""
         present = np.ones(self.n_rows, dtype=np.bool_)
-        if all(each is None for each in given.values()):
+        roles = {k: v for k, v in given.items() if k == "weights" or (labelled and k != "y")}
+        if not roles:
             return present
-        X = present if self.index is None else pd.Series(present, self.index)
-        source = MemorySource(X, **{"y": NO_TARGETS, **given})
-        block = source.block(slice(0, self.n_rows))
+        block = MemorySource(present, NO_TARGETS, **roles).block(slice(0, self.n_rows))
         if block.weights is not None:
             present &= block.weights > 0
         for labels in block.labels:

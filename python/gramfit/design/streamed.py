@@ -1,9 +1,9 @@
-"""Learning a formula from a table: at once if the rows are at hand, and else in passes."""
+"""What a formula must know of all the rows, found a chunk at a time and merged."""
 
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,40 +12,57 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
-from gramfit._errors import InputError, InputTypeError, list_names
+from gramfit._errors import InputError, list_names
 from gramfit._options import Options
-from gramfit._types import DataLike
-from gramfit.data.categories import Keys
-from gramfit.data.levels import Levels, unite
+from gramfit.data.levels import Levels, about, cross, present
 from gramfit.data.roles import Roles
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.chunks import open_placed, source_of
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.table import Chunk, Needs, TableSource
+from gramfit.data.sources.table import Chunk, TableSource
 from gramfit.design import coding
+from gramfit.design.evaluate import Evaluator
+from gramfit.design.factors import Categories, Factors
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.frame import Frame, as_series
-from gramfit.design.protocol import Design
 from gramfit.design.sketches import STATEFUL, Sketch, sketch_of
-from gramfit.design.syntax import callee, name_of
-from gramfit.design.values import unwrapped
 
 
-def needs_to_predict(design: FormulaDesign, schema: Schema) -> tuple[Needs, set[str]]:
-    """And the columns that held text, as opposed to numbers that stood for categories."""
-    texts = set(design.texts)
-    for name, code in design.codes(["rhs"]).items():
-        if name in design.levels and not any(isinstance(v, str) for v in design.levels[name]):
-            texts -= {name_of(getattr(code, "args", [code])[0] if callee(code) == "C" else code)}
-    needs = design.needs(schema, target=False)
-    return needs._replace(exact={*needs.exact, *needs.labels}), texts
+class Census(NamedTuple):
+    """Of the rows that are complete."""
+
+    n_rows: float  # infinite if they were not counted
+    levels: dict[str, Levels]  # of each category, unless the formula states them
+    cells: dict[str, Levels]  # the combinations of levels in each crossing
+
+    def merge(self, other: "Census") -> "Census":
+        levels, cells = _united(self.levels, other.levels), _united(self.cells, other.cells)
+        return Census(self.n_rows + other.n_rows, levels, cells)
+
+
+def _united(a: dict[str, Levels], b: dict[str, Levels]) -> dict[str, Levels]:
+    both = a | b
+    for name in a.keys() & b.keys():
+        with about(name, name):
+            both[name] = a[name].union(b[name])
+    return both
+
+
+def census_of(design: FormulaDesign, found: Factors) -> Census:
+    levels, rows = dict[str, Levels](), None if found.rows.all() else found.rows
+    for name, own in found.values.items():
+        if isinstance(own, Categories):
+            with design.explained(name):
+                levels |= {} if own.stated_levels() else {name: present(own.labels, rows)}
+    cells = {
+        key: present(cross([found.values[name].labels for name in names]), rows)
+        for key, names in design.crossings(found.values).items()
+    }
+    return Census(int(np.count_nonzero(found.rows)), levels, cells)
 
 
 class _Survey(NamedTuple):
     """What some rows tell of the things that are not learnt yet."""
 
     sketches: dict[str, Sketch]
-    levels: dict[str, pd.Series]  # the distinct values of each category
+    census: Census
     row: dict[str, pd.Series]  # one that is complete, from which the rest is learnt
 
 
@@ -64,42 +81,33 @@ def _sketching(function: str) -> Callable[..., Any]:
 
 
 def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
-    with chunk.placed():
-        frame, states = Frame(chunk.table), defaultdict(dict, copy.deepcopy(design.transforms))
-        evaluator = replace(design, texts=set(design.texts)).evaluator(frame, SIDES, True)
+    states = defaultdict(dict, copy.deepcopy(design.transforms))
+
+    def sketching(evaluator: Evaluator) -> Evaluator:
         variables = {name: _sketching(name) for name in STATEFUL} | evaluator.variables
-        evaluator = replace(evaluator, variables=variables, transforms=states, learning=False)
-        present = frame.present(roles.values(chunk))
-        values, rows, _ = design.factors(evaluator, SIDES, None, present)
+        return replace(evaluator, variables=variables, transforms=states, learning=False)
+
+    with chunk.placed():
+        frame, own = Frame.of(chunk), replace(design, texts=set(design.texts))
+        given = frame.values(roles, chunk)
+        found = own.factors(frame, SIDES, None, given, learning=True, search=True, adapt=sketching)
     sketches = {key: state["sketch"] for key, state in states.items() if "sketch" in state}
-    if not rows.any():
-        return _Survey(sketches, {}, {})
-    levels = {
-        name: pd.Series(unwrapped(data)).drop_duplicates().copy()
-        for name, data in values.items()
-        if coding.holds_categories(data) and not coding.stated_levels(data)
-    }
-    names, at = design.columns(SIDES).names, int(rows.argmax())
+    if not found.rows.any():
+        return _Survey(sketches, Census(0, {}, {}), {})
+    names, at = design.columns(SIDES).names, int(found.rows.argmax())
     row = {name: as_series(frame[name][at : at + 1], number=False).copy() for name in names}
-    return _Survey(sketches, levels, row)
+    return _Survey(sketches, census_of(design, found), row)
 
 
 def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _Survey:
-    sketches, levels = a.sketches | b.sketches, a.levels | b.levels
+    sketches, census = a.sketches | b.sketches, a.census.merge(b.census)
     for key in a.sketches.keys() & b.sketches.keys():
         sketches[key] = a.sketches[key].merge(b.sketches[key])
-    for name in a.levels.keys() & b.levels.keys():
-        both = [a.levels[name], b.levels[name]]
-        try:
-            unite([Levels.of(series.tolist()) for series in both])
-        except TypeError as error:
-            raise InputTypeError(f"In {name}: {error}", column=name) from None
-        levels[name] = pd.concat(both, ignore_index=True).drop_duplicates()
-    check({name: len(values) for name, values in levels.items()})
-    return _Survey(sketches, levels, a.row or b.row)
+    check({name: len(own) for name, own in census.levels.items()})
+    return _Survey(sketches, census, a.row or b.row)
 
 
-def _check_streamable(design: FormulaDesign, names: Sequence[str]) -> None:
+def check_streamable(design: FormulaDesign, names: Sequence[str]) -> None:
     for fault in design.faults():
         raise InputError(
             f"In the formula, {fault} is neither a column nor known to work row by row. The "
@@ -112,87 +120,31 @@ def _check_streamable(design: FormulaDesign, names: Sequence[str]) -> None:
         )
 
 
-def _open(design: FormulaDesign, roles: Roles, drop: bool, chunk: Chunk) -> MemorySource:
-    return design.source(Frame(chunk.table), roles.values(chunk), drop=drop)
+def census_in_passes(
+    design: FormulaDesign, table: TableSource, roles: Roles, options: Options
+) -> tuple[Census, dict[str, pd.Series]]:
+    """Also teaches the design its transforms, and returns a complete row.
 
-
-class FormulaLearner:
-    design: Design
-
-    def __init__(
-        self,
-        formula: str,
-        table: TableSource,
-        roles: Roles,
-        beside: Mapping[str, DataLike],
-        categorical: Keys,
-        scope: Mapping[str, Any],
-        options: Options,
-    ) -> None:
-        # Parsing adds the caller's columns to a frame that is at hand, so that one is kept.
-        self._frame = None if table.n_rows is None else Frame(table.first().table)
-        frame = self._frame or Frame(dict.fromkeys(table.names, np.empty(0)))
-        design = FormulaDesign.parse(
-            formula,
-            frame,
-            scope,
-            roles,
-            categorical,
-            intercept=options.intercept,
-            absorbs=options.absorbed,
-        )
-        if self._frame is None:
-            _check_streamable(design, table.names)
-        self.design = self._design = design
-        self.roles = roles.adding("absorb", design.absorbed)
-        absorbed = options.absorbed or bool(design.absorbed)
-        self.options = replace(options, intercept=design.intercept, absorbed=absorbed)
-
-    def needs(self) -> Needs:
-        return self.roles.needs(self._design.columns(SIDES))
-
-    def _learn_at_once(self, chunk: Chunk) -> MemorySource:
-        frame = self._frame or Frame(chunk.table)
-        self._design.check_terms(frame)
-        given = self.roles.values(Chunk(frame.columns, chunk.beside))
-        return self._design.learn(frame, given, self.options, frame.n_rows)
-
-    def _learn_in_passes(self, table: TableSource) -> dict[str, Any]:
-        """Transforms take a pass, and one more for each that is inside another. Levels take one."""
-        design, first = self._design, table.first()
-        with first.placed():
-            design.check_terms(Frame(first.table))
-        survey = partial(_survey, design, self.roles)
-        check = partial(coding.check_width, design.sides["rhs"], self.options, math.inf)
-        while True:
-            found = survey(first)
-            if (terms := [*found.sketches, *found.levels]) or not found.row:
-                if not table.rereadable:
-                    subject = terms[0] if terms else "A first batch with no complete row"
-                    raise InputError(
-                        f"{subject} needs a pass of its own, and these rows can be read only "
-                        "once. Pass a table, a list of batches, or a function."
-                    )
-                found = table.run(survey, partial(_merge, check))
-            if not found.sketches:
-                break
-            for key, sketch in found.sketches.items():
-                with design.explained(key):
-                    design.transforms[key] = sketch.state()
-        if not found.row:
-            raise InputError(NO_ROWS)
-        design.levels.update({name: coding.levels_of(own) for name, own in found.levels.items()})
-        return found.row
-
-    def learn(self, table: TableSource) -> Source:
-        if table.n_rows is not None:
-            return open_placed(self._learn_at_once, table.first())
-        sample = table.sample()
-        with sample.placed():
-            present = np.empty((sample.n_rows, 1))
-            sets = MemorySource(present, present, **self.roles.values(sample)).schema.label_sets
-        row = Frame(self._learn_in_passes(table))
-        schema = self._design.learn(row, {}, self.options, math.inf).schema
-        schema = replace(schema, label_sets=sets)
-        opening = partial(_open, self._design, self.roles, self.options.drop)
-        return source_of(table, opening, lambda: schema)
+    Transforms take a pass, and one more for each that is inside another. Levels take one.
+    """
+    survey = partial(_survey, design, roles)
+    check = partial(coding.check_width, design.sides["rhs"], options, math.inf)
+    while True:
+        found = survey(table.first())
+        terms = [*found.sketches, *found.census.levels, *found.census.cells]
+        if found.row and not terms:
+            return Census(math.inf, {}, {}), found.row
+        if not table.rereadable:
+            subject = terms[0] if terms else "A first batch with no complete row"
+            raise InputError(
+                f"{subject} needs a pass of its own, and these rows can be read only once. Pass a "
+                "table, a list of batches, or a function."
+            )
+        if not (found := table.run(survey, partial(_merge, check))).sketches:
+            break
+        for key, sketch in found.sketches.items():
+            with design.explained(key):
+                design.transforms[key] = sketch.state()
+    if not found.row:
+        raise InputError(NO_ROWS)
+    return found.census, found.row

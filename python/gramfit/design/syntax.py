@@ -72,6 +72,22 @@ def name_of(node: ast.AST) -> str | None:
     return node.id.strip("`") if isinstance(node, ast.Name) else None
 
 
+def labelled_by(factor: Factor) -> str | None:
+    """The name g, if the factor is just C(g)."""
+    match code_of(factor):
+        case ast.Call(ast.Name("C"), [argument], []):
+            return name_of(argument)
+    return None
+
+
+def states_contrast(factor: Factor) -> bool:
+    """Whether it says how its levels are to be coded, as C(g, contr.sum) does."""
+    match code_of(factor):
+        case ast.Call(ast.Name("C"), [_, *contrasts], keywords):
+            return bool(contrasts) or any(each.arg != "levels" for each in keywords)
+    return False
+
+
 def uses(node: ast.AST, role: str = "operand") -> Iterator[tuple[str, str]]:
     """Each name that code reads, and as what: a "function", the "label" in C(), or an "operand"."""
     if (name := name_of(node)) is not None:

@@ -19,6 +19,8 @@ from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.formula import SIDES, FormulaDesign
 from gramfit.design.frame import Frame
+from gramfit.inference.record import Record
+from gramfit.results.fit import Fit
 from gramfit.storage.container import VERSION, DamagedError
 from gramfit.storage.layout import FORMULA
 from gramfit.storage.migration import upgrade_formula
@@ -140,6 +142,8 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         raise ValueError("other sides than a left and a right one")
     if any(len({*levels}) < len(levels) or not levels for levels in design.levels.values()):
         raise ValueError("levels that are absent or repeated")
+    if not all(0 <= j < len(design.names["rhs"]) for own in design.products.values() for j in own):
+        raise ValueError("products of columns that it lacks")
     foreign = [f"the module {name}" for name in design.modules.values() if name not in MODULES]
     for fault in (*foreign, *design.faults()):
         raise ValueError(fault)
@@ -148,7 +152,7 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
 
 def _check_limits(design: FormulaDesign) -> None:
     no_rows = Frame({name: np.empty(0) for names in design.reads.values() for name in names})
-    evaluator = design.evaluator(no_rows, SIDES, learning=False)
+    evaluator = design.evaluator(no_rows, no_rows.columns, learning=False)
     for text, code in design.codes().items():
         with within(text), np.errstate(all="ignore"):
             evaluator.check_limits(code)
@@ -178,6 +182,12 @@ def write_formula(state: dict[str, Any]) -> dict[str, Any]:
             + _ADVICE
         ) from None
     return saved
+
+
+def with_formula(record: Record, design: FormulaDesign) -> Fit:
+    """A record is stored without the term map, which the design has."""
+    schema = dataclasses.replace(record.schema, products=design.term_map())
+    return Fit(dataclasses.replace(record, schema=schema), design)
 
 
 def read_formula(saved: Any, version: int, schema: Schema) -> FormulaDesign:

@@ -122,11 +122,11 @@ def _fit(fields: Fields) -> Fit:
     if "formula" not in fields.header:
         return Fit(record)
     try:
-        from gramfit.storage.formulas import read_formula
+        from gramfit.storage.formulas import read_formula, with_formula
     except ModuleNotFoundError as error:
         raise missing_extra("formula", "A model with a formula") from error
     version = fields.header["version"]
-    return Fit(record, read_formula(fields.header["formula"], version, record.schema))
+    return with_formula(record, read_formula(fields.header["formula"], version, record.schema))
 
 
 def _descent(fields: Fields) -> Descent:

@@ -18,6 +18,7 @@ from types import ModuleType
 from typing import Any, NamedTuple
 
 from gramfit._types import Array
+from gramfit.design.term_map import read_from_names
 from gramfit.storage.container import VERSION, DamagedError, write_container
 
 # Formats 1 and 2
@@ -49,7 +50,11 @@ def upgrade_formula(stored: dict[str, Any], version: int) -> dict[str, Any]:
     if version == VERSION:
         return stored
     # The first release had no effects, summaries or digests.
-    return {"absorbed": {}, "summaries": {}, "digests": {}} | stored
+    stored = {"absorbed": {}, "summaries": {}, "digests": {}} | stored
+    # Operators were NumPy's, exp10 was formulaic's, and a penalised category had a reference.
+    products = read_from_names(stored["names"]["rhs"], stored["sides"]["rhs"])
+    stored |= {"arithmetic": False, "all_levels": False}
+    return stored | {"cells": {}, "spelt": set(), "products": products}
 
 
 # Pickles of the first release

@@ -37,9 +37,9 @@ def restore(content: bytes, formula: dict[str, Any] | None = None) -> Any:
     value = read(io.BytesIO(content), "This pickle", READERS)
     if formula is None:
         return value
-    from gramfit.storage.formulas import unpickle_formula  # needs the `formula` extra
+    from gramfit.storage.formulas import unpickle_formula, with_formula  # needs the `formula` extra
 
-    return Fit(value._record, unpickle_formula(formula, version_of(content)))
+    return with_formula(value._record, unpickle_formula(formula, version_of(content)))
 
 
 def _reduce_fit(fit: Fit) -> tuple[Any, ...]:

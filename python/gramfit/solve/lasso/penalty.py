@@ -71,4 +71,5 @@ def limits_of(schema: Schema, options: Options) -> tuple[Floats, Floats]:
         return np.full(schema.n_features, -np.inf), np.full(schema.n_features, np.inf)
     widths = dict.fromkeys(schema.columns.labels(), 1)
     widths |= {name: len(terms) for name, terms in schema.category_terms().items()}
-    return options.bounds.of_terms(schema.labels(), widths)
+    bounds = options.bounds.spelt_out(schema.labels(), schema.products or {})
+    return bounds.of_terms(schema.labels(), widths)

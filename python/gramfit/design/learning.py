@@ -1,0 +1,224 @@
+"""Making a formula's design: binding its names, and learning from the rows of a table."""
+
+import copy
+import math
+import types
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gramfit._errors import InputError, InputTypeError, Name, list_names
+from gramfit._options import Options
+from gramfit._types import DataLike
+from gramfit.data.bad_values import DROP_ADVICE
+from gramfit.data.categories import Keys
+from gramfit.data.levels import used
+from gramfit.data.libraries import TEXT
+from gramfit.data.roles import Roles
+from gramfit.data.source import Source
+from gramfit.data.sources.chunks import open_placed, source_of
+from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.table import Chunk, Needs, TableSource
+from gramfit.design import coding, slips
+from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
+from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
+from gramfit.design.frame import Frame
+from gramfit.design.parser import parse
+from gramfit.design.protocol import Design
+from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
+from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, uses
+from gramfit.design.values import has_rows
+
+
+def _bind(sides: Mapping[str, Terms], frame: Frame, scope: Mapping[str, Any]) -> dict[str, Any]:
+    """The fields of a design that say what its names stand for.
+
+    A variable of `scope` with a value for each row is added to the frame.
+    """
+    scope = ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
+    reads: dict[str, dict[str, None]] = {side: {} for side in sides}
+    numbers, variables, modules = set[str](), dict[str, Any](), dict[str, str]()
+    for side, terms in sides.items():
+        for name, role in (use for factor in factors_of(terms) for use in uses(code_of(factor))):
+            value = None if role != "function" and name in frame.columns else scope.get(name)
+            if role == "function":
+                variables |= {name: value} if callable(value) else {}
+                continue
+            array = isinstance(value, np.ndarray | pd.Series | pd.DataFrame)
+            if array and has_rows(value, frame.n_rows):
+                frame.add(name, value)
+            if name in frame.columns:
+                reads[side][name] = None
+                numbers |= {name} if role == "operand" else set()
+            elif isinstance(value, types.ModuleType):
+                modules[name] = value.__name__
+            elif name in scope:
+                variables[name] = copy.copy(value)
+    return {
+        "reads": {side: list(names) for side, names in reads.items()},
+        "numbers": frozenset(numbers),
+        "variables": variables,
+        "modules": modules,
+    }
+
+
+def _declared(categorical: Keys, columns: Sequence[str], on_right: Sequence[str]) -> set[str]:
+    places = dict(enumerate(columns))
+    names = {places.get(key, key) if isinstance(key, int) else key for key in categorical}
+    for key in names.difference(on_right):
+        fault = f" must name columns on the right of the formula; got {key!r}."
+        raise InputError(Name("categorical"), fault)
+    return set(map(str, names))
+
+
+def _open(design: FormulaDesign, roles: Roles, drop: bool, chunk: Chunk) -> MemorySource:
+    frame = Frame.of(chunk)
+    return design.source(frame, frame.values(roles, chunk), drop=drop)
+
+
+class FormulaLearner:
+    design: Design
+
+    def __init__(
+        self,
+        formula: str,
+        table: TableSource,
+        roles: Roles,
+        beside: Mapping[str, DataLike],
+        categorical: Keys,
+        scope: Mapping[str, Any],
+        options: Options,
+    ) -> None:
+        if not isinstance(formula, str):
+            raise TypeError(f'formula must be text such as "y ~ x"; got {type(formula).__name__}.')
+        # Binding adds the caller's columns to a frame that is at hand, so that one is kept.
+        self._frame = None if table.n_rows is None else Frame.of(table.first())
+        frame = self._frame or Frame(dict.fromkeys(table.names, np.empty(0)))
+        self._parsed = parse(formula, tuple(frame.columns), frozenset(roles.columns()))
+        left, right, sets, _ = self._parsed
+        if sets and options.absorbed:
+            raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
+        # Absorbed effects hold the constant, so categories have a reference beside them.
+        absorbed = options.absorbed or bool(sets)
+        if absorbed or not options.intercept:
+            right = [INTERCEPT] * absorbed + [term for term in right if term != INTERCEPT]
+        sides = {"lhs": left, "rhs": right}
+        bound = _bind(sides, frame, scope)
+        self._declared = _declared(categorical, list(frame.columns), bound["reads"]["rhs"])
+        self.design = self._design = design = FormulaDesign(
+            formula,
+            sides,
+            **bound,
+            weight_column=next(iter(roles.columns(["weights"])), None),
+            absorbed=sets or {key: list(own) for key, own in roles.named.get("absorb", {}).items()},
+            # A penalty would make the fit depend on which level is the reference.
+            all_levels=bool(options.alpha or options.l1),
+            texts=set(self._declared),
+        )
+        if self._frame is None:
+            check_streamable(design, table.names)
+        self.roles = roles.adding("absorb", design.absorbed)
+        if (design.intercept, absorbed) != (options.intercept, options.absorbed):
+            options = replace(options, intercept=design.intercept, absorbed=absorbed)
+        self.options = options
+
+    def needs(self) -> Needs | None:
+        return None if self._frame else self.roles.needs(self._design.columns(SIDES))
+
+    def _bare(self) -> list[str]:
+        """The columns that are factors by themselves, and were not said to be categories."""
+        design = self._design
+        return [
+            name
+            for side in SIDES
+            for name, kind in factors_of(design.sides[side])
+            if kind == "lookup" and name in design.reads[side] and name not in self._declared
+        ]
+
+    def _learn_levels(self, found: Factors, census: Census) -> None:
+        design, targets = self._design, {term[0][0] for term in self._parsed.left}
+        for name, own in found.values.items():
+            if not isinstance(own, Categories):
+                continue
+            if name in targets:
+                raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
+            if (levels := census.levels.get(name)) is not None:
+                design.levels[name] = listed(levels)
+                design.spelt.update([name] * (levels.spelt and levels.is_text))
+                continue
+            design.levels[name] = own.stated_levels()
+            if (new := (design.match(name, own).places < 0) & used(own.labels, found.rows)).any():
+                values = list_names(listed(own.labels.levels[new]))
+                raise InputError(f"{values} in {name} is not among the levels.")
+        for key, names in design.crossings(found.values).items():
+            if len(cells := census.cells[key]) < math.prod(len(design.levels[n]) for n in names):
+                matched = list(map(design.match, names, map(Categories, cells.parts)))
+                design.cells[key] = sorted(cells_of(matched).tolist())
+
+    def _refuse_slips(self, frame: Frame, found: Factors, n_rows: float) -> None:
+        design, right = self._design, self._design.sides["rhs"]
+        crossed = {name for term in right if len(term) > 1 for name, _ in term}
+        flags = [name for name, own in found.values.items() if name in crossed and is_flag(own)]
+        slips.refuse_ratios(self._parsed.nestings, {*flags, *design.levels})
+        slips.refuse_lone_flags(right, flags, design.levels, design.absorbed.values())
+        if not design.levels:
+            return
+        widths = {
+            name: len(design.levels[name]) if name in design.levels else coding.width_of(own)
+            for name, own in found.values.items()
+        }
+        n_terms = coding.count_columns(right, widths)[0] - len(design.levels)
+        for name in filter(design.levels.__contains__, self._bare()):
+            if frame[name].holds == TEXT:
+                slips.refuse_numerals(name, design.levels[name])
+            slips.refuse_id(name, widths[name], n_terms, n_rows, self.options)
+        coding.check_width(right, self.options, n_rows if self._frame else np.inf, widths)
+
+    def _learn(
+        self, frame: Frame, given: Mapping[str, DataLike], census: Census | None = None
+    ) -> MemorySource:
+        """Learn from these rows, which are all the rows unless a `census` was taken of those."""
+        design, drop = self._design, self.options.drop
+        found = design.factors(frame, SIDES, None if drop else DROP_ADVICE, given, learning=True)
+        if not found.rows.any():
+            raise InputError(NO_ROWS)
+        census = census or census_of(design, found)
+        self._learn_levels(found, census)
+        self._refuse_slips(frame, found, census.n_rows)
+        design.encode(found, "raise")
+        design.mark_precision(frame, found)
+        right, left = (design.build(side, found) for side in SIDES)
+        design.names.update(rhs=right.names, lhs=left.names)
+        design.products.update(right.made)
+        if not right.names and not design.intercept:
+            raise InputError(f"The formula {design.formula!r} has no terms on its right side.")
+        source = MemorySource(right.table, left.table, **given, drop=drop, needs_features=False)
+        source.schema = replace(source.schema, products=design.term_map())
+        return source
+
+    def _learn_at_once(self, chunk: Chunk) -> MemorySource:
+        frame = self._frame or Frame.of(chunk)
+        for name in self._bare():
+            slips.refuse_dates(name, frame[name])
+        return self._learn(frame, frame.values(self.roles, chunk))
+
+    def learn(self, table: TableSource) -> Source:
+        if table.n_rows is not None:
+            return open_placed(self._learn_at_once, table.first())
+        sample = table.sample()
+        with sample.placed():
+            present = np.empty((sample.n_rows, 1))
+            sets = MemorySource(present, present, **self.roles.values(sample)).schema.label_sets
+        with table.first().placed():
+            frame = Frame.of(table.first())
+            for name in self._bare():
+                slips.refuse_dates(name, frame[name])
+        census, row = census_in_passes(self._design, table, self.roles, self.options)
+        schema = replace(self._learn(Frame(row), {}, census).schema, label_sets=sets)
+        opening = partial(_open, self._design, self.roles, self.options.drop)
+        return source_of(table, opening, lambda: schema)

@@ -1,0 +1,35 @@
+"""Which columns each product of a formula's factors has made, under the names that users give."""
+
+import itertools
+import re
+from collections.abc import Mapping, Sequence
+
+from gramfit.design.syntax import Terms, callee, code_of, name_of
+
+
+def _plain_name(text: str, kind: str) -> str:
+    """That of g, for C(g, ...)."""
+    code = code_of((text, kind))
+    arguments = getattr(code, "args", ()) if callee(code) == "C" else ()
+    return (name_of(arguments[0]) if arguments else None) or text
+
+
+def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, list[int]]:
+    """So that "town" finds C(town), and "town:x" finds C(town):x."""
+    found = dict(made)
+    for term in terms:
+        factors = [factor for factor in term if factor[1] != "literal"]
+        if (name := ":".join(text for text, _ in factors)) in made and "C(" in name:
+            found.setdefault(":".join(itertools.starmap(_plain_name, factors)), made[name])
+    return found
+
+
+def read_from_names(names: Sequence[str], terms: Terms) -> dict[str, list[int]]:
+    """For a formula that was saved with no map. Each factor may have a level in brackets."""
+    texts = {text for term in terms for text, kind in term if kind != "literal"}
+    factor = "|".join(map(re.escape, sorted(texts, key=len, reverse=True)))
+    pattern = re.compile(rf"({factor})(?:\[.*?\])?(?::(?=(?:{factor})(?:[\[:]|\Z))|\Z)", re.DOTALL)
+    made: dict[str, list[int]] = {}
+    for j, name in enumerate(names):
+        made.setdefault(name if name in texts else ":".join(pattern.findall(name)), []).append(j)
+    return made
