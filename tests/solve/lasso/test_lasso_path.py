@@ -103,6 +103,18 @@ def test_a_pair_of_bounds_for_each_feature_is_refused(rng, pairs):
     assert gramfit.fit(X, X @ [7, 10], bounds=([0, 0], [5, 9])).coef.tolist() == [5, 9]
 
 
+@pytest.mark.parametrize(("dtype", "mean"), [(np.float32, 0), (np.float32, 300), (np.float16, 0)])
+@pytest.mark.parametrize("sign", [1, -1])
+def test_bounds_do_not_fit_the_rounding_of_dependent_columns(rng, dtype, mean, sign):
+    a, b, noise = rng.standard_normal((3, 2000))
+    X = (np.c_[a, b, -0.7 * (a + b)] + mean).astype(dtype)
+    y = a - b + sign * noise
+    fit, plain = gramfit.fit(X, y, bounds=(0, None)), gramfit.fit(X[:, :2], y)
+    assert fit.coef.min() == 0
+    assert fit.coef.max() < 3
+    assert fit.rss == pytest.approx(plain.rss, rel=1e-3)
+
+
 def test_tall_data_is_read_once(rng, capsys):
     X, y = sample(rng, 3000, 20)
     path = gramfit.lasso_cv(X, y, 20, progress=True)

@@ -13,6 +13,15 @@ def _squared_singular_values(rows: Floats) -> Floats:
     return backend.eigh(backend.cross_product(rows.T, rows.T))[0]
 
 
+def gram_root(factor: Factor) -> Floats:
+    """The (rank, d) matrix R for which R' R is the Gram matrix."""
+    root = np.zeros((factor.rank, len(factor.scale)))
+    root[:, factor.kept] = factor.lower.T
+    if len(factor.dropped):
+        root[:, factor.dropped] = current_backend().cross_product(factor.lower, factor.expansion.T)
+    return root * factor.scale
+
+
 def inverse_root(factor: Factor) -> Floats:
     """The (rank, d) matrix B for which B' B is the pseudoinverse."""
     return least_norm(factor, factor.backward(np.eye(factor.rank)))
@@ -27,11 +36,7 @@ def spectrum(factor: Factor) -> Floats:
     values = np.zeros(len(factor.scale))
     if not factor.rank:
         return values
-    root = np.zeros((factor.rank, len(values)))
-    root[:, factor.kept] = factor.lower.T
-    if len(factor.dropped):
-        root[:, factor.dropped] = current_backend().cross_product(factor.lower, factor.expansion.T)
-    direct = _squared_singular_values(root * factor.scale)
+    direct = _squared_singular_values(gram_root(factor))
     inverse = _squared_singular_values(inverse_root(factor))[::-1]
     small = inverse / inverse[0] > np.abs(direct) / direct[-1]
     direct[small] = 1 / inverse[small]

@@ -50,6 +50,7 @@ class Care(NamedTuple):
 
     goal: float  # for the error of the coefficients; infinite for never
     whole: bool  # also for RSS, and for columns that the Gram matrix cannot tell apart
+    exact_ties: bool = False  # such columns are known to be dependent
 
 
 def _joined(parts: list[LassoPoints]) -> LassoPoints:
@@ -133,7 +134,7 @@ class _Solver:
             for linear, error in zip(rhs, errors, strict=True)
         )
         found = _joined([self._minimise(each, l1s, start[i]) for i, each in enumerate(programs)])
-        found.error[found.doubtful] = np.inf
+        found.error[found.doubtful & (not self.care.exact_ties)] = np.inf
         own, total = targets - self.d, self.centring.squares[targets]
         rounding = noise * total + 2 * errors[own] * row_norms(found.x * self.penalty.scale)
         each = np.tile(l1s, len(rhs))

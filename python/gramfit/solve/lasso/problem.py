@@ -1,6 +1,7 @@
 """Some rows, to be fitted at any l1: from their Gram matrix if they have one."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
@@ -11,8 +12,10 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Schema, Source
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.state import State
-from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, is_small
+from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, MOST_CONTRACTION, is_small
 from gramfit.solve.exact.refine import Estimate, models_of
+from gramfit.solve.factor.rank import factorise
+from gramfit.solve.factor.spectrum import gram_root
 from gramfit.solve.lasso.gram import Care, Points, gram_path
 from gramfit.solve.lasso.penalty import Penalty
 from gramfit.solve.lasso.working_set import descents, working_path
@@ -96,12 +99,33 @@ class LassoProblem:
         """
         return self._points(l1s, Care(GOAL, whole=False), advance, alphas)
 
+    def _without_rounding(self) -> Equations | None:
+        """With columns made dependent that only their rounding to float32 or float16 sets apart.
+
+        None if there are none, or if a penalty keeps a fit from using that rounding as a feature.
+        """
+        equations, options = self._equations, self.options
+        if not (equations and self.centring.rounding) or options.l1 or options.alpha:
+            return None
+        factored = factorise(equations, self._source if self._rereads else None, MOST_CONTRACTION)
+        if factored.factor.slack is None or not factored.factor.slack.any():
+            return None
+        backend, root = current_backend(), gram_root(factored.factor)
+        rhs = backend.cross_product(factored.whitened_rhs.T, root)
+        return replace(equations, gram=backend.cross_product(root, root), rhs=rhs)
+
     def solve(self) -> Solution:
         """At the l1 of the options."""
         options, centring = self.options, self.centring
         fine = options.refine is True or is_small(self._state.n_rows, self._schema)
         care = Care(_LAST_DIGIT if fine else GOAL, whole=True)
-        points = self._points(np.array([options.l1]), care, int, None)
+        if equations := self._without_rounding():
+            care = Care(np.inf, whole=True, exact_ties=True)  # the rows would bring it back
+            points = gram_path(equations, None, self._penalty, np.zeros(1), self._start, care)
+            if not (worst := float(points.error.max())) <= PROMISE:
+                warn_of_error(worst, _NEAR)
+        else:
+            points = self._points(np.array([options.l1]), care, int, None)
         models, error = models_of(centring, points.coef, centring.targets), points.error.max()
         if error <= PROMISE:
             Estimate(models, *points[1:4]).warn_of_rss(centring, self._reason)
