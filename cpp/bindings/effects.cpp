@@ -188,16 +188,21 @@ Stars stars_of(const py::tuple& given) {
   return stars;
 }
 
-py::tuple sweep_cells(const Engine& engine, const py::tuple& cells, handle values, handle sums) {
+// With both inputs it returns the first set's effects, and else the sums of the other levels.
+py::array sweep_cells(const Engine& engine, const py::tuple& cells, handle values, handle sums) {
   const Stars stars = stars_of(cells);
   const Index terms = stars.count() * static_cast<Index>(1 + stars.basis.size());
-  const Matrix given = matrix_of(values, "values", levels_in(stars.others), kAny);
-  const Matrix own = optional_matrix(sums, "sums", terms, given.cols);
-  const Output solved(own.rows, given.cols, Output::Fill::nothing);
-  const Output out(given.rows, given.cols, Output::Fill::nothing);
-  const Matrix into = own.data ? solved.matrix : Matrix{};
-  engine.run([&](Context context) { sweep(context, stars, given, own, into, out.matrix); });
-  return py::make_tuple(solved.array, out.array);
+  const Index levels = levels_in(stars.others);
+  require(!values.is_none() || !sums.is_none(), "effects", "or sums must be given");
+  const Matrix given = optional_matrix(values, "effects", levels, kAny);
+  const Matrix own = optional_matrix(sums, "sums", terms, values.is_none() ? kAny : given.cols);
+  const Index cols = std::max(given.cols, own.cols);
+  const bool solves = !values.is_none() && !sums.is_none();
+  const Output result(solves ? terms : levels, cols, Output::Fill::nothing);
+  const Matrix solved = solves ? result.matrix : Matrix{};
+  const Matrix out{solves ? nullptr : result.matrix.data, levels, cols, cols};
+  engine.run([&](Context context) { sweep(context, stars, given, own, solved, out); });
+  return result.array;
 }
 
 py::array diagonal_of(const Engine& engine, const py::tuple& cells) {

@@ -43,9 +43,12 @@ auto with_others(const Cells& cells, Body body) {
 }
 
 // Merges the cells of one part in place: a counting sort by the first code, then for each of its
-// levels a small hash table on the others.
+// levels a small hash table on the others. If they are `plain`, their weights and flags are all 1
+// and are not stored, unless some merge.
 class PartMerger {
  public:
+  explicit PartMerger(bool plain) : plain_(plain) {}
+
   template <class Count>
   Index merge(const Cells& cells, Count others, Index first, Index count, Index low, Index levels) {
     sort(cells, others, first, count, low, levels);
@@ -75,17 +78,20 @@ class PartMerger {
         std::size_t at = hash >> (64 - bits);
         while (slots_[at] >= start && differs(slots_[at])) at = (at + 1) & mask;
         if (const Index cell = slots_[at]; cell >= start) {
-          cells.weights[cell] += weights_[row];
-          cells.lone[cell] = false;
+          weights_[cell - first] += weights_[row];
+          lone_[cell - first] = false;
           continue;
         }
         cells.sets[0].codes[next] = static_cast<Code>(low + level);
         for (Index j = 0; j < others; ++j) cells.sets[j + 1].codes[next] = key[j];
-        cells.weights[next] = weights_[row];
-        cells.lone[next] = lone_[row];
+        weights_[next - first] = weights_[row];
+        lone_[next - first] = lone_[row];
         slots_[at] = next++;
       }
     }
+    if (plain_ && next - first == count) return count;
+    std::copy_n(weights_.data(), next - first, cells.weights + first);
+    std::copy_n(lone_.data(), next - first, cells.lone + first);
     return next - first;
   }
 
@@ -95,18 +101,20 @@ class PartMerger {
     const Code* codes = cells.sets[0].codes;
     ends_.assign(levels + 1, 0);
     keys_.resize(count * others);
-    weights_.resize(count);
-    lone_.resize(count);
+    weights_.assign(count, 1);
+    lone_.assign(count, true);
     for (Index i = first; i < first + count; ++i) ++ends_[codes[i] - low + 1];
     std::partial_sum(ends_.begin(), ends_.end(), ends_.begin());
     for (Index i = first; i < first + count; ++i) {
       const Index at = ends_[codes[i] - low]++;
       for (Index j = 0; j < others; ++j) keys_[at * others + j] = cells.sets[j + 1].codes[i];
+      if (plain_) continue;
       weights_[at] = cells.weights[i];
       lone_[at] = cells.lone[i];
     }
   }
 
+  bool plain_;
   std::vector<Index> ends_, slots_;
   std::vector<Code> keys_;
   std::vector<double> weights_;
@@ -123,13 +131,14 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
   while (size >> shift > lesser(out.count / kPartRows, kMostParts)) ++shift;
   const Index parts = (size >> shift) + 1;
   const double cost = kRowCost * static_cast<double>(out.count);
+  const bool plain = !weights.cols && !lone.cols;
 
   // The rows that a chunk gives to a part start at starts[part * chunks + chunk].
   std::vector<Index> starts(parts * chunks + 1);
   context.team.run(chunks, cost, [&](Index chunk, int) {
     std::vector<Index> counts(parts);
     each_row(context.kernels, out.count, weights, Table{}, chunk,
-             [&, head](Index row, double, bool) { ++counts[level_of(head, row) >> shift]; });
+             [&, head, shift](Index row, double, bool) { ++counts[level_of(head, row) >> shift]; });
     for (Index part = 0; part < parts; ++part) starts[part * chunks + chunk + 1] = counts[part];
   });
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
@@ -141,7 +150,7 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
     }
     with_others(out, [&](auto others) {
       each_row(context.kernels, out.count, weights, lone, chunk,
-               [&, head](Index row, double weight, bool alone) {
+               [&, head, plain, shift](Index row, double weight, bool alone) {
                  const Index code = level_of(head, row),
                              at = checked(next[code >> shift]++, end[code >> shift]);
                  out.sets[0].codes[at] = static_cast<Code>(code);
@@ -149,6 +158,7 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
                    out.sets[j].codes[at] =
                        static_cast<Code>(checked(sets[j].codes[row], sets[j].size));
                  }
+                 if (plain) return;
                  out.weights[at] = weight;
                  out.lone[at] = alone;
                });
@@ -162,9 +172,17 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
     const Index first = starts[part * chunks], count = starts[(part + 1) * chunks] - first;
     const Index low = part << shift, levels = lesser(Index{1} << shift, size - low);
     counts[part] = with_others(out, [&](auto others) {
-      return mergers.get(worker).merge(out, others, first, count, low, levels);
+      return mergers.get(worker, plain).merge(out, others, first, count, low, levels);
     });
   });
+  const Index total = std::accumulate(counts.begin(), counts.end(), Index{0});
+  if (total == starts.back()) return total;
+  for (Index part = 0; plain && part < parts; ++part) {
+    const Index first = starts[part * chunks];
+    if (first + counts[part] < starts[(part + 1) * chunks]) continue;
+    std::fill_n(out.weights + first, counts[part], 1.0);
+    std::fill_n(out.lone + first, counts[part], true);
+  }
   const auto close_gaps = [&](auto* values) {
     for (Index part = 0, next = 0; part < parts; next += counts[part++]) {
       if (!counts[part]) continue;
@@ -175,7 +193,7 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
     if (column == 0) return close_gaps(out.weights);
     column == 1 ? close_gaps(out.lone) : close_gaps(out.sets[column - 2].codes);
   });
-  return std::accumulate(counts.begin(), counts.end(), Index{0});
+  return total;
 }
 
 void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index count,

@@ -14,7 +14,8 @@ struct Cells {
 
 // Merges the `out.count` rows of `sets` that have the same codes, in rising order of the first. A
 // row of weight zero is absent. `weights` and `lone` have one column, or none for ones. `out` has
-// room for every row. Returns the number of cells.
+// room for every row. Returns the number of cells. If neither has a column and no rows merge,
+// the weights and flags of `out`, which would all be 1, are not written.
 Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Table& weights,
                   const Table& lone, const Cells& out);
 

@@ -177,7 +177,8 @@ void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matr
            Matrix out) {
   const Index stride = round_up(out.cols, context.kernels.width);
   const Buffer padded(values.rows * stride);
-  copy_rows(context.team, values, {padded.data(), values.rows, values.cols, stride});
+  if (values.data)
+    copy_rows(context.team, values, {padded.data(), values.rows, values.cols, stride});
   const Buffer total =
       sum_stars(context, stars, out.rows, stride, [&](Index first, Index end, double* slot) {
         const SweepJob job{stars.starts.data() + first,
@@ -190,14 +191,14 @@ void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matr
                            stars.others.data(),
                            static_cast<Index>(stars.others.size()),
                            out.rows * stride > kCachedNumbers,
-                           padded.data(),
+                           values.data ? padded.data() : nullptr,
                            sums.data ? sums[first] : nullptr,
-                           sums.data ? solved[first] : nullptr,
+                           solved.data ? solved[first] : nullptr,
                            stars.count() * out.cols,
-                           slot};
+                           out.data ? slot : nullptr};
         if (!context.kernels.sweep_stars(job)) refuse_code();
       });
-  copy_rows(context.team, {total.data(), out.rows, out.cols, stride}, out);
+  if (out.data) copy_rows(context.team, {total.data(), out.rows, out.cols, stride}, out);
 }
 
 void schur_diagonal(Context context, const Stars& stars, double* out) {

@@ -21,7 +21,8 @@ struct Stars {
 // Let t be the sum of a cell's rows of `values`, each times its set's value. A star gets the effect
 // u = (sums - sum w t) / sum w, and for each slope sums - sum w q t. Those are written to `solved`,
 // a block of rows for each. Each other level gets the sum of w value (t + u + the slopes times q).
-// If `sums` has no data it is zero and `solved` is not written, and then out = S values.
+// An input that has no data is zero, and such an output is not written. With no `sums` there must
+// be no `solved`, and out = S values.
 void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matrix solved,
            Matrix out);
 

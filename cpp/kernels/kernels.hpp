@@ -177,8 +177,8 @@ struct SweepJob {
   Index slopes;
   const LevelSet* sets;
   Index set_count;
-  bool fetches;  // the levels are too many to stay in cache
-  const double* values;
+  bool fetches;          // the levels are too many to stay in cache
+  const double* values;  // may be null, as may `sums` and `out`
   const double* sums;
   double* solved;
   Index term_stride;  // from one block to the next

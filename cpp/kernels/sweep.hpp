@@ -51,40 +51,40 @@ bool sweep_lanes(const SweepJob& given, Index left) {
         u[term][v] = job.sums ? load_lanes<Vec>(job.sums + at, cols - j) : Vec{};
       }
     }
-    double total = 0;
-    for (Index cell = from; cell < to; ++cell) {
+    double total = job.weight_step ? 0 : job.weights[0] * static_cast<double>(to - from);
+    for (Index cell = from; job.weight_step && cell < to; ++cell) total += job.weights[cell];
+    for (Index cell = from; job.values && cell < to; ++cell) {
       if (job.fetches && cell + kLevelsAhead < last) {
         levels(cell + kLevelsAhead, [&](Index at, double) GRAMFIT_LAMBDA {
           __builtin_prefetch(job.values + at * stride + left);
-          __builtin_prefetch(job.out + at * stride + left);
+          if (job.out) __builtin_prefetch(job.out + at * stride + left);
         });
       }
       Vec t[kVectors] = {};
       add_values(cell, t);
       const double weight = job.weights[cell * job.weight_step];
-      total += weight;
       for (Index term = 0; term <= slopes; ++term) {
         const Vec factor = splat(term ? -weight * job.basis[term - 1][cell] : -weight);
         for (int v = 0; v < kVectors; ++v) u[term][v] = fma(t[v], factor, u[term][v]);
       }
     }
     for (int v = 0; v < kVectors; ++v) u[0][v] *= 1 / total;
-    for (Index term = 0; job.sums && term <= slopes; ++term) {
+    for (Index term = 0; job.solved && term <= slopes; ++term) {
+      double* own = job.solved + term * job.term_stride + star * cols + left;
       double solved[kVectors * kWidth];
       for (int v = 0; v < kVectors; ++v) store(solved + v * kWidth, u[term][v]);
-      double* own = job.solved + term * job.term_stride + star * cols + left;
       for (int j = 0; j < kVectors * kWidth; ++j) {
         if (left + j < cols) own[j] = solved[j];
       }
     }
-    for (Index cell = from; cell < to; ++cell) {
+    for (Index cell = from; job.out && cell < to; ++cell) {
       Vec t[kVectors];
       for (int v = 0; v < kVectors; ++v) t[v] = u[0][v];
       for (Index term = 1; term <= slopes; ++term) {
         const Vec factor = splat(job.basis[term - 1][cell]);
         for (int v = 0; v < kVectors; ++v) t[v] = fma(u[term][v], factor, t[v]);
       }
-      add_values(cell, t);
+      if (job.values) add_values(cell, t);
       const double weight = job.weights[cell * job.weight_step];
       levels(cell, [&](Index level, double value) GRAMFIT_LAMBDA {
         double* sum = job.out + level * stride + left;

@@ -51,6 +51,18 @@ def test_cells_merge_rows_that_are_present(backend, rng, sets):
     assert (np.diff(cells.codes[0]) >= 0).all()
 
 
+@pytest.mark.parametrize("twins", [0, 1])
+def test_one_repeated_row_among_many_is_merged(backend, rng, twins):
+    keys = rng.permutation(np.r_[np.arange(100_000), [70_000] * twins]).astype(np.int32)
+    codes, weights, lone, *_ = current_backend().merge_cells(
+        divmod(keys, 10), [10_000, 10], None, None
+    )
+    found = codes[0] * 10 + codes[1]
+    assert_array_equal(np.sort(found), np.arange(100_000))
+    assert_array_equal(1 if weights is None else weights, 1 + twins * (found == 70_000))
+    assert_array_equal(True if lone is None else lone, (found != 70_000) | (not twins))
+
+
 def test_singletons_peel_along_a_chain_as_far_as_a_cell_of_two_rows(backend):
     steps = np.arange(12, dtype=np.int32)
     cells = Cells((steps // 2, (steps + 1) // 2), np.ones(12), ~np.isin(steps, [4, 7]))
@@ -186,10 +198,11 @@ def test_a_sweep_eliminates_the_first_set(backend, rng, sets):
     stars, first = stars_of(rng, sets)
     schur, cross, totals = schur_of(stars, first)
     values, sums = rng.standard_normal((len(schur), 11)), rng.standard_normal((SIZES[0], 11))
-    assert_allclose(current_backend().sweep(stars, values, None)[1], schur @ values, atol=1e-11)
-    solved, out = current_backend().sweep(stars, values, sums)
+    core = current_backend()
+    assert_allclose(core.schur_product(stars, values), schur @ values, atol=1e-11)
+    solved = core.back_substitute(stars, values, sums)
     assert_allclose(solved, (sums - cross @ values) / totals[:, None], atol=1e-13)
-    assert_allclose(out, schur @ values + (cross.T / totals) @ sums, atol=1e-11)
+    assert_allclose(core.eliminate(stars, sums), (cross.T / totals) @ sums, atol=1e-11)
 
 
 @pytest.mark.parametrize(("own", "other"), [(1, 0), (2, 0), (0, 1), (3, 1)])
@@ -206,9 +219,12 @@ def test_a_sweep_eliminates_slopes_too(backend, rng, own, other):
     effects, sums = rng.standard_normal((len(B.T), 9)), rng.standard_normal((len(A.T), 9))
     sloped = stars.codes * (1 + other), [5] * (1 + other), stars.weights, tuple(values)
     stars = Stars(stars.starts, *sloped, tuple(basis.T.copy()))
-    solved, out = current_backend().sweep(stars, effects, sums)
-    assert_allclose(solved, np.linalg.solve(A.T @ A, sums - A.T @ B @ effects), atol=1e-12)
-    assert_allclose(out, B.T @ (A @ solved + B @ effects), atol=1e-11)
+    core, solve = current_backend(), partial(np.linalg.solve, A.T @ A)
+    solved = core.back_substitute(stars, effects, sums)
+    assert_allclose(solved, solve(sums - A.T @ B @ effects), atol=1e-12)
+    assert_allclose(core.eliminate(stars, sums), B.T @ A @ solve(sums), atol=1e-11)
+    schur = B.T @ (B - A @ solve(A.T @ B))
+    assert_allclose(core.schur_product(stars, effects), schur @ effects, atol=1e-11)
 
 
 def test_a_small_laplacian_is_solved_exactly(backend, rng):
@@ -234,7 +250,7 @@ def test_the_core_refuses_wrong_codes(native, rng, spoil):
         lambda: core.components(codes, SIZES[:2]),
         lambda: core.level_sums(within._replace(layers=()), products=False),
         lambda: core.take_effects(within),
-        lambda: core.sweep(stars, np.ones((5, 1)), None),
+        lambda: core.schur_product(stars, np.ones((5, 1))),
         lambda: core.within_scores(within, np.ones((1, 1)), [], None, precision=True),
         lambda: core.schur_diagonal(stars),
         lambda: core.laplacian_solver(stars),
@@ -249,17 +265,18 @@ def test_the_core_refuses_wrong_tables(native, rng):
     within = Within(x, x, None, np.zeros(2), (first,), [30], (values,))
     score = partial(core.within_scores, within._replace(layers=()), units=None, precision=True)
     for call in [
-        lambda: core.sweep(stars._replace(starts=stars.starts[::-1].copy()), values, None),
-        lambda: core.sweep(stars._replace(starts=stars.starts + 1), values, None),
-        lambda: core.sweep(stars._replace(starts=stars.starts[:0]), values, None),
-        lambda: core.sweep(stars._replace(codes=(), sizes=[]), values, None),
-        lambda: core.sweep(stars._replace(codes=(stars.codes[0][::-1],)), values, None),
-        lambda: core.sweep(stars, values[1:], None),
-        lambda: core.sweep(stars, values, values),
+        lambda: core.schur_product(stars._replace(starts=stars.starts[::-1].copy()), values),
+        lambda: core.schur_product(stars._replace(starts=stars.starts + 1), values),
+        lambda: core.schur_product(stars._replace(starts=stars.starts[:0]), values),
+        lambda: core.schur_product(stars._replace(codes=(), sizes=[]), values),
+        lambda: core.schur_product(stars._replace(codes=(stars.codes[0][::-1],)), values),
+        lambda: core.schur_product(stars, values[1:]),
+        lambda: core.back_substitute(stars, values, values),
+        lambda: core.eliminate(stars, values),
         lambda: core.laplacian_solver(stars)(values[1:]),
-        lambda: core.sweep(stars._replace(basis=(np.ones(399),)), values, None),
-        lambda: core.sweep(stars._replace(basis=(np.ones(400),) * 16), values, None),
-        lambda: core.sweep(stars._replace(values=(np.ones(400),) * 2), values, None),
+        lambda: core.schur_product(stars._replace(basis=(np.ones(399),)), values),
+        lambda: core.schur_product(stars._replace(basis=(np.ones(400),) * 16), values),
+        lambda: core.schur_product(stars._replace(values=(np.ones(400),) * 2), values),
         lambda: core.take_effects(within),
         lambda: score(np.ones((1, 1)), [(first, 29)]),
         lambda: score(np.ones((1, 1)), [(first - 1, 30)]),

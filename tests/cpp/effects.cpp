@@ -12,7 +12,8 @@ namespace {
 // Random rows in two sets of levels, merged into cells.
 struct RandomPanel {
   RandomPanel(Trial& trial, Index n, Index first, Index second)
-      : row_a(n), row_b(n), a(n), b(n), weights(n), lone(new bool[n]) {
+      : row_a(n), row_b(n), a(n), b(n), weights(n, 1.0), lone(new bool[n]) {
+    std::fill_n(lone.get(), n, true);
     for (Index i = 0; i < n; ++i) {
       row_a[i] = static_cast<Code>(i < first ? i : trial.draw(0, first));
       row_b[i] = static_cast<Code>(trial.draw(0, second));

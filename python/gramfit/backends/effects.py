@@ -109,12 +109,16 @@ class EffectsBackend(Protocol):
         the sum of c w (r / unit)^2 [1, z[:d]] [1, z[:d]]', where c is w if `precision`, else 1.
         """
 
-    def sweep(self, stars: Stars, effects: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
-        """Given the `effects` of the other sets, solve the first set's equations, whose right-hand
-        side is `sums`. Returns its effects, and each other level's weighted sum of fitted values.
+    # The normal equations are [A B; B' C] [first; others] = sums, so S = C - B' inverse(A) B.
 
-        With no `sums` they are zero: the second result is S effects, and the first is undefined.
-        """
+    def schur_product(self, stars: Stars, effects: Floats) -> Floats:
+        """S effects."""
+
+    def eliminate(self, stars: Stars, sums: Floats) -> Floats:
+        """B' inverse(A) sums, for those of the first set."""
+
+    def back_substitute(self, stars: Stars, effects: Floats, sums: Floats) -> Floats:
+        """inverse(A) (sums - B effects): the first set's effects, given those of the others."""
 
     def schur_diagonal(self, stars: Stars) -> Floats:
         """Of S, for one other set and no slopes, as a column."""

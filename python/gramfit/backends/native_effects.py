@@ -87,10 +87,14 @@ class NativeEffects:
             split(sums.reshape(-1, k, 1 + d), counts), split(used, counts), products
         )
 
-    def sweep(self, stars: Stars, effects: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
-        return self.engine.sweep(
-            _stars(stars), packed(effects), None if sums is None else packed(sums)
-        )
+    def schur_product(self, stars: Stars, effects: Floats) -> Floats:
+        return self.engine.sweep(_stars(stars), packed(effects), None)
+
+    def eliminate(self, stars: Stars, sums: Floats) -> Floats:
+        return self.engine.sweep(_stars(stars), None, packed(sums))
+
+    def back_substitute(self, stars: Stars, effects: Floats, sums: Floats) -> Floats:
+        return self.engine.sweep(_stars(stars), packed(effects), packed(sums))
 
     def schur_diagonal(self, stars: Stars) -> Floats:
         return self.engine.schur_diagonal(_stars(stars))

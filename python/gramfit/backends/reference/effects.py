@@ -85,6 +85,17 @@ def _add_by_level(sums: Floats, places: Ints, terms: Floats) -> None:
         sums[levels, j] += np.bincount(codes, coarse[:, j]) + np.bincount(codes, fine)
 
 
+def _blocks(stars: Stars) -> tuple[Any, Any, Floats, Floats]:
+    """The dummies of the first set and of the others; the weights; and A's diagonal."""
+    count, terms, weights = len(stars.starts) - 1, 1 + len(stars.basis), _weights(stars)
+    codes = np.repeat(np.arange(count), np.diff(stars.starts))
+    first = _dummies([codes] * terms, [count] * terms, stars.basis)
+    diagonal = np.ones(count * terms)
+    diagonal[:count] = np.bincount(codes, weights)
+    others = _dummies(stars.codes, stars.sizes, stars.values)
+    return first, others, weights[:, None], diagonal[:, None]
+
+
 def _edges(stars: Stars) -> tuple[Any, Any]:
     """The weights by star and level, and each as a share of its star's."""
     from scipy.sparse import csr_array
@@ -173,15 +184,19 @@ class ReferenceEffects:
                 products[t] += rooted.T @ rooted
         return WithinScores(sums, used, products)
 
-    def sweep(self, stars: Stars, effects: Floats, sums: Floats | None) -> tuple[Floats, Floats]:
-        count, terms = len(stars.starts) - 1, 1 + len(stars.basis)
-        first = np.repeat(np.arange(count), np.diff(stars.starts))
-        own = _dummies([first] * terms, [count] * terms, stars.basis)
-        others, weights = _dummies(stars.codes, stars.sizes, stars.values), _weights(stars)[:, None]
+    def schur_product(self, stars: Stars, effects: Floats) -> Floats:
+        first, others, weights, diagonal = _blocks(stars)
         fitted = others @ effects
-        solved = (0 if sums is None else sums) - own.T @ (weights * fitted)
-        solved[:count] /= np.add.reduceat(weights, stars.starts[:-1])
-        return solved, others.T @ (weights * (fitted + own @ solved))
+        fitted -= first @ (first.T @ (weights * fitted) / diagonal)
+        return np.asarray(others.T @ (weights * fitted))
+
+    def eliminate(self, stars: Stars, sums: Floats) -> Floats:
+        first, others, weights, diagonal = _blocks(stars)
+        return np.asarray(others.T @ (weights * (first @ (sums / diagonal))))
+
+    def back_substitute(self, stars: Stars, effects: Floats, sums: Floats) -> Floats:
+        first, others, weights, diagonal = _blocks(stars)
+        return np.asarray((sums - first.T @ (weights * (others @ effects))) / diagonal)
 
     def schur_diagonal(self, stars: Stars) -> Floats:
         edges, shares = _edges(stars)

@@ -115,17 +115,16 @@ class System:
 
     def _reduce(self, own: Floats, rest: Floats) -> Floats:
         """The right-hand side of S, from the sums of the eliminated set and of the others."""
-        return rest - current_backend().sweep(self._stars, np.zeros_like(rest), own)[1]
+        return rest - current_backend().eliminate(self._stars, own)
 
     def _expand(self, own: Floats, effects: Floats) -> Floats:
         """All the effects, from the sums of the eliminated set and the effects of the others."""
-        return self._table(current_backend().sweep(self._stars, effects, own)[0], effects)
+        return self._table(current_backend().back_substitute(self._stars, effects, own), effects)
 
     def with_sums(self, effects: Floats) -> tuple[Floats, Floats]:
         """All effects, given the `remaining` ones, and their fitted values' sums by level."""
         zeros = np.zeros((len(self._inverse), effects.shape[1]))
-        own, image = current_backend().sweep(self._stars, effects, zeros)
-        return self._table(own, effects), self._table(zeros, image)
+        return self._expand(zeros, effects), self._table(zeros, self._image(effects))
 
     def _image(self, effects: Floats, *, again: bool = True) -> Floats:
         """S effects. `again` says that a first step was not enough, so that more will follow."""
@@ -134,9 +133,9 @@ class System:
             _SWEEPS_FOR_MATRIX * max(columns, _LANES) if again else columns, _MOST_MATRIX_LEVELS
         )
         if self._matrix is None and levels <= most:
-            self._matrix = current_backend().sweep(self._movers, np.eye(levels), None)[1]
+            self._matrix = current_backend().schur_product(self._movers, np.eye(levels))
         if self._matrix is None:
-            return current_backend().sweep(self._movers, effects, None)[1]
+            return current_backend().schur_product(self._movers, effects)
         return np.asarray(np.einsum("ij,jk->ik", self._matrix, effects))
 
     # Preconditioners
