@@ -146,3 +146,9 @@ def test_bad_input(rng):
     X[5, 1] = np.nan
     with pytest.raises(ValueError, match="NaN at row 5, column 1"):
         gramfit.diagnose(fit, X, y)
+
+
+def test_variance_inflation_is_centred_when_the_terms_span_a_constant(rng):
+    X, y = rng.normal(100, 1, (60, 2)), rng.normal(size=60)
+    found = check(with_constant(X), y, intercept=False)
+    assert_close(found.vif, [1, *check(X, y).vif])

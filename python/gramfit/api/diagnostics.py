@@ -4,7 +4,7 @@ import numpy as np
 
 from gramfit._limits import check_memory
 from gramfit._types import DataLike
-from gramfit.inference.diagnostics import ResidualTests, inflation
+from gramfit.inference.diagnostics import ResidualTests
 from gramfit.results.diagnostics import Diagnostics, on_inflation, on_noise, on_order, on_shape
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.summary import target_labels
@@ -31,15 +31,14 @@ def diagnose(
     if not schema.n_features:
         raise ValueError("This fit has only an intercept, so there is nothing to diagnose.")
     check_memory(schema.n_features, "Diagnose a fit of fewer columns.")
-    weighted = record.log_weight != 0 or record.weight != record.n_rows
-    if weighted and weights is None and fit._design.weight_column is None:
+    if record.weighted and weights is None and fit._design.weight_column is None:
         raise ValueError("This fit is weighted. Pass the weights of these rows as weights=.")
     if not (source := fit._source(X, y, weights, progress=progress)).rereadable:
         raise ValueError("diagnose reads the rows several times, and these can be read only once.")
     precision = options.weight_kind == "precision"
     tests = ResidualTests(source, intercept=options.intercept, precision=precision)
     reset = np.array([tests.reset(target) for target in range(schema.n_targets)])
-    noise, vif = tests.breusch_pagan(), inflation(tests.base.factored.factor)
+    noise, vif = tests.breusch_pagan(), tests.inflation()
     vif.flags.writeable = False
     (correlation, order), findings = tests.breusch_godfrey(), []
     for i, name in enumerate(target_labels(schema)):

@@ -18,7 +18,7 @@ from gramfit.data.sources.memory import MemorySource
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
-from gramfit.inference.statistics import check_frequencies, check_robust
+from gramfit.inference.statistics import check_frequencies, with_robust_errors
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.solve.effects.absorbed import Absorbed
@@ -60,8 +60,7 @@ def _finish(
         record = covariance_of(options).estimate(record, source)
         if source.passes > record.passes:
             record = replace(record, passes=source.passes)
-    check_robust(record)
-    return Fit(record)
+    return Fit(with_robust_errors(record))
 
 
 def fit_source(source: Source, options: Options) -> Fit:

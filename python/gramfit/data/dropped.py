@@ -33,8 +33,8 @@ def add_gaps(a: Ints | None, b: Ints | None) -> Ints | None:
 
 def _name(schema: Schema, column: int) -> str:
     if (past := column - schema.n_features - schema.n_targets) >= 0:
-        labels = ["absorb"] * bool(schema.absorb_names) + ["clusters"] * bool(schema.cluster_names)
-        return ("weights", " or ".join(labels) or "clusters")[past]
+        roles = dict.fromkeys(role for role, _ in schema.label_sets)
+        return ("weights", " or ".join(roles) or "labels")[past]
     if isinstance(key := schema.key(column), str):
         return repr(key)
     argument, name = schema.describe(column)

@@ -14,6 +14,7 @@ from gramfit.data.bad_values import FILL_ADVICE
 from gramfit.data.source import Block, Schema, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.basis import Basis
+from gramfit.inference.constant import spans_constant
 from gramfit.inference.scores import residuals
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import EPS, Centring, Equations
@@ -23,7 +24,6 @@ from gramfit.moments.sums import sum_columns
 from gramfit.solve.exact.refine import refine
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor import rank
-from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL
 
 # Sums of squares come from the factor alone, so it is whitened sooner than a fit's is.
@@ -175,7 +175,10 @@ class ResidualTests:
         share = correlation**2 / np.where(self.noisy & (left > _MOST_CONTRACTION), left, np.nan)
         return correlation, np.asarray(chdtrc(1, self.n * share))
 
-
-def inflation(factor: Factor) -> Floats:
-    vif = (factor.forward(np.diag(factor.scale)) ** 2).sum(axis=1)
-    return np.where(factor.dependent, np.inf, vif)
+    def inflation(self) -> Floats:
+        """About the means if the terms span a constant, as they would be with an intercept."""
+        factor, state = self.base.factored.factor, self.state
+        vif = (factor.forward(np.diag(factor.scale)) ** 2).sum(axis=1)
+        if not self.intercept and spans_constant(state, self.source.schema, factor):
+            vif = np.maximum(vif * state.squares_about(mean=True)[: len(vif)] / factor.scale**2, 1)
+        return np.where(factor.dependent, np.inf, vif)

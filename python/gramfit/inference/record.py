@@ -50,7 +50,7 @@ class Record:
     clipped: bool = False  # only in fits of 0.1.0, which set those eigenvalues to zero
     # (k,): the squares of y about its mean, if there is no intercept but the terms span a constant.
     centred_total: Floats | None = None
-    # (k, terms): a cache, from a covariance that has checked them against the promise.
+    # (k, terms): a cache, once they have been checked against the promise.
     stderr: Floats | None = field(default=None, compare=False)
 
     @property
@@ -61,6 +61,12 @@ class Record:
     def weighted(self) -> bool:
         """Weights are all 1 only if both their mean and their geometric mean are."""
         return self.weight != self.n_rows or self.log_weight != 0
+
+    @property
+    def unevenness(self) -> float:
+        """The mean of the weights over their geometric mean. It is large if a few dominate."""
+        logarithm = math.log(self.weight / self.n_rows) - self.log_weight / self.n_rows
+        return math.exp(min(logarithm, 700))
 
     @property
     def centred(self) -> bool:

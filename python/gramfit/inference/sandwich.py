@@ -29,7 +29,7 @@ from gramfit.moments.within import WithinSource
 _SINGULAR_BELOW = 1e-13
 # A standard deviation that is lost in an error this small, beside the others, counts as zero.
 _ZERO_BELOW = 1e-9
-# With a mean weight this far above their geometric mean, a heavy row may pass for a lone one.
+# With weights more uneven than this, a heavy row may pass for a lone one.
 _UNEVEN_WEIGHTS = 100
 
 
@@ -57,13 +57,18 @@ def _norms(matrices: Floats) -> Floats:
     return np.asarray(np.sqrt(np.minimum(by_columns, np.einsum("kii->k", matrices))))
 
 
-def score_error(record: Record, basis: Basis, scores: Scores, meat: Meat, norm: Floats) -> Floats:
-    """How far errors in the factor, residuals, effects and scores may move a deviation."""
+def _error_bounds(record: Record, basis: Basis, scores: Scores, meat: Meat, norm: Floats) -> Floats:
+    """`Record.robust_error`. `norm` is that of the parts and their overlap, added up."""
     residual = scores.residual_error
     if record.absorbed and record.absorbed.score_error is not None:
         residual = residual + record.absorbed.score_error
     error = meat.gain * record.solution.factor_error * norm + meat.residual_gain * residual
-    return np.asarray(error + accuracy.least_error(record, basis) * meat.magnitude)
+    error += accuracy.least_error(record, basis) * meat.magnitude
+    if meat.overlap is None:
+        return np.column_stack([error, math.sqrt(scores.rounding) * norm])
+    # Variances are subtracted, so their errors stay while they cancel.
+    square = np.sqrt(norm) * np.sqrt(2 * error + max(scores.rounding, record.noise) * norm)
+    return np.column_stack([np.zeros_like(square), square])
 
 
 def _indefinite(cov: Floats, error: float, lone: Floats) -> bool:
@@ -78,6 +83,15 @@ def _indefinite(cov: Floats, error: float, lone: Floats) -> bool:
     return bool(len(cov)) and backend.cholesky(cov, np.full(len(cov), 2 * error)) is None
 
 
+def _one_way(parts: list[Floats], counts: tuple[int, ...], negative: list[bool]) -> Floats | None:
+    """`Record.one_way_cov`, in which each part has the small-sample factor of its own set."""
+    if not any(negative):
+        return None
+    factors = np.array([count / (count - 1) for count in counts])
+    scales = np.outer(negative, factors / factors.max())
+    return np.asarray(np.stack(parts, axis=1) * scales[..., None, None])
+
+
 class Sandwich(ABC):
     @abstractmethod
     def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
@@ -89,9 +103,8 @@ class Sandwich(ABC):
         easy = accuracy.whitening_error(record, basis) < accuracy.PROMISE
         if easy and record.options.refine is not True:
             with np.errstate(all="ignore"):
-                quick = self._with_covariance(
-                    record, basis, quick_scores(record, basis, source), source
-                )
+                scores = quick_scores(record, basis, source)
+                quick = self.with_covariance(record, basis, scores, source)
             terms, lengths = basis.identified_directions()
             deviations, errors = self.deviations(quick, terms)
             known = np.isfinite(deviations) | self.moved(quick, terms)
@@ -100,51 +113,38 @@ class Sandwich(ABC):
                 full_rank = basis.factor.rank == record.schema.n_features
                 return replace(quick, stderr=deviations * lengths) if full_rank else quick
         record, basis = accuracy.refactor(record, basis, source)
-        return self._with_covariance(record, basis, CarefulScores(record, basis, source), source)
+        return self.with_covariance(record, basis, CarefulScores(record, basis, source), source)
 
-    def _with_covariance(
+    def with_covariance(
         self, record: Record, basis: Basis, scores: Scores, source: Source
     ) -> Record:
+        """From these scores, however large its error."""
         sampled = Sampled(source) if isinstance(source, WithinSource) else None
         source = WithinSource(sampled, sampled.demeaning) if sampled else source
         meat, careful = self.meat(record, scores, source), isinstance(scores, CarefulScores)
         square = squares_of if careful else np.asarray
         parts = [square(part.matrices) for part in meat.parts]
-        added, overlap = (
-            sum(parts[1:], parts[0]),
-            0 if meat.overlap is None else square(meat.overlap),
-        )
+        added = sum(parts[1:], parts[0])
+        overlap = 0 if meat.overlap is None else square(meat.overlap)
         cov, norm = added - overlap, _norms(added + overlap)
-        error, rounding = score_error(record, basis, scores, meat, norm), scores.rounding
-        errors = np.column_stack([error, math.sqrt(rounding) * norm])
-        if meat.overlap is not None:
-            # Variances are subtracted, so their errors stay while they cancel.
-            errors[:, 0] = 0
-            errors[:, 1] = np.sqrt(norm) * np.sqrt(2 * error + max(rounding, record.noise) * norm)
-        # The promise leaves out residuals that are smaller than rounding in y.
-        exact = record.solution.rss <= (EPS / 16) ** 2 * record.squares[len(basis.origin) :]
-        errors[exact] = 0
+        errors = _error_bounds(record, basis, scores, meat, norm)
+        # The promise leaves out residuals that are smaller than rounding in a typical row's y.
+        rounding = (EPS / 16) ** 2 * record.squares[len(basis.origin) :] / record.unevenness
+        errors[exact := record.solution.rss <= rounding] = 0
 
         found = [np.empty((0, basis.size)) if meat.lone_rows is None else meat.lone_rows]
-        blur = error + math.sqrt(max(rounding, record.noise)) * norm
+        target = int(exact.argmin())  # any that has residuals shows the lone directions
+        error = errors[target].sum() + math.sqrt(record.noise) * norm[target]
         for index, (_, owners) in enumerate(meat.parts):
-            if owners and not exact.all():
-                target = int(exact.argmin())  # any that has residuals shows them
+            if owners and not exact[target]:
                 own = parts[index][target]
-                found.append(lone_directions(record, scores, source, owners, own, blur[target]))
+                found.append(lone_directions(record, scores, source, owners, own, error))
                 found += [sampled.lone_features(record, basis, owners, index)] if sampled else []
-        lone = np.vstack(found)
-
-        one_way = None
+        lone, one_way = np.vstack(found), None
         if meat.overlap is not None:
-            negative = [
-                _indefinite(*each, lone) for each in zip(cov, errors[:, 1] ** 2, strict=True)
-            ]
-            if any(negative):
-                counts = np.array(meat.clusters)
-                factors = counts / (counts - 1)  # each part gets that of its own set
-                scales = np.outer(negative, factors / factors.max())
-                one_way = np.stack(parts, axis=1) * scales[..., None, None]
+            negative = [_indefinite(cov[i], errors[i, 1] ** 2, lone) for i in range(len(cov))]
+            one_way = _one_way(parts, meat.clusters, negative)
+
         stored = np.zeros((len(cov), *[len(basis.origin) + basis.intercept] * 2))
         stored[:, : basis.size, : basis.size] = cov / 2 + cov.transpose(0, 2, 1) / 2
         return replace(
@@ -161,8 +161,7 @@ class Sandwich(ABC):
 
     def is_surely_lone(self, record: Record) -> bool:
         """Whether what the quick pass takes for a lone row or cluster is one."""
-        mean = math.log(record.weight / record.n_rows)
-        return mean - record.log_weight / record.n_rows <= math.log(_UNEVEN_WEIGHTS)
+        return record.unevenness <= _UNEVEN_WEIGHTS
 
     def moved(self, record: Record, rows: Floats) -> Flags:
         """For each of these unit vectors, whether it rests in part on a lone row or cluster."""

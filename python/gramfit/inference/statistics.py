@@ -4,6 +4,7 @@ docs/statistics.md states the conventions.
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -48,11 +49,11 @@ def check_frequencies(record: Record) -> None:
     )
 
 
-def check_robust(record: Record) -> None:
+def with_robust_errors(record: Record) -> Record:
     """Robust errors were asked for, so any warning about them is due when the fit is made."""
     lone_row = record.lone_rows is not None and not record.n_clusters
     if record.robust_cov is None or (record.stderr is not None and not lone_row):
-        return
+        return record
     stats = Inference(record)
     unknown = np.isnan(stats.stderr).all(axis=0) & stats.identified
     if lone_row and unknown.any():
@@ -64,6 +65,7 @@ def check_robust(record: Record) -> None:
             "judge its noise by. Remove such rows, or merge rare categories.",
             RankWarning,
         )
+    return replace(record, stderr=stats.stderr)
 
 
 def total_squares(record: Record) -> Floats:
