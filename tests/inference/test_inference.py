@@ -335,3 +335,9 @@ def test_groups_and_windows_centre_r2_too(rng, terms, alpha):
     assert_close(gramfit.fit_rolling(X, y, 30, **options).r2[-1], alone.r2)
     if not alpha:
         assert_close(groups[2].f_pvalue, alone.f_pvalue)
+
+
+def test_r2_is_centred_for_a_solver_that_keeps_no_cross_products(rng):
+    frame = {"g": np.arange(90) % 3, "x": rng.normal(size=90), "y": rng.normal(50, size=90)}
+    fit = gramfit.fit_formula("y ~ 0 + x + C(g)", frame, solver="cg")
+    assert_close(fit.r2, gramfit.fit_formula("y ~ x + C(g)", frame).r2)

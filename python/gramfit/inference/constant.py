@@ -5,7 +5,7 @@ R-squared and F then compare the fit with the mean of y, as they do with an inte
 
 import numpy as np
 
-from gramfit._types import Floats
+from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Schema
 from gramfit.moments.state import State
@@ -17,11 +17,16 @@ _LEFT = 1e-12
 _BOOST = 1e-10
 
 
+def _dummies(state: State, d: int) -> Flags:
+    """Which columns hold zeros and ones, as their mean is that of their squares."""
+    mean, squares = state.mean[:d], state.squares_about(mean=False)[:d] / state.weight
+    return np.asarray((mean > 0) & (np.abs(squares - mean) <= _BOOST * mean))
+
+
 def _from_dummies(state: State, d: int) -> Floats:
-    """The regression of the constant on the columns of zeros and ones."""
+    """The regression of the constant on them."""
     backend, mean, coef = current_backend(), state.mean[:d], np.zeros(d)
-    squares = state.squares_about(mean=False)[:d] / state.weight
-    own = np.flatnonzero((mean > 0) & (np.abs(squares - mean) <= _BOOST * mean))
+    own = np.flatnonzero(_dummies(state, d))
     if mean[own].sum() < 1 - _BOOST:
         return coef
     gram = state.cross[np.ix_(own, own)] / state.weight + np.outer(mean[own], mean[own])
@@ -32,10 +37,16 @@ def _from_dummies(state: State, d: int) -> Floats:
 
 
 def spans_constant(state: State, schema: Schema, factor: Factor | None) -> bool:
-    """`factor` is of the uncentred Gram matrix. Without one, only dummies are added up."""
+    """`factor` is of the uncentred Gram matrix. Without one, only dummies are added up.
+
+    A category's are added up even without cross products, as conjugate gradients leave none.
+    """
     d = schema.n_features
     mean, spread = state.mean[:d], np.sqrt(np.maximum(state.squares_about(mean=True)[:d], 0))
-    if ((spread == 0) & (mean != 0)).any() or any(not c.reference for c in schema.categories):
+    if ((spread == 0) & (mean != 0)).any():
+        return True
+    shares = np.where(_dummies(state, d), mean, 0)
+    if any(abs(shares[own].sum() - 1) <= _BOOST for own in map(list, schema.term_map().values())):
         return True
     if d < 2 or not state.cross.shape[1]:
         return False

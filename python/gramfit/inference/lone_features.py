@@ -22,22 +22,23 @@ from gramfit.inference.record import Record
 from gramfit.moments.sums import sum_columns
 from gramfit.moments.within import Demeaning, WithinSource
 
-# This many rows of each block show that most features are not lone, which spares them a pass.
-_SAMPLE_ROWS = 1024
+# Rows at these shares of each block show that most features are not lone, which spares them a pass.
+_SAMPLE = np.sort(np.arange(1024) * GOLDEN % 1)
 
 
 def _in_several(demeaning: Demeaning, block: Block) -> Flags:
     """(sets, d): whether a sample has the feature in two clusters, or with none in two rows."""
-    rows = np.arange(len(block))
-    if len(rows) > _SAMPLE_ROWS:
-        rows = np.unique((rows[:_SAMPLE_ROWS] * GOLDEN % 1 * len(block)).astype(np.int64))
+    rows = (
+        np.arange(len(block))
+        if len(block) <= len(_SAMPLE)
+        else (_SAMPLE * len(block)).astype(np.int64)
+    )
     if len(rows) and (weights := demeaning.placer.place(block)[0].weights) is not None:
         rows = rows[weights[rows] != 0]
-    found, present = [], dense(block.x, rows) != 0
+    found, present = [], (dense(block.x, rows) != 0).T
     for owners in [labels.codes[rows] for labels in labels_of(block, "clusters")] or [rows]:
-        owners = np.broadcast_to(owners.astype(np.int64)[:, None], present.shape)
-        greatest = owners.max(axis=0, where=present, initial=-1)
-        found.append((present & (owners != greatest)).any(axis=0))
+        first = owners[present.argmax(axis=1), None] if len(rows) else 0
+        found.append((present & (owners != first)).any(axis=1))
     return np.array(found)
 
 

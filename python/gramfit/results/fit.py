@@ -384,8 +384,8 @@ class Fit:
         from scipy.special import fdtrc
 
         df, first = self._stats.df_test, int(self._record.options.intercept)
-        groups = self._record.schema.category_terms()
-        groups = {name: range(own.start + first, own.stop + first) for name, own in groups.items()}
+        groups = self._record.schema.term_map()
+        groups = {name: [j + first for j in own] for name, own in groups.items()}
         statistic, count = wald_test(self._record, *restrictions(hypothesis, self.terms, groups))
         return WaldTest(self._show(statistic), (count, df), self._show(fdtrc(count, df, statistic)))
 

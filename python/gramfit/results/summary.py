@@ -151,7 +151,7 @@ def _shown(schema: Schema, n_terms: int, full: bool) -> tuple[int, list[int]]:
         return n_targets, list(range(n_terms))
     count = min(n_targets, _SHORT_TARGETS)
     half = _SHORT_ROWS // count // 2
-    hidden = {first + j for own in schema.category_terms().values() for j in own[_SHORT_LEVELS:]}
+    hidden = {first + j for own in schema.term_map().values() for j in own[_SHORT_LEVELS:]}
     rest = [j for j in range(n_terms) if j not in hidden]
     return count, [j for i, j in enumerate(rest) if not half <= i < len(rest) - half]
 
