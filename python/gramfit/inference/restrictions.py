@@ -4,7 +4,7 @@ import ast
 import itertools
 import re
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,7 +15,6 @@ from gramfit._types import Floats
 
 _NUMBER = r"(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 _QUOTED = r"`[^`]*`|\{[^}]*\}"
-_LEVEL = r"\[[^\]]*\](?=:|$)"
 _FORMS = 'a list of terms, a pair (R, q), or text such as "a = b, c = 0"'
 
 
@@ -25,24 +24,15 @@ def _unknown(name: str, terms: Sequence[str]) -> NoReturn:
     )
 
 
-def _made_from(name: str, term: str) -> bool:
-    """Whether a formula made this term for the factor or interaction `name`, or for C(name)."""
-    factors = re.sub(_LEVEL, "", term)
-    if factors == name:
-        return True
-    return "]:" not in term and bool(re.match(rf"C\(`?{re.escape(name)}`?[,)]", factors))
-
-
 def _named(name: str, terms: Sequence[str], groups: Mapping[str, Sequence[int]]) -> Sequence[int]:
     """A feature that is called "intercept" keeps its name."""
     own = [j for j, term in enumerate(terms) if term == name][-1:]
-    return own or groups.get(name) or [j for j, t in enumerate(terms) if _made_from(name, t)]
+    return own or groups.get(name, ())
 
 
-def _respaced(text: str, terms: Sequence[str]) -> str:
+def _respaced(text: str, products: Iterable[str]) -> str:
     """A formula respaces its calls, so that what was typed as I(x**2) is the term I(x ** 2)."""
-    factors = (re.sub(_LEVEL, "", term).split(":") for term in terms if "(" in term)
-    calls = dict.fromkeys(itertools.chain.from_iterable(factors))
+    calls = dict.fromkeys(call for name in products if "(" in name for call in name.split(":"))
     for call in calls:
         if (found := re.fullmatch(r"([\w.]+\()(.*\))", call)) and found[1] in text:
             words = [found[1], *re.findall(r"'[^']*'|`[^`]*`|\w+|\S", found[2])]
@@ -121,7 +111,7 @@ def _parse(text: str, terms: Sequence[str]) -> Floats:
 def _rows_of(text: str, terms: Sequence[str], groups: Mapping[str, Sequence[int]]) -> Floats:
     """The factors and the constant of each sum that the text says is zero."""
     if not _named(text, terms, groups):
-        text = _respaced(text, terms)
+        text = _respaced(text, groups)
     if not (places := _named(text, terms, groups)):
         return _parse(text, terms)
     return np.asarray(np.arange(len(terms) + 1) == np.array(places)[:, None], np.float64)
@@ -136,7 +126,7 @@ def _value(text: str, value: Any) -> Floats:
 def restrictions(
     hypothesis: Any, terms: Sequence[str], groups: Mapping[str, Sequence[int]]
 ) -> tuple[Floats, Floats]:
-    """`groups` are the positions of each category column's terms."""
+    """`groups` are the positions of the terms that each category, or each factor of a formula, made."""
     hypothesis = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     # A frame would pass for the list of its columns.
     if not hasattr(hypothesis, "__len__") or hasattr(hypothesis, "columns"):
