@@ -122,3 +122,31 @@ def test_float32_columns_are_judged_at_their_precision(fit, data, right):
     narrow = data.assign(total=data.x + data.z).astype(dict.fromkeys(["x", "z", "total"], "f4"))
     with pytest.warns(gramfit.RankWarning):
         assert len(fit(f"y ~ {right}", narrow).dependent) == 3
+
+
+def fit_columns(formula, frame):
+    return gramfit.fit(frame[["x", "a"]], frame.y, categorical="a", absorb=frame.firm)
+
+
+def fit_column_batches(formula, frame):
+    parts = [(part[["x", "a", "firm"]], part.y) for part in (frame[:1], frame[1:9], frame[9:])]
+    return gramfit.fit_batches(parts, categorical="a", absorb="firm")
+
+
+@pytest.mark.parametrize(
+    ("fit", "right"),
+    [
+        (gramfit.fit_formula, "x * a + C(k, contr.sum)"),
+        (fit_batches, "x * a + C(k, contr.sum)"),
+        (gramfit.fit_formula, "log(x) + a * b"),
+        (fit_columns, ""),
+        (fit_column_batches, ""),
+    ],
+)
+def test_levels_are_those_of_the_fitted_rows(either_backend, data, fit, right, tmp_path):
+    lone = data[:3].assign(firm=[-1, -2, -3], a=["first", "u", "very last"], k=[-1, 0, 9])
+    found = fit(f"y ~ {right} | firm", pd.concat([lone, data], ignore_index=True))
+    expected = fit(f"y ~ {right} | firm", data)
+    assert (found.terms, found.n_singletons) == (expected.terms, 3)
+    assert_same_statistics(found, expected)
+    assert np.isnan(reloaded(found, tmp_path).predict(data.assign(a="first"), unseen="nan")).all()

@@ -19,9 +19,9 @@ from gramfit.data.sources.derived import DerivedSource
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.opening import open_source
 from gramfit.data.sources.table import TableSource
-from gramfit.design.categories import choose_terms, learn_levels
+from gramfit.design.categories import choose_terms, learn_levels, narrow_levels
 from gramfit.design.plain import ColumnLearner
-from gramfit.design.protocol import Design, Learner
+from gramfit.design.protocol import Design, Fitted, Learner, Narrowed
 from gramfit.moments.levels import accumulate, aligned, merge_accumulated
 from gramfit.moments.state import State
 from gramfit.moments.verified import Verified
@@ -41,6 +41,7 @@ class Problem(NamedTuple):
     roles: Roles
     state: State | None = None  # the moments, if the pass that found the levels took them too
     columns: Source | None = None  # the same rows, in which a category is still one column
+    narrowed: Narrowed | None = None
 
     def warn_of_notes(self) -> None:
         """Once the rows have been read."""
@@ -135,4 +136,12 @@ def open_problem(
         source, state = with_terms(source, options, measure=measure)
     if held.if_changed:
         source = Verified(source, held.if_changed, state)
-    return Problem(source, options, learner.design, table, learner.roles, state, columns)
+
+    def narrowed(fitted: Fitted) -> Source | None:
+        if columns.schema.categorical:
+            fewer = narrow_levels(columns, source.schema, options, fitted)
+        else:
+            fewer = learner.narrowed(held, columns, fitted)
+        return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
+
+    return Problem(source, options, learner.design, table, learner.roles, state, columns, narrowed)

@@ -15,6 +15,7 @@ from gramfit.data.categories import Categorical
 from gramfit.data.dropped import warn_of_harm
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.memory import MemorySource
+from gramfit.design.protocol import Narrowed
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
@@ -63,14 +64,14 @@ def _finish(
     return Fit(with_robust_errors(record))
 
 
-def fit_source(source: Source, options: Options) -> Fit:
+def fit_source(source: Source, options: Options, narrowed: Narrowed | None = None) -> Fit:
     """Fit any Source. It must already drop missing values if `options` asks for that."""
     with hold_backend():
         if options.absorbed:
             from gramfit.solve.effects.fitting import solve_absorbed  # loads on first use
 
             options = replace(options, intercept=False)  # the effects hold the constant
-            state, within, solution, absorbed = solve_absorbed(source, options)
+            state, within, solution, absorbed = solve_absorbed(source, options, narrowed)
             return _finish(state, within.schema, within, options, solution, absorbed)
         state, solution = solve_source(source, options)
         return _finish(state, source.schema, source, options, solution)
@@ -91,7 +92,7 @@ def fit_state(
 def fit_problem(problem: Problem) -> Fit:
     source, options, state = problem.source, problem.options, problem.state
     fit = (
-        fit_source(source, options)
+        fit_source(source, options, problem.narrowed)
         if state is None
         else fit_state(state, source.schema, source, options)
     )

@@ -113,7 +113,10 @@ def _matched(table: Table, schema: Schema) -> Iterator[tuple[Labels, Category, A
 def encode(
     schema: Schema, block: Block, advice: str | None = DROP_ADVICE, unseen: str = "raise"
 ) -> Block:
-    """A missing level raises with `advice`, and an `unseen` one raises. Else its row gets a NaN."""
+    """A missing level raises with `advice`, and an `unseen` one raises. Else its row gets a NaN.
+
+    With "ignore", an unseen level has no column. That is for rows which the fit will remove.
+    """
     coded, unknown = {}, []
     for labels, category, places in _matched(block.x, schema):
         if labels.codes.min(initial=0) < 0:
@@ -124,7 +127,7 @@ def encode(
         if (new := places == _UNSEEN).any():
             if unseen == "raise":
                 _refuse_unseen(block, labels, category, new)
-            else:
+            elif unseen == "nan":
                 unknown.append(new[labels.codes])
         coded[id(labels)] = Indicators(labels.codes, np.maximum(places, -1), len(category.shown))
     parts = (coded.get(id(part), part) for part in _parts(block.x))

@@ -14,9 +14,11 @@ from gramfit.data.coding import coded_schema, describe_largest, encode, levels_i
 from gramfit.data.label_values import lookalikes
 from gramfit.data.levels import Levels
 from gramfit.data.reader import Reader
-from gramfit.data.source import Block, Schema
+from gramfit.data.source import Block, Schema, Source
+from gramfit.data.sources.derived import DerivedSource
 from gramfit.data.sources.memory import MemorySource, open_features
 from gramfit.design.plain import PlainDesign
+from gramfit.design.protocol import Fitted
 from gramfit.design.rows import as_rows
 
 # Up to this many levels even a fit with a term for each row is quick.
@@ -65,6 +67,27 @@ def learn_levels(source: MemorySource, options: Options) -> MemorySource:
         return source
     levels = reduce(partial(unite_levels, given), map(levels_in, source.blocks()))
     return source.coded(choose_terms(given, levels, source.n_rows, options))
+
+
+def _fitted_levels(fitted: Fitted, block: Block) -> list[Levels]:
+    return levels_in(block if (rows := fitted(block)) is None else block.only(rows))
+
+
+def narrow_levels(
+    columns: Source, known: Schema, options: Options, fitted: Fitted
+) -> Source | None:
+    """With terms for the levels of the fitted rows alone, if `known` has others."""
+    visit, merge = partial(_fitted_levels, fitted), partial(unite_levels, columns.schema)
+    if isinstance(columns, MemorySource):
+        levels = reduce(merge, map(visit, columns.blocks()))
+    else:
+        levels = columns.run(visit, merge)
+    if list(map(len, levels)) == [len(category.levels) for category in known.categories]:
+        return None
+    schema = choose_terms(columns.schema, levels, 0, options)
+    if isinstance(columns, MemorySource):
+        return columns.coded(schema, "ignore")
+    return DerivedSource(columns, 1, partial(encode, schema, unseen="ignore"), schema)
 
 
 def cannot_mark(subject: str, column: str | int | None) -> InputError:

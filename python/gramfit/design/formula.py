@@ -291,7 +291,8 @@ class FormulaDesign:
 
     def _match_rows(self, name: str, found: Factors, unseen: str) -> Matched:
         labels, matched = found.values[name].labels, self.match(name, found.values[name])
-        if (new := matched.places < 0).any() and (new := new & used(labels, found.rows)).any():
+        new = (matched.places < 0) & (unseen != "ignore")
+        if new.any() and (new := new & used(labels, found.rows)).any():
             found.gaps[name] = rows = np.append(new, False)[labels.codes] & found.rows
             if unseen == "raise":
                 given, known = list_names(listed(labels.levels[new])), list_names(matched.levels)
@@ -313,7 +314,10 @@ class FormulaDesign:
             found.gaps[names[0]] = found.gaps.get(names[0], False) | rows
 
     def encode(self, found: Factors, unseen: str) -> None:
-        """Turn the factors into numbers and levels. A level that is unseen becomes a gap."""
+        """Turn the factors into numbers and levels.
+
+        A level that is `unseen` raises, or with "nan" is a gap, or with "ignore" has no column.
+        """
         if not found.rows.any():
             return
         for name, data in found.values.items():
@@ -324,7 +328,7 @@ class FormulaDesign:
             if len(own.levels) == 1:  # It may have no column in which to show its gaps.
                 lost = found.gaps.get(name, False) | (own.codes < 0)
                 found.gaps.update({key: found.gaps.get(key, False) | lost for key in found.values})
-        if self.cells:
+        if self.cells and unseen != "ignore":
             self._check_cells(found, unseen)
 
     def mark_precision(self, frame: Frame, found: Factors) -> None:
@@ -388,9 +392,11 @@ class FormulaDesign:
                     raise cannot_mark(name, name)
         return [self._table(side, found) for side in sides]
 
-    def source(self, frame: Frame, given: Mapping[str, DataLike], *, drop: bool) -> MemorySource:
+    def source(
+        self, frame: Frame, given: Mapping[str, DataLike], unseen: str, *, drop: bool
+    ) -> MemorySource:
         """More rows to fit."""
-        X, y = self._apply(frame, SIDES, None if drop else DROP_ADVICE, given)
+        X, y = self._apply(frame, SIDES, None if drop else DROP_ADVICE, given, unseen)
         return MemorySource(X, y, **given, drop=drop, needs_features=False)
 
     def _rows(self, X: DataLike) -> Frame:

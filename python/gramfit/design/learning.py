@@ -29,7 +29,7 @@ from gramfit.design.factors import Categories, Factors, cells_of, is_flag, liste
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.design.parser import parse
-from gramfit.design.protocol import Design
+from gramfit.design.protocol import Design, Fitted
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
 from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, uses
 from gramfit.design.values import has_rows
@@ -76,13 +76,35 @@ def _declared(categorical: Keys, columns: Sequence[str], on_right: Sequence[str]
     return set(map(str, names))
 
 
-def _open(design: FormulaDesign, roles: Roles, drop: bool, chunk: Chunk) -> MemorySource:
+def _open(
+    design: FormulaDesign, roles: Roles, drop: bool, unseen: str, chunk: Chunk
+) -> MemorySource:
     frame = Frame.of(chunk)
-    return design.source(frame, frame.values(roles, chunk), drop=drop)
+    return design.source(frame, frame.values(roles, chunk), unseen, drop=drop)
+
+
+def _fitted_census(
+    design: FormulaDesign, frame: Frame, given: Mapping[str, DataLike], rows: Source, fitted: Fitted
+) -> Census:
+    found, start = design.factors(frame, SIDES, None, given), 0
+    for block in rows.blocks():
+        if (kept := fitted(block)) is not None:
+            found.rows[start : start + len(block)] &= kept
+        start += len(block)
+    return census_of(design, found)
+
+
+def _fitted_in_chunk(
+    design: FormulaDesign, roles: Roles, drop: bool, fitted: Fitted, chunk: Chunk
+) -> Census:
+    frame, rows = Frame.of(chunk), open_placed(partial(_open, design, roles, drop, "raise"), chunk)
+    return _fitted_census(design, frame, frame.values(roles, chunk), rows, fitted)
 
 
 class FormulaLearner:
     design: Design
+    _census: Census
+    _row: dict[str, Any]  # one that is complete, if the table is read a chunk at a time
 
     def __init__(
         self,
@@ -155,6 +177,7 @@ class FormulaLearner:
             if (new := (design.match(name, own).places < 0) & used(own.labels, found.rows)).any():
                 values = list_names(listed(own.labels.levels[new]))
                 raise InputError(f"{values} in {name} is not among the levels.")
+        design.cells.clear()
         for key, names in design.crossings(found.values).items():
             if len(cells := census.cells[key]) < math.prod(len(design.levels[n]) for n in names):
                 matched = list(map(design.match, names, map(Categories, cells.parts)))
@@ -180,20 +203,21 @@ class FormulaLearner:
         coding.check_width(right, self.options, n_rows if self._frame else np.inf, widths)
 
     def _learn(
-        self, frame: Frame, given: Mapping[str, DataLike], census: Census | None = None
+        self, frame: Frame, given: Mapping[str, DataLike], census: Census | None, unseen: str
     ) -> MemorySource:
         """Learn from these rows, which are all the rows unless a `census` was taken of those."""
         design, drop = self._design, self.options.drop
         found = design.factors(frame, SIDES, None if drop else DROP_ADVICE, given, learning=True)
         if not found.rows.any():
             raise InputError(NO_ROWS)
-        census = census or census_of(design, found)
+        self._census = census = census or census_of(design, found)
         self._learn_levels(found, census)
         self._refuse_slips(frame, found, census.n_rows)
-        design.encode(found, "raise")
+        design.encode(found, unseen)
         design.mark_precision(frame, found)
         right, left = (design.build(side, found) for side in SIDES)
         design.names.update(rhs=right.names, lhs=left.names)
+        design.products.clear()
         design.products.update(right.made)
         if not right.names and not design.intercept:
             raise InputError(f"The formula {design.formula!r} has no terms on its right side.")
@@ -201,24 +225,40 @@ class FormulaLearner:
         source.schema = replace(source.schema, products=design.term_map())
         return source
 
-    def _learn_at_once(self, chunk: Chunk) -> MemorySource:
+    def _learn_at_once(self, census: Census | None, unseen: str, chunk: Chunk) -> MemorySource:
         frame = self._frame or Frame.of(chunk)
-        for name in self._bare():
-            slips.refuse_dates(name, frame[name])
-        return self._learn(frame, frame.values(self.roles, chunk))
+        return self._learn(frame, frame.values(self.roles, chunk), census, unseen)
 
-    def learn(self, table: TableSource) -> Source:
+    def _rows(self, table: TableSource, census: Census | None, unseen: str) -> Source:
         if table.n_rows is not None:
-            return open_placed(self._learn_at_once, table.first())
-        sample = table.sample()
-        with sample.placed():
+            return open_placed(partial(self._learn_at_once, census, unseen), table.first())
+        with (sample := table.sample()).placed():
             present = np.empty((sample.n_rows, 1))
             sets = MemorySource(present, present, **self.roles.values(sample)).schema.label_sets
-        with table.first().placed():
-            frame = Frame.of(table.first())
+        schema = replace(self._learn(Frame(self._row), {}, census, unseen).schema, label_sets=sets)
+        opening = partial(_open, self._design, self.roles, self.options.drop, unseen)
+        return source_of(table, opening, lambda: schema)
+
+    def learn(self, table: TableSource) -> Source:
+        with (first := table.first()).placed():
+            frame = self._frame or Frame.of(first)
             for name in self._bare():
                 slips.refuse_dates(name, frame[name])
-        census, row = census_in_passes(self._design, table, self.roles, self.options)
-        schema = replace(self._learn(Frame(row), {}, census).schema, label_sets=sets)
-        opening = partial(_open, self._design, self.roles, self.options.drop)
-        return source_of(table, opening, lambda: schema)
+        if table.n_rows is not None:
+            self._frame = frame
+            return self._rows(table, None, "raise")
+        census, self._row = census_in_passes(self._design, table, self.roles, self.options)
+        return self._rows(table, census, "raise")
+
+    def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> Source | None:
+        design, roles = self._design, self.roles
+        if not self._census.size:
+            return None
+        if frame := self._frame:
+            census = _fitted_census(
+                design, frame, frame.values(roles, table.first()), source, fitted
+            )
+        else:
+            visit = partial(_fitted_in_chunk, design, roles, self.options.drop, fitted)
+            census = table.run(visit, Census.merge)
+        return None if census.size == self._census.size else self._rows(table, census, "ignore")

@@ -10,7 +10,7 @@ from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_chunk, open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
-from gramfit.design.protocol import Design
+from gramfit.design.protocol import Design, Fitted
 
 
 class PlainDesign:
@@ -86,3 +86,6 @@ class ColumnLearner:
         if table.n_rows is None:
             open_placed(self._open, table.sample())
         return source_of(table, self._open, self._known)
+
+    def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> None:
+        """Its levels are learnt later, by the driver."""

@@ -1,12 +1,18 @@
 """What a fit needs of the step from a user's columns to its regressors."""
 
-from typing import Any, Protocol
+from collections.abc import Callable
+from typing import Any, Protocol, TypeAlias
 
 from gramfit._options import Options
-from gramfit._types import DataLike
+from gramfit._types import DataLike, Flags
 from gramfit.data.roles import Roles
-from gramfit.data.source import Schema, Source
+from gramfit.data.source import Block, Schema, Source
 from gramfit.data.sources.table import Needs, TableSource
+
+# Gives the rows of a block that are not singletons of absorbed effects. None stands for all.
+Fitted: TypeAlias = Callable[[Block], Flags | None]
+# Gives the rows to fit again if some levels lie only in singletons, with no terms for those.
+Narrowed: TypeAlias = Callable[[Fitted], Source | None]
 
 
 class Design(Protocol):
@@ -46,3 +52,6 @@ class Learner(Protocol):
 
     def learn(self, table: TableSource) -> Source:
         """It may take passes. Categories among plain columns are left as `Labels`."""
+
+    def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> Source | None:
+        """As `Narrowed`, for the `source` that `learn` gave."""

@@ -32,6 +32,10 @@ class Census(NamedTuple):
     levels: dict[str, Levels]  # of each category, unless the formula states them
     cells: dict[str, Levels]  # the combinations of levels in each crossing
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, [*self.levels.values(), *self.cells.values()]))
+
     def merge(self, other: "Census") -> "Census":
         levels, cells = _united(self.levels, other.levels), _united(self.cells, other.cells)
         return Census(self.n_rows + other.n_rows, levels, cells)
@@ -46,6 +50,8 @@ def _united(a: dict[str, Levels], b: dict[str, Levels]) -> dict[str, Levels]:
 
 
 def census_of(design: FormulaDesign, found: Factors) -> Census:
+    if not found.rows.any():
+        return Census(0, {}, {})
     levels, rows = dict[str, Levels](), None if found.rows.all() else found.rows
     for name, own in found.values.items():
         if isinstance(own, Categories):

@@ -126,7 +126,7 @@ def _value(text: str, value: Any) -> Floats:
 def restrictions(
     hypothesis: Any, terms: Sequence[str], groups: Mapping[str, Sequence[int]]
 ) -> tuple[Floats, Floats]:
-    """`groups` are the positions of the terms that each category, or each factor of a formula, made."""
+    """`groups` are the positions of the terms of each category or factor."""
     hypothesis = [hypothesis] if isinstance(hypothesis, str) else hypothesis
     # A frame would pass for the list of its columns.
     if not hasattr(hypothesis, "__len__") or hasattr(hypothesis, "columns"):

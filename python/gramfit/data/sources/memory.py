@@ -117,7 +117,7 @@ class MemorySource(SerialSource):
         needs_features: bool = True,
         **labels: DataLike,
     ) -> None:
-        self._drop, self._advice = drop, FILL_ADVICE
+        self._drop, self._advice, self._unseen = drop, FILL_ADVICE, "raise"
         labels = {role: sets for role, sets in labels.items() if sets is not None}
         plain = not (labels or categorical or drop or like)
         self._plain = _as_block(X, y, weights) if plain else None
@@ -170,10 +170,10 @@ class MemorySource(SerialSource):
         assert self._plain is not None
         return [Reader(array, "X") for array in self._plain.rows if array is not None]
 
-    def coded(self, schema: Schema) -> "MemorySource":
+    def coded(self, schema: Schema, unseen: str = "raise") -> "MemorySource":
         """The same rows to fit, with the terms of a schema that was learnt from them."""
         source = copy.copy(self)
-        source.schema, source._advice = schema, DROP_ADVICE
+        source.schema, source._advice, source._unseen = schema, DROP_ADVICE, unseen
         return source
 
     def place(self, first_row: int, find_row: Callable[[int], str]) -> None:
@@ -200,7 +200,9 @@ class MemorySource(SerialSource):
 
     def block(self, rows: slice) -> Block:
         block = drop_missing(self._read(rows)) if self._drop else self._read(rows)
-        return encode(self.schema, block, self._advice) if self.schema.given else block
+        if not self.schema.given:
+            return block
+        return encode(self.schema, block, self._advice, self._unseen)
 
     def run_first(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         self.passes += 1

@@ -10,6 +10,7 @@ from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
+from gramfit.design.protocol import Narrowed
 from gramfit.moments.equations import EPS, Equations
 from gramfit.moments.panel import find_panel
 from gramfit.moments.state import State
@@ -80,14 +81,16 @@ def _null_slopes(before: State, factor: Factor | None, d: int) -> Floats:
     return np.asarray(slopes / (np.abs(slopes) @ np.where(spread > 0, spread, 1))[:, None])
 
 
-def solve_absorbed(source: Source, options: Options) -> tuple[State, Source, Solution, Absorbed]:
+def solve_absorbed(
+    source: Source, options: Options, narrowed: Narrowed | None = None
+) -> tuple[State, Source, Solution, Absorbed]:
     """The state and the Source are of the rows with their effects off, which need no intercept."""
     check_memory(d := source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
     raw, panel = find_panel(source, frequency=options.weight_kind == "frequency")
-    structure, start = (
-        Structure(panel),
-        Demeaning(Placer(panel, keep=source.n_rows is not None), raw.mean),
-    )
+    placer = Placer(panel, keep=source.n_rows is not None)
+    if panel.n_singletons and narrowed and (fewer := narrowed(placer.fitted)):
+        return solve_absorbed(fewer, options)  # A reference level must have fitted rows.
+    structure, start = Structure(panel), Demeaning(placer, raw.mean)
     demeaned = demean(source, raw, panel, structure, start, options)
     within, before = WithinSource(source, demeaned.demeaning), demeaned.before
     solution = _solve(demeaned, within, options)
