@@ -22,6 +22,7 @@ struct Engine {
 
 void bind_passes(py::class_<Engine>& engine);
 void bind_labels(py::class_<Engine>& engine);
+void bind_csv(py::class_<Engine>& engine);
 void bind_mixed(py::class_<Engine>& engine);
 void bind_effects(py::class_<Engine>& engine);
 void bind_linalg(py::class_<Engine>& engine);

@@ -58,6 +58,7 @@ PYBIND11_MODULE(_gramfit_core, module, py::mod_gil_not_used()) {
   engine.def("multiplies_fast", [](const Engine& own) { return multiplies_fast(*own.kernels); });
   bind_passes(engine);
   bind_labels(engine);
+  bind_csv(engine);
   bind_mixed(engine);
   bind_effects(engine);
   bind_linalg(engine);

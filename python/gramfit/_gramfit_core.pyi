@@ -95,6 +95,16 @@ class Engine:
     def code_labels(self, columns: tuple[object, ...], /) -> tuple[Array, Ints, bytes]: ...
     def code_objects(self, labels: Array, /) -> tuple[Array, Ints, bytes] | None: ...
     def label_finder(self, levels: object, /) -> Callable[[Engine, object], Array]: ...
+    def parse_csv(
+        self,
+        data: bytes,
+        separator: str,
+        width: int,
+        numbers: Ints,
+        texts: Ints,
+        nulls: tuple[bytes, ...],
+        /,
+    ) -> tuple[Floats, list[tuple[Array, bytes]], bytes] | None: ...
     def narrow_integers(self, values: Ints, /) -> tuple[Array, int, int]: ...
     def group_sums(
         self, x: Table, shift: Floats, factor: Floats, groups: Ints, count: int, /

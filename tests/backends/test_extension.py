@@ -59,6 +59,8 @@ EFFECTS = {name for name in vars(EffectsBackend) if not name.startswith("_")}
 MANY = {name for name in vars(ManyFits) if not name.startswith("_")}
 # test_label_routines.py spoils the arguments of these.
 LABELS = {"code_labels", "code_objects", "label_finder"}
+# And test_csv_routine.py, of this.
+CSV = {"parse_csv"}
 INDICES = {"codes", "targets", "groups", "order"}
 INTEGERS = INDICES | {"labels", "streak", "status", "epochs"}
 ANY_LAYOUT = {"codes", "x", "y", "weights"}
@@ -130,7 +132,7 @@ def refuses(call, arguments):
 
 def test_every_routine_is_listed():
     # test_mixed_routines.py lists the passes over a mixed table.
-    assert set(ROUTINES) | EFFECTS | MANY | LABELS | {"multiplies_fast"} == {
+    assert set(ROUTINES) | EFFECTS | MANY | LABELS | CSV | {"multiplies_fast"} == {
         name for name in dir(core.Engine) if not name.startswith(("_", "mixed_"))
     }
 

@@ -8,6 +8,7 @@ from gramfit._doubled import Doubled
 from gramfit._gramfit_core import Engine
 from gramfit._tables import dense, rows_of, shape_of, spans
 from gramfit._types import Array, Flags, Floats, Ints, Mixed, Table
+from gramfit.backends.csv import PlainRows
 from gramfit.backends.native_effects import NativeEffects
 from gramfit.backends.native_labels import NativeLabels
 from gramfit.backends.native_many import NativeManyFits
@@ -161,6 +162,18 @@ class NativeBackend(NativeLabels, NativeManyFits, NativeEffects):
     def moving_sums(self, x: Table, shift: Floats, factor: Floats, span: int) -> Floats:
         x = dense(x) if isinstance(x, Mixed) else x
         return self.engine.moving_sums(x, _packed(shift), _packed(factor), span)
+
+    def parse_csv(
+        self,
+        data: bytes,
+        sep: str,
+        width: int,
+        numbers: Ints,
+        texts: Ints,
+        nulls: tuple[bytes, ...],
+    ) -> PlainRows | None:
+        found = self.engine.parse_csv(data, sep, width, numbers, texts, nulls)
+        return found and PlainRows(*found)
 
     def cross_product(self, a: Floats, b: Floats) -> Floats:
         return self.engine.cross_product(a, b)

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from gramfit._doubled import Doubled
 from gramfit._types import Array, Flags, Floats, Ints, Table
+from gramfit.backends.csv import CsvBackend
 from gramfit.backends.effects import EffectsBackend
 from gramfit.backends.labels import LabelsBackend
 from gramfit.backends.many import ManyFits
@@ -169,7 +170,7 @@ class LassoPoints(NamedTuple):
     steps: Ints
 
 
-class Backend(EffectsBackend, LabelsBackend, ManyFits, Protocol):
+class Backend(CsvBackend, EffectsBackend, LabelsBackend, ManyFits, Protocol):
     multiplies_fast: bool  # beside a pass over memory
 
     def moments(

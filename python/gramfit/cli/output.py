@@ -12,13 +12,16 @@ from typing import IO, cast
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pyarrow import csv
 
 from gramfit._atomic import atomic_write
+from gramfit._tables import spans
 from gramfit._types import Array
 from gramfit.cli.messages import printable
 from gramfit.data.ahead import map_ahead
-from gramfit.data.formats.text import has_match
 
+# Their text stays in the cache.
+_ROWS_AT_ONCE = 1 << 15
 # White space, controls, and characters that are drawn with no width or as a blank.
 _INVISIBLE = (
     r"\s\0-\x1f\x7f-\x9f\xad\u034f\u061c\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b-\u200f"
@@ -29,6 +32,7 @@ _INVISIBLE = (
 _FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_INVISIBLE}"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 # For Arrow: a wider net than that and the control characters, so that Python sees few cells.
 _SUSPECT = r"(^|;)[^!#-~]*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\x00-\x1f\x7f-\x9f]"
+_HARMLESS = bytes(range(32, 127)).translate(None, b'-=+@,"')
 _SIGNED_NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 _OTHER_FORMATS = re.compile(
     r"\.(xlsx?|ods|jsonl?|tsv|arrows?|feather|dta|npy|zip|bz2|xz|zst)(\.gz)?$"
@@ -44,7 +48,8 @@ def _inert(text: str) -> str:
 
 
 def _text_cells(cells: pa.Array) -> pa.Array:
-    if not has_match(bytes(cells.buffers()[2] or b""), r'[^ -~]|[-=+@,"]'):
+    ends = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset :][[0, len(cells)]]
+    if not bytes((cells.buffers()[2] or b"")[ends[0] : ends[1]]).translate(None, _HARMLESS):
         return cells
     suspects = cells.filter(pc.match_substring_regex(cells, _SUSPECT))
     suspects = suspects.filter(pc.invert(pc.match_substring_regex(suspects, _SIGNED_NUMBER)))
@@ -84,19 +89,27 @@ def _cells(given: pa.Array | Array) -> pa.Array:
     return cells if is_number else _text_cells(cells)
 
 
-def _lines(columns: Columns) -> pa.Buffer:
+def _lines(columns: Columns) -> pa.Buffer | bytes:
     # Alone on its line, an empty cell would be taken for no row.
     blank = '""' if len(columns) == 1 else ""
     cells = [own.fill_null(blank) if own.null_count else own for own in map(_cells, columns)]
-    cells[-1] = pc.binary_join_element_wise(cells[-1], "", "\n")
-    lines = pc.binary_join_element_wise(*cells, ",")
-    size = pc.sum(pc.binary_length(lines)).as_py()
-    return lines.buffers()[2][:size] if size else pa.py_buffer(b"")
+    text, plain = (
+        pa.BufferOutputStream(),
+        csv.WriteOptions(include_header=False, quoting_style="none"),
+    )
+    try:
+        csv.write_csv(pa.record_batch(cells, [""] * len(cells)), text, plain)
+    except pa.ArrowInvalid:  # Arrow's writer would quote these cells again, and all others too.
+        lines = pc.binary_join_element_wise(*cells, ",")
+        whole = pc.binary_join(pa.ListArray.from_arrays([0, len(lines)], lines), "\n")
+        return whole[0].as_buffer().to_pybytes() + b"\n"
+    return text.getvalue()
 
 
 def _write_csv(file: IO[bytes], names: Sequence[str], parts: Iterable[Columns]) -> None:
     file.write(_lines([pa.array([name]) for name in names]))
-    file.writelines(map_ahead(_lines, parts))
+    pieces = ([c[rows] for c in own] for own in parts for rows in spans(len(own[0]), _ROWS_AT_ONCE))
+    file.writelines(map_ahead(_lines, pieces))
 
 
 def _write_parquet(file: IO[bytes], names: Sequence[str], parts: Iterable[Columns]) -> None:

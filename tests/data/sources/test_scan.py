@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import gramfit
+from gramfit.data.formats import delimited, text
 
 X = np.arange(24.0) % 7
 Y = 2 * X + np.arange(24) % 5
@@ -65,7 +66,7 @@ def test_dates_and_marked_numbers_are_categories_only_on_request(csv, route, cel
         assert len(route(path, "v", categorical="v").coef) == 2
 
 
-@pytest.mark.parametrize("route", [listed])
+@ROUTES
 @pytest.mark.parametrize(
     "codes", [["7", "007", "1.1", "1.10"], [f"{5 * 10**19 + i}" for i in range(4)]]
 )
@@ -73,6 +74,13 @@ def test_codes_are_told_apart_as_spelt(csv, route, codes):
     fit = route(path := csv(code=codes * 6), "code", categorical="code")
     means = np.tile(Y.reshape(6, 4).mean(axis=0), 6)
     np.testing.assert_allclose(fit.predict(gramfit.scan(path)), means)
+
+
+def test_a_formula_merges_no_codes_that_come_late(csv, monkeypatch):
+    monkeypatch.setattr(text, "CHUNK_BYTES", 40)
+    monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 0)
+    with pytest.raises(ValueError, match="differ only in spelling"):
+        written(csv(code=["7", "8"] * 11 + ["007"] * 2), "C(code)")
 
 
 @ROUTES

@@ -1,6 +1,6 @@
 """The back end on NumPy alone: the specification of the compiled core, and its fallback."""
 
-from gramfit._types import Floats
+from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows, SmallFitLimits
 from gramfit.backends.reference import descent, lasso, linalg, mixed, passes, scores
 from gramfit.backends.reference.effects import ReferenceEffects
@@ -34,6 +34,17 @@ class ReferenceBackend(ReferenceLabels, ReferenceManyFits, ReferenceEffects):
     descend_quadratic = staticmethod(descent.descend_quadratic)
     descend_rows = staticmethod(descent.descend_rows)
     descend_batches = staticmethod(descent.descend_batches)
+
+    def parse_csv(
+        self,
+        data: bytes,
+        sep: str,
+        width: int,
+        numbers: Ints,
+        texts: Ints,
+        nulls: tuple[bytes, ...],
+    ) -> None:
+        """Arrow's parser is the reference."""
 
     def fit_small(
         self,

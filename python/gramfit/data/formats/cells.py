@@ -73,6 +73,8 @@ class Kind(NamedTuple):
 
 def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
     """Judge a column by some cells. A few bad ones leave it numeric, so that they are reported."""
+    if cells and missing.isdisjoint(map(str.lower, cells)) and all(map(is_number, cells)):
+        return Kind()
     if any(map(is_number, cells)):
         cells = [re.sub(_FLAG, r"\1", cell) if " " in cell else cell for cell in cells]
     counts = Counter(cell for cell in cells if cell.lower() not in missing)

@@ -6,15 +6,18 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import csv
 
 from gramfit._errors import InputError, Message, Option, advice
+from gramfit.backends.protocol import Backend
+from gramfit.backends.settings import current_backend
 from gramfit.data.ahead import map_ahead
 from gramfit.data.formats import cells, text, totals
 from gramfit.data.formats.cells import EMPTY
-from gramfit.data.formats.layout import count_numbers, find_layout
+from gramfit.data.formats.layout import find_layout, has_numbers
 from gramfit.data.formats.table import Key, Piece, ReadOptions, TableFile
 from gramfit.data.formats.text import TextChunk, TextFile, TextRow
 
@@ -80,7 +83,7 @@ class DelimitedFile(TableFile):
     def _or_footer(self, chunk: TextChunk, line: int) -> str:
         """Advice for a line that may be past the table's end, as may the words just above it."""
         rows = list(text.records(chunk.text, self._sep, chunk.line))
-        end = max((row.line for row in rows if row.line < line and count_numbers(row)), default=0)
+        end = max((row.line for row in rows if row.line < line and has_numbers(row)), default=0)
         if not end and chunk.line == self._first_line:
             return ""  # no row would be left
         count = sum(row.line > end for row in rows) + (self._options.skip_footer or 0)
@@ -95,7 +98,7 @@ class DelimitedFile(TableFile):
         for row in text.records(chunk.text, self._sep, chunk.line, empty=self.every_row):
             extra, where = "".join(row.cells[width:]).lower(), f"{self.path}, line {row.line}"
             if row.source.lstrip("\ufeff") == self._header:
-                if not above or (above.next_line == row.line and count_numbers(above)):
+                if not above or (above.next_line == row.line and has_numbers(above)):
                     self.note(f"Skipped lines of {self.path} that repeat its header.")
                     continue
                 fault = f"{where} is the header again. Remove it to fit the rows below it too."
@@ -201,15 +204,17 @@ class DelimitedFile(TableFile):
     def _find_decimal(self, columns: Sequence[int]) -> str:
         """Read until a number shows which mark is the decimal one."""
         doubt = None
+        whole, real = (dict.fromkeys(columns, kind) for kind in (pa.int64(), pa.float64()))
         # In a file of commas, only a quoted cell can hold one.
         signs = b'."' if self._sep == "," else b".,"
         for chunk in self._chunks() if columns else ():
             marked = any(sign in chunk.data for sign in signs)
-            if not marked or self._parse(chunk, dict.fromkeys(columns, pa.int64())):
-                continue
-            plain = self._sep == "," and b'"' not in chunk.data
-            if plain and not doubt and self._parse(chunk, dict.fromkeys(columns, pa.float64())):
+            plain = marked and self._sep == "," and b'"' not in chunk.data
+            start = chunk._replace(data=chunk.data[: chunk.data.find(b"\n", 1 << 14) + 1 or None])
+            if plain and not doubt and not self._parse(start, whole) and self._parse(start, real):
                 return "."
+            if not marked or self._parse(chunk, whole):
+                continue
             votes: Counter[str] = Counter()
             points = False
             for j, column in self._split(chunk, columns).items():
@@ -262,7 +267,7 @@ class DelimitedFile(TableFile):
                 "which is not a number. Correct the cell, declare it missing "
                 "with {na_values}, or leave the column out with {features}."
             )
-        if not count_numbers(record := list(self._rows(chunk))[row]):
+        if not has_numbers(record := list(self._rows(chunk))[row]):
             fault = Message(fault, self._or_footer(chunk, record.line))
         raise InputError(f"{self._describe(chunk, row, j)}, ", fault, column=self.names[j])
 
@@ -281,6 +286,29 @@ class DelimitedFile(TableFile):
                 rows = pc.indices_nonzero(found).to_pylist()
                 labels |= zip(rows, column.filter(found).to_pylist(), strict=True)
         return dict(sorted(labels.items()))
+
+    def _read_plain(
+        self, backend: Backend, numbers: Sequence[int], texts: Sequence[int], chunk: TextChunk
+    ) -> Piece | None:
+        """The usual chunk, which needs none of the care that `_read` takes."""
+        if self._years or (self._header and text.contains(chunk.data, self._header)):
+            return None
+        wanted = np.array(numbers, np.int64), np.array([*{*texts}], np.int64)
+        nulls = tuple(null.encode() for null in self._nulls)
+        rows = backend.parse_csv(chunk.data, self._sep, len(self.names), *wanted, nulls)
+        if rows is None:
+            return None
+        packed = dict(zip(wanted[1].tolist(), rows.texts, strict=True))
+        among_numbers = [packed[j][1] for j in packed if not self.kinds[j].instead]
+        if self._totals != "keep" and any(map(totals.may_have_label, [rows.words, *among_numbers])):
+            return None
+        values = [self._as_numbers(pa.array(own)) if self._codes else own for own in rows.numbers]
+        labels = [
+            pa.StringArray.from_buffers(len(packed[j][0]) - 1, *map(pa.py_buffer, packed[j]))
+            for j in texts
+        ]
+        labels = [*map(pc.utf8_trim_whitespace, labels)]
+        return Piece(values, labels, partial(self._locate, chunk.line), chunk.progress)
 
     def _read(
         self, numbers: Sequence[int], texts: Sequence[int], decimal: str, chunk: TextChunk
@@ -317,7 +345,15 @@ class DelimitedFile(TableFile):
             self.why_not_numbers(numbers)
             self._decimals[key] = self._options.decimal or self._find_decimal(numbers)
         read = partial(self._read, numbers, texts, self._decimals[key])
-        pieces = map_ahead(read, self._chunks())
+        quick = partial(self._read_plain, current_backend(), numbers, texts)
+        bare = not any(self.kinds[j].unit or self.kinds[j].boolean for j in numbers)
+        plain = (
+            bare
+            and len({*numbers}) == len(numbers)
+            and self._decimals[key] == "."
+            and self._sep in ",;\t|"
+        )
+        pieces = map_ahead(lambda chunk: (plain and quick(chunk)) or read(chunk), self._chunks())
         if self._totals:
             return pieces
         return totals.check_totals(pieces, len(numbers), last_row=self._options.skip_footer is None)

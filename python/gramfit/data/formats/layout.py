@@ -35,12 +35,16 @@ def _filled(record: TextRow) -> int:
     return sum(map(bool, record.cells))
 
 
-def count_numbers(record: TextRow) -> int:
+def has_numbers(record: TextRow) -> bool:
+    return any(map(is_number, record.cells[:_SCORED_CELLS]))
+
+
+def _count_numbers(record: TextRow) -> int:
     return sum(map(is_number, record.cells[:_SCORED_CELLS]))
 
 
 def _usual_width(rows: Sequence[TextRow]) -> int:
-    widths = Counter(len(row.cells) for row in [row for row in rows if count_numbers(row)] or rows)
+    widths = Counter(len(row.cells) for row in [row for row in rows if has_numbers(row)] or rows)
     return max(widths, key=lambda width: (widths[width], width))
 
 
@@ -49,7 +53,7 @@ def _named_header(rows: Sequence[TextRow], wanted: frozenset[str]) -> int | None
     best, found = (0, 0, False), None
     for i, row in enumerate(rows[:_HEADER_ROWS]):
         if hits := len(wanted.intersection(map(fold, row.cells))):
-            score = (hits, _filled(row), any(map(count_numbers, rows[i + 1 : i + 2])))
+            score = (hits, _filled(row), any(map(has_numbers, rows[i + 1 : i + 2])))
             if score > best:
                 best, found = score, i
             if score[2] and hits == len(wanted) and len(row.cells) >= _usual_width(rows):
@@ -62,7 +66,7 @@ def _score(rows: Sequence[TextRow], wanted: frozenset[str]) -> tuple[bool, float
     width, header = _usual_width(rows), _named_header(rows, wanted)
     named = header is not None and (len(rows[header].cells) > 1 or width == 1)
     even = [row for row in rows if len(row.cells) == width]
-    numeric = sum(count_numbers(row) / min(width, _SCORED_CELLS) for row in even)
+    numeric = sum(_count_numbers(row) / min(width, _SCORED_CELLS) for row in even)
     # The header's own width counts too, for a file that has no rows or no numbers.
     return named, (numeric + 0.01 * len(even) * (width > 1)) / len(rows)
 
@@ -83,13 +87,13 @@ def _sample(head: str, line: int, sep: str, keys: Sequence[Key] | None) -> list[
     last = [row for k, each in enumerate(comments, line) for row in records(each, sep, k)][-2:]
     if keys is None or not rows:
         return rows
-    width, filled, numeric = _usual_width(rows), max(map(_filled, rows)), count_numbers(rows[0])
+    width, filled, numeric = _usual_width(rows), max(map(_filled, rows)), has_numbers(rows[0])
     for row in reversed(last):
         names = _uncommented([row.cells[0].lstrip("# ") or "#", *row.cells[1:]], width, sep)
         if len(names) != width and sum(map(bool, names)) != filled:
             break
         over_units = any(cell.startswith(("(", "[")) for cell in rows[0].cells)
-        unasked = (over_units or (row is last[-1] and numeric)) and not count_numbers(row)
+        unasked = (over_units or (row is last[-1] and numeric)) and not has_numbers(row)
         if unasked or {*map(fold, names)} & {fold(key) for key in keys if isinstance(key, str)}:
             rows.insert(0, row._replace(next_line=start, cells=names))
     return rows
@@ -101,7 +105,7 @@ def _is_tabbed(rows: Sequence[TextRow], wanted: frozenset[str]) -> bool:
     first, *body = rows[_table_top(rows) if top is None else top :]
     table = [first, *(row for row in body if _filled(row) > 1)]
     spaced = [cell.split() for row in table for cell in row.cells if " " in cell]
-    if count_numbers(first) and any(sum(map(is_number, words)) > 1 for words in spaced):
+    if has_numbers(first) and any(sum(map(is_number, words)) > 1 for words in spaced):
         return False
     return _filled(first) > 1 < len(table) and (bool(spaced) or len(set(map(_filled, table))) > 1)
 
@@ -141,12 +145,12 @@ def _table_top(rows: Sequence[TextRow]) -> int:
     width = _usual_width(rows)
     full = max(_filled(row) for row in rows if len(row.cells) == width)
     for i, row in enumerate(rows):
-        if is_number(row.cells[0]) or (len(row.cells) == width and count_numbers(row)):
+        if is_number(row.cells[0]) or (len(row.cells) == width and has_numbers(row)):
             return i
         if _filled(row) >= max(full - 1, min(full, 2)):
             # Of several rows of words, the header is the last that names every column.
             below = rows[i + 1 : i + 2]
-            if not any(not count_numbers(b) and _filled(b) > _filled(row) for b in below):
+            if not any(not has_numbers(b) and _filled(b) > _filled(row) for b in below):
                 return i
     return 0
 
@@ -190,7 +194,7 @@ def _names(header: TextRow, rows: Sequence[TextRow], sep: str) -> list[str]:
     if width > len(names) and not any(any(row.cells[len(names) :]) for row in rows):
         return names + [""] * (width - len(names))
     # R writes no name over the row labels. With bare commas, a decimal comma is as likely.
-    even = all(len(row.cells) == len(names) + 1 for row in rows if count_numbers(row))
+    even = all(len(row.cells) == len(names) + 1 for row in rows if has_numbers(row))
     labels = {row.cells[0] for row in rows if not re.fullmatch(r"-?[0-9]*[.,][0-9]+", row.cells[0])}
     labelled = even and width > len(names) and len(labels) == len(rows)
     if labelled and header.cells[0] != "#" and (sep != "," or rows[0].source.startswith('"')):
@@ -212,7 +216,7 @@ def find_layout(
         if options.header is None:
             has_header = _is_header(file.path, rows[top:], keys, missing)
     first, notes = rows[top], []
-    if any(count_numbers(row) > (_filled(row) < _filled(first)) for row in rows[:top]):
+    if any(_count_numbers(row) > (_filled(row) < _filled(first)) for row in rows[:top]):
         notes.append(f"Skipped what stands above line {first.line} of {file.path}, as a title.")
     if has_header:
         rows, first_line = rows[top + 1 :], first.next_line

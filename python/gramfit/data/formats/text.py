@@ -16,8 +16,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gramfit._errors import InputError, advice
+from gramfit._tables import spans
 
-CHUNK_BYTES = 1 << 21
+CHUNK_BYTES = 1 << 22
 # The longest row. Past it, a quote is unclosed or the file is no table.
 MOST_ROW_BYTES = 1 << 24
 _ENCODING_SAMPLE = 1 << 16
@@ -40,7 +41,8 @@ def _decode(data: bytes) -> str:
 
 def _count(data: bytes, character: str) -> int:
     # Several times as fast as bytes.count.
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+    values, step = np.frombuffer(data, np.uint8), 1 << 16  # a part at a time, in the cache
+    return sum(int(np.count_nonzero(values[s] == ord(character))) for s in spans(len(data), step))
 
 
 def count_lines(data: bytes) -> int:

@@ -67,11 +67,11 @@ def check_totals(pieces: Iterator[Piece], width: int, *, last_row: bool) -> Iter
     """
     sums, counts, final, aside = np.zeros(width), np.zeros(width), None, list[Summary]()
     for piece in pieces:
-        for j, column in enumerate(piece.numbers):
-            with np.errstate(all="ignore"):
+        with np.errstate(all="ignore"):
+            for j, column in enumerate(piece.numbers):
                 if np.isnan(total := column.sum()):
                     total = (column := column[column == column]).sum()
-            sums[j], counts[j] = sums[j] + total, counts[j] + len(column)
+                sums[j], counts[j] = sums[j] + total, counts[j] + len(column)
         aside += piece.summaries
         if len(aside) > _MOST_SUMMARIES:
             fault = f"{aside[0].locate()} is labelled {aside[0].label!r}, as are many other rows. "
