@@ -56,6 +56,7 @@ class WithinStrip {
     const EffectsJob job{strip,
                          row,
                          count,
+                         rows.count - row,
                          z.cols,
                          weights(),
                          job_.origin,
@@ -141,10 +142,11 @@ class Products {
 };
 
 void add_by_level(const Kernels& kernels, Matrix rows, const double* factors, const LevelSet& set,
-                  Index row, Matrix sums, double* errors = nullptr) {
-  const LevelSumsJob job{rows.data,   rows.stride,     rows.rows, padded(kernels, rows.cols),
-                         factors,     set.codes + row, set.size,  sums[set.offset],
-                         sums.stride, errors};
+                  Index row, Index all_rows, Matrix sums, double* errors = nullptr) {
+  const LevelSumsJob job{
+      rows.data,        rows.stride,     rows.rows,      padded(kernels, rows.cols),
+      factors,          set.codes + row, all_rows - row, set.size,
+      sums[set.offset], sums.stride,     errors};
   if (!kernels.add_by_level(job)) refuse_code();
 }
 
@@ -165,7 +167,7 @@ class LevelSummer {
       for (Index i = 0; set.values && i < z.rows; ++i) {
         factors[i] = weights[i] == 0 ? 0 : weights[i] * set.values[row + i];
       }
-      add_by_level(kernels_, z, set.values ? factors : weights, set, row, sums,
+      add_by_level(kernels_, z, set.values ? factors : weights, set, row, job_.rows.count, sums,
                    errors_[j].empty() ? nullptr : errors_[j].data());
     }
     if (!products.rows) return;
@@ -192,9 +194,11 @@ class LevelSummer {
 
 class ScoreSummer {
  public:
-  ScoreSummer(const Kernels& kernels, const WithinScores& job, Index most_rows, Index products)
+  ScoreSummer(const Kernels& kernels, const WithinRows& rows, const WithinScores& job,
+              Index most_rows, Index products)
       : kernels_(kernels),
         job_(job),
+        rows_(rows.rows.count),
         targets_(job.models.rows),
         terms_(1 + job.models.cols - targets_),
         models_(targets_ + 1, job.models.cols),
@@ -220,7 +224,8 @@ class ScoreSummer {
       const double* r = residuals_[t];
       for (Index i = 0; i < count; ++i) factors[i] = weights[i] * r[i];
       for (const LevelSet& set : job_.clusters) {
-        add_by_level(kernels_, terms, factors, set, row, {sums[t], 0, 0, targets_ * sums.stride});
+        add_by_level(kernels_, terms, factors, set, row, rows_,
+                     {sums[t], 0, 0, targets_ * sums.stride});
       }
       if (!products.rows) continue;
       const double per_unit = 1 / job_.units[t];
@@ -253,7 +258,7 @@ class ScoreSummer {
 
   const Kernels& kernels_;
   const WithinScores& job_;
-  Index targets_, terms_;
+  Index rows_, targets_, terms_;
   OwnedMatrix models_;  // then a row of zeros, for an origin
   OwnedMatrix residuals_;
   Buffer factors_;
@@ -269,9 +274,9 @@ double cost_of(const WithinRows& job) {
 }
 
 // Sums `cols` columns for each of `levels`, and `squares` matrices of products of that width.
-template <class Summer, class Job>
-WithinSums sum_rows(Context context, const WithinRows& rows, const Job& job, Index levels,
-                    Index cols, Index squares) {
+template <class Summer, class... Job>
+WithinSums sum_rows(Context context, const WithinRows& rows, Index levels, Index cols,
+                    Index squares, const Job&... job) {
   const Index stride = padded(context.kernels, cols), height = levels + squares * cols;
   const auto by_level = [&](double* slot) { return Matrix{slot, levels, cols, stride}; };
   const auto products = [&](double* slot) {
@@ -285,7 +290,8 @@ WithinSums sum_rows(Context context, const WithinRows& rows, const Job& job, Ind
   PerWorker<Summer> summers(context.team);
   const auto add_chunk = [&](Index chunk, int worker, double* slot) {
     WithinStrip& strip = strips.get(worker, context.kernels, rows, walk.strip);
-    Summer& summer = summers.get(worker, context.kernels, job, walk.strip, squares ? cols : 0);
+    Summer& summer =
+        summers.get(worker, context.kernels, rows, job..., walk.strip, squares ? cols : 0);
     walk.each_strip(chunk, [&](Index row, Index count) {
       summer.add(strip.read(row, count), strip.weights(), row, by_level(slot), products(slot));
       slot[height * stride] += static_cast<double>(strip.present());
@@ -314,13 +320,13 @@ void take_effects(Context context, const WithinRows& job, Matrix out) {
 }
 
 WithinSums level_sums(Context context, const WithinRows& job, bool products) {
-  return sum_rows<LevelSummer>(context, job, job, levels_in(job.sets), job.cols(), products);
+  return sum_rows<LevelSummer>(context, job, levels_in(job.sets), job.cols(), products);
 }
 
 WithinSums within_scores(Context context, const WithinRows& job, const WithinScores& scores) {
   const Index k = scores.models.rows;
-  return sum_rows<ScoreSummer>(context, job, scores, k * levels_in(scores.clusters),
-                               1 + job.rows.features, scores.units ? k : 0);
+  return sum_rows<ScoreSummer>(context, job, k * levels_in(scores.clusters), 1 + job.rows.features,
+                               scores.units ? k : 0, scores);
 }
 
 }  // namespace gramfit

@@ -11,6 +11,22 @@ namespace {
 // Rows of up to four numbers are padded to four, which halves their tables under AVX-512.
 typedef double ShortVec __attribute__((vector_size((kWidth < 4 ? kWidth : 4) * 8)));
 
+// In a table of more than this many numbers, a level is fetched this many rows ahead.
+constexpr Index kCachedNumbers = 1 << 15, kRowsAhead = 48;
+
+// How many rows of a strip fetch a later row's level. None do if it is in cache, or if the strip
+// starts and ends on levels so close that the rows are likely to be sorted.
+GRAMFIT_INLINE Index fetching_rows(const std::int32_t* codes, Index count, Index known, Index size,
+                                   Index stride) {
+  const Index advance = Index{codes[count - 1]} - codes[0];
+  if (size * stride <= kCachedNumbers || (0 <= advance && advance < count)) return 0;
+  return known - kRowsAhead;
+}
+
+GRAMFIT_INLINE void fetch_level(const double* table, Index code, Index stride, Index width) {
+  for (Index j = 0; j < width; j += kCacheLine / 8) prefetch(table, (code * stride + j) * 8);
+}
+
 // Calls body(V{}, Count<one>{}) with the vector for rows of this padded width, and whether a row is
 // a single one.
 template <class Body>
@@ -87,10 +103,16 @@ bool subtract_set(const EffectsJob& given, const LevelSet set, const double* lay
   const EffectsJob job = given;
   constexpr Index kLanes = sizeof(V) / 8;
   const Index stride = kOne ? kLanes : job.stride;
+  const std::int32_t* codes = set.codes + job.row;
+  const Index fetching = fetching_rows(codes, job.count, job.known, set.size, job.cols);
   layer += set.offset * job.cols;
   for (Index i = 0; i < job.count; ++i) {
     upcoming.advance<kCacheLine>();
-    const Index code = static_cast<std::uint32_t>(set.codes[job.row + i]);
+    if (i < fetching) {
+      fetch_level(layer, codes[i + kRowsAhead], job.cols, stride);
+      prefetch(layer, ((codes[i + kRowsAhead] + Index{1}) * job.cols - 1) * 8);
+    }
+    const Index code = static_cast<std::uint32_t>(codes[i]);
     if (code >= set.size) {
       if (job.weights[i] != 0) return false;
       continue;
@@ -137,7 +159,9 @@ bool add_rows(const LevelSumsJob& given) {
   const LevelSumsJob job = given;
   constexpr Index kLanes = sizeof(V) / 8;
   const Index width = kOne ? kLanes : job.width;
+  const Index fetching = fetching_rows(job.codes, job.count, job.known, job.size, job.sums_stride);
   for (Index i = 0; i < job.count; ++i) {
+    if (i < fetching) fetch_level(job.sums, job.codes[i + kRowsAhead], job.sums_stride, width);
     const Index code = static_cast<std::uint32_t>(job.codes[i]);
     const double factor = job.factors[i];
     if (code >= job.size) {

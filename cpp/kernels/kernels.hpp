@@ -139,6 +139,7 @@ struct EffectsJob {
   Strip strip;
   Index row;
   Index count;
+  Index known;  // the codes that may be read ahead, from that row
   Index cols;
   const double* weights;
   const double* origin;
@@ -159,6 +160,7 @@ struct LevelSumsJob {
   Index width;
   const double* factors;
   const std::int32_t* codes;
+  Index known;  // how many of them may be read ahead
   Index size;
   double* sums;
   Index sums_stride;
