@@ -113,6 +113,22 @@ def test_leaving_one_out_of_wide_data_is_refitting(rng, d, units, alpha):
     np.testing.assert_allclose(model.cv_results_[:, 0], expected, rtol=1e-7)
 
 
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, scipy.sparse.csc_array])
+def test_leaving_one_out_of_many_columns_gives_the_fit_at_the_best(rng, form, intercept):
+    X, Y = rng.random((20, 600)) * (rng.random((20, 600)) < 0.1), rng.standard_normal((20, 2))
+    weights, options = rng.uniform(1, 3, 20), {"fit_intercept": intercept}
+    twin = linear_model.RidgeCV(ALPHAS, **options).fit(X, Y, weights)
+    model = RidgeCV(ALPHAS, **options).fit(form(X), Y, weights)
+    assert (model.alpha_, model.best_score_) == (
+        twin.alpha_,
+        pytest.approx(twin.best_score_, 1e-10),
+    )
+    fit = gramfit.fit(X, Y, weights=weights, alpha=model.alpha_, intercept=intercept)
+    for name in ("params", "rss", "rank"):
+        np.testing.assert_allclose(getattr(model.result_, name), getattr(fit, name), atol=1e-12)
+
+
 def test_leave_one_out_warns_when_rounding_decides_it(rng):
     X, y = easy(rng, 6, 9)
     with pytest.warns(gramfit.AccuracyWarning, match="leave-one-out"):

@@ -28,6 +28,7 @@ from gramfit.solve.path.folding import dealt, labelled
 from gramfit.solve.path.folds import Sample, Splits, measure_folds
 from gramfit.solve.path.ridge import RidgeProblem
 from gramfit.solve.path.validation import held_out_mse
+from gramfit.solve.solution import Solution
 
 
 def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
@@ -37,10 +38,10 @@ def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
     return np.array([check_number(f"Each of {name}", value) for value in values])
 
 
-def fit_sample(sample: Sample, options: Options) -> Fit:
-    (state, source), solution = sample, None
+def fit_sample(sample: Sample, options: Options, solution: Solution | None = None) -> Fit:
+    state, source = sample
     with hold_backend():
-        if not sample.has_gram:
+        if not (solution or sample.has_gram):
             state, solution = solve_source(source, options, state)
         return fit_state(state, source.schema, source, options, solution)
 

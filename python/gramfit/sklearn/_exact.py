@@ -71,7 +71,8 @@ class Penalised(LinearEstimator):
                 "Give one penalty, or one for each target."
             )
         if (alphas == alphas[0]).all():
-            self._keep(fit_sample(problem.sample, replace(problem.options, alpha=alphas[0])))
+            options = replace(problem.options, alpha=alphas[0])
+            self._keep(fit_sample(problem.sample, options, problem.known_solution(alphas[0])))
         else:
             self.result_ = None
             self._adopt(problem.line(alphas), schema)

@@ -54,7 +54,7 @@ class ScaledHessian(NamedTuple):
         """H v, and v' H v. The second is a sum of squares, so it is right even when tiny."""
         centring, coef, d = self.centring, rows * self.scale, len(self.scale)
         # About the rounded means alone, dependent columns would differ by a constant.
-        origin = np.append(centring.origin[:d], -coef @ centring.offset[:d])
+        origin = np.append(centring.origin[:d], -np.einsum("ij,j", coef, centring.offset[:d]))
         lopsided = centring.lopsided
         spread = np.sqrt(centring.squares[lopsided] / centring.weight)
         full = lopsided[np.abs(origin[lopsided]) > _MOST_UNSHIFTED * spread]

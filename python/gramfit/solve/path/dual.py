@@ -11,14 +11,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, dense
-from gramfit._types import Floats
+from gramfit._tables import columns_of, dense, parts_of, shape_of
+from gramfit._types import Floats, Mixed, Sparse, Table
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block
 from gramfit.data.sources.transposed import WideRows
 from gramfit.moments.equations import Centring, rounding_noise, row_norms
+from gramfit.moments.state import State
+from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.path.folds import Sample
+from gramfit.solve.solution import GOAL, Line, Solution
+
+# Centring after multiplying may cancel this factor of the sums of squares.
+_MOST_CANCELLED = 4
+# An eigenvalue of this many times the rounding is not zero.
+_INDEPENDENT = 1e3
 
 
 def times(rows: Floats, matrix: Floats) -> Floats:
@@ -34,9 +42,15 @@ class LeftOut(NamedTuple):
     bound: float  # on the relative error of their norm
 
 
-def _kernel_part(values: Floats) -> Floats:
-    table = Rows(values.T, np.empty((values.shape[1], 0)), None)
-    return current_backend().moments(table, np.zeros(len(values)), centre=False).cross
+def _gram(x: Table) -> Floats:
+    n, d = shape_of(x)
+    return (
+        current_backend().moments(Rows(x, np.empty((n, 0)), None), np.zeros(d), centre=False).cross
+    )
+
+
+def _norm(matrix: Floats) -> float:
+    return float(np.sqrt(np.einsum("ij,ij", matrix, matrix))) or 1.0
 
 
 class Dual:
@@ -46,8 +60,7 @@ class Dual:
         self._centring, d = centring, len(centring.spread)
         self._rows = rows = WideRows.of(sample.source, intercept=centring.intercept)
         self._root = root = np.sqrt(rows.weights)
-        kernel = functools.reduce(np.add, (_kernel_part(values) for _, values in self._columns()))
-        size = float(np.sqrt(np.einsum("ij,ij", kernel, kernel))) or 1.0
+        kernel, size = self._sparse_kernel(sample.state) or self._dense_kernel()
         if centring.intercept:
             # The constant is not shrunk. As the top eigenvector it is easily told from the others.
             kernel += np.outer(root, root * (2 * size / centring.weight))
@@ -66,6 +79,32 @@ class Dual:
             centred -= self._centring.offset[part]
             centred *= self._root[:, None]
             yield part, centred
+
+    def _dense_kernel(self) -> tuple[Floats, float]:
+        """K, and the norm that its rounding is relative to."""
+        kernel = functools.reduce(np.add, (_gram(values.T) for _, values in self._columns()))
+        return kernel, _norm(kernel)
+
+    def _sparse_kernel(self, state: State) -> tuple[Floats, float] | None:
+        """The same from the stored entries, centred afterwards. None if that would cancel."""
+        rows, centring, root = self._rows, self._centring, self._root
+        d, parts = len(centring.spread), parts_of(rows.source.features(slice(None)))
+        if len(parts) > 1 or not isinstance(parts[0], Sparse):
+            return None
+        if state.squares_about(mean=False)[:d].sum() > _MOST_CANCELLED * centring.squares[:d].sum():
+            return None
+        rows.source.passes += 1
+        part = parts[0]
+        matrix = part.matrix[rows.used + part.rows.start][:, part.columns.start : part.columns.stop]
+        kernel = _gram(Mixed((Sparse.of(matrix.T.tocsr()),)))
+        kernel *= root
+        kernel *= root[:, None]
+        size = _norm(kernel)
+        if centring.intercept:
+            unit = root / np.sqrt(centring.weight)
+            kernel -= np.outer(unit, np.einsum("i,ij", unit, kernel))
+            kernel -= np.outer(np.einsum("ij,j", kernel, unit), unit)
+        return kernel, size
 
     def _inverses(self, alphas: Floats) -> Floats:
         return np.asarray(1 / np.maximum(self._values + alphas[:, None], self._noise))
@@ -92,6 +131,22 @@ class Dual:
             coefs[..., part] = times(multipliers, values)
         coefs[..., self._centring.squares[:d] == 0] = 0
         return coefs
+
+    def solution(self, alpha: float) -> Solution | None:
+        """The fit at one penalty, if it keeps the promise and the rows are independent."""
+        alphas, centring = np.array([alpha]), self._centring
+        if not (alpha and self._values.min() > _INDEPENDENT * self._noise):
+            return None
+        inverse, coef = self._inverses(alphas)[0], self.coefs(alphas, paired=False)[0]
+        error = centring.relative(self.errors(alphas)[0] * centring.spread.max(), coef).max()
+        # The residuals are alpha A y.
+        if not (error <= GOAL and 2 * self._noise * inverse.max() <= RSS_GOAL):
+            return None
+        rss, rank = row_norms(self._y * (alpha * inverse)) ** 2, len(self._values)
+        line = Line.of(centring, models_of(centring, coef, centring.targets))
+        live = centring.squares[: coef.shape[1]] > 0
+        dependent = ~live | (rank < np.count_nonzero(live))
+        return Solution(line, rss, "dual", rank=rank, dependent=dependent, error=float(error))
 
     def test_rss(self, alphas: Floats, block: Block) -> Floats:
         """(m, k), for other rows. Their products with these rows serve every penalty."""

@@ -32,7 +32,7 @@ from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import inverse_root
 from gramfit.solve.path.dual import Dual, times
 from gramfit.solve.path.folds import Sample, with_targets
-from gramfit.solve.solution import GOAL, Line
+from gramfit.solve.solution import GOAL, Line, Solution
 
 # The largest (alpha - base) max(t). It costs three of the sixteen digits.
 _MOST_SHIFT = 1e3
@@ -126,6 +126,11 @@ class RidgeProblem:
             and 1 < state.n_rows <= source.schema.n_features
             and fits_in_memory(state.n_rows)
         )
+
+    def known_solution(self, alpha: float) -> Solution | None:
+        """From an n by n form that has been made already, if that is accurate enough."""
+        made = "dual" in vars(self) and not self.sample.has_gram and self.suits_dual
+        return self.dual.solution(alpha) if made else None
 
     def segments(self, alphas: Floats, *, paired: bool = False) -> Iterator[Segment]:
         """Together they cover each penalty once."""
