@@ -54,7 +54,7 @@ def test_a_table_gives_what_its_arrays_do(frame, name, kind, formula, labelled):
     columns = {"y": "y", "categorical": ["town"]}
     if formula:
         frame = frame.join(pd.get_dummies(frame.town, dtype=float))
-        columns = {"formula": "y ~ a + b + p + q + r"}
+        columns = {"formula": "y ~ a + b + " + ("p + q + r" if kind == "stream" else "town")}
     table = TABLES[kind](frame if labelled else frame.drop(columns="part"))
     path = search(table, weights="w", folds="part" if labelled else 3, **columns)
     np.testing.assert_allclose(path.cv_mse, expected.cv_mse, rtol=1e-9)
