@@ -48,7 +48,6 @@ def refusals(mix):
         "repeats have no place in time": mix.cov == "HAC" and mix.weights == "frequency",
         "cov=.* reads the rows again": once and robust,
         "absorb=.* reads the rows again": once and mix.absorb,
-        "g needs a pass of its own": once and mix.formula and mix.categories,
     }
     return [words for words, holds in reasons.items() if holds]
 

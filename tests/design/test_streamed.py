@@ -123,11 +123,31 @@ def test_batches_that_are_read_once(either_backend, data):
     power = 2
     fit = gramfit.fit_batches(iter(parts(data)), formula="y ~ I(z**power)")
     assert_same_statistics(fit, gramfit.fit(data.z**power, data.y))
-    with pytest.raises(ValueError, match=r"C\(firm\) needs a pass of its own"):
-        gramfit.fit_batches(iter(parts(data)), formula="y ~ C(firm)")
+    with pytest.raises(ValueError, match=r"contr.sum\) needs a pass of its own"):
+        gramfit.fit_batches(iter(parts(data)), formula="y ~ C(firm, contr.sum)")
     batches = iter(parts(data))
     with pytest.raises(ValueError, match="second reading gave no rows"):
         gramfit.fit_batches(lambda: batches, formula="y ~ center(z)")
+
+
+@pytest.mark.parametrize("options", [{}, {"alpha": 2.0}])
+@pytest.mark.parametrize(
+    "right",
+    [
+        "x + g + C(firm)",
+        "0 + g:z + C(k)",
+        "log(x) * g + C(z > 2):C(firm, contr.sum, levels=range(11))",
+        "C(k):C(flag) + pd.cut(w, [0, 1.5, 2, 9])",
+    ],
+)
+def test_categories_need_no_second_reading(either_backend, data, right, options):
+    options = options | {"weights": "w", "missing": "drop"}
+    batches = [data[5:6], data[:5], data[80:81], data[6:80], data[81:].astype({"firm": float})]
+    fit = gramfit.fit_batches(iter(batches), formula=f"y ~ {right}", **options)
+    expected = gramfit.fit_batches(batches, formula=f"y ~ {right}", **options)
+    assert (fit.terms, fit.passes, fit.n_dropped) == (expected.terms, 1, expected.n_dropped)
+    assert_close([*fit.params, fit.rss], [*expected.params, expected.rss])
+    assert_close(fit.predict(data[5:9]), expected.predict(data[5:9]))
 
 
 def test_faults_are_placed(data):

@@ -102,7 +102,7 @@ def reference(mix, table):
     if mix.absorb:
         free = np.hstack([_dummies(rows[name])[:, j:] for j, name in enumerate(used.absorb)])
     if mix.categories:
-        every_level = not free.size or ((mix.alpha or mix.l1) and not mix.formula)
+        every_level = not free.size or mix.alpha or mix.l1
         X = np.hstack([X, _dummies(rows.g)[:, int(not every_level) :]])
 
     def on_free(values):

@@ -1,5 +1,6 @@
 """The one way from any table to the rows of a problem: table, roles, design, levels."""
 
+import itertools
 import os
 import sys
 from collections import ChainMap
@@ -8,7 +9,15 @@ from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from gramfit._errors import InputError, InputTypeError, Name, advice, missing_extra, warn
+from gramfit._errors import (
+    InputError,
+    InputTypeError,
+    Name,
+    advice,
+    list_names,
+    missing_extra,
+    warn,
+)
 from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.data.categories import category_keys
@@ -21,8 +30,8 @@ from gramfit.data.sources.opening import open_source
 from gramfit.data.sources.table import TableSource
 from gramfit.design.categories import choose_terms, learn_levels, narrow_levels
 from gramfit.design.plain import ColumnLearner
-from gramfit.design.protocol import Design, Fitted, Learner, Narrowed
-from gramfit.moments.levels import accumulate, aligned, merge_accumulated
+from gramfit.design.protocol import Design, Fitted, GrowingSource, Learner, Narrowed
+from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
 from gramfit.moments.state import State
 from gramfit.moments.verified import Verified
 
@@ -93,6 +102,20 @@ def with_terms(source: Source, options: Options, *, measure: bool) -> tuple[Sour
     return coded, known and aligned(known, schema)
 
 
+def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, State]:
+    """The one pass finds a formula's levels and takes its moments."""
+    if not measure:
+        raise InputError("The categories of this formula need a pass of their own, and ", _ONCE)
+    known = source.run(partial(accumulate, _WAY_OUT), merge_by_name)
+    settled, state = source.settle(), known.state
+    held = itertools.compress(known.schema.labels(), state.varies | (state.mean != 0))
+    if lost := sorted(set(held).difference(settled.known)):
+        raise InputTypeError(
+            f"The levels in {list_names(lost)} differ in type. Give them one type."
+        )
+    return settled.source, by_name(known, settled.source.schema, settled.kept)
+
+
 def open_problem(
     data: DataLike,
     arguments: Mapping[str, Any],
@@ -132,7 +155,9 @@ def open_problem(
         if not table.rereadable:
             options.check_one_pass(_ONCE)
     columns, state = source, None
-    if table.rereadable or measure or not finds_levels:
+    if isinstance(source, GrowingSource):
+        source, state = _settled(source, measure=measure)
+    elif table.rereadable or measure or not finds_levels:
         source, state = with_terms(source, options, measure=measure)
     if held.if_changed:
         source = Verified(source, held.if_changed, state)

@@ -138,9 +138,10 @@ class _Columns(NamedTuple):
 
 def _of_categories(name: str, data: Matched, reduced: bool) -> _Columns:
     if data.metadata is None:
-        shown = (own.item() if type(own) is np.float32 else own for own in data.levels[reduced:])
+        first = int(reduced and not data.all_levels)
+        shown = (own.item() if type(own) is np.float32 else own for own in data.levels[first:])
         names = [f"{name}[{'T.' * reduced}{level}]" for level in shown]
-        return _Columns(names, [_Entry(np.maximum(data.places - reduced, -1), None, data.codes)])
+        return _Columns(names, [_Entry(np.maximum(data.places - first, -1), None, data.codes)])
     coded = contrasts_of(data.metadata, data.levels, reduced, {})
     metadata, matrix = metadata_of(coded), csr_array(unwrapped(coded))
     names = [metadata.format.format(name=name, field=field) for field in metadata.column_names]

@@ -77,6 +77,7 @@ class Matched(NamedTuple):
     places: Array  # of each code among the levels, or -1
     levels: list[Any]
     metadata: Any
+    all_levels: bool = False  # even a reference has a column, since it may not remain one
 
 
 def cells_of(factors: Sequence[Matched]) -> Array:

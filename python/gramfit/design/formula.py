@@ -127,6 +127,10 @@ class FormulaDesign:
         """The features that each factor or interaction has made."""
         return with_plain_names(self.products, self.sides["rhs"])
 
+    def contrasts(self) -> set[str]:
+        """The factors that say how their levels are to be coded."""
+        return {factor[0] for factor in factors_of(self.sides["rhs"]) if states_contrast(factor)}
+
     def crossings(self, values: Mapping[str, Any]) -> dict[str, list[str]]:
         """The categories that meet in one term. A hash has no level that could be unseen."""
         found = {}
@@ -289,7 +293,7 @@ class FormulaDesign:
             places = Levels.of(self.levels[name], spelt=name in self.spelt).find(labels, codes)
         return Matched(codes, places, self.levels[name], given.metadata)
 
-    def _match_rows(self, name: str, found: Factors, unseen: str) -> Matched:
+    def match_rows(self, name: str, found: Factors, unseen: str) -> Matched:
         labels, matched = found.values[name].labels, self.match(name, found.values[name])
         new = (matched.places < 0) & (unseen != "ignore")
         if new.any() and (new := new & used(labels, found.rows)).any():
@@ -324,7 +328,7 @@ class FormulaDesign:
             if name not in self.levels:
                 found.values[name] = as_numbers(name, data)
                 continue
-            found.values[name] = own = self._match_rows(name, found, unseen)
+            found.values[name] = own = self.match_rows(name, found, unseen)
             if len(own.levels) == 1:  # It may have no column in which to show its gaps.
                 lost = found.gaps.get(name, False) | (own.codes < 0)
                 found.gaps.update({key: found.gaps.get(key, False) | lost for key in found.values})
@@ -350,8 +354,7 @@ class FormulaDesign:
                 found.values[text] = computed_from(own, (frame[name].numbers() for name in names))
 
     def build(self, side: str, found: Factors) -> coding.Built:
-        factors = factors_of(self.sides[side]) if self.all_levels else ()
-        unreduced = {f[0] for f in factors if f[0] in self.levels and not states_contrast(f)}
+        unreduced = self.levels.keys() - self.contrasts() if self.all_levels else ()
         with self.explained("its coding"):
             built = coding.build_columns(self.sides[side], found, unreduced)
         if side == "lhs":

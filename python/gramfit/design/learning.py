@@ -28,6 +28,7 @@ from gramfit.design import coding, slips
 from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.frame import Frame
+from gramfit.design.growing import GrowingFormula
 from gramfit.design.parser import parse
 from gramfit.design.protocol import Design, Fitted
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
@@ -104,7 +105,9 @@ def _fitted_in_chunk(
 class FormulaLearner:
     design: Design
     _census: Census
-    _row: dict[str, Any]  # one that is complete, if the table is read a chunk at a time
+    # If the table is read a chunk at a time: a complete row, and the sets of its labels.
+    _row: dict[str, Any]
+    _label_sets: tuple[tuple[str, str], ...]
 
     def __init__(
         self,
@@ -189,7 +192,7 @@ class FormulaLearner:
         flags = [name for name, own in found.values.items() if name in crossed and is_flag(own)]
         slips.refuse_ratios(self._parsed.nestings, {*flags, *design.levels})
         slips.refuse_lone_flags(right, flags, design.levels, design.absorbed.values())
-        if not design.levels:
+        if not design.levels or n_rows == math.inf:
             return
         widths = {
             name: len(design.levels[name]) if name in design.levels else coding.width_of(own)
@@ -200,7 +203,7 @@ class FormulaLearner:
             if frame[name].holds == TEXT:
                 slips.refuse_numerals(name, design.levels[name])
             slips.refuse_id(name, widths[name], n_terms, n_rows, self.options)
-        coding.check_width(right, self.options, n_rows if self._frame else np.inf, widths)
+        coding.check_width(right, self.options, n_rows if self._frame else math.inf, widths)
 
     def _learn(
         self, frame: Frame, given: Mapping[str, DataLike], census: Census | None, unseen: str
@@ -232,10 +235,8 @@ class FormulaLearner:
     def _rows(self, table: TableSource, census: Census | None, unseen: str) -> Source:
         if table.n_rows is not None:
             return open_placed(partial(self._learn_at_once, census, unseen), table.first())
-        with (sample := table.sample()).placed():
-            present = np.empty((sample.n_rows, 1))
-            sets = MemorySource(present, present, **self.roles.values(sample)).schema.label_sets
-        schema = replace(self._learn(Frame(self._row), {}, census, unseen).schema, label_sets=sets)
+        schema = self._learn(Frame(self._row), {}, census, unseen).schema
+        schema = replace(schema, label_sets=self._label_sets)
         opening = partial(_open, self._design, self.roles, self.options.drop, unseen)
         return source_of(table, opening, lambda: schema)
 
@@ -247,8 +248,16 @@ class FormulaLearner:
         if table.n_rows is not None:
             self._frame = frame
             return self._rows(table, None, "raise")
+        with (sample := table.sample()).placed():
+            present = np.empty((sample.n_rows, 1))
+            given = self.roles.values(sample)
+            self._label_sets = MemorySource(present, present, **given).schema.label_sets
         census, self._row = census_in_passes(self._design, table, self.roles, self.options)
-        return self._rows(table, census, "raise")
+        source = self._rows(table, census, "raise")
+        if table.rereadable or not census.size:
+            return source
+        finish, row = partial(self._rows, table, unseen="raise"), Frame(self._row)
+        return GrowingFormula(table, source, self._design, self.roles, self.options, row, finish)
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> Source | None:
         design, roles = self._design, self.roles

@@ -1,18 +1,32 @@
 """What a fit needs of the step from a user's columns to its regressors."""
 
-from collections.abc import Callable
-from typing import Any, Protocol, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from gramfit._options import Options
 from gramfit._types import DataLike, Flags
 from gramfit.data.roles import Roles
-from gramfit.data.source import Block, Schema, Source
+from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.data.sources.table import Needs, TableSource
 
 # Gives the rows of a block that are not singletons of absorbed effects. None stands for all.
 Fitted: TypeAlias = Callable[[Block], Flags | None]
 # Gives the rows to fit again if some levels lie only in singletons, with no terms for those.
 Narrowed: TypeAlias = Callable[[Fitted], Source | None]
+
+
+class Settled(NamedTuple):
+    source: Source
+    kept: Sequence[str]  # its features, under the names that the blocks gave them
+    known: Sequence[str]  # those, and the reference levels
+
+
+class GrowingSource(MappedSource):
+    """Rows that can be read only once, in blocks that each name the features that they have."""
+
+    def settle(self) -> Settled:
+        """Once they have been read."""
+        raise NotImplementedError
 
 
 class Design(Protocol):

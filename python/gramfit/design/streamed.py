@@ -28,7 +28,7 @@ from gramfit.design.sketches import STATEFUL, Sketch, sketch_of
 class Census(NamedTuple):
     """Of the rows that are complete."""
 
-    n_rows: float  # infinite if they were not counted
+    n_rows: float  # infinite if only the first chunk was seen
     levels: dict[str, Levels]  # of each category, unless the formula states them
     cells: dict[str, Levels]  # the combinations of levels in each crossing
 
@@ -131,15 +131,18 @@ def census_in_passes(
 ) -> tuple[Census, dict[str, pd.Series]]:
     """Also teaches the design its transforms, and returns a complete row.
 
-    Transforms take a pass, and one more for each that is inside another. Levels take one.
+    Transforms take a pass, and one more for each that is inside another. Levels take one,
+    unless the rows can be read only once: then the census is of the first chunk alone.
     """
     survey = partial(_survey, design, roles)
     check = partial(coding.check_width, design.sides["rhs"], options, math.inf)
     while True:
         found = survey(table.first())
-        terms = [*found.sketches, *found.census.levels, *found.census.cells]
-        if found.row and not terms:
-            return Census(math.inf, {}, {}), found.row
+        # A contrast is not a choice among the levels' own columns, so it must know them first.
+        contrasts = [name for name in found.census.levels if name in design.contrasts()]
+        terms = [*found.sketches, *contrasts]
+        if found.row and not terms and not (found.census.size and table.rereadable):
+            return found.census._replace(n_rows=math.inf), found.row
         if not table.rereadable:
             subject = terms[0] if terms else "A first batch with no complete row"
             raise InputError(

@@ -1,5 +1,6 @@
 """Moments over whichever levels their own rows have, which merge aligned by level."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,16 +35,22 @@ def aligned(known: Accumulated, schema: Schema) -> State:
         return state
     places = {term: j for j, term in enumerate(own)}
     index = np.array([places.get(term, -1) for term in wanted])
+    gaps = None if state.gaps is None else state.gaps[[*order, -2, -1]]
+    return _moved(state, index, schema.n_features, gaps)
+
+
+def _moved(state: State, index: Array, n_features: int, gaps: Array | None) -> State:
+    """Column j of [X | y] is the state's column index[j], or all zeros if that is -1."""
     to = np.flatnonzero(index >= 0)
-    features = to[to < schema.n_features]
-    cross = np.zeros((len(index), schema.n_features))
+    features = to[to < n_features]
+    cross = np.zeros((len(index), n_features))
     cross[np.ix_(to, features)] = state.cross[np.ix_(index[to], index[features])]
 
     def moved(values: Array) -> Array:
         return np.asarray(np.append(values, np.zeros(1, values.dtype))[index])
 
     if rounding := state.rounding:
-        roundoff = np.append(rounding.roundoff, 0)[index[: schema.n_features]]
+        roundoff = np.append(rounding.roundoff, 0)[index[:n_features]]
         rounding = replace(rounding, roundoff=roundoff)
     return replace(
         state,
@@ -53,7 +60,7 @@ def aligned(known: Accumulated, schema: Schema) -> State:
         cross=cross,
         squares=moved(state.squares),
         varies=moved(state.varies),
-        gaps=None if state.gaps is None else state.gaps[[*order, -2, -1]],
+        gaps=gaps,
     )
 
 
@@ -83,3 +90,35 @@ def merge_accumulated(way_out: str, a: Accumulated, b: Accumulated) -> Accumulat
         return Accumulated(a.schema, merge(a.state, b.state))
     schema = _join(a.schema, b.schema, way_out)
     return Accumulated(schema, merge(aligned(a, schema), aligned(b, schema)))
+
+
+def by_name(known: Accumulated, schema: Schema, names: Sequence[str]) -> State:
+    """For a formula: the state over the features of `schema`, which `known` calls these `names`."""
+    own, state = known.schema, known.state
+    places = {name: j for j, name in enumerate(own.labels())}
+    targets = range(own.n_features, own.n_features + own.n_targets)
+    index, gaps = np.array([*(places.get(name, -1) for name in names), *targets]), None
+    if state.gaps is not None:
+        gaps = np.append(np.where(index < 0, 0, state.gaps[index]), state.gaps[targets.stop :])
+        # Those of a reference level go to the first column of its term.
+        lost = np.where(np.isin(np.arange(len(state.gaps)), index), 0, state.gaps)
+        for product, columns in own.term_map().items():
+            gaps[list(schema.term_map().get(product, ())[:1])] += lost[columns].sum()
+    return _moved(state, index, len(names), gaps)
+
+
+def merge_by_name(a: Accumulated, b: Accumulated) -> Accumulated:
+    """For a formula, whose blocks each have the features of their own levels."""
+    if a.schema == b.schema:
+        return Accumulated(a.schema, merge(a.state, b.state))
+    places = {
+        name: j for j, name in enumerate(dict.fromkeys(a.schema.labels() + b.schema.labels()))
+    }
+    products = {
+        product: [places[own.labels()[j]] for j in columns]
+        for own in (b.schema, a.schema)
+        for product, columns in own.term_map().items()
+    }
+    names = tuple(places)
+    schema = replace(a.schema, n_features=len(names), feature_names=names, products=products)
+    return Accumulated(schema, merge(by_name(a, schema, names), by_name(b, schema, names)))

@@ -1,0 +1,89 @@
+"""A formula with categories, on rows that can be read only once.
+
+Each chunk gets a column for every level that it has, references included, under the name that the
+column will have in the end. Moments merge by those names, and then the references are left out.
+"""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+
+from gramfit._options import Options
+from gramfit.data.bad_values import DROP_ADVICE
+from gramfit.data.levels import Levels
+from gramfit.data.roles import Roles
+from gramfit.data.source import Block, Source
+from gramfit.data.sources.chunks import open_placed
+from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.table import Chunk, TableSource
+from gramfit.design import coding
+from gramfit.design.factors import Categories, Factors, Matched, as_numbers
+from gramfit.design.formula import SIDES, FormulaDesign
+from gramfit.design.frame import Frame
+from gramfit.design.protocol import GrowingSource, Settled
+from gramfit.design.streamed import Census, census_of
+
+
+def _encode(
+    design: FormulaDesign, found: Factors, levels: Mapping[str, Levels], *, all_levels: bool
+) -> None:
+    """Columns go by `Levels.names`, which are the same for 7 in one chunk and 7.0 in another."""
+    for name, own in found.values.items():
+        if name in levels:
+            codes, labels = own.labels
+            places = levels[name].find(labels, codes)
+            found.values[name] = Matched(codes, places, [*levels[name].names], None, all_levels)
+        elif isinstance(own, Categories):
+            found.values[name] = design.match_rows(name, found, "raise")
+        else:
+            found.values[name] = as_numbers(name, own)
+
+
+class GrowingFormula(GrowingSource):
+    def __init__(
+        self,
+        table: TableSource,
+        first: Source,
+        design: FormulaDesign,
+        roles: Roles,
+        options: Options,
+        row: Frame,
+        finish: Callable[[Census], Source],
+    ) -> None:
+        """The design has learnt from the first chunk alone, and given the source `first`.
+
+        `finish` teaches it again from a census of all the rows. `row` is a complete one.
+        """
+        super().__init__(table, self._blocks, first.schema)
+        self._design, self._roles, self._options = design, roles, options
+        self._row, self._finish, self._census = row, finish, Census(0, {}, {})
+
+    def _open(self, chunk: Chunk) -> MemorySource:
+        design, drop, frame = self._design, self._options.drop, Frame.of(chunk)
+        given = frame.values(self._roles, chunk)
+        found = design.factors(frame, SIDES, None if drop else DROP_ADVICE, given)
+        if not found.rows.any():
+            source = design.source(frame, given, "raise", drop=drop)
+            source.schema = replace(source.schema, products=design.products)
+            return source
+        self._census = self._census.merge(own := census_of(design, found))
+        widths = {name: len(levels) for name, levels in self._census.levels.items()}
+        coding.check_width(design.sides["rhs"], self._options, math.inf, widths)
+        _encode(design, found, own.levels, all_levels=True)
+        design.mark_precision(frame, found)
+        right, left = (design.build(side, found) for side in SIDES)
+        source = MemorySource(right.table, left.table, **given, drop=drop)
+        source.schema = replace(source.schema, products=right.made)
+        return source
+
+    def _blocks(self, chunk: Chunk) -> Iterator[Block]:
+        return open_placed(self._open, chunk).blocks()
+
+    def _names(self, *, all_levels: bool) -> list[str]:
+        found = self._design.factors(self._row, ["rhs"], None, {})
+        _encode(self._design, found, self._census.levels, all_levels=all_levels)
+        return self._design.build("rhs", found).names
+
+    def settle(self) -> Settled:
+        source = self._finish(self._census)
+        return Settled(source, self._names(all_levels=False), self._names(all_levels=True))
