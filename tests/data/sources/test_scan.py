@@ -62,13 +62,13 @@ def test_dates_and_marked_numbers_are_categories_only_on_request(csv, route, cel
     path = csv(v=[cell.format(1 + i % 3) for i in range(24)])
     with pytest.raises(ValueError, match=r"'v'.*categorical="):
         route(path, "v")
-    if route is listed or not cell.endswith("K"):
-        assert len(route(path, "v", categorical="v").coef) == 2
+    assert len(route(path, "v", categorical="v").coef) == 2
 
 
 @ROUTES
 @pytest.mark.parametrize(
-    "codes", [["7", "007", "1.1", "1.10"], [f"{5 * 10**19 + i}" for i in range(4)]]
+    "codes",
+    [["7", "007", "1.1", "1.10"], ["1", "2", "3", "X"], [f"{5 * 10**19 + i}" for i in range(4)]],
 )
 def test_codes_are_told_apart_as_spelt(csv, route, codes):
     fit = route(path := csv(code=codes * 6), "code", categorical="code")
@@ -86,7 +86,8 @@ def test_a_formula_merges_no_codes_that_come_late(csv, monkeypatch):
 @ROUTES
 def test_spaces_and_unicode_forms_make_no_new_level(csv, route):
     towns = ["São Paulo", unicodedata.normalize("NFD", "São Paulo"), "São\xa0Paulo", "Bern"]
-    assert route(csv(town=towns * 6), "town").feature_names == ("town[T.São Paulo]",)
+    towns += ["Bern\0"] * 2
+    assert route(csv(town=towns * 4), "town").feature_names == ("town[T.São Paulo]",)
 
 
 @ROUTES

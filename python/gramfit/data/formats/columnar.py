@@ -21,7 +21,7 @@ from gramfit.data.libraries import DATES, NUMBERS, TEXT
 
 # 16 MB of float64 in a piece.
 _PIECE_NUMBERS = 1 << 21
-_LEAST_ROWS, _MOST_ROWS = 1024, 1 << 20
+_LEAST_ROWS, _MOST_ROWS = 1024, 1 << 19
 # Read buffers for all columns together. With none, a whole row group is held at once.
 _BUFFER_BYTES = 1 << 23
 _LEAST_BUFFER = 1 << 12

@@ -64,6 +64,7 @@ class DelimitedFile(TableFile):
     def _chunks(self) -> Iterator[TextChunk]:
         wide = min(len(self.names) * _BYTES_PER_COLUMN, _LONGEST_CHUNK)
         for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_BYTES, wide)):
+            chunk = chunk._replace(data=chunk.data.replace(b"\0", b""))  # padding to a fixed width
             if len(data := text.without_comments(chunk.data, self._sep)) < len(chunk.data):
                 self.note(f"Skipped lines of {self.path} that start with '# ', as comments.")
                 chunk = chunk._replace(data=data)

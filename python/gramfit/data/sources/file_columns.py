@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from gramfit._errors import InputError, InputTypeError, advice
 from gramfit._types import Array, DataLike
-from gramfit.data.formats.cells import EMPTY, MARKED
+from gramfit.data.formats.cells import EMPTY, MARKED, Kind
 from gramfit.data.formats.labels import read_labels, without_point
 from gramfit.data.formats.table import TableFile, fold
 from gramfit.data.libraries import CATEGORIES, DATES, TEXT
@@ -78,7 +78,8 @@ def unit_of(files: Sequence[TableFile], name: str, fitted: Mapping[str, str] | N
 class FileColumn:
     """Turns a column's numbers, its cells, or both, into what a frame would hold."""
 
-    def __init__(self, name: str, needs: Needs, held: Sequence[str], *, boolean: bool) -> None:
+    def __init__(self, name: str, needs: Needs, held: Sequence[str], kinds: Sequence[Kind]) -> None:
+        boolean = any(kind.boolean for kind in kinds)
         other = next(filter(None, held), "")
         self.name, self._boolean, self._dates = name, boolean, False
         self._is_label = name not in needs.values and name not in needs.numbers
@@ -91,6 +92,8 @@ class FileColumn:
         elif name in needs.terms and "" not in held and other.startswith((DATES, MARKED)):
             remedy = "Convert it to plain numbers, or give each value a term with {categorical}."
             raise InputTypeError(f"Column {name!r} holds {other}. ", advice(remedy), column=name)
+        elif name in needs.categories and any(kind.mixed for kind in kinds):
+            self.as_numbers = False
         else:
             self.as_numbers = not other or (name in needs.terms and "" in held)
         exact = name in needs.exact or name in needs.labels or (boolean and name in needs.values)

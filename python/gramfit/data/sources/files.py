@@ -93,12 +93,7 @@ class FileTable(HeldTable):
             file.every_row = needs.predicting
         held = file_columns.contents(files, [*needs.values, *needs.numbers])
         self._columns = [
-            FileColumn(
-                name,
-                needs,
-                held.get(name, ()),
-                boolean=any(file.kinds[file.find(name)].boolean for file in files),
-            )
+            FileColumn(name, needs, held.get(name, ()), [f.kinds[f.find(name)] for f in files])
             for name in needs.names
         ]
         fitted = None if needs.units is None else dict(needs.units)
