@@ -13,7 +13,7 @@ from gramfit._errors import ConvergenceWarning, InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.driver import Problem, check_formula, open_problem
-from gramfit.api.fitting import fit_state
+from gramfit.api.fitting import fit_of, fit_state
 from gramfit.backends.settings import hold_backend
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.categories import Categorical
@@ -83,7 +83,7 @@ def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
 
 
 def best_fit(problem: Problem, whole: Sample, options: Options) -> Fit:
-    return Fit(fit_sample(whole, options)._record, problem.design)
+    return fit_of(problem, fit_sample(whole, options)._record)
 
 
 def ridge_cv(
