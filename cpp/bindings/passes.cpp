@@ -89,7 +89,7 @@ py::array sum_clusters(const Engine& engine, handle x, handle y, handle weights,
 
 // Each row of `hi` and `lo` is a model's coefficients, then its constant.
 py::tuple sum_residuals(const Engine& engine, handle x, handle y, handle weights, handle origin,
-                        handle hi, handle lo, handle targets, bool keep_rows) {
+                        handle hi, handle lo, handle targets, bool keep_rows, bool compensated) {
   const RowsView view(x, y, weights);
   const Index d = view.rows.x.cols, cols = view.rows.cols();
   const double* shift = doubles_of(origin, "origin", cols);
@@ -102,8 +102,8 @@ py::tuple sum_residuals(const Engine& engine, handle x, handle y, handle weights
   const Output sum_hi(high.rows, d + 2), sum_lo(high.rows, d + 2);
   const Output residuals(keep_rows ? high.rows : 0, view.rows.count());
   engine.run([&](Context context) {
-    residual_sums(context, view.rows, shift, models, sum_hi.matrix, sum_lo.matrix,
-                  residuals.matrix);
+    residual_sums(context, view.rows, shift, models, sum_hi.matrix, sum_lo.matrix, residuals.matrix,
+                  compensated);
   });
   return py::make_tuple(sum_hi.array, sum_lo.array, residuals.array);
 }

@@ -1,5 +1,7 @@
 #include "core/residual.hpp"
 
+#include <cmath>
+
 #include "core/reduce.hpp"
 
 namespace gramfit {
@@ -39,8 +41,8 @@ struct Narrowed {
   std::vector<ExactModel> models;
 };
 
-// Fills hi + lo with z, and extra[0] with the weights. Rows of weight zero hold finite numbers.
-void pack(const Kernels& kernels, const Rows& rows, const double* origin, Index row, Index count,
+// Fills hi with [x | y], and extra[0] with the weights. Rows of weight zero hold finite numbers.
+void pack(const Kernels& kernels, const Rows& rows, Index row, Index count,
           const Scratch& scratch) {
   const Index padded = round_up(count, kernels.strip_step), d = rows.x.cols;
   double *weights = scratch.extra[0], *present = nullptr;
@@ -54,30 +56,46 @@ void pack(const Kernels& kernels, const Rows& rows, const double* origin, Index 
   const Strip hi = scratch.hi.strip(padded);
   kernels.pack_strip(rows.x, row, count, nullptr, present, columns_of(hi, 0, d));
   kernels.pack_strip(rows.y, row, count, nullptr, present, columns_of(hi, d, rows.y.cols));
-  kernels.centre_exactly(hi, scratch.lo.strip(padded), origin);
+}
+
+// From the sums of w r x[j] to those of w r z[j]. The sum of w r follows the d features.
+void take_origin_off(const double* origin, Index d, double* hi, double* lo) {
+  for (Index j = 0; j < d; ++j) {
+    const double product = -origin[j] * hi[d];
+    add_exactly(hi[j], lo[j], product, std::fma(-origin[j], hi[d], -product) - origin[j] * lo[d]);
+  }
 }
 
 }  // namespace
 
 void residual_sums(Context context, const Rows& all, const double* all_origin,
-                   const std::vector<ExactModel>& models, Matrix hi, Matrix lo, Matrix residuals) {
+                   const std::vector<ExactModel>& models, Matrix hi, Matrix lo, Matrix residuals,
+                   bool compensated) {
   const Kernels& kernels = context.kernels;
   const Index d = all.x.cols, width = kernels.width, size = (d + 2) * 2 * width;
   for (Index first = 0; first < hi.rows; first += kModelsPerPass) {
     const Index batch = lesser(kModelsPerPass, hi.rows - first);
     const Narrowed own(all, all_origin, &models[first], batch);
     const Rows& rows = own.rows;
-    const Walk walk(rows.count(), 2 * rows.cols(), kStripBytes, kLeastStrip);
+    const Walk walk(rows.count(), (compensated ? 1 : 2) * rows.cols(), kStripBytes, kLeastStrip);
     PerWorker<Scratch> scratches(context.team);
     const auto compute = [&](Index chunk, int worker, double* slot) {
       Scratch& scratch = scratches.get(worker, rows.cols(), walk.strip);
       walk.each_strip(chunk, [&](Index row, Index count) {
-        pack(kernels, rows, own.origin.data(), row, count, scratch);
+        pack(kernels, rows, row, count, scratch);
         const Index padded = round_up(count, kernels.strip_step);
+        const Strip high = scratch.hi.strip(padded), low = scratch.lo.strip(padded);
+        if (!compensated) kernels.centre_exactly(high, low, own.origin.data());
         for (Index m = 0; m < batch; ++m) {
-          kernels.exact_residual(scratch.hi.strip(padded), scratch.lo.strip(padded), d,
-                                 scratch.extra[0], own.models[m], scratch.extra[2], slot + m * size,
-                                 scratch.upcoming.ahead(rows, row + count, m == 0 ? count : 0));
+          const Lookahead ahead = scratch.upcoming.ahead(rows, row + count, m == 0 ? count : 0);
+          double *const weights = scratch.extra[0], *const totals = slot + m * size;
+          if (compensated) {
+            kernels.compensated_residual(high, own.origin.data(), d, weights, own.models[m],
+                                         scratch.extra[2], totals, ahead);
+          } else {
+            kernels.exact_residual(high, low, d, weights, own.models[m], scratch.extra[2], totals,
+                                   ahead);
+          }
           if (residuals.rows) std::copy_n(scratch.extra[2], count, residuals[first + m] + row);
         }
       });
@@ -93,13 +111,14 @@ void residual_sums(Context context, const Rows& all, const double* all_origin,
         add_exactly(sum[at], sum[at + width], more[at], more[at + width]);
       }
     };
-    const double cost = cost_of(rows.count() * rows.cols(), 60 * batch);
+    const double cost = cost_of(rows.count() * rows.cols(), (compensated ? 30 : 60) * batch);
     const Buffer root = reduce(context.team, walk.chunks, cost, batch * size, compute, merge);
     const double* total = root.data();
     for (Index m = first; m < first + batch; ++m) {
       for (Index j = 0; j < d + 2; ++j, total += 2 * width) {
         add_exactly(hi[m][j], lo[m][j], total[0], total[width]);
       }
+      if (compensated) take_origin_off(all_origin, d, hi[m], lo[m]);
     }
   }
 }

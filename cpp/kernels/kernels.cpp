@@ -51,6 +51,7 @@ extern const Kernels GRAMFIT_TABLE = {
     sweep_stars,
     centre_exactly,
     exact_residual,
+    compensated_residual,
     exact_entry_dots,
     exact_entry_sums,
     row_gradient,

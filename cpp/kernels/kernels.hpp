@@ -307,6 +307,8 @@ struct Kernels {
   void (*centre_exactly)(Strip hi, Strip lo, const double* origin);
   void (*exact_residual)(Strip hi, Strip lo, Index features, const double* weights, ExactModel,
                          double* residual, double* totals, Lookahead);
+  void (*compensated_residual)(Strip x, const double* origin, Index features, const double* weights,
+                               ExactModel, double* residual, double* totals, Lookahead);
   void (*exact_entry_dots)(EntryRows, const double* coef, double* hi, double* lo);
   void (*exact_entry_sums)(EntryRows, const double* hi, const double* lo, double* sums);
   void (*row_gradient)(const GradientJob&);

@@ -121,6 +121,52 @@ void exact_residual(Strip hi, Strip lo, Index features, const double* weights, E
   add_to(totals + (features + 1) * 2 * kWidth, squares);
 }
 
+// As `exact_residual`, for half of its work, from a strip `x` that is not centred. r and w r are
+// taken in float64, with no low parts of the model, and only their sums are compensated. Those are
+// of w r x[j], so the caller takes the origin off them. `residual` has two columns: r and w r.
+void compensated_residual(Strip x, const double* origin, Index features, const double* weights,
+                          ExactModel model, double* residual, double* totals, Lookahead lookahead) {
+  const auto centred = [&](Index j, Index i) {
+    return load(x.data + j * x.stride + i) - origin[j];
+  };
+  double* const weighted = residual + x.stride;
+  Pair plain{}, squares{};
+  for (Index i = 0; i < x.rows; i += 2 * kWidth) {
+    Vec r[2];
+    GRAMFIT_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      r[v] = splat(-model.constant_hi);
+      if (model.target >= 0) r[v] += centred(model.target, i + v * kWidth);
+    }
+    for (Index j = 0; j < features; ++j) {
+      const Vec coef = splat(-model.coef_hi[j]);
+      GRAMFIT_UNROLL
+      for (int v = 0; v < 2; ++v) r[v] = fma(centred(j, i + v * kWidth), coef, r[v]);
+    }
+    GRAMFIT_UNROLL
+    for (int v = 0; v < 2; ++v) {
+      const Index at = i + v * kWidth;
+      const Vec scaled = r[v] * load(weights + at);
+      store(residual + at, r[v]);
+      store(weighted + at, scaled);
+      add_to(plain, Pair{scaled, Vec{}});
+      squares.hi = fma(scaled, r[v], squares.hi);
+    }
+  }
+  Prefetcher ahead(lookahead, features, x.rows / kWidth);
+  for (Index j = 0; j < features; ++j) {
+    Stream stream = ahead.next();
+    Pair total{};
+    for (Index i = 0; i < x.rows; i += kWidth) {
+      stream.advance();
+      add_to(total, exact_product(load(x.data + j * x.stride + i), load(weighted + i)));
+    }
+    add_to(totals + j * 2 * kWidth, total);
+  }
+  add_to(totals + features * 2 * kWidth, plain);
+  add_to(totals + (features + 1) * 2 * kWidth, squares);
+}
+
 // hi[i] + lo[i] = row i . coef, whose high and low parts alternate.
 void exact_entry_dots(const EntryRows rows, const double* coef, double* hi, double* lo) {
   for (Index i = 0; i < rows.count; ++i) {

@@ -75,6 +75,7 @@ class Engine:
         lo: Floats,
         targets: Ints,
         keep: bool,
+        compensated: bool,
         /,
     ) -> tuple[Floats, Floats, Floats]: ...
     def fit_small(

@@ -116,6 +116,20 @@ def test_residual_sums_agree_far_past_float64(native, rng, layout, d):
     assert_allclose(residuals, expected_residuals, rtol=1e-15)
 
 
+@pytest.mark.parametrize("layout", ["c", "columns"])
+@pytest.mark.parametrize("d", WIDTHS)
+def test_compensated_sums_are_exact_for_the_residuals_that_they_keep(native, rng, layout, d):
+    rows, origin = make_rows(rng, 333, d, layout, weighted=False), rng.uniform(3, 5, d + 2)
+    hi = rng.standard_normal((2, d + 1))
+    arguments = rows, origin, Doubled(hi, 0 * hi), np.array([d + 1, -1])
+    ours, residuals = current_backend().residual_sums(*arguments, keep=True, compensated=True)
+    assert_allclose(residuals, reference.residual_sums(*arguments, keep=True)[1], atol=1e-13 * d)
+    given = rows._replace(y=residuals.T), np.r_[origin[:d], 0, 0], Doubled(0 * hi, 0 * hi)
+    expected = reference.residual_sums(*given, np.array([d, d + 1]))[0]
+    gap = (ours.hi - expected.hi) + (ours.lo - expected.lo)
+    assert np.abs(gap[:, :-1]).max() < 1e-27 * np.abs(expected.hi).max()
+
+
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("dtype", ["f8", "f4", "i2"])
 def test_rowwise_routines_are_exact_on_integers(rng, layout, dtype):

@@ -25,7 +25,7 @@ ROUTINES = {
     "moments_without_gaps": PROBLEM[:4],
     "score_moments": [*ONE_TARGET, 1.0, "to_basis:em", 2, True],
     "cluster_sums": [*ONE_TARGET, "codes:n", 2],
-    "residual_sums": [*PROBLEM[:4], "hi:me", "lo:me", "targets:m", True],
+    "residual_sums": [*PROBLEM[:4], "hi:me", "lo:me", "targets:m", True, False],
     "fit_small": [*PROBLEM[:3], True, 0.0, "start:d", True, 1e-14, 16.0, 1e-10, 1e-15, 1e-90, 8, 3],
     "project": ["x:nd", "shift:d", "models:md", "bias:m"],
     "squared_norms": ["x:nd", "shift:d", "scale:d"],

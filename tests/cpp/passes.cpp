@@ -68,6 +68,21 @@ const Check whitening_check("whitened and centred moments", [](Trial& trial) {
   }
 });
 
+const Check compensated_check("compensated residual sums", [](Trial& trial) {
+  for (const Form form : forms()) {
+    const Sample s(trial, form);
+    const Vector coef = trial.whole(s.d, -3, 4), zeros(s.d);
+    const Dense hi(1, s.d + 2), lo(1, s.d + 2);
+    residual_sums(trial.context, s.rows, s.origin.data(),
+                  {{coef.data(), zeros.data(), 0.5, 0, s.d + 1}}, hi, lo, {}, true);
+    Vector r = times(s.features(), coef);
+    for (Index i = 0; i < s.n; ++i) r[i] = s.z[i][s.d + 1] - r[i] - 0.5;
+    const Vector wr = s.weighted(r), products = transpose_times(s.features(), wr);
+    for (Index j = 0; j < s.d; ++j) trial.expect("a product", hi[0][j] + lo[0][j], products[j]);
+    trial.expect("the sum of squares", hi[0][s.d + 1], plain_dot(wr.data(), r.data(), s.n));
+  }
+});
+
 // The constant's low part is too small for float64 to see beside the residual.
 const Check residual_check("residual sums", [](Trial& trial) {
   constexpr double kTiny = 0x1p-60;

@@ -111,12 +111,25 @@ class NativeBackend(NativeLabels, NativeManyFits, NativeEffects):
         return self.engine.cluster_sums(*rows, _packed(origin), _packed(model), codes, count)
 
     def residual_sums(
-        self, rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool = False
+        self,
+        rows: Rows,
+        origin: Floats,
+        models: Doubled,
+        targets: Ints,
+        *,
+        keep: bool = False,
+        compensated: bool = False,
     ) -> tuple[Doubled, Floats]:
         if isinstance(rows.x, Mixed):
             return self._mixed.residual_sums(rows, origin, models, targets, keep=keep)
         hi, lo, residuals = self.engine.residual_sums(
-            *rows, _packed(origin), _packed(models.hi), _packed(models.lo), targets.copy(), keep
+            *rows,
+            _packed(origin),
+            _packed(models.hi),
+            _packed(models.lo),
+            targets.copy(),
+            keep,
+            compensated,
         )
         return Doubled(hi, lo), residuals
 

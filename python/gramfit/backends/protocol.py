@@ -214,12 +214,20 @@ class Backend(CsvBackend, EffectsBackend, LabelsBackend, ManyFits, Protocol):
         """With the same r, for each code: its number of rows, and their sums of w r [1, z[:d]]."""
 
     def residual_sums(
-        self, rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool = False
+        self,
+        rows: Rows,
+        origin: Floats,
+        models: Doubled,
+        targets: Ints,
+        *,
+        keep: bool = False,
+        compensated: bool = False,
     ) -> tuple[Doubled, Floats]:
         """In double-double, take r = z[target] - z[:d] . model[:d] - model[d].
 
         A target is a column of z, or -1 for zeros. Returns the (m, d + 2) sums of w r z[:d], w r
-        and w r r, and with `keep` the (m, n) residuals.
+        and w r r, and with `keep` the (m, n) residuals. With `compensated`, r and w r may be
+        rounded to float64, and the sums may be taken about zero before the origin comes off them.
         """
 
     def fit_small(

@@ -36,15 +36,15 @@ class Line:
         d = len(centring.spread)
         level = centring.origin[centring.targets if targets is None else targets]
         coef, centre = models.hi[:, :d].copy(), centring.origin[:d]
-        # The intercept is level + models @ [-centre, 1]. A residual pass sums these terms.
-        factors = np.concatenate([-centre, [1.0], -centre, [1.0, 1.0]])[:, None]
-        k, terms = len(coef), np.concatenate([*models, level[:, None]], axis=1).T
+        # The intercept is level + models @ [-centre, 1]. A residual pass sums the high parts.
+        factors, k = np.append(-centre, 1.0), len(coef)
         none, each = doubled.widen(np.zeros((k, 2))), np.arange(1, k + 1)
         with np.errstate(over="ignore", invalid="ignore"):  # in the squares, which are not used
             sums, _ = current_backend().residual_sums(
-                Rows(factors, terms, None), np.zeros(k + 1), none, each
+                Rows(factors[:, None], models.hi.T, None), np.zeros(k + 1), none, each
             )
-        intercept = sums.hi[:, 0] + sums.lo[:, 0]
+        rest = doubled.exact_sum(level, models.lo @ factors)
+        intercept = doubled.add(doubled.take(sums, np.s_[:, 0]), rest).hi
         return cls(coef, intercept, centre, level + models.hi[:, d])
 
 
@@ -66,12 +66,28 @@ class Solution:
     terms: Floats | None = field(default=None, compare=False)
 
     @classmethod
+    def of_factor(
+        cls, line: Line, rss: Floats, solver: str, factor: Factor, error: float, factor_error: float
+    ) -> "Solution":
+        """Of a fit with no penalty, whose factor gives the rank."""
+        return cls(
+            line,
+            rss,
+            solver,
+            factor,
+            rank=factor.rank,
+            dependent=factor.dependent,
+            error=error,
+            factor_error=factor_error,
+        )
+
+    @classmethod
     def of_means(cls, mean: Floats, rss: Floats, error: float) -> "Solution":
         """With no features, the means are the fit."""
         none = np.empty(0)
         line = Line(np.empty((len(mean), 0)), mean, none, mean)
         factor = Factor(none, none.astype(np.int64), np.empty((0, 0)), 0.0)
-        return cls(line, rss, "cholesky", factor, None, 0, factor.dependent, error)
+        return cls.of_factor(line, rss, "cholesky", factor, error, 0.0)
 
 
 def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:

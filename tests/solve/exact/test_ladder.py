@@ -5,6 +5,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
+from gramfit.solve.exact import krylov, refine
 from support.problems import assert_promise, conditioned, easy, exact_fit, promise_error
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -197,3 +198,49 @@ def test_no_intercept_on_a_column_that_is_nearly_all_mean(rng, n, alpha):
     fit = gramfit.fit(x, y, intercept=False, alpha=alpha)
     exact = assert_promise(fit, x, y, intercept=False, alpha=alpha)
     assert_allclose(fit.coef, exact.coef, rtol=10.0**-fit.digits)
+
+
+def correlated(rng, n, d, condition, noise):
+    rotation = np.linalg.qr(rng.standard_normal((d, d)))[0]
+    X = (rng.standard_normal((n, d)) * np.geomspace(1, 1 / condition, d)) @ rotation + 3
+    return X, X @ rng.standard_normal(d) + noise * rng.standard_normal(n)
+
+
+@pytest.fixture
+def passes(monkeypatch):
+    """The kind of each pass of residuals."""
+    seen = []
+
+    def spy(owner, name, kind):
+        def run(*args, compensated=False, real=getattr(owner, name)):
+            seen.append("compensated" if compensated else kind)
+            return real(*args, **({"compensated": True} if compensated else {}))
+
+        monkeypatch.setattr(owner, name, run)
+
+    spy(refine, "_gradient", "float64")
+    spy(refine, "block_residual_sums", "doubled")
+    spy(krylov, "_products", "float64")
+    return seen
+
+
+@pytest.mark.parametrize(
+    ("condition", "noise", "kind"),
+    [(1e3, 1e-3, "float64"), (1e4, 1, "compensated"), (1e4, 1e-11, "doubled")],
+)
+def test_refinement_takes_the_cheapest_arithmetic_that_will_do(rng, passes, condition, noise, kind):
+    X, y = correlated(rng, 9000, 4, condition, noise)
+    fit = gramfit.fit(X, y, cov=None)
+    assert set(passes) == {kind}
+    assert_promise(fit, X, y)
+
+
+@pytest.mark.parametrize("kind", ["dummies", "sum", "shifted sum"])
+def test_one_float64_pass_confirms_a_dependence(rng, passes, kind):
+    X, y = correlated(rng, 9000, 3, 3, 1)
+    X = np.round(X * 1024) + (kind == "shifted sum") * 2.0**40
+    more = np.eye(3)[np.arange(9000) % 3] * 1024 if kind == "dummies" else X[:, 0] + X[:, 1]
+    with pytest.warns(gramfit.RankWarning):
+        fit = gramfit.fit(X := np.c_[X, more], y)
+    assert (passes, fit.passes) == (["float64"], 2)
+    assert_promise(fit, X, y)

@@ -57,6 +57,7 @@ ROUTES = {
     "wide cg": ("cg", in_memory(solver="cg")),
     "single": ("single", in_memory(cov=None)),
     "single piloted": ("single", in_memory(cov=None)),
+    "single preconditioned": ("single", in_memory(cov=None)),
     "trial cg": ("trial_cg", in_memory(cov=None)),
 }
 
@@ -77,6 +78,9 @@ def route(request, monkeypatch, either_backend):
         monkeypatch.setattr(ladder, "_SMALL", 0)
     if "piloted" in name:
         monkeypatch.setattr(single, "_LEAST_PILOT_STRIDE", 2)
+    if "preconditioned" in name:
+        monkeypatch.setattr(single, "single_passes", lambda _: 8)
+        monkeypatch.setattr(single, "_MOST_CONTRACTION", 0)
     monkeypatch.setattr(plan, "affordable_steps", lambda _: 100)
     if name == "small" and either_backend == "numpy":
         solver = "gram"  # NumPy has no fit in one call

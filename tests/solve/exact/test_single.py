@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.solve.exact import costs, plan
+from gramfit.solve.exact import costs, plan, single
 
 pytestmark = pytest.mark.usefixtures("backend")
 N, D = 8000, 120
@@ -103,3 +103,33 @@ def test_flags_that_are_not_whole_numbers_need_no_further_pass(rng):
     y = flags.sum(axis=1) + 0.1 * rng.standard_normal(len(flags))
     for level in (1.3, 1.4731, 1.55):
         assert assert_same(flags * level, y)[0].passes == 2
+
+
+@pytest.fixture
+def many_passes_pay(monkeypatch):
+    monkeypatch.setattr(single, "single_passes", lambda _: 8)
+
+
+@pytest.mark.usefixtures("many_passes_pay")
+@pytest.mark.parametrize("alpha", [0.0, 1e-3])
+def test_correlated_columns_take_it_as_a_preconditioner(rng, products, alpha):
+    X, y = problem(rng, 2000)
+    X = (X * np.geomspace(1, 1e-3, D)) @ np.linalg.qr(rng.standard_normal((D, D)))[0]
+    assert 3 < assert_same(X, y, alpha=alpha)[0].passes < 10
+    assert products == [32, 64]
+
+
+@pytest.mark.usefixtures("many_passes_pay")
+def test_the_probe_finds_a_dependence_that_float32_hides(rng, products, monkeypatch):
+    """The factor is given the error that its bound allows, which makes it look regular."""
+    X, y = problem(rng, 2000)
+    X[:, 0], measure = X[:, 1], single.measure_single
+
+    def blurred(block):
+        state = measure(block)
+        state.cross[[0, 1], [1, 0]] *= 1 - 1e-5
+        return state
+
+    monkeypatch.setattr(single, "measure_single", blurred)
+    assert gramfit.fit(X, y, alpha=1.0).rank == D - 1
+    assert products == [32, 64]

@@ -4,7 +4,7 @@ import pytest
 
 import gramfit
 from gramfit import _limits as limits
-from gramfit.solve.exact import plan
+from gramfit.solve.exact import plan, wide
 from support.memory import peak_growth
 from support.problems import assert_promise
 
@@ -133,3 +133,12 @@ def test_ridge_reads_for_the_means_one_product_and_one_residual(rng, intercept, 
 def test_cholesky_is_refused(rng):
     with pytest.raises(np.linalg.LinAlgError, match="more columns than rows"):
         gramfit.fit(rng.standard_normal((5, 600)), np.arange(5), solver="cholesky")
+
+
+def test_many_targets_need_no_residual_where_rows_are_well_conditioned(rng, monkeypatch):
+    X, y = rng.standard_normal((30, 90)) + 1e5, rng.standard_normal((30, 40))
+    exact = gramfit.fit(X, y, alpha=2.0, refine=True)
+    monkeypatch.delattr(wide, "_expand")
+    fit = gramfit.fit(X, y, alpha=2.0)
+    assert np.abs(fit.coef - exact.coef).max() < 10.0**-fit.digits * np.abs(exact.coef).max()
+    np.testing.assert_allclose(fit.rss, exact.rss, rtol=1e-9)

@@ -96,7 +96,13 @@ def moments(
 
 
 def residual_sums(
-    rows: Rows, origin: Floats, models: Doubled, targets: Ints, *, keep: bool = False
+    rows: Rows,
+    origin: Floats,
+    models: Doubled,
+    targets: Ints,
+    *,
+    keep: bool = False,
+    compensated: bool = False,
 ) -> tuple[Doubled, Floats]:
     if isinstance(rows.x, Mixed):
         return mixed.residual_sums(rows, origin, models, targets, keep=keep)

@@ -20,11 +20,12 @@ _COLUMNS_PER_TARGET = 32
 _LEAST_ROWS_PER_COLUMN = 4
 
 
-def single_pays(source: Source) -> bool:
+def single_passes(source: Source) -> int:
+    """How many gradient passes cost less than a product in float32 saves."""
     n, d, k = source.n_rows or 0, source.schema.n_features, source.schema.n_targets
     least = LEAST_SINGLE_COLUMNS * (WIDER_IF_FAST if current_backend().multiplies_fast else 1)
-    large = d >= max(least, _COLUMNS_PER_TARGET * k) and n >= _LEAST_ROWS_PER_COLUMN * d
-    return large and not source.is_mixed()
+    passes = d // max(least, _COLUMNS_PER_TARGET * k)
+    return passes if passes and n >= _LEAST_ROWS_PER_COLUMN * d and not source.is_mixed() else 0
 
 
 def affordable_steps(source: Source) -> int:

@@ -18,7 +18,7 @@ from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm, sensitivity
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import GOAL
+from gramfit.solve.solution import GOAL, LAST_DIGIT
 
 # A distance between columns that is rounding even in double-double, and the goal that resolves it.
 _EXACT_BELOW = 1e-20
@@ -47,6 +47,24 @@ def zeros_matter(factored: Factored) -> bool:
     """Whether an entry of the expansion that passed for zero could move the fit of least norm."""
     factor = factored.factor
     return not factor.expansion.all() and factored.unseen * hidden_sensitivity(factor) > GOAL
+
+
+def sharing_error(equations: Equations, factored: Factored) -> float:
+    """What the error in the expansion may do to the fit of least norm."""
+    if factored.checked:
+        return 0.0
+    # Where a pass measured it, its error grows with the condition and not with its square.
+    inverse_norm = factored.factor.inverse_norm
+    growth = math.sqrt(inverse_norm) if factored.whitened or factored.measured else inverse_norm
+    return equations.noise * growth * sensitivity(factored.factor)
+
+
+def goal_before_sharing(equations: Equations, factor: Factor) -> float:
+    """How accurate the fit on the kept columns must be, since sharing magnifies its error."""
+    magnified = sensitivity(factor)
+    if equations.noise * max(factor.inverse_norm, 1) * magnified <= GOAL:
+        return GOAL
+    return max(GOAL / _SAMPLE_MARGIN**2 / magnified, LAST_DIGIT)
 
 
 def _regress_dropped(

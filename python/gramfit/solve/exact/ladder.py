@@ -17,16 +17,17 @@ from gramfit.moments.state import State
 from gramfit.solve.exact.contrasts import Contrasts
 from gramfit.solve.exact.dependent import (
     are_dependent,
+    goal_before_sharing,
     is_unresolved,
     least_norm_estimate,
     refine_expansion,
+    sharing_error,
     with_rss_of_shared,
     zeros_matter,
 )
 from gramfit.solve.exact.large_means import solve_about_means
-from gramfit.solve.exact.refine import RSS_GOAL, Estimate, models_of, refine
+from gramfit.solve.exact.refine import Estimate, models_of, refine, refine_to_promise
 from gramfit.solve.exact.unwhitened import factor_of_rows
-from gramfit.solve.factor.least_norm import sensitivity
 from gramfit.solve.factor.rank import Factored, rounding_gaps
 from gramfit.solve.solution import (
     GOAL,
@@ -92,7 +93,7 @@ def _doubt_of_rank(equations: Equations, factored: Factored) -> str | None:
     centring, factor = equations.centring, factored.factor
     if equations.has_full_row_rank(factor.rank) and not centring.alpha:
         return None
-    if factored.gap and not (factored.whitened or factored.checked):
+    if factored.unverified:
         return f"they may only be nearly dependent, and {_ONE_PASS}"
     if factored.gap <= factored.resolution + rounding_gaps(centring, factor).max():
         return None
@@ -124,31 +125,32 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
             )
         )
 
-    sharing, doubt = 0.0, None
+    goal, sharing, doubt = LAST_DIGIT if fine else GOAL, 0.0, None
     if dropped := len(factored.factor.dropped):
-        sharing = equations.noise * factored.factor.inverse_norm * sensitivity(factored.factor)
-        doubt = _doubt_of_rank(equations, factored)
-        fine |= sharing > GOAL
-        if factored.checked:
-            sharing = 0.0
-        elif source and (
-            sharing > GOAL
-            or options.refine is True
-            or is_unresolved(centring, factored)
-            or zeros_matter(factored)
+        sharing, doubt = sharing_error(equations, factored), _doubt_of_rank(equations, factored)
+        if (
+            source
+            and not factored.checked
+            and (
+                sharing > GOAL
+                or options.refine is True
+                or is_unresolved(centring, factored)
+                or zeros_matter(factored)
+            )
         ):
             (factored, gaps), sharing = refine_expansion(source, centring, factored), 0.0
             if not are_dependent(centring, factored, gaps):
                 doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
-            # Entries that had passed for rounding may have come back.
-            fine |= equations.noise * sensitivity(factored.factor) > GOAL
+        goal = min(goal, goal_before_sharing(equations, factored.factor))
 
     plain = not (fine or dropped or factored.whitened)
     contrasts = Contrasts.of(source, centring) if source and plain else None
     estimate = _first_estimate(equations, factored, options.solver, contrasts)
-    if source and (fine or estimate.error.max() > GOAL or estimate.rss_error.max() > RSS_GOAL):
-        goal = LAST_DIGIT if fine else GOAL
+    if source and goal < GOAL:
         estimate = refine(source, centring, factored, estimate.coef, centring.targets, goal)
+    elif source and not estimate.meets_goal():
+        coef, rss = estimate.coef, estimate.rss
+        estimate = refine_to_promise(source, centring, factored, coef, rss, equations.noise)
 
     factor = factored.factor
     if dropped:
@@ -180,5 +182,4 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
     if options.alpha:
         return Solution(line, estimate.rss, solver, gram=equations.gram, error=error)
     loss = equations.noise + factor.solve_error if factored.whitened else factored.contraction
-    known = factor, None, factor.rank, factor.dependent
-    return Solution(line, estimate.rss, solver, *known, error, factor_error=loss)
+    return Solution.of_factor(line, estimate.rss, solver, factor, error, loss)

@@ -19,7 +19,7 @@ from gramfit.moments.checks import check_state
 from gramfit.moments.equations import rounding_noise
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.state import State, merge
-from gramfit.solve.exact.costs import affordable_steps, single_pays
+from gramfit.solve.exact.costs import affordable_steps, single_passes
 from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.single import measure_if_easy, solve_single
 from gramfit.solve.exact.small import solve_small
@@ -143,7 +143,7 @@ def plan_of(source: Source, options: Options) -> Plan:
     if n > d and options.refine and solver != "pinv":
         if is_small(n, source.schema):
             plan.append(Solvers.small)
-        if options.refine == "auto" and not needs_factor and single_pays(source):
+        if options.refine == "auto" and not needs_factor and single_passes(source):
             plan.append(Solvers.single)
     return [*plan, Solvers.gram]
 

@@ -5,6 +5,7 @@ The bounds are derived under "Refinement" in docs/accuracy.md.
 
 import functools
 import math
+import operator
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -14,12 +15,13 @@ from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._tables import with_full
 from gramfit._types import Floats, Ints
-from gramfit.backends.protocol import Rows
+from gramfit.backends.protocol import Regression, Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.solve.factor.rank import Factored
-from gramfit.solve.solution import warn_of_error
+from gramfit.solve.factor.triangular import Factor
+from gramfit.solve.solution import GOAL, warn_of_error
 
 # A tenth of the promise on RSS.
 RSS_GOAL = 1e-7
@@ -30,6 +32,8 @@ RSS_ROUNDING = 8 * EPS
 # Of a sum in double-double, relative to the product of the norms of its factors.
 DOUBLED_ROUNDING = 4 * EPS**2
 MOST_STEPS = 12
+# The share of a goal that rounding may take. The rest is for what the last step leaves.
+_FLOOR_SHARE = 0.8
 
 
 class Estimate(NamedTuple):
@@ -48,6 +52,9 @@ class Estimate(NamedTuple):
         floor = _RSS_FLOOR * centring.squares[targets] + LEAST_NORMAL
         error = centring.relative(errors[0], models.hi[:, :-1], targets)
         return cls(models, rss, error, errors[1] / (rss + floor))
+
+    def meets_goal(self) -> bool:
+        return bool(self.error.max() <= GOAL and self.rss_error.max() <= RSS_GOAL)
 
     def rss_bound(self, centring: Centring, targets: Ints) -> Floats:
         """The absolute error of RSS."""
@@ -104,21 +111,24 @@ def models_of(centring: Centring, coef: Floats, targets: Ints) -> Doubled:
 
 
 def block_residual_sums(
-    centring: Centring, models: Doubled, targets: Ints, block: Block
+    centring: Centring, models: Doubled, targets: Ints, block: Block, *, compensated: bool = False
 ) -> Doubled:
     rows = Rows(with_full(block.x, centring.lopsided), block.y, block.weights)
-    return current_backend().residual_sums(rows, centring.origin, models, targets)[0]
+    backend, origin = current_backend(), centring.origin
+    return backend.residual_sums(rows, origin, models, targets, compensated=compensated)[0]
 
 
 def residual_pass(
-    source: Source, centring: Centring, models: Doubled, targets: Ints
+    source: Source, centring: Centring, models: Doubled, targets: Ints, *, compensated: bool = False
 ) -> tuple[Floats, Floats, Floats]:
     """Each model's residual of the normal equations, X' W r - alpha coef; its mean r; its RSS.
 
     With an intercept, the first and last are taken about that mean.
     """
     d = len(centring.spread)
-    visit = functools.partial(block_residual_sums, centring, models, targets)
+    visit = functools.partial(
+        block_residual_sums, centring, models, targets, compensated=compensated
+    )
     sums = source.run(visit, doubled.add)
     normal = sums.hi[:, :d]
     if centring.alpha:
@@ -134,15 +144,44 @@ def corrected(centring: Centring, models: Doubled, step: Floats, mean: Floats) -
     return doubled.add(models, doubled.widen(np.concatenate([step, shift[:, None]], axis=1)))
 
 
+def _gradient(centring: Centring, coef: Floats, targets: Ints, block: Block) -> Floats:
+    x, columns = with_full(block.x, centring.lopsided), targets - block.schema.n_features
+    problem = Regression(x, block.y, block.weights, centring.origin, columns)
+    return np.column_stack(current_backend().gradient(problem, coef))
+
+
+def _float64_pass(
+    source: Source, centring: Centring, models: Doubled, targets: Ints
+) -> tuple[Floats, Floats, Floats]:
+    """As `residual_pass` for targets in y, by matrix products. The means give the constant."""
+    coef = models.hi[:, :-1].copy()
+    sums = source.run(functools.partial(_gradient, centring, coef, targets), operator.add)
+    offset = centring.offset[: coef.shape[1]]
+    mean = coef @ offset - centring.offset[targets]
+    normal = centring.weight * np.outer(mean, offset) - sums[:, :-1] - centring.alpha * coef
+    return normal, np.zeros(len(coef)), sums[:, -1] - centring.weight * mean**2
+
+
 class Residuals(NamedTuple):
-    """A way to take residuals, its rounding, and how many steps are worth taking with it."""
+    """A way to take residuals r and their products X' r, and its relative rounding in each."""
 
     run: Callable[[Source, Centring, Doubled, Ints], tuple[Floats, Floats, Floats]]
-    rounding: float
-    steps: int
+    in_residuals: float
+    in_products: float
+
+    def floors(self, factor: Factor, coef: Floats, residual: Floats) -> tuple[Floats, Floats]:
+        """The errors that no step removes: of the fitted values, and of RSS."""
+        fitted = self.in_residuals * (residual + row_norms(coef * factor.scale))
+        products = self.in_products * math.sqrt(factor.inverse_norm) * residual
+        return fitted + products, 2 * residual * fitted + RSS_ROUNDING * residual**2
 
 
-_DOUBLED = Residuals(residual_pass, DOUBLED_ROUNDING, MOST_STEPS)
+_DOUBLED = Residuals(residual_pass, DOUBLED_ROUNDING, DOUBLED_ROUNDING)
+
+
+def _gain(centring: Centring, factor: Factor) -> float:
+    """From an error in the fitted values to one in the coefficients, as the promise scales them."""
+    return math.sqrt(factor.inverse_norm) * float((centring.spread / factor.scale).max())
 
 
 def refine(
@@ -158,8 +197,7 @@ def refine(
 
     Each target is a column of [X | y].
     """
-    factor = factored.factor
-    gain = math.sqrt(factor.inverse_norm) * float((centring.spread / factor.scale).max())
+    factor, gain = factored.factor, _gain(centring, factored.factor)
 
     def step_from(models: Doubled, active: Ints, last: Floats) -> Step:
         normal, mean, before = residuals.run(source, centring, models, own := targets[active])
@@ -171,14 +209,51 @@ def refine(
         rss = np.maximum(before - size**2 - penalty, 0)
         contraction = np.minimum(np.maximum(factored.contraction, size / (last + LEAST_NORMAL)), 1)
         coef, residual = moved.hi[:, :-1], np.sqrt(np.abs(before))
-        fitted = row_norms(coef * factor.scale)
-        rounding = residuals.rounding * (math.sqrt(factor.inverse_norm) * residual + fitted)
-        left = contraction * size + rounding
+        floor, rss_floor = residuals.floors(factor, coef, residual)
+        left = contraction * size + floor
         # RSS is flat at the least-squares fit, but has a slope at a ridge fit.
         slope = 2 * np.minimum(residual, row_norms(math.sqrt(centring.alpha) * coef))
-        rss_error = contraction * size * (size + slope) + RSS_ROUNDING * before
-        rss_error += 2 * residuals.rounding * residual * (residual + fitted)
+        rss_error = contraction * size * (size + slope) + rss_floor
         estimate = Estimate.of(centring, own, moved, rss, left * gain, rss_error)
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
-    return iterate(step_from, models_of(centring, coef, targets), goal, residuals.steps)
+    return iterate(step_from, models_of(centring, coef, targets), goal, MOST_STEPS)
+
+
+def _cheaper_residuals(
+    centring: Centring, coef: Floats, rss: Floats, noise: float
+) -> list[Residuals]:
+    """Those that cost less than double-double, the cheapest first."""
+    d = len(centring.spread)
+    # Compensated sums are taken about zero, so their rounding grows with the means.
+    squares = np.where(centring.squares[:d] > 0, centring.squares[:d], np.inf)
+    means = float((np.abs(centring.origin[:d]) / np.sqrt(squares / centring.weight)).max())
+    compensated = functools.partial(residual_pass, compensated=True)
+    cheaper = [Residuals(compensated, (8 + d) * EPS, DOUBLED_ROUNDING * (1 + means))]
+    # The float64 pass takes what the rounded means leave off its sums, which must not cancel.
+    left = np.abs(coef) @ np.abs(centring.offset[:d]) + np.abs(centring.offset[d:])
+    if (centring.weight * left**2 <= rss).all():
+        cheaper.insert(0, Residuals(_float64_pass, noise, noise))
+    return cheaper
+
+
+def refine_to_promise(
+    source: Source, centring: Centring, factored: Factored, coef: Floats, rss: Floats, noise: float
+) -> Estimate:
+    """Refine the fit of y in the cheapest arithmetic whose rounding leaves room for the goal.
+
+    `rss` is a guess, and `noise` bounds the relative rounding of sums over the rows in float64.
+    """
+    factor, targets = factored.factor, centring.targets
+    for residuals in _cheaper_residuals(centring, coef, rss, noise):
+        floor, rss_floor = residuals.floors(factor, coef, np.sqrt(rss))
+        error = centring.relative(floor * _gain(centring, factor), coef)
+        if (error < _FLOOR_SHARE * GOAL).all() and (
+            rss_floor < _FLOOR_SHARE * RSS_GOAL * rss
+        ).all():
+            estimate = refine(source, centring, factored, coef, targets, GOAL, residuals)
+            if estimate.meets_goal():
+                return estimate
+            coef = estimate.coef
+            break
+    return refine(source, centring, factored, coef, targets, GOAL)

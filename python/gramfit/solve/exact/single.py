@@ -1,38 +1,46 @@
 """A first step in float32, for fits that need no standard errors.
 
-Its factor only preconditions refinement. See "Single precision" in docs/accuracy.md.
+Its factor is only a preconditioner. See "Single precision" in docs/accuracy.md.
 """
 
-import functools
-import operator
 from dataclasses import replace
 
 import numpy as np
 
-from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._tables import rows_of
-from gramfit._types import Floats, Ints
-from gramfit.backends.protocol import Regression
-from gramfit.backends.settings import current_backend
+from gramfit._types import Floats
 from gramfit.data.source import Block, Source
-from gramfit.moments.equations import Centring, Equations
+from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure_single
 from gramfit.moments.state import State
-from gramfit.solve.exact.refine import RSS_GOAL, Estimate, Residuals, refine
+from gramfit.solve.conjugate import ConjugateGradients, row_dots
+from gramfit.solve.exact.costs import single_passes
+from gramfit.solve.exact.krylov import ScaledHessian
+from gramfit.solve.exact.refine import refine_to_promise
+from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
+from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, Line, Solution
 
 # float32's rounding, in units of float64's.
 _COARSER = 2.0**29
 # Mean squares below this have products that underflow in float32.
 _LEAST_SQUARE = 1e-25
-# Past this bound, the float64 factor would need refinement too.
+# Up to this bound on the contraction, plain refinement is sure to converge.
 _MOST_CONTRACTION = 0.1
-_FLOAT64_STEPS = 2
+# The bound is some thousand times the usual truth. So up to this, conjugate gradients are tried,
+# if so many passes cost less than float32 saves.
+_MOST_PRECONDITIONED, _LEAST_PASSES = 50.0, 5
+# The probe has a part of about 1 along each eigenvector. It is solved when this much is left.
+_PROBE_LEFT = 1e-6
 # A sample of 4 d rows has about 4 times the norm of the inverse. It is a sixteenth of X at most.
 _PILOT_ROWS_PER_COLUMN, _PILOT_INFLATION, _LEAST_PILOT_STRIDE = 4, 4, 16
+
+
+def _most_contraction(source: Source) -> float:
+    return _MOST_PRECONDITIONED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
 
 
 def _factor(state: State, options: Options, most: float) -> tuple[Equations, Factored] | None:
@@ -48,7 +56,7 @@ def _factor(state: State, options: Options, most: float) -> tuple[Equations, Fac
     return (equations, factored) if factored and factored.contraction <= most else None
 
 
-def _looks_easy(block: Block, options: Options) -> bool:
+def _looks_easy(block: Block, options: Options, most: float) -> bool:
     """Judge by a sample, so that hard data seldom pays for both products."""
     stride = len(block) // (_PILOT_ROWS_PER_COLUMN * block.schema.n_features)
     if stride < _LEAST_PILOT_STRIDE:
@@ -60,60 +68,75 @@ def _looks_easy(block: Block, options: Options) -> bool:
         state = measure_single(sample)
     except ValueError:  # The whole pass names the first bad row.
         return False
-    return _factor(state, options, _PILOT_INFLATION * _MOST_CONTRACTION) is not None
+    return _factor(state, options, _PILOT_INFLATION * most) is not None
 
 
 def measure_if_easy(source: Source, options: Options) -> State | None:
     """The moments in float32, unless a sample shows that they would not serve."""
-    if (block := source.whole()) is None or not _looks_easy(block, options):
+    if (block := source.whole()) is None or not _looks_easy(
+        block, options, _most_contraction(source)
+    ):
         return None
     source.passes += 1
     return measure_single(block)
 
 
-def _gradient(origin: Floats, coef: Floats, targets: Ints, block: Block) -> Floats:
-    problem = Regression(*block.rows, origin, targets - block.schema.n_features)
-    sums, squares = current_backend().gradient(problem, coef)
-    return np.column_stack([sums, squares])
+def _by_conjugate_gradients(
+    source: Source, centring: Centring, rhs: Floats, factor: Factor, plain: Factor
+) -> Floats | None:
+    """The fit, or None unless the factors prove near enough to the truth to refine with.
 
+    A random probe is solved beside the targets, with no penalty and the `plain` factor. It would
+    show any direction that is much flatter than that factor says, such as a dependence.
+    """
+    d, alphas = rhs.shape[1], np.append(np.full(len(rhs), centring.alpha), 0)[:, None]
+    hessian = ScaledHessian(source, replace(centring, alpha=0.0), np.ones(d))
 
-def _float64_pass(
-    source: Source, centring: Centring, models: Doubled, targets: Ints
-) -> tuple[Floats, Floats, Floats]:
-    """As `residual_pass`, at the speed of memory. The means already give the constant."""
-    coef = models.hi[:, :-1].copy()
-    sums = source.run(functools.partial(_gradient, centring.origin, coef, targets), operator.add)
-    offset = centring.offset[: coef.shape[1]]
-    mean = coef @ offset - centring.offset[targets]
-    normal = centring.weight * np.outer(mean, offset) - sums[:, :-1] - centring.alpha * coef
-    return normal, np.zeros(len(coef)), sums[:, -1] - centring.weight * mean**2
+    def times(rows: Floats) -> tuple[Floats, Floats]:
+        image, curvature = hessian.times(rows)
+        return image + alphas * rows, curvature + row_dots(alphas * rows, rows)
 
+    def precondition(rows: Floats) -> Floats:
+        return np.vstack([factor.solve(rows[:-1]), plain.solve(rows[-1:])])
 
-def _is_done(estimate: Estimate) -> bool:
-    return bool(estimate.error.max() <= GOAL and estimate.rss_error.max() <= RSS_GOAL)
+    probe = np.zeros(d)
+    probe[plain.kept] = plain.lower @ start_vector(plain.rank) * plain.rank**0.5
+    run = ConjugateGradients(times, np.vstack([rhs, probe * plain.scale]), precondition)
+    gain = factor.inverse_norm**0.5 * (centring.spread / factor.scale).max()
+    for steps in range(1, 2 * single_passes(source)):
+        run.step(np.ones(len(alphas), np.bool_))
+        left, coef = np.sqrt(np.abs(run.least)), run.solution[:-1]
+        if left[-1] <= _PROBE_LEFT and centring.relative(gain * left[:-1], coef).max() <= GOAL / 4:
+            # Each step adds about 1 to the trace. Within 1 more, no eigenvalue is under a half.
+            return coef if run.inverse_trace[-1] <= steps + 1 else None
+    return None
 
 
 def solve_single(state: State, source: Source, options: Options) -> Solution | None:
     """From the moments of `measure_if_easy`. None leaves the fit to the ladder."""
-    found, d = _factor(state, options, _MOST_CONTRACTION), source.schema.n_features
-    if found is None or (found[1].factor.rank < d and not options.alpha):
+    if (found := _factor(state, options, _most_contraction(source))) is None:
         return None
-    if not options.alpha and may_be_rounding(found[1].factor, found[0].centring.rounding):
+    (equations, plain), d = found, source.schema.n_features
+    centring = replace(equations.centring, alpha=options.alpha)
+    if not options.alpha and (
+        plain.factor.rank < d or may_be_rounding(plain.factor, centring.rounding)
+    ):
         return None
-    equations, centring = found[0], replace(found[0].centring, alpha=options.alpha)
-    factored = plain_factor(replace(equations, centring=centring)) if options.alpha else found[1]
+    factored = plain_factor(replace(equations, centring=centring)) if options.alpha else plain
     if factored is None:
         return None
-    factor, targets = factored.factor, centring.targets
-    coef = factor.backward(factored.whitened_rhs)
-    float64 = Residuals(_float64_pass, equations.noise / _COARSER, _FLOAT64_STEPS)
-    estimate = refine(source, centring, factored, coef, targets, GOAL, float64)
-    if not _is_done(estimate):
-        estimate = refine(source, centring, factored, estimate.coef, targets, GOAL)
-    if not _is_done(estimate):
+    factor, coef = factored.factor, factored.factor.backward(factored.whitened_rhs)
+    if plain.contraction > _MOST_CONTRACTION:
+        solved = _by_conjugate_gradients(source, centring, equations.rhs, factor, plain.factor)
+        if solved is None:
+            return None
+        coef, factored = solved, replace(factored, contraction=min(factored.contraction, 1.0))
+    explained = row_dots(coef, equations.rhs) + options.alpha * row_norms(coef) ** 2
+    rss = np.abs(centring.squares[d:] - explained)
+    estimate = refine_to_promise(source, centring, factored, coef, rss, equations.noise / _COARSER)
+    if not estimate.meets_goal():
         return None
     line, error = Line.of(centring, estimate.models), float(estimate.error.max())
     if options.alpha:
         return Solution(line, estimate.rss, "cholesky", gram=equations.gram, error=error)
-    known = factor, None, d, factor.dependent
-    return Solution(line, estimate.rss, "cholesky", *known, error, factored.contraction)
+    return Solution.of_factor(line, estimate.rss, "cholesky", factor, error, factored.contraction)

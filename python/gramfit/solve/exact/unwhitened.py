@@ -1,6 +1,6 @@
 """A factor without the whitening pass, which fills sparse columns, and blurs unequal units.
 
-The Gram matrix proposes which columns are dependent, and residuals in double-double check that.
+The Gram matrix proposes which columns are dependent, and a pass of residuals checks that.
 See "Dependent columns" and "Sparse columns" in docs/accuracy.md.
 """
 
@@ -10,9 +10,10 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.data.source import Source
-from gramfit.moments.equations import Centring, Equations
+from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.dependent import is_unresolved, refine_expansion, zeros_matter
+from gramfit.solve.exact.krylov import ScaledHessian
 from gramfit.solve.exact.refine import DOUBLED_ROUNDING, RSS_ROUNDING, models_of, residual_pass
 from gramfit.solve.factor.rank import (
     DEPENDENT_BELOW,
@@ -21,6 +22,8 @@ from gramfit.solve.factor.rank import (
     by_whitening,
     factorise,
     from_gram_alone,
+    prune_expansion,
+    rounding_gaps,
     usable_factor,
 )
 from gramfit.solve.solution import GOAL
@@ -35,6 +38,8 @@ _MOST_CONTRACTION = 1e-2
 _MOST_DENSE_CONTRACTION = 1e-7
 # So few dependences of dense columns are refined together, with no pass to look for whole ones.
 _FEW = 4
+# A float64 pass for each dependence is cheaper than whitening with this many columns for each.
+_COLUMNS_PER_DEPENDENCE = 4
 _WHOLE_WITHIN = 1e-4
 # Keeps a random sum of whole numbers exact.
 _LARGEST_WHOLE = 1 << 20
@@ -76,7 +81,11 @@ def _checked(
     factored = replace(factored, factor=replace(factor, expansion=expansion))
     factored, gaps = refine_expansion(source, centring, factored, exact)
     gap = float(gaps.max())
-    return replace(factored, gap=gap, checked=True) if gap <= DEPENDENT_BELOW else None
+    return (
+        replace(factored, gap=gap, unverified=False, checked=True)
+        if gap <= DEPENDENT_BELOW
+        else None
+    )
 
 
 def _of_sparse(state: State, equations: Equations, source: Source) -> Factored | None:
@@ -95,21 +104,52 @@ def _of_sparse(state: State, equations: Equations, source: Source) -> Factored |
     return _checked(source, centring, factored, whitening / (2 * each_pass), whole=True)
 
 
-def _of_unequal_units(equations: Equations, source: Source, most: float) -> Factored | None:
-    """None unless the expansion would have to be refined even after whitening."""
-    squares = equations.centring.squares[: len(equations.gram)]
-    # Columns of like size are told from their squares, with no factor.
-    least = squares.min(initial=np.inf, where=squares > 0)
-    if equations.centring.alpha or equations.noise * squares.max() < GOAL / 64 * least:
+def _checked_in_float64(
+    source: Source, equations: Equations, factored: Factored
+) -> Factored | None:
+    """One product with the null vectors measures their gaps as finely as whitening would.
+
+    It also gives a step of refinement for the expansion. None unless the gaps are only rounding.
+    """
+    centring, factor = equations.centring, factored.factor
+    hessian = ScaledHessian(source, centring, np.ones(len(factor.scale)))
+    image, squares = hessian.times(factor.null_vectors())
+    whitened = factor.forward(image)
+    step = (factor.backward(whitened) * factor.scale)[:, factor.kept]
+    factor = replace(factor, expansion=factor.expansion + step)
+    # The step explains part of the squares. The rest is the gap, within this error.
+    error = (factored.contraction + equations.noise) * squares
+    left = squares - row_norms(whitened) ** 2
+    gaps, most = np.sqrt(np.maximum(left - error, 0)), np.sqrt(np.abs(left) + error)
+    own = rounding_gaps(replace(centring, rounding=None), factor)
+    exact = (gaps <= equations.noise + own) & (most <= DEPENDENT_BELOW)
+    if not exact.all():
+        rounding = centring.rounding and centring.rounding.confirmed(source)
+        if not (rounding and (exact | (most <= rounding.allowance(factor.null_vectors()))).all()):
+            return None
+    measured = replace(factored, factor=factor, unverified=False, measured=True)
+    pruned = prune_expansion(measured, gaps)
+    # As in `at_input_precision`, no pass looks for entries that the input's rounding hides.
+    return replace(pruned, unseen=prune_expansion(measured, gaps * exact).unseen)
+
+
+def _of_dense(equations: Equations, source: Source, most: float) -> Factored | None:
+    """None unless the columns that are kept are well conditioned, and whitening would cost more."""
+    if equations.centring.alpha:
         return None
     factored = from_gram_alone(equations)
     count = len(factored.factor.dropped)
     if not count or factored.contraction > min(most, _MOST_DENSE_CONTRACTION):
         return None
     factored = replace(factored, resolution=equations.noise, gap=0.0)
-    if not zeros_matter(factored):
+    # In unequal units, the expansion would need double-double even after whitening.
+    squares = equations.centring.squares[: len(equations.gram)]
+    least = squares.min(initial=np.inf, where=squares > 0)
+    if equations.noise * squares.max() >= GOAL / 64 * least and zeros_matter(factored):
+        return _checked(source, equations.centring, factored, np.inf, whole=count > _FEW)
+    if count > max(len(squares) // _COLUMNS_PER_DEPENDENCE, 1):
         return None
-    return _checked(source, equations.centring, factored, np.inf, whole=count > _FEW)
+    return _checked_in_float64(source, equations, factored)
 
 
 def factor_of_rows(
@@ -121,7 +161,7 @@ def factor_of_rows(
     factored = (
         _of_sparse(state, equations, source)
         or usable_factor(equations, most_contraction)
-        or _of_unequal_units(equations, source, most_contraction)
+        or _of_dense(equations, source, most_contraction)
         or by_whitening(equations, source)
     )
     return at_input_precision(factored, equations, source)

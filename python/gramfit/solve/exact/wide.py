@@ -27,8 +27,16 @@ from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State, merge
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.dependent import refine_expansion
-from gramfit.solve.exact.ladder import MOST_CONTRACTION, climb
-from gramfit.solve.exact.refine import MOST_STEPS, Estimate, Step, iterate, models_of, residual_pass
+from gramfit.solve.exact.ladder import MOST_CONTRACTION, climb, is_small
+from gramfit.solve.exact.refine import (
+    MOST_STEPS,
+    RSS_GOAL,
+    Estimate,
+    Step,
+    iterate,
+    models_of,
+    residual_pass,
+)
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import Factored, equations_of_gram, factorise, plain_factor
@@ -169,6 +177,32 @@ def _expand(rows: WideRows, multipliers: Doubled, slack: Floats) -> tuple[Floats
     return coef, predicted
 
 
+def _by_one_product(
+    rows: WideRows, centring: Centring, factored: Factored, fitted: Doubled
+) -> Estimate | None:
+    """coef = X' a in float64 with no residual, if the factor's own bound meets the goal."""
+    factor, slack = factored.factor, _slack(rows, centring.alpha)
+    if factored.whitened or len(factor.dropped) or factored.contraction > RSS_GOAL:
+        return None
+    dual, d = factor.solve(fitted.hi), len(centring.spread)
+    multipliers = np.c_[-dual.sum(axis=1), dual] if rows.intercept else dual
+    coef = np.empty((len(dual), d))
+    rows.source.passes += 1
+    for part, values in rows.columns():
+        coef[:, part] = current_backend().cross_product(dual.T, rows.differences(values))
+    coef[:, centring.squares[:d] == 0] = 0
+    # See "The n × n form" in docs/accuracy.md.
+    noise, root = factored.contraction / factor.inverse_norm, math.sqrt(factor.inverse_norm)
+    size = row_norms(dual * factor.scale)
+    error = noise * (1 + root) * size
+    rss = (multipliers * slack) ** 2 @ rows.weights
+    moved = math.sqrt(centring.alpha) * noise * root * size
+    errors = error * centring.spread.max(), moved * (moved + 2 * np.sqrt(rss))
+    models = models_of(centring, coef, centring.targets)
+    estimate = Estimate.of(centring, centring.targets, models, rss, *errors)
+    return estimate if estimate.meets_goal() else None
+
+
 def _interpolate(
     rows: WideRows, centring: Centring, factor: Factor, fitted: Doubled, options: Options
 ) -> Estimate:
@@ -227,7 +261,9 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
         if blur > PROMISE and options.refine and fits_in_memory(d):
             return None
         fitted, rss = _fitted(rows, factored.factor)
-        estimate = _interpolate(rows, centring, factored.factor, fitted, options)
+        if options.refine == "auto" and not is_small(state.n_rows, schema):
+            estimate = _by_one_product(rows, centring, factored, fitted)
+        estimate = estimate or _interpolate(rows, centring, factored.factor, fitted, options)
         # Rounding in how rows depend on each other moves the residuals that it leaves.
         moved, residual = factored.resolution * np.sqrt(centring.squares[d:]), np.sqrt(rss)
         estimate.rss_error[:] += 2 * moved / np.where(residual > moved, residual, np.inf)

@@ -31,6 +31,8 @@ class Factored:
     resolution: float  # the rounding in the scaled factor, as a distance between columns
     whitened: bool = False  # a second pass made it
     gap: float = 0.0  # how far a dropped column may be from the kept ones
+    unverified: bool = False  # the Gram matrix alone dropped columns, so `gap` was not measured
+    measured: bool = False  # a float64 pass made its expansion as good as a whitened one
     checked: bool = False  # residuals made its expansion as exact as float64 holds
     unseen: float = 0.0  # how large an entry of the expansion may be, and pass for zero
 
@@ -111,7 +113,9 @@ def from_gram_alone(equations: Equations) -> Factored:
     rhs = current_backend().solve_lower(lower, equations.rhs[:, live])
     factor, rhs, _ = _reveal_rank(lower, rhs, scale, live, tolerance)
     resolution = noise * math.sqrt(factor.inverse_norm)
-    factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution, gap=tolerance)
+    factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution)
+    if len(factor.dropped):
+        factored = replace(factored, gap=tolerance, unverified=True)
     # The true gaps cannot be seen, so those that rounding would leave stand in for them.
     gaps = np.minimum(rounding_gaps(equations.centring, factor), tolerance)
     return prune_expansion(factored, gaps * (not equations.has_full_row_rank(factor.rank)))
@@ -207,7 +211,8 @@ def at_input_precision(factored: Factored, equations: Equations, source: Source 
             factored.contraction * magnified ** (1 if factored.whitened else 2),
             factored.resolution * (1 if factored.whitened else magnified),
             factored.whitened,
-            gap=factored.gap if len(factor.dropped) and not factored.checked else 0.0,
+            factored.gap,
+            factored.unverified,
         )
         # The entries that this prunes come from the input's rounding, so no pass looks for them.
         factored = replace(prune_expansion(reduced, gaps), unseen=factored.unseen)
