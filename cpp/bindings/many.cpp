@@ -17,7 +17,7 @@ LaneShape lane_shape(Index features, Index targets, Index parts) {
 }
 
 SolveRule solve_rule(LaneShape shape, const py::tuple& rule) {
-  require(rule.size() == 12, "rule", "must have 12 fields");
+  require(rule.size() == 13, "rule", "must have 13 fields");
   const auto number = [&](int i) { return rule[i].cast<double>(); };
   const bool intercept = rule[0].cast<bool>();
   const Index width = result_width(shape, intercept, rule[1].cast<int>());
@@ -33,7 +33,8 @@ SolveRule solve_rule(LaneShape shape, const py::tuple& rule) {
           number(8),
           number(9),
           number(10),
-          rule[11].cast<bool>()};
+          rule[11].cast<bool>(),
+          rule[12].is_none() ? nullptr : doubles_of(rule[12], "rounding", shape.features)};
 }
 
 OrderedRows ordered_rows(const Rows& rows, py::handle order) {

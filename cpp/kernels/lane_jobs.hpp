@@ -31,6 +31,7 @@ struct SolveRule {
   double rss_floor;
   double rss_share;
   bool centred = false;
+  const double* rounding = nullptr;
 };
 
 // Every pointer is aligned to a vector.

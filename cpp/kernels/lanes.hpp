@@ -14,6 +14,10 @@ constexpr double kUnitRoundoff = 0x1p-53;
 // A constant column fits a constant y, and the other coefficients are 0. They are judged against
 // this share of y, which keeps their error below its rounding.
 constexpr double kFlatShare = 1e-7;
+// Relative rounding up to float32's may add up along a row. See moments/rounding.py.
+constexpr double kAccumulating = 0x1p-23;
+// Whatever the rounding, a dependence that misses the origin by the root of this share misses it.
+constexpr double kMostSlack = 1e-4;
 
 // The moments of the rows of two states, written to `to`, which may be `first`. With Row, `second`
 // is one row and then its weight, as Vec. The mean moves from that of the heavier side, so nothing
@@ -104,6 +108,7 @@ class LaneSolver {
       if (!ridge && any(lost_)) share_out(df, &constant_variance, triangle);
     }
     if (ridge || !kExtended<Real>) sound_ &= ~lost_;
+    if (!kExtended<Real> && rule_.rounding) sound_ &= ~may_be_rounding();
 
     const Vec nan = splat(__builtin_nan(""));
     const Bits fitted = ~above(splat(rule_.least_rows), count_);
@@ -188,6 +193,36 @@ class LaneSolver {
     longest_ = square_root(longest_);
   }
 
+  // The square of a bound on the norm of a feature's rounding errors.
+  GRAMFIT_INLINE Vec rounding_of(Index j) const {
+    const Vec mean = high(mean_[j]);
+    const Vec squares = rule_.intercept ? squares_[j] + weight_ * mean * mean : squares_[j];
+    return rule_.rounding[j] * rule_.rounding[j] * squares;
+  }
+
+  // In O(d): whether some combination of the features could be within its `allowance` of zero.
+  GRAMFIT_INLINE Bits may_be_rounding() const {
+    Vec total{};
+    for (Index j = 0; j < d_; ++j) total += rounding_of(j) * variance_[j];
+    return above(total * static_cast<double>(d_), splat(1));
+  }
+
+  // How far rounding may put feature i from its regression on the earlier ones, squared. Row i of L
+  // is known, and `variance_` is still free for scratch.
+  GRAMFIT_INLINE Vec allowance(Index i) const {
+    Vec *const coef = variance_, independent{}, accumulated{};
+    for (Index j = 0; j < i; ++j) coef[j] = high(row(i)[j]);
+    for (Index l = i; l >= 0; --l) {
+      for (Index j = 0; l < i && j < l; ++j) coef[j] -= coef[l] * high(row(l)[j]);
+      if (rule_.rounding[l] == 0) continue;
+      const Vec part = l < i ? coef[l] * coef[l] * rounding_of(l) : rounding_of(l);
+      const double share = kAccumulating / rule_.rounding[l];
+      independent += part;
+      accumulated += square_root(part) * (share < 1 ? share : 1);
+    }
+    return larger(independent, accumulated * accumulated);
+  }
+
   // Leaves L below the diagonal and D on it, and returns the rank. A dropped column of L is zero.
   GRAMFIT_INLINE Vec factor(double alpha, double tolerance) {
     Vec rank{};
@@ -206,6 +241,10 @@ class LaneSolver {
       if (i >= d_) continue;
       Bits kept = nonzero(squares_[i]) & above(high(pivot), tolerance * (squares_[i] + alpha));
       if (alpha == 0) kept &= above(room_, rank);
+      if constexpr (kExtended<Real>) {
+        size_[i] = rule_.rounding ? allowance(i) : Vec{};
+        kept &= above(high(pivot), size_[i]);
+      }
       inverse_[i] = reciprocal(pivot, kept);
       rank += pick(kept, splat(1));
     }
@@ -267,8 +306,10 @@ class LaneSolver {
       return magnitude(high(mean_[j])) + square_root(squares_[j] / weight_);
     };
     const Vec gap = magnitude(high(own[i])) * unit;
+    const Vec allowed = size_[i] * unit;  // left there by `factor`
+    const Vec most = larger(tolerance, pick(nonzero(allowed), 4 * gap));
     Vec floor = (gap + rule_.noise) * inverse_norm_;
-    floor = pick(above(floor, tolerance), tolerance, floor);
+    floor = pick(above(floor, most), most, floor);
     Vec length = splat(1), slack = reach(i), cleared{}, earlier{};
     for (Index j = 0; j < i; ++j) {
       const Vec part = high(own[j]) * high(own[j]) * squares_[j] * unit;
@@ -288,11 +329,24 @@ class LaneSolver {
     null_error_ = larger(null_error_, square_root(length) + excess);
     // Neither rounding in the pivot nor a large mean may be what dropped the column.
     const Vec rounding = rule_.rank_noise * length;
-    const Bits hidden = above((high(own[i]) - tolerance * spread_[i]) * unit, rounding);
+    const Bits hidden = above((high(own[i]) - tolerance * spread_[i]) * unit, rounding + allowed);
     sound_ &= ~(above(df, Vec{}) & (hidden | above(rounding, 100 * tolerance)));
     const Vec rest = high(residual_of_mean(i));
-    const Bits moves = lost & above(rest * rest, tolerance * slack * slack);
+    const Vec share = pick(above(allowed, splat(kMostSlack)), splat(kMostSlack), allowed);
+    const Bits moves = lost & above(rest * rest, (tolerance + share) * slack * slack);
     *constant_variance = pick(moves, splat(__builtin_nan("")), *constant_variance);
+  }
+
+  // From the moments. Sharing among rounded columns moves the predictions, and so RSS too.
+  GRAMFIT_INLINE Real rss_of(Index t) const {
+    const Real *coef = row(t), *products = gram_ + start(t);
+    Real rss = products[d_];
+    for (Index i = 0; i < d_; ++i) {
+      Real half = -products[i];
+      for (Index j = 0; j < i; ++j) half = fma(gram_[start(i) + j], coef[j], half);
+      rss = fma(coef[i], fma(gram_[start(i) + i], coef[i], half + half), rss);
+    }
+    return rss;
   }
 
   // The fit of least norm: Gram-Schmidt takes the null vectors out of the coefficients.
@@ -305,8 +359,10 @@ class LaneSolver {
         if (!any(is_lost(i))) continue;
         tidy(i, df, constant_variance);
         own[i] = widen<Real>(splat(-1));
+        const Vec slack = square_root(size_[i] * reciprocal(squares_[i], is_lost(i)));
         for (Index j = 0; triangle && j <= i; ++j) {
-          triangle[start(i) + j] = pick(is_lost(i), high(own[j]), triangle[start(i) + j]);
+          const Vec entry = j < i ? high(own[j]) : -1 - slack;
+          triangle[start(i) + j] = pick(is_lost(i), entry, triangle[start(i) + j]);
         }
       }
       for (Index l = 0, end = lesser(i, d_); l < end; ++l) {
@@ -316,6 +372,7 @@ class LaneSolver {
         along = -(along * work_[l]);
         for (Index j = 0; j <= l; ++j) own[j] = fma(along, row(l)[j], own[j]);
       }
+      if (i >= d_ && rule_.rounding) own[d_] = pick(lost_, rss_of(i), own[d_]);
       if (i >= d_) continue;
       Real norm{};
       for (Index j = 0; j <= i; ++j) norm = fma(own[j], own[j], norm);

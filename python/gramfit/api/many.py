@@ -9,7 +9,7 @@ import numpy as np
 from gramfit._checks import check_count, check_flag
 from gramfit._errors import AccuracyWarning, InputError, Option, RankWarning, hold_warnings, warn
 from gramfit._options import Options
-from gramfit._tables import dense, rows_of, spans
+from gramfit._tables import dense, parts_of, rows_of, spans
 from gramfit._types import DataLike, Floats, Ints, Mixed
 from gramfit.api.fitting import fit_source
 from gramfit.backends.many import DETAILS, PARAMS, STDERR
@@ -18,6 +18,7 @@ from gramfit.backends.settings import current_backend, hold_backend, note_size
 from gramfit.data.dropped import warn_of_harm
 from gramfit.data.groups import Groups, check_labels, group_rows
 from gramfit.data.label_sets import open_sets
+from gramfit.data.precision import coarser, roundoff_by_type, written_out
 from gramfit.data.reader import numbers_only
 from gramfit.data.source import Block
 from gramfit.data.sources.derived import pieces
@@ -47,7 +48,8 @@ def _open(X: DataLike, y: DataLike, weights: DataLike, options: Options) -> Memo
 
 
 def _written_out(block: Block) -> Rows:
-    return block.rows._replace(x=dense(block.x)) if isinstance(block.x, Mixed) else block.rows
+    x = block.x
+    return block.rows._replace(x=written_out(x, roundoff_by_type(x)) if isinstance(x, Mixed) else x)
 
 
 def dense_pieces(block: Block) -> Iterator[tuple[slice, Rows]]:
@@ -86,9 +88,10 @@ def _climb(batch: Batch, table: Floats, i: int, rows: Rows) -> Fit | None:
     """Fit one group or window by itself, and put that in the table. None if it is out of range."""
     (x, y, weights), schema = rows, batch.schema
     y = dense(y)[:, 0] if schema.single_target else dense(y)
+    given = dense(x) if roundoff_by_type(x) is None else Mixed(parts_of(x))
     with hold_warnings() as held:
         try:
-            fit = fit_source(MemorySource(dense(x), y, weights), batch.options)
+            fit = fit_source(MemorySource(given, y, weights), batch.options)
         except ValueError:
             return None
         fields = {"rank": fit.rank or 0, "r2": fit.r2, "params": fit.params}
@@ -107,13 +110,15 @@ def climb_groups(batch: Batch, table: Floats, read: Reading, *, in_memory: bool)
     most_rows = np.inf if in_memory else _HELD_NUMBERS / (d + batch.schema.n_targets)
     if not len(hard := _hardest(batch, table, n_rows, most_rows)):
         return {}
-    parts = []
+    parts, roundoff = [], None
     for rows, codes, _ in only(read, hard, len(table))():
         index = np.flatnonzero((codes >= 0) & (rows.weights is None or rows.weights != 0))
         x, y, weights = _take(rows, index)
         weights = np.ones(len(index)) if weights is None else weights
         parts.append((dense(x), dense(y), weights, codes[index]))
+        roundoff = coarser(roundoff, roundoff_by_type(x))
     x, y, weights, codes = map(np.concatenate, zip(*parts, strict=True))
+    x = written_out(x, roundoff)
     order, edges = current_backend().sort_codes(codes, len(hard))
     fits = {
         i: _climb(batch, table, i, _take(Rows(x, y, weights), order[edges[j] : edges[j + 1]]))

@@ -49,6 +49,7 @@ class SolveRule(NamedTuple):
     rss_floor: float  # times the squares of y, it is added to RSS to judge its error
     rss_share: float  # how much of RSS's relative error counts in `error`
     centred: bool = False  # R-squared is about the mean, as it is in any fit with a constant column
+    rounding: Floats | None = None  # bounds each feature's relative rounding; None with a penalty
 
 
 def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, slice]:
@@ -56,7 +57,7 @@ def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, sli
 
     `error` bounds the relative error, and is infinite if it cannot. `triangle` holds the rows of
     L D L', with D on the diagonal. The row of a dropped column that varies is a null vector, which
-    ends in -1. With a penalty, it is the Gram matrix instead.
+    ends in -1 less its `Factor.slack`. With a penalty, it is the Gram matrix instead.
     """
     p, params = d + k, k * (d + intercept)
     sizes = {"n_rows": 1, "rank": 1, "error": 1, "r2": k, "params": params}

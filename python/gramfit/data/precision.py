@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gramfit._tables import entries_of, parts_of, row_size, rows_of, shape_of, spans
+from gramfit._tables import dense, entries_of, parts_of, row_size, rows_of, shape_of, spans
 from gramfit._types import Array, Flags, Floats, Indicators, Mixed, Part, Sparse, Table
 
 # Unit roundoffs. Each format holds every whole number up to the inverse of its own.
@@ -60,6 +60,14 @@ def roundoff_by_type(table: Table) -> Floats | None:
         return None
     widths = (shape_of(part)[1] for part in parts)
     return np.concatenate(list(map(np.broadcast_to, each, widths)))
+
+
+def written_out(table: Table, roundoff: Floats | None) -> Table:
+    """As `dense`, with columns that are still known to have that `roundoff`."""
+    array = dense(table)
+    if roundoff is None:
+        return array
+    return tuple(map(_marked, array.T, roundoff.tolist()))
 
 
 def _is_rounded(values: Array, roundoff: float) -> Flags:

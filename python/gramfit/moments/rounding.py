@@ -9,7 +9,7 @@ from gramfit.data.precision import SINGLE, coarser, roundoff_by_type, roundoff_b
 from gramfit.data.source import Block, Source
 
 # A value that was computed has been rounded a few times. This allows one unit in its last place.
-_ROUNDINGS = 2
+ROUNDINGS = 2
 
 
 @readonly
@@ -42,7 +42,7 @@ class Rounding:
     @property
     def sizes(self) -> Floats:
         """For each feature, a bound on the norm of its rounding errors."""
-        return _ROUNDINGS * self.roundoff * self.rounded_norms
+        return ROUNDINGS * self.roundoff * self.rounded_norms
 
     @property
     def _accumulating(self) -> Floats:

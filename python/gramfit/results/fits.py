@@ -52,7 +52,10 @@ def _factor(triangle: Floats, squares: Floats, inverse_norm: float) -> Factor:
     kept, dropped = np.flatnonzero(pivots > 0), np.flatnonzero(pivots < 0)
     unit = (np.tril(triangle, -1) + np.eye(len(scale)))[:, kept] / scale[:, None]
     lower, expansion = unit[kept] * np.sqrt(pivots[kept]), unit[dropped] * scale[kept]
-    return Factor(scale, kept, lower, inverse_norm, dropped, expansion)
+    slack = -1 - pivots[dropped]
+    return Factor(
+        scale, kept, lower, inverse_norm, dropped, expansion, slack if slack.any() else None
+    )
 
 
 def _centred_total(record: Record, r2: Floats) -> Floats | None:

@@ -16,9 +16,11 @@ from gramfit._types import Floats, Ints
 from gramfit.backends.many import Shape, SolveRule, Tiles, merge_ranges, result_columns
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
+from gramfit.data.precision import coarser, roundoff_by_type, roundoff_by_value
 from gramfit.data.source import Schema
 from gramfit.moments.equations import EPS, rounding_noise
 from gramfit.moments.measure import TINY
+from gramfit.moments.rounding import ROUNDINGS
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
 from gramfit.solve.solution import GOAL
 
@@ -81,7 +83,13 @@ class Batch:
     def _shape(self, parts: int) -> Shape:
         return Shape(self.schema.n_features, self.schema.n_targets, parts)
 
-    def _rule(self, parts: int, merges: int) -> SolveRule:
+    def _roundoff(self, rows: Rows, parts: int) -> Floats | None:
+        """Float64 only passes fits on to more digits, so for it a bound by dtype will do."""
+        if self.options.alpha:
+            return None
+        return roundoff_by_type(rows.x) if parts == 1 else roundoff_by_value(rows.x, rows.weights)
+
+    def _rule(self, parts: int, merges: int, roundoff: Floats | None) -> SolveRule:
         d, options = self.schema.n_features, self.options
         noise = rounding_noise(0, d, merges)
         return SolveRule(
@@ -98,6 +106,7 @@ class Batch:
             _RSS_FLOOR,
             _RSS_SHARE,
             self.centred,
+            None if roundoff is None else ROUNDINGS * roundoff,
         )
 
     def _merge(self, parts: int) -> Callable[[Floats, Floats], Floats]:
@@ -137,18 +146,19 @@ class Batch:
 
     def _groups_once(self, read: Reading, parts: int) -> Floats:
         shape, merges, count = self._shape(parts), 2 * self._run, 0
-        total = np.zeros((0, shape.state_size))
+        total, roundoff = np.zeros((0, shape.state_size)), None
         for rows, codes, count in read():
             self.check_groups(count)
             present, states = self._block_states(rows, codes, count, parts)
-            merges += 1
+            merges, roundoff = merges + 1, coarser(roundoff, self._roundoff(rows, parts))
             if not len(total) and len(present) == count:
                 total = states
                 continue
             if count > len(total):
                 total = np.pad(total, ((0, max(count - len(total), len(total) // 2)), (0, 0)))
             total[present] = self._merge(parts)(total[present], states)
-        return current_backend().solve_moments(total[:count], self._rule(parts, merges), shape)
+        rule = self._rule(parts, merges, roundoff)
+        return current_backend().solve_moments(total[:count], rule, shape)
 
     def solve_groups(self, read: Reading, first_parts: int = 1) -> Floats:
         """Data that is slow to read may start in double-double, which is seldom read again."""
@@ -198,7 +208,7 @@ class Batch:
                 middles = merge_ranges(self._merge(parts), whole, inner[chosen], chosen)
             behind = back_start[chosen], start[inner[chosen]]
             tiles = Tiles(start[chosen], stop[chosen], *behind, window)
-            rule = self._rule(parts, 2 * _RUN)
+            rule = self._rule(parts, 2 * _RUN, self._roundoff(rows, parts))
             backend.solve_windows(rows, order, tiles, middles, rule, shape, table)
             if not (hard := self.field(table, "error") > GOAL).any():
                 return table, True

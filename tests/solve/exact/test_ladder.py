@@ -212,7 +212,9 @@ def passes(monkeypatch):
     seen = []
 
     def spy(owner, name, kind):
-        def run(*args, compensated=False, real=getattr(owner, name)):
+        real = getattr(owner, name)
+
+        def run(*args, compensated=False):
             seen.append("compensated" if compensated else kind)
             return real(*args, **({"compensated": True} if compensated else {}))
 

@@ -185,3 +185,38 @@ def test_conjugate_gradients_keep_the_signal_of_whole_numbers(rng):
     X, y = np.column_stack([count, count + flag]), flag + rng.standard_normal(200)
     fit = gramfit.fit(X.astype(np.float32), y, solver="cg")
     assert_allclose(fit.coef, gramfit.fit(X, y).coef, rtol=1e-8)
+
+
+@pytest.mark.parametrize(("dtype", "mean"), [(np.float32, 0), (np.float32, 1e4), (np.float16, 3)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_groups_and_windows_agree_with_single_fits(rng, dtype, mean, intercept):
+    X, y = total_and_parts(rng, 240, dtype, mean)
+    X[160:, 2] += rng.standard_normal(80) * 40 * np.finfo(dtype).eps * (1 + mean)
+    with pytest.warns(gramfit.RankWarning, match="2 of 3 groups"):
+        groups = gramfit.fit_groups(X, y, np.arange(240) // 80, intercept=intercept)
+    with pytest.warns(gramfit.RankWarning):
+        windows = gramfit.fit_rolling(X, y, 80, intercept=intercept)
+    assert list(groups.rank) == list(windows.rank[79::80]) == [3, 3, 4]
+    assert_allclose(windows.params[79::80], groups.params, rtol=1e-7)
+    alone, _ = with_warnings(gramfit.fit, X[:80], y[:80], intercept=intercept)
+    rounding = 4 * np.finfo(dtype).eps * (1 + mean)
+    assert_allclose(groups.coef[0], alone.coef, atol=rounding)
+    assert_allclose(groups.stderr[0], alone.stderr, rtol=rounding + 1e-6)
+    assert_allclose(groups[0].stderr, groups.stderr[0], rtol=1e-6)
+    assert groups[0].rss == pytest.approx(np.sum((y - groups[0].predict(X))[:80] ** 2), rel=1e-6)
+
+
+def test_groups_keep_the_signal_of_whole_numbers(rng):
+    count, flag = 2**24 - rng.integers(2, 9, 200), rng.integers(0, 2, 200)
+    X, y, labels = np.c_[count, count + flag], rng.standard_normal(200), np.arange(200) % 2
+    fits = gramfit.fit_groups(X.astype(np.float32), y, labels)
+    assert_allclose(fits.coef, gramfit.fit_groups(X, y, labels).coef, rtol=1e-8)
+
+
+def test_groups_of_sparse_columns_and_those_that_the_ladder_takes(rng):
+    X, y = total_and_parts(rng, 120)
+    labels = np.arange(120) // 60
+    sparse, _ = with_warnings(gramfit.fit_groups, scipy.sparse.csr_array(X), y, labels)
+    huge, _ = with_warnings(gramfit.fit_groups, X, y * 1e100, labels)
+    assert list(sparse.rank) == list(huge.rank) == [3, 3]
+    assert_allclose(huge.coef / 1e100, sparse.coef, atol=1e-6)

@@ -17,6 +17,10 @@ _EPS = 2.0**-53
 # A constant column fits a constant y, and the other coefficients are 0. They are judged against
 # this share of y, which keeps their error below its rounding.
 _FLAT_SHARE = 1e-7
+# Relative rounding up to float32's may add up along a row. See moments/rounding.py.
+_ACCUMULATING = 2.0**-23
+# Whatever the rounding, a dependence that misses the origin by the root of this share misses it.
+_MOST_SLACK = 1e-4
 
 
 def entries_of(shape: Shape) -> tuple[Ints, Ints]:
@@ -53,6 +57,21 @@ class Solver:
         self.total = np.where(rule.centred | constant[:d].any(axis=0), spread[d:], self.squares[d:])
         sums = np.vstack([self.weight, np.where(matters, self.squares, 1)])
         self.sound = ((rule.least_sum < sums) & (sums < 1 / rule.least_sum)).all(axis=0)
+        # For each feature, a bound on the norm of its rounding errors, and the `_allowance` of it.
+        self.rounding, self.allowed = np.zeros((2, *self.spread.shape))
+        if rule.rounding is not None:
+            about_zero = spread[:d] + self.weight * self.mean.high[:d] ** 2
+            self.rounding = rule.rounding[:, None] * np.sqrt(about_zero)
+
+    def _allowance(self, i: int, relative: Floats) -> Floats:
+        """How far rounding may put feature i from its regression on the earlier ones, squared."""
+        coef = self.lower.high[i, : i + 1].copy()
+        for j in reversed(range(i)):
+            coef[:j] -= coef[j] * self.lower.high[j, :j]
+        coef[i] = 1
+        parts = np.abs(coef) * self.rounding[: i + 1]
+        shares = _ACCUMULATING / np.maximum(relative[: i + 1, None], _ACCUMULATING)
+        return np.asarray(np.maximum((parts**2).sum(axis=0), (parts * shares).sum(axis=0) ** 2))
 
     def _factor(self, alpha: float, tolerance: float) -> Floats:
         """Sets L, whose dropped columns are zero, D and its inverse. Returns the rank."""
@@ -64,6 +83,9 @@ class Solver:
         for j, squares in enumerate(self.squares[:d]):
             kept = (squares != 0) & (self.pivots.high[j] > tolerance * (squares + alpha))
             kept &= (rank < self.count - self.rule.intercept) | (alpha > 0)
+            if self.rule.rounding is not None and self.shape.parts > 1:
+                self.allowed[j] = self._allowance(j, self.rule.rounding)
+                kept &= self.pivots.high[j] > self.allowed[j]
             self.inverse[j], rank = self.pivots[j].reciprocal(kept), rank + kept
             self.lower[j + 1 :, j] = column = left[j + 1 :, j] * self.inverse[j]
             self.pivots[j + 1 :] -= column * left[j + 1 :, j]
@@ -84,7 +106,9 @@ class Solver:
         unit = _inverse(self.squares[:d]) * lost
         parts = self.lower.high[:d] ** 2 * self.squares[:d] * unit[:, None]
         gap, lengths = np.abs(self.pivots.high[:d]) * unit, 1 + parts.sum(axis=1)
-        stays = parts > np.minimum((gap + rule.noise) * inverse_norm, rule.tolerance)[:, None]
+        allowed = self.allowed * unit
+        most = np.maximum(rule.tolerance, 4 * gap * (allowed != 0))
+        stays = parts > np.minimum((gap + rule.noise) * inverse_norm, most)[:, None]
         self.lower[:d], cleared = self.lower[:d].where(stays), (parts * ~stays).sum(axis=1)
         # What was cleared is an error, unless the column is surely not in the span of the others.
         # If later columns use up the rows it is in their span, with no entries for them.
@@ -94,11 +118,12 @@ class Solver:
         errors = np.sqrt(lengths) + np.sqrt(off) * _inverse(rule.noise * inverse_norm)
         # Neither rounding in a pivot nor a large mean may be what dropped its column.
         rounding = rule.rank_noise * lengths
-        hidden = (self.pivots.high[:d] - rule.tolerance * self.spread) * unit > rounding
+        hidden = (self.pivots.high[:d] - rule.tolerance * self.spread) * unit > rounding + allowed
         self.sound &= (df <= 0) | ~(hidden | (rounding > 100 * rule.tolerance)).any(axis=0)
         reach = (np.abs(self.mean.high) + np.sqrt(self.squares / self.weight))[:d]
         slack = reach + (np.abs(self.lower.high[:d]) * reach).sum(axis=1)
-        moves = lost & (self._residuals_of_mean().high[:d] ** 2 > rule.tolerance * slack**2)
+        share = rule.tolerance + np.minimum(allowed, _MOST_SLACK)
+        moves = lost & (self._residuals_of_mean().high[:d] ** 2 > share * slack**2)
         return errors.max(axis=0), moves.any(axis=0)
 
     def _share_out(self, lost: Array) -> Floats:
@@ -115,6 +140,17 @@ class Solver:
             self.lower[i + 1 :] -= along[:, None] * null
             projector += null.high**2 * unit.high
         return projector
+
+    def _rss(self) -> Real:
+        """From the moments. Sharing among rounded columns moves the predictions, and so RSS too."""
+        d = self.shape.features
+        coef, rss = self.lower[d:], self.diagonal[d:]
+        for i in range(d):
+            half = self.state.like(np.zeros(rss.high.shape)) - self.gram[d:, i]
+            for j in range(i):
+                half = half + coef[:, j] * self.gram[i, j]
+            rss = rss + coef[:, i] * (coef[:, i] * self.gram[i, i] + (half + half))
+        return rss
 
     def solve(self) -> Floats:
         rule, (d, k, parts), squares = self.rule, self.shape, self.squares
@@ -141,14 +177,19 @@ class Solver:
         share = np.where(lost.any(axis=0), share, np.sqrt(ratio))
         size, target = _norms(self.lower.high[d:], scales), np.sqrt(targets)
         change = size + longest * target
+        if parts == 1:  # more digits must look at what may be the input's rounding
+            self.sound &= d * (self.rounding**2 * variance).sum(axis=0) <= 1
         if alpha or parts == 1:
             self.sound &= ~lost.any(axis=0)
         elif lost.any():
             null_error, moves = self._tidy(lost, inverse_norm, df)
             at_zero[moves], nulls = np.nan, self.lower.high[:d] - np.eye(d)[:, :, None]
+            nulls[diagonal] -= np.sqrt(self.allowed * units)
             triangle = np.where(lost[:, None], nulls, triangle)
             dependent |= self.lower.high[:d].any(axis=0)
             projector, coef = self._share_out(lost), self.lower.high[d:]
+            if rule.rounding is not None:
+                self.pivots[d:] = self._rss().where(lost.any(axis=0), self.pivots[d:])
             stretched, shrunk = (projector * features).sum(0), (projector * units).sum(0)
             change = (1 + np.sqrt(stretched * shrunk)) * np.maximum(change, _norms(coef, scales))
             change = null_error * (change + stretched * _norms(coef, units * lost.any(axis=0)))
