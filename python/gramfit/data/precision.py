@@ -8,11 +8,20 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from gramfit._tables import dense, entries_of, parts_of, row_size, rows_of, shape_of, spans
+from gramfit._tables import (
+    columns_of,
+    dense,
+    entries_of,
+    parts_of,
+    row_size,
+    rows_of,
+    shape_of,
+    spans,
+)
 from gramfit._types import Array, Flags, Floats, Indicators, Mixed, Part, Sparse, Table
 
 # Unit roundoffs. Each format holds every whole number up to the inverse of its own.
-SINGLE, HALF = 2.0**-24, 2.0**-11
+DOUBLE, SINGLE, HALF = 2.0**-53, 2.0**-24, 2.0**-11
 _BY_SIZE = {4: SINGLE, 2: HALF}
 # A scan stays in cache. Its first few rows settle nearly every column that has fractions.
 _SCANNED_NUMBERS, _FIRST_ROWS = 1 << 16, 16
@@ -54,12 +63,25 @@ def _by_type(part: Part) -> list[float]:
 
 def roundoff_by_type(table: Table) -> Floats | None:
     """For each column, its dtype's roundoff, or 0 for float64 and integers. None if all are 0."""
+    if isinstance(table, np.ndarray) and not _roundoff(table):
+        return None
     parts = parts_of(table)
     each = list(map(_by_type, parts))
     if not any(map(any, each)):
         return None
     widths = (shape_of(part)[1] for part in parts)
     return np.concatenate(list(map(np.broadcast_to, each, widths)))
+
+
+def roundoff_of_long_integers(table: Table, mean: Floats) -> Floats | None:
+    """Reading rounds a column of integers past 2**53, such as times in nanoseconds, to float64."""
+    if not (long := np.abs(mean) >= 1 / DOUBLE).any():
+        return None
+    for j in np.flatnonzero(long).tolist():
+        (part,) = parts_of(columns_of(table, slice(j, j + 1)))
+        values = part[0] if isinstance(part, tuple) else part
+        long[j] = isinstance(values, np.ndarray) and values.dtype.kind in "iu"
+    return np.where(long, DOUBLE, 0.0) if long.any() else None
 
 
 def written_out(table: Table, roundoff: Floats | None) -> Table:

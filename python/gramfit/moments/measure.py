@@ -24,9 +24,9 @@ _SAMPLE_ROWS = 31
 # On very wide data, a full sample would be a large part of X.
 _WIDEST_FULL_SAMPLE = 1 << 15
 _SHORT_SAMPLE_ROWS = 7
-# Centring cancels about this factor of the sums. Past it, the pass is run again about the mean.
+# If centring shrinks a sum of squares by more than this, the pass is run again about the mean.
 MOST_CANCELLED = 16
-# A median cancels about 2 at most, as the error bounds assume, but the guess ignores weights.
+# The bounds assume a factor of about 2, which a median gives. But the sample ignores the weights.
 _MOST_CANCELLED_WEIGHTED = 4
 _MOST_TRIES = 4
 _ROWS_AT_ONCE = 1 << 18
@@ -77,7 +77,7 @@ def _find_varying(block: Block, origin: Floats, squares: Floats) -> Flags:
     varies = squares > 0
     if varies.all():
         return varies
-    # Next to a larger origin, the smallest step in float64 still has a square.
+    # About an origin above 1e-100, even a difference of one bit has a square in range.
     unsure = ~varies & ((np.abs(origin) < 1e-100) | (block.weights is not None))
     if not unsure.any():
         return varies
@@ -135,7 +135,7 @@ def _measure(
         dropped,
         gaps=gaps,
         stored=len(block) * row_size(block.x) if isinstance(block.x, Mixed) else 0,
-        rounding=Rounding.of(_dropped(block) if scan and dropped else block, scan=scan),
+        rounding=Rounding.of(_dropped(block) if scan and dropped else block, mean, scan=scan),
     )
 
 

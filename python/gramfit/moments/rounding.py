@@ -4,8 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from gramfit._tables import shape_of
 from gramfit._types import Floats, readonly
-from gramfit.data.precision import SINGLE, coarser, roundoff_by_type, roundoff_by_value
+from gramfit.data.precision import (
+    SINGLE,
+    coarser,
+    roundoff_by_type,
+    roundoff_by_value,
+    roundoff_of_long_integers,
+)
 from gramfit.data.source import Block, Source
 
 # A value that was computed has been rounded a few times. This allows one unit in its last place.
@@ -14,7 +21,7 @@ ROUNDINGS = 2
 
 @readonly
 class Rounding:
-    """Of features that came in float32 or float16."""
+    """Of features that came in float32 or float16, or as integers that float64 does not hold."""
 
     roundoff: Floats  # (d,): 0 for a feature that is exact
     # If False, it goes by dtype alone, and overstates the rounding of whole numbers.
@@ -23,16 +30,19 @@ class Rounding:
     norms: Floats | None = None
 
     @classmethod
-    def of(cls, block: Block, *, scan: bool) -> "Rounding | None":
+    def of(cls, block: Block, mean: Floats, *, scan: bool) -> "Rounding | None":
         roundoff = roundoff_by_value(block.x, block.weights) if scan else roundoff_by_type(block.x)
-        return None if roundoff is None else cls(roundoff, scan)
+        integers = roundoff_of_long_integers(block.x, mean[: shape_of(block.x)[1]])
+        both = coarser(roundoff, integers)
+        return None if both is None else cls(both, scan or roundoff is None)
 
     def confirmed(self, source: Source | None) -> "Rounding":
         """With columns of whole numbers found to be exact, by a pass if one is needed."""
         if self.scanned or source is None:
             return self
-        found = source.run(_scan, coarser)
-        return replace(self, roundoff=0 * self.roundoff if found is None else found, scanned=True)
+        found, integers = source.run(_scan, coarser), self.roundoff * (self.roundoff < SINGLE)
+        roundoff = integers if found is None else np.maximum(found, integers)
+        return replace(self, roundoff=roundoff, scanned=True)
 
     @property
     def rounded_norms(self) -> Floats:

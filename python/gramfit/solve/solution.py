@@ -43,7 +43,7 @@ class Line:
             sums, _ = current_backend().residual_sums(
                 Rows(factors[:, None], models.hi.T, None), np.zeros(k + 1), none, each
             )
-        rest = doubled.exact_sum(level, models.lo @ factors)
+        rest = doubled.exact_sum(level, np.einsum("ij,j->i", models.lo, factors))
         intercept = doubled.add(doubled.take(sums, np.s_[:, 0]), rest).hi
         return cls(coef, intercept, centre, level + models.hi[:, d])
 

@@ -85,11 +85,40 @@ def test_an_entry_that_passed_for_zero_counts():
 
 
 def test_a_penalty_moves_both_the_kept_fit_and_the_expansion():
-    """For twins with u = 2, it adds alpha (1, 1) / 2 by the first and alpha (-1, 0) by the second."""
-    alpha = 1e-8
-    estimate = shared(*orthogonal([1], [1], alpha), [2])
-    assert estimate.error[0] == pytest.approx(16 * alpha / 2, rel=1e-4)
-    assert estimate.rss_error[0] == pytest.approx(4 * alpha, rel=1e-4)
+    """With u = 5 and z = 2, the fit is u (1, z) / (1 + z z). u gains 4 alpha, and z 2 alpha."""
+    alpha, (centring, factor) = 1e-8, orthogonal([1], [2], alpha=1e-8)
+    estimate = shared(centring, factor, [5])
+    expected = distance(
+        estimate, replace(factor, expansion=np.array([[1 + alpha]])), [5 + 4 * alpha]
+    )
+    assert estimate.error[0] == pytest.approx(16 * expected, rel=1e-4)
+    assert estimate.rss_error[0] == pytest.approx(16 * alpha, rel=1e-4)
+
+
+def test_a_gap_counts_beside_a_spread_as_the_resolution_does():
+    centring, factor = orthogonal([1, 1], [1, 1])
+    centring = replace(centring, spread=centring.spread / 2)
+    factored = [Factored(factor, np.empty((0, 2)), 0.0, 1e-14, gap=gap) for gap in (0, 1e-12)]
+    assert [dependent.is_unresolved(centring, each) for each in factored] == [False, True]
+
+
+@pytest.mark.parametrize(("gap", "error"), [(1e-18, 0), (1e-30, 4e-18)])
+def test_a_rounded_dependence_has_no_terms_below_its_gap_or_its_error(monkeypatch, gap, error):
+    centring, factor = orthogonal([1, 1], [1, 3e-18], alpha=1e-30)
+    regressed = factor.expansion, np.array([error]), np.array([gap])
+    monkeypatch.setattr(dependent, "_regress_dropped", lambda *_: regressed)
+    factored = Factored(factor, np.empty((0, 2)), 0.0, 1e-14)
+    pruned = dependent.refine_expansion(None, centring, factored)[0]
+    assert list(pruned.factor.dependent) == [True, False, True]
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+def test_what_centring_a_residual_leaves_is_no_gap(monkeypatch, intercept):
+    centring, factor = orthogonal([1, 1], [1, 1])
+    models, none = doubled.widen(np.array([[1.0, 1, 0, 0]])), np.zeros(1)
+    monkeypatch.setattr(dependent, "refine", lambda *_: Estimate(models, none + 1e-48, none, none))
+    factored, centring = Factored(factor, none, 0.0, 1e-14), replace(centring, intercept=intercept)
+    assert bool(dependent.refine_expansion(None, centring, factored)[1][0]) != intercept
 
 
 def test_the_gaps_that_are_allowed():
@@ -113,26 +142,34 @@ def test_the_error_of_an_unrefined_expansion_follows_condition_and_units(whitene
     assert dependent.goal_before_sharing(equations, factored.factor) < GOAL / 1e4 / 16
 
 
-def refined(X, alpha=0.0):
+def refined(X, **options):
+    """The refined factor, the gaps, and the passes that they took."""
     source = MemorySource(X, np.zeros(len(X)))
-    equations = Equations.of(source.run(measure, merge), intercept=True, alpha=alpha)
-    return dependent.refine_expansion(source, equations.centring, by_whitening(equations, source))
+    equations = Equations.of(
+        source.run(measure, merge), **{"intercept": True, "alpha": 0} | options
+    )
+    factored = by_whitening(equations, source)
+    return *dependent.refine_expansion(source, equations.centring, factored), source.passes - 2
 
 
-@pytest.mark.parametrize("shift", [0, 2.0**40])
-@pytest.mark.parametrize("near", [False, True])
-def test_an_exact_dependence_is_given_no_gap_and_no_false_terms(rng, shift, near):
-    for _ in range(10):
-        a, b, c, e = rng.integers(-1000, 1000, (4, 50)).astype(float)
-        X = np.column_stack([3 * a + shift, 7 * b, a + b, c, c * 2**20 + e if near else e])
-        factored, gaps = refined(X)
+@pytest.mark.parametrize(
+    "options", [{}, {"intercept": False}, {"intercept": False, "alpha": 1e-30}]
+)
+@pytest.mark.parametrize("thirds", [False, True])
+@pytest.mark.parametrize("unit", [1, 2.0**-50])
+def test_an_exact_dependence_is_given_no_gap_and_no_false_terms(rng, options, thirds, unit):
+    for _ in range(4):
+        a, b, c = rng.integers(-1000, 1000, (3, 50)).astype(float)
+        X = np.column_stack([3 * a if thirds else a, 7 * b if thirds else b, a + b, c * unit])
+        factored, gaps, passes = refined(X, **options)
         assert list(gaps) == [0]
-        assert list(factored.factor.dependent) == [True, True, True, False, False]
+        assert list(factored.factor.dependent) == [True, True, True, False]
+        assert passes <= 3  # none is spent on digits that double-double does not have
 
 
 def test_a_rounded_dependence_is_given_its_gap_and_no_false_terms(rng):
     a, b, c = rng.standard_normal((3, 50))
-    factored, gaps = refined(np.column_stack([a, b, a + b, c]))
+    factored, gaps, _ = refined(np.column_stack([a, b, a + b, c]))
     assert 1e-18 < gaps[0] < 1e-15
     assert list(factored.factor.dependent) == [True, True, True, False]
 

@@ -220,3 +220,11 @@ def test_groups_of_sparse_columns_and_those_that_the_ladder_takes(rng):
     huge, _ = with_warnings(gramfit.fit_groups, X, y * 1e100, labels)
     assert list(sparse.rank) == list(huge.rank) == [3, 3]
     assert_allclose(huge.coef / 1e100, sparse.coef, atol=1e-6)
+
+
+@pytest.mark.parametrize("n", [100, 20_000])
+def test_times_in_nanoseconds_are_rounded_as_they_are_read(rng, n):
+    start, length = 17 * 10**17 + rng.integers(0, 10**13, n), rng.integers(0, 10**12, n)
+    X, y = np.c_[start, start + length, length], 1e-12 * length + rng.standard_normal(n)
+    with pytest.warns(gramfit.RankWarning, match="rank 2 of 3"):
+        assert np.abs(gramfit.fit(X, y).coef).max() < 1e-11

@@ -20,24 +20,29 @@ from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, LAST_DIGIT
 
-# A distance between columns that is rounding even in double-double, and the goal that resolves it.
+# A gap below the first counts as zero. Refining to the second measures gaps that small.
 _EXACT_BELOW = 1e-20
 _EXACT_GOAL = 1e-26
+# What centring the residuals can leave of a gap of zero, for an expansion of unit size.
 _CANCELLED = 16 * EPS**1.5
 # One random perturbation can have less effect than the rounding that it stands for.
 _SAMPLE_MARGIN = 16
+# A perturbation of this many units in the last place does not round away.
 _MAGNIFIED = 256
 
 
 def _allowed_gaps(centring: Centring, factor: Factor) -> Floats:
-    """How far each dropped column may be from the kept ones. With a penalty, nowhere."""
+    """How far each dropped column may be from the span of the kept. A penalty allows no gap."""
     share = centring.spread / factor.scale * (not centring.alpha)
     near = DEPENDENT_BELOW * (share[factor.dropped] + np.abs(factor.expansion) @ share[factor.kept])
     return near + _EXACT_BELOW + (0 if factor.slack is None else factor.slack)
 
 
 def is_unresolved(centring: Centring, factored: Factored) -> bool:
-    """Whether what the factor cannot resolve could matter: to a penalty, or beside a spread."""
+    """Whether gaps too small for the factor to show could change the fit.
+
+    They can under a tiny penalty, or with no intercept if a column's mean dwarfs its spread.
+    """
     share = centring.spread / factored.factor.scale
     coarse = (share > 0) & (DEPENDENT_BELOW * share < factored.resolution + factored.gap)
     return bool(centring.alpha or (coarse & (share < 1)).any())
@@ -70,10 +75,10 @@ def goal_before_sharing(equations: Equations, factor: Factor) -> float:
 def _regress_dropped(
     source: Source, centring: Centring, factored: Factored, rows: Flags, goal: float
 ) -> tuple[Floats, Floats, Floats]:
-    """These rows of the expansion, their errors, and their gaps: zero if they may be."""
+    """These rows of the expansion, their errors, and their gaps, which are 0 if within error."""
     factor, dropped = factored.factor, factored.factor.dropped[rows]
     coef, scale = factor.dependences()[rows], factor.scale[dropped]
-    # From whole coefficients, as most dependences have, one pass reaches the end.
+    # Most dependences have whole coefficients. Started from those, refinement ends in one pass.
     near = np.abs(coef - np.rint(coef)) * factor.scale <= factored.unseen * scale[:, None]
     estimate = refine(
         source, centring, factored, np.where(near, np.rint(coef), coef), dropped, goal
@@ -81,7 +86,7 @@ def _regress_dropped(
     size = np.maximum(row_norms(estimate.coef * centring.spread) / scale, EPS)
     errors = 4 * estimate.error * size / (centring.spread / factor.scale).max()
     expansion = estimate.coef[:, factor.kept] / factor.units[rows]
-    # RSS is taken about the mean residual, which is itself rounding, and that cancels.
+    # The mean residual is pure rounding here, and subtracting its square leaves an error in RSS.
     cancelled = (
         _CANCELLED * (1 + row_norms(expansion)) * (centring.intercept and not centring.alpha)
     )
@@ -107,9 +112,10 @@ def refine_expansion(
             regressed = _regress_dropped(source, centring, factored, rows, goal)
             expansion[rows], errors[rows], gaps[rows] = regressed
             factored = replace(factored, factor=replace(factor, expansion=expansion))
-        # Only an exact dependence has more digits to find.
+        # Go on only with exact dependences: a gap limits how well the others are defined.
         rows &= (gaps == 0) & (errors > 4 * needed * row_norms(factored.factor.expansion))
-    # However small, the entries of an exact dependence are real. Those of a rounded one are not.
+    # An exact dependence keeps every entry above its error. A rounded one also loses those that
+    # its gap could have caused.
     rounded = 4 * gaps.max() + errors if unresolved else np.inf
     errors = np.minimum(np.where(gaps > 0, rounded, errors), factored.resolution)
     return prune_expansion(factored, gaps, errors), gaps
@@ -138,7 +144,7 @@ def least_norm_estimate(
     expansion, rss_error = factor.expansion.copy(), 0 * size
     expansion += (2 * EPS * np.abs(expansion) + unseen) * noise[:count, :rank]
     if centring.alpha:
-        # The penalty fell on the coefficients before they were shared, and on the expansion.
+        # Ridge was applied to the unshared coefficients, and it shrank the expansion. Undo both.
         whitened = factor.forward(centring.alpha * (coef - shared))
         moved += factor.backward(whitened)
         rss_error = row_norms(whitened) * (row_norms(whitened) + 2 * np.sqrt(estimate.rss))

@@ -39,11 +39,11 @@ from gramfit.solve.solution import (
     warn_of_error,
 )
 
-# With this few numbers, the last digit costs less than the call.
+# Up to this many numbers, refining to the last digit costs less than the call's own overhead.
 _SMALL = 1 << 15
 # Refinement needs a few passes at this contraction. Past it, whitening is quicker.
 MOST_CONTRACTION = 1e-3
-# Standard errors are only as good as the factor, so a fit to the last digit asks more of it.
+# A fit to the last digit needs a better factor, since its standard errors come from that.
 MOST_FINE_CONTRACTION = 1e-10
 _ONE_PASS = (
     "one pass over the data cannot give more. With refine left on and data that can be read "
@@ -154,7 +154,8 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
 
     factor = factored.factor
     if dropped:
-        # With rows to spare, a dependence is no accident, and what still looks like zero is zero.
+        # If the rank is limited only by the rows, every entry of the expansion is real, however
+        # small. Otherwise the dependence is structural, and pruned entries are exact zeros.
         unseen = factored.unseen * equations.has_full_row_rank(factor.rank)
         estimate = least_norm_estimate(centring, factor, estimate, unseen)
         if factor.slack is not None:

@@ -40,7 +40,7 @@ def solve_about_means(state: State, source: Source | None, alpha: float) -> Esti
     gain = math.sqrt(factor.inverse_norm) * float((centring.spread / factor.scale).max())
 
     def correct(models: Doubled, own: Ints, normal: Floats, mean: Floats, before: Floats) -> Step:
-        """From the centred residual. The intercept that it would need is the rest of it."""
+        """A step from the centred residual, and from the intercept that the fit would imply."""
         models = corrected(centring, models, 0 * normal, mean)
         intercept = root * Line.of(centring, models, own).intercept
         centred = factor.forward(normal)

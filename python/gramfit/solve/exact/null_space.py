@@ -12,7 +12,7 @@ from gramfit.solve.factor.rank import DEPENDENT_BELOW
 from gramfit.solve.solution import GOAL
 
 _MOST_ROUNDS = 6
-# Of X v for a unit vector v, with X scaled.
+# The rounding error of X v for a unit vector v, with X scaled.
 _ROUNDING = 8 * EPS
 _MOST_GROUPS = 8
 # A null vector with this relative error, as float16 leaves, clears no column of taking part.
@@ -51,7 +51,7 @@ def is_only_rounding(hessian: ScaledHessian, null: Floats, dependent: Flags, gap
     # With no intercept, a mean can be so large that rounding hides the column's spread.
     share = centring.spread[dependent] * scale
     hidden = (share > 0) & (share * DEPENDENT_BELOW < EPS)
-    # A penalty that leaves a null space is so small that even rounding would decide the fit.
+    # If the Hessian is singular despite a penalty, that is so small that rounding decides the fit.
     if centring.alpha or hidden.any():
         return False
     allowed = 8 * _ROUNDING * (1 + float((means * scale).max()))
@@ -68,7 +68,7 @@ def hides_columns(
     sensitivity = np.minimum(~dependent * scale / scale[dependent].min(), 1e100) ** 2
     if _ROUNDING * math.sqrt(inverse_norm) * sensitivity.max() <= GOAL:
         return False
-    # Write one column by the others that are named, and regress what that leaves on all of them.
+    # Express one dependent column by the other named ones, and regress the residual on all of X.
     target = np.abs(null * dependent).argmax(axis=0, keepdims=True)
     coef = -null * dependent * scale / (null * scale)[target]
     coef[target] = 0
@@ -97,7 +97,7 @@ def least_norm_scale(
     dependent = np.abs(null) > noise * math.sqrt(inverse_norm)
     if gap > DEPENDENT_BELOW and noise * math.sqrt(inverse_norm) > _COARSE * np.abs(null).max():
         dependent = scale > 0
-    # Rounding is larger along weak directions. There it may go only if the columns still match.
+    # Errors are larger along weak directions. Clear those entries only if X v stays near zero.
     harmless = hessian.times((null * dependent)[None])[1][0] <= noise**2
     involved = np.flatnonzero(dependent if harmless else np.abs(null) > noise)
     order = involved[np.argsort(scale[involved], kind="stable")]

@@ -25,11 +25,11 @@ from gramfit.solve.solution import GOAL, warn_of_error
 
 # A tenth of the promise on RSS.
 RSS_GOAL = 1e-7
-# Times the squares of y, it is added to RSS, so that an error well below their rounding passes.
+# RSS is judged relative to itself plus this share of the squares of y, since it may be zero.
 _RSS_FLOOR = (EPS / 16) ** 2 / RSS_GOAL
-# Of a sum of squared residuals, each rounded from double-double.
+# The relative error of a sum of squared residuals, each rounded from double-double.
 RSS_ROUNDING = 8 * EPS
-# Of a sum in double-double, relative to the product of the norms of its factors.
+# The error of a sum in double-double, relative to the product of the norms of its factors.
 DOUBLED_ROUNDING = 4 * EPS**2
 MOST_STEPS = 12
 # The share of a goal that rounding may take. The rest is for what the last step leaves.
@@ -61,7 +61,7 @@ class Estimate(NamedTuple):
         return self.rss_error * (self.rss + _RSS_FLOOR * centring.squares[targets])
 
     def warn_of_rss(self, centring: Centring, reason: str) -> None:
-        """If it misses the promise, and by more than rounding in y."""
+        """Warn if RSS misses the promise by more than rounding in y would explain."""
         squares = centring.squares[centring.targets]
         error = self.rss_bound(centring, centring.targets)
         squares = squares + centring.weight * centring.origin[centring.targets] ** 2
@@ -105,8 +105,13 @@ def iterate(
     return result
 
 
+def _at_offset(centring: Centring, coef: Floats) -> Floats:
+    # Unlike `@`, this wakes no BLAS threads, which would spin on our cores.
+    return np.asarray(np.einsum("ij,j->i", coef, centring.offset[: coef.shape[1]]))
+
+
 def models_of(centring: Centring, coef: Floats, targets: Ints) -> Doubled:
-    constant = centring.offset[targets] - coef @ centring.offset[: coef.shape[1]]
+    constant = centring.offset[targets] - _at_offset(centring, coef)
     return doubled.widen(np.concatenate([coef, constant[:, None]], axis=1))
 
 
@@ -140,7 +145,7 @@ def residual_pass(
 
 
 def corrected(centring: Centring, models: Doubled, step: Floats, mean: Floats) -> Doubled:
-    shift = mean - step @ centring.offset[: step.shape[1]]
+    shift = mean - _at_offset(centring, step)
     return doubled.add(models, doubled.widen(np.concatenate([step, shift[:, None]], axis=1)))
 
 
@@ -157,7 +162,7 @@ def _float64_pass(
     coef = models.hi[:, :-1].copy()
     sums = source.run(functools.partial(_gradient, centring, coef, targets), operator.add)
     offset = centring.offset[: coef.shape[1]]
-    mean = coef @ offset - centring.offset[targets]
+    mean = _at_offset(centring, coef) - centring.offset[targets]
     normal = centring.weight * np.outer(mean, offset) - sums[:, :-1] - centring.alpha * coef
     return normal, np.zeros(len(coef)), sums[:, -1] - centring.weight * mean**2
 
@@ -204,7 +209,7 @@ def refine(
         whitened = factor.forward(normal)
         step, size = factor.backward(whitened), row_norms(whitened)
         moved = corrected(centring, models, step, mean)
-        # The step lowers RSS + penalty by size^2. Whatever the penalty gained, the RSS lost too.
+        # The step lowers RSS + penalty by size^2, so RSS falls by that plus the penalty's rise.
         penalty = (centring.alpha * step * (2 * models.hi[:, :-1] + step)).sum(axis=1)
         rss = np.maximum(before - size**2 - penalty, 0)
         contraction = np.minimum(np.maximum(factored.contraction, size / (last + LEAST_NORMAL)), 1)
@@ -231,7 +236,7 @@ def _cheaper_residuals(
     compensated = functools.partial(residual_pass, compensated=True)
     cheaper = [Residuals(compensated, (8 + d) * EPS, DOUBLED_ROUNDING * (1 + means))]
     # The float64 pass takes what the rounded means leave off its sums, which must not cancel.
-    left = np.abs(coef) @ np.abs(centring.offset[:d]) + np.abs(centring.offset[d:])
+    left = np.abs(coef * centring.offset[:d]).sum(axis=1) + np.abs(centring.offset[d:])
     if (centring.weight * left**2 <= rss).all():
         cheaper.insert(0, Residuals(_float64_pass, noise, noise))
     return cheaper

@@ -9,6 +9,7 @@ from gramfit._options import Options
 from gramfit._types import Array
 from gramfit.backends.protocol import SmallFitLimits
 from gramfit.backends.settings import current_backend
+from gramfit.data.precision import roundoff_by_type
 from gramfit.data.source import Source
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import _SAMPLE_ROWS, MOST_CANCELLED, TINY
@@ -56,8 +57,8 @@ def solve_small(source: Source, options: Options) -> tuple[State, Solution] | No
     totals = fit.weight, fit.n_rows, fit.log_weight, block.dropped
     state = State(fit.mean, fit.mean_error, fit.cross, fit.squares, varies, *totals, 0, block.gaps)
     factor = Factor(fit.scale, kept, fit.lower, fit.inverse_norm, dropped, expansion)
-    if rounding := Rounding.of(block, scan=False):
-        state = replace(state, rounding=rounding)
+    if (roundoff := roundoff_by_type(block.x)) is not None:
+        state = replace(state, rounding=Rounding(roundoff, scanned=False))
         if not alpha and may_be_rounding(factor, state.feature_rounding()):
             return None
     source.passes += 2
@@ -65,5 +66,14 @@ def solve_small(source: Source, options: Options) -> tuple[State, Solution] | No
     if alpha:
         gram = Equations.of(state, intercept=intercept, alpha=alpha).gram
         return state, Solution(line, fit.rss, "cholesky", gram=gram, error=fit.error)
-    known = factor, None, d, dependent, fit.error, limits.noise * fit.inverse_norm
-    return state, Solution(line, fit.rss, "cholesky", *known, terms=fit.terms if terms else None)
+    return state, Solution(
+        line,
+        fit.rss,
+        "cholesky",
+        factor,
+        rank=d,
+        dependent=dependent,
+        error=fit.error,
+        factor_error=limits.noise * fit.inverse_norm,
+        terms=fit.terms if terms else None,
+    )

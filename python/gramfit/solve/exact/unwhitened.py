@@ -1,4 +1,4 @@
-"""A factor without the whitening pass, which fills sparse columns, and blurs unequal units.
+"""A factor without the whitening pass, which costs O(n d^2) even for sparse columns.
 
 The Gram matrix proposes which columns are dependent, and a pass of residuals checks that.
 See "Dependent columns" and "Sparse columns" in docs/accuracy.md.
@@ -30,13 +30,13 @@ from gramfit.solve.solution import GOAL
 
 # Below this many multiplications, whitening is quick, and it makes the better factor.
 _QUICK_WHITENING = 1e9
-# A pass in double-double spends this many of those on a stored number.
+# A pass in double-double costs about this many multiplications for each stored number.
 _PASS_COST = 200
 # Refinement still gains two digits a pass.
 _MOST_CONTRACTION = 1e-2
 # Up to this, a factor needs no more passes than a whitened one, even for its standard errors.
 _MOST_DENSE_CONTRACTION = 1e-7
-# So few dependences of dense columns are refined together, with no pass to look for whole ones.
+# Up to this many dependences are refined at once, with no pass to test for whole coefficients.
 _FEW = 4
 # A float64 pass for each dependence is cheaper than whitening with this many columns for each.
 _COLUMNS_PER_DEPENDENCE = 4
@@ -59,9 +59,9 @@ def _whole_rows(source: Source, centring: Centring, factored: Factored, coef: Fl
     total: Floats = (shares.astype(np.float64) @ whole[found])[None]
     total[0, dropped] -= shares
     first = dropped[:1]
-    total[0, first] += 1  # the target supplies the rest of that column
+    total[0, first] += 1  # that column is also the target
     _, (mean,), (rss,) = residual_pass(source, centring, models_of(centring, total, first), first)
-    # Anything above rounding in double-double could be the entry of a much smaller column.
+    # A residual above double-double's rounding could be a real term in a much smaller column.
     rounding = (256 * DOUBLED_ROUNDING * float(np.linalg.norm(total * factor.scale))) ** 2
     rounding += 8 * RSS_ROUNDING * centring.weight * mean**2
     allowed = DEPENDENT_BELOW / 8 * factor.scale[dropped].min()
@@ -71,7 +71,7 @@ def _whole_rows(source: Source, centring: Centring, factored: Factored, coef: Fl
 def _checked(
     source: Source, centring: Centring, factored: Factored, most_refined: float, *, whole: bool
 ) -> Factored | None:
-    """The factor, if the rows bear out its dependences. `whole` looks for such ones first."""
+    """The factor, if double-double confirms its dependences. `whole` first tries `_whole_rows`."""
     factor, coef = factored.factor, factored.factor.dependences()
     exact = _whole_rows(source, centring, factored, coef) if whole else np.zeros(len(coef), bool)
     if not exact.all() and ((~exact).sum() > most_refined or is_unresolved(centring, factored)):

@@ -256,7 +256,7 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
     estimate = None
     if live.any():
         factored, rank = _factor_rows(rows, centring)
-        # Large rows that are written by far smaller ones lose those to rounding.
+        # If a large row is a combination of far smaller ones, its rounding swamps them.
         blur = EPS * float(np.abs(factored.factor.expansion * factored.factor.units).max(initial=0))
         if blur > PROMISE and options.refine and fits_in_memory(d):
             return None
@@ -264,7 +264,7 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
         if options.refine == "auto" and not is_small(state.n_rows, schema):
             estimate = _by_one_product(rows, centring, factored, fitted)
         estimate = estimate or _interpolate(rows, centring, factored.factor, fitted, options)
-        # Rounding in how rows depend on each other moves the residuals that it leaves.
+        # The expansion of the dependent rows is rounded, which moves their residuals.
         moved, residual = factored.resolution * np.sqrt(centring.squares[d:]), np.sqrt(rss)
         estimate.rss_error[:] += 2 * moved / np.where(residual > moved, residual, np.inf)
         estimate.rss[:] += rss

@@ -1,4 +1,4 @@
-"""Factoring the normal equations: by Cholesky if that is safe, else by asking the data again."""
+"""Factoring the normal equations: by Cholesky if that is accurate, else with a second pass."""
 
 import functools
 import math
@@ -116,7 +116,7 @@ def from_gram_alone(equations: Equations) -> Factored:
     factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution)
     if len(factor.dropped):
         factored = replace(factored, gap=tolerance, unverified=True)
-    # The true gaps cannot be seen, so those that rounding would leave stand in for them.
+    # The Gram matrix cannot resolve the gaps, so assume those that rounding would leave.
     gaps = np.minimum(rounding_gaps(equations.centring, factor), tolerance)
     return prune_expansion(factored, gaps * (not equations.has_full_row_rank(factor.rank)))
 
@@ -132,8 +132,8 @@ def _whitened_sums(source: Source, centring: Centring, lower: Floats, scale: Flo
     offset = centring.offset[:d]
     if np.linalg.norm(offset / scale) * math.sqrt(centring.weight) < math.sqrt(EPS):
         return source.run(functools.partial(sum_block, centring.origin, lower), add_sums)
-    # Whitening would magnify what the rounded means leave, until centring cancelled every digit.
-    # With a column of ones in front, the triangular solve takes it off first.
+    # Whitening would magnify the rounding of the means, and centring would then cancel every digit.
+    # With a column of ones in front, the triangular solve subtracts that offset first.
     lower = np.block([[np.eye(1, d + 1)], [offset[:, None], lower]])
     visit = functools.partial(_sum_with_ones, np.append(0, centring.origin), lower)
     sums = source.run(visit, add_sums)
@@ -182,7 +182,7 @@ def prune_expansion(factored: Factored, gaps: Floats, errors: Floats | None = No
     size = np.abs(factor.expansion)
     resolution = factored.resolution if errors is None else errors[:, None]
     floor = resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True)) + gaps[:, None]
-    # Rounding is larger along weak directions. There it may go only if the columns still match.
+    # Errors are larger along weak directions. Clear those entries only if X v stays near zero.
     doubtful = size <= floor * math.sqrt(factor.inverse_norm)
     change = current_backend().cross_product((factor.expansion * doubtful).T, factor.lower)
     harmless = np.linalg.norm(change, axis=1, keepdims=True) <= floor
