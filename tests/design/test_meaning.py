@@ -1,5 +1,6 @@
 """A formula gives what it looks like, or is refused, in memory and in batches."""
 
+import tracemalloc
 import types
 
 import numpy as np
@@ -58,6 +59,8 @@ def test_operators_are_arithmetic(fit, data, term, tmp_path):
     ("right", "advice"),
     [
         ("I(k ^ 2)", r"write \*\*"),
+        ("x + y", "target y is on its right too"),
+        ("np.maximum(x, z, k)", "maximum takes only 2|neither a column"),
         ("x / z", r"write I\(x/z\)"),
         ("x:p", r"write x:C\(p\).* write x:I\(1 \* p\)"),
         ("a:I(z > 2)", r"write a:C\(I\(z > 2\)\)"),
@@ -107,6 +110,22 @@ def test_a_pair_of_levels_without_rows_is_unseen(fit, data, right, tmp_path):
     assert np.isnan(model.predict(data, unseen="nan")).tolist() == empty.tolist()
     with pytest.raises(ValueError, match=r"combination of levels .* not seen: 'v', 't'"):
         model.predict(data)
+
+
+def test_bare_columns_are_not_copied(rng):
+    frame = {name: rng.random(200_000, dtype=np.float32) for name in "yab"}
+    gramfit.fit_formula("y ~ a + b", frame)
+    tracemalloc.start()
+    gramfit.fit_formula("y ~ a + b", frame)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < frame["y"].nbytes
+
+
+def test_a_long_sum_of_flags_counts_them(rng):
+    flags = {f"p{j}": rng.random(40) < 0.5 for j in range(100)}
+    fit = gramfit.fit_formula(f"y ~ I({' + '.join(flags)})", flags | {"y": sum(flags.values())})
+    assert np.allclose(fit.params, [0, 1])
 
 
 def test_a_function_is_not_taken_for_the_transform_of_its_name(data):

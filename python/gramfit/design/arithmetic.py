@@ -46,6 +46,8 @@ FUNCTIONS = {"<count>": _count, "<bits>": _bits, "<truth>": _truth, "exp10": _ex
 
 
 def _through(function: str, operand: ast.expr) -> ast.expr:
+    if function == "<count>" and isinstance(getattr(operand, "op", None), _COUNTING):
+        return operand  # It is no boolean, and a long sum must not get deeper.
     return ast.Call(ast.Name(function, ast.Load()), [operand], [])
 
 

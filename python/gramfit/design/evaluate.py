@@ -172,7 +172,13 @@ class Evaluator:
             return None
         if any(isinstance(part, ast.Call) for part in ast.walk(node.func)):
             return None
-        return self._code().run(copy.deepcopy(node.func), None)
+        function = self._code().run(copy.deepcopy(node.func), None)
+        if self.learning and isinstance(function, np.ufunc) and len(node.args) > function.nin:
+            raise InputError(
+                f"In {ast.unparse(node)}, NumPy would write the result into the last argument, "
+                f"since {function.__name__} takes only {function.nin}. Use one call for each step."
+            )
+        return function
 
     def _transform_of(self, node: ast.AST) -> Any:
         """The function that is called, if it keeps a state in formulaic's way."""

@@ -363,4 +363,6 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
     taken = {*reserved, *on_left, *itertools.chain(*sets.values())}
     parser.nestings.clear()
     terms = parser.terms(right, [name for name in columns if name not in taken])
+    for ((target, _),) in (term for term in left if term in terms):
+        parser.refuse(f"the target {target} is on its right too, where it would explain itself.")
     return Parsed(left, terms, sets, parser.nestings)
