@@ -49,7 +49,7 @@ def _parts(key: Column) -> list[Column]:
 
 
 def _sets(table: "FileTable", keys: list[Column]) -> list[str]:
-    """ "A,B" is two sets, unless a column has that name. "A:B" is left for the roles to cross."""
+    """A,B is two sets, unless a column has that name. A:B is left for the roles to cross."""
     parts = [part for key in keys for part in ([key] if table.has(str(key)) else _parts(key))]
     return [part if isinstance(part, str) and ":" in part else table.find(part) for part in parts]
 

@@ -289,11 +289,16 @@ def test_published_files(either_backend, public_data, name):
     assert fit.r2 == pytest.approx(case["r_squared"], rel=1e-10)
 
 
-@pytest.mark.parametrize("option", ["skip_rows", "skip_footer"])
-def test_a_typed_file_says_that_it_skips_no_rows(frame, tmp_path, option):
-    with pytest.warns(UserWarning, match=f"{option}=.* is for text and sheets"):
-        fit = gramfit.fit_file(write(frame, tmp_path / "a.parquet"), "y", **{option: 1})
-    assert fit.n_rows == len(frame)
+@pytest.mark.parametrize("option", [{"skip_rows": 1}, {"skip_footer": 1}, {"totals": "skip"}])
+def test_a_typed_file_refuses_to_skip_rows(frame, tmp_path, option):
+    with pytest.raises(ValueError, match=f"{next(iter(option))}=.* is for text and sheets"):
+        gramfit.fit_file(write(frame, tmp_path / "a.parquet"), "y", **option)
+
+
+def test_a_stata_file_may_have_no_rows(frame, tmp_path):
+    for name, rows in (("a", 0), ("b", 700)):
+        frame[["a", "y"]][:rows].to_stata(tmp_path / name, write_index=False)
+    assert gramfit.fit_file(tmp_path / "*", "y").n_rows == 700
 
 
 @pytest.mark.parametrize("name", ["a.csv", "a.parquet"])

@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from gramfit._errors import InputError, Message, Option
+from gramfit._errors import InputError
 from gramfit._tables import spans
 from gramfit.data.columns import open_column
 from gramfit.data.formats.cells import EMPTY, Kind
@@ -106,8 +106,6 @@ class TypedFile(TableFile):
         self.names, self._read = [*stored, *constants], read
         self._constants = [pa.scalar(value, pa.string()) for value, _ in constants.values()]
         self.spelt = range(len(stored), len(self.names))
-        for name in filter(vars(options).get, ("skip_rows", "skip_footer")):
-            self.note(Message(Option(name), f" is for text and sheets, not {path}."))
         self.kinds = [Kind("a row index") if f.name in index else _kind(f) for f in self._schema]
         self.kinds += [Kind(None if number else TEXT) for _, number in constants.values()]
 

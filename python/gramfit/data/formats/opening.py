@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
-from gramfit._errors import InputError
+from gramfit._errors import InputError, Option
 from gramfit.data.formats.columnar import TypedFile, arrow_stream, feather, parquet, stata
 from gramfit.data.formats.delimited import DelimitedFile
 from gramfit.data.formats.table import Key, ReadOptions, TableFile
@@ -100,4 +100,7 @@ def open_files(paths: Paths, options: ReadOptions, keys: Sequence[Key]) -> list[
         files.setdefault(os.path.normcase(os.path.realpath(file.path)), file)
     if not files:
         raise ValueError("paths is empty. Name at least one file.")
+    if all(isinstance(file, TypedFile) for file in files.values()):
+        for name in filter(vars(options).get, ("skip_rows", "skip_footer", "totals")):
+            raise InputError(Option(name), " is for text and sheets. Filter these rows first.")
     return list(files.values())

@@ -38,5 +38,7 @@ def read_stata(file: pa.NativeFile, columns: list[int], rows: int) -> Iterator[p
         # A year is shown as a date, but it is the number itself.
         reader._fmtlist = ["%g" if own.startswith("%ty") else own for own in reader._fmtlist]
         rows = min(rows, _CHUNK_BYTES // max(reader._setup_dtype().itemsize, 1) + 1)
-        for _ in range(0, max(reader._nobs, 1), rows):
+        if not reader._nobs:
+            yield pa.record_batch([pa.nulls(0)] * len(names), names=names)
+        for _ in range(0, reader._nobs, rows):
             yield _batch(reader.read(rows, columns=[names[j] for j in columns] or None))
