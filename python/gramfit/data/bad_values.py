@@ -52,6 +52,8 @@ def labels_of(block: Block, argument: str) -> list[Codes]:
         subject = f"{argument} column {names[j]!r}" if len(names) > 1 else argument
         try:
             sets.append(labels := column.labels())
+        except InputError as error:
+            raise type(error)(f"{subject}: {error}") from None
         except TypeError as error:
             fault = f"{subject} must hold numbers, text or the like: {error}."
             raise InputTypeError(fault) from error

@@ -1,6 +1,6 @@
 """Single labels as Python holds them: their names, and the rule of which are equal.
 
-`levels.py` applies the same rule to whole arrays, and comes here only where types are mixed.
+`levels.py` applies the same rule to whole arrays.
 """
 
 import contextlib
@@ -8,9 +8,10 @@ import datetime
 import numbers
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from decimal import Decimal
 from typing import Any
+from zoneinfo import ZoneInfo
 
 import numpy as np
 
@@ -34,12 +35,25 @@ def scalars(values: Array) -> list[Any]:
     return list(values if values.dtype.kind in "Mmf" else values.tolist())
 
 
-def _in_numpy(time: Any) -> Any:
+def in_numpy(time: Any) -> Any:
+    """A date, a time in UTC, or a duration."""
     if getattr(time, "tzinfo", None):
         time = time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
     if hasattr(time, "to_numpy"):  # pandas' own, which may have nanoseconds
         return time.to_numpy()
     return np.datetime64(time) if isinstance(time, _TIMES) else np.timedelta64(time)
+
+
+def with_zone(times: Array, zone: str) -> Array:
+    """Python's times in a zone such as "Asia/Tokyo" or "+09:00". They stay in UTC if that fails."""
+    micro = times.astype("datetime64[us]")
+    with contextlib.suppress(ArithmeticError, AttributeError, LookupError, OSError, ValueError):
+        offset = zone[0] in "+-"
+        place = datetime.datetime.strptime(zone, "%z").tzinfo if offset else ZoneInfo(zone)
+        if (micro == times).all():
+            utc = (time.replace(tzinfo=datetime.timezone.utc) for time in micro.tolist())
+            return objects([time.astimezone(place) for time in utc])
+    return times
 
 
 def name_of(label: Any) -> str:
@@ -49,9 +63,9 @@ def name_of(label: Any) -> str:
     if isinstance(label, bytes):
         return label.decode(errors="backslashreplace")
     if isinstance(label, _TIMES):
-        return str(np.datetime_as_string(_in_numpy(label), "auto"))
+        return str(np.datetime_as_string(in_numpy(label), "auto"))
     if isinstance(label, _DURATIONS):
-        return name_of(_in_numpy(label) / _SECOND)
+        return name_of(in_numpy(label) / _SECOND)
     if isinstance(label, float | np.floating | Decimal) and np.isfinite(float(label)):
         if label == int(label):
             return str(int(label))
@@ -66,14 +80,14 @@ def key_of(label: Any) -> Any:
     if isinstance(label, _TIMES):
         return np.datetime64, name_of(label)
     if isinstance(label, _DURATIONS):
-        seconds, rest = divmod(_in_numpy(label), _SECOND)
+        seconds, rest = divmod(in_numpy(label), _SECOND)
         return np.timedelta64, int(seconds), float(rest / _SECOND)
     if isinstance(label, float | np.floating):
         return Decimal(name_of(label))
     return label.item() if isinstance(label, np.generic) else label
 
 
-def meaning_of(text: str) -> Hashable:
+def meaning_of(text: str) -> Any:
     """The key of the number, time or boolean that some text spells, or else the text."""
     if _NUMERAL.fullmatch(text):
         return Decimal(text)
@@ -83,6 +97,15 @@ def meaning_of(text: str) -> Hashable:
         with contextlib.suppress(ValueError):
             return np.datetime64, name_of(np.datetime64(clock) - ahead)
     return {"true": True, "false": False}.get(text.lower(), text)
+
+
+def is_naive_time(text: str) -> bool:
+    return (match := _ISO_TIME.fullmatch(text)) is not None and match[1] == text
+
+
+def without_point(text: str) -> str:
+    """7.0 is how pandas writes 7 in a column that has gaps."""
+    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
 
 
 def are_numerals(names: Iterable[str]) -> bool:

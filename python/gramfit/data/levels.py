@@ -6,34 +6,45 @@ are mixed.
 """
 
 import contextlib
-from collections import defaultdict
+import datetime
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit._errors import InputError, InputTypeError, list_names
+from gramfit._cached import cached_property
+from gramfit._errors import InputError, InputTypeError
 from gramfit._tables import spans
 from gramfit._types import Array, Flags, Ints
 from gramfit.backends.labels import Texts, utf8
 from gramfit.backends.settings import current_backend
+from gramfit.data.label_arrays import (
+    MOST_CODES,
+    bits,
+    cast,
+    code_array,
+    code_keys,
+    concatenate,
+    float_types,
+    pair_keys,
+)
+from gramfit.data.label_matching import Matcher, check_zones, refuse_merging, refuse_twins
 from gramfit.data.label_values import (
     are_numerals,
+    is_naive_time,
     key_of,
     meaning_of,
     name_of,
     objects,
     scalars,
     sort_key,
+    with_zone,
 )
 
 _ROWS_AT_ONCE = 1 << 15
-_MOST_CODES = 2**31 - 1
 _FAMILIES = dict.fromkeys("biuf", "numbers") | {"M": "dates", "m": "durations"}
-_UTC = "", "UTC", "Etc/UTC", "+00:00"
 
 
 class Codes(NamedTuple):
@@ -94,6 +105,13 @@ class Levels:
         return self.family, self.spelt, self.zone, self.names, self.declared and self.declared.names
 
     @property
+    def _zone(self) -> str | None:
+        """None for times that have no zone. Blank for other labels, or if it is not known."""
+        if self.family == "objects" and isinstance(first := self.data[0], datetime.datetime):
+            return str(first.tzinfo) if first.tzinfo else None
+        return self.zone if self.family == "dates" else ""
+
+    @property
     def is_text(self) -> bool:
         return isinstance(self.data, Texts)
 
@@ -131,6 +149,10 @@ class Levels:
             values = self.data.view()
         values.flags.writeable = False
         return values
+
+    def shown(self) -> Array:
+        """The values, of which times that have a zone are Python's, if those can hold them."""
+        return with_zone(self.values, self.zone) if self.zone else self.values
 
     def sorting(self) -> Ints:
         """Their order by value. Cells of a file sort as numbers if they all are numbers."""
@@ -173,7 +195,7 @@ class Levels:
 
         Raises if one could be either of two levels. Given its `codes`, only if it has a row.
         """
-        if labels is self or labels.data is self.data:
+        if labels.data is self.data:
             return np.arange(len(self), dtype=np.int32)
         if not len(self) or not len(labels):
             return np.full(len(labels), -1, np.int32)
@@ -181,23 +203,26 @@ class Levels:
             return self._find_crossed(labels, codes)
         if self.is_text != labels.is_text and (self if labels.is_text else labels).spelt:
             return self._as_text.find(labels._as_text, codes)
-        if self.family != labels.family or self.family == "objects":
-            found = np.full(len(labels), -1, np.int32)
-        elif self.is_text:
-            found = self._finder(labels.data)
-            if self.spelt == labels.spelt:
-                return found
-        else:
-            _check_zones([self, labels])
-            cast, exact = _cast(labels.data, self.data.dtype)
-            found = np.where(exact, self._finder(_bits(cast)), np.int32(-1))
-            if len(_float_types([self, labels])) < 2:
-                return found
+        check_zones({self._zone, labels._zone})
+        found, final = self._find_alike(labels)
+        if final:
+            return found
         absent = found < 0 if codes is None else (found < 0) & used(Codes(codes, labels))
-        found[absent] = self._find_each(labels[absent])
-        if labels.is_text and self.family == "numbers":
-            _refuse_merging(labels, found)
+        rest = scalars(labels[absent].values)
+        found[absent] = [self._matcher.find(label, spelt=labels.spelt) for label in rest]
+        if labels.is_text and not self.is_text and not self.parts and self.family != "dates":
+            refuse_merging(labels.names, [None if j < 0 else j for j in found.tolist()])
         return found
+
+    def _find_alike(self, labels: "Levels") -> tuple[Array, bool]:
+        """As arrays. Also whether those that are not found are surely absent."""
+        if self.family != labels.family or self.family == "objects":
+            return np.full(len(labels), -1, np.int32), False
+        if self.is_text:
+            return self._finder(labels.data), labels.spelt or not self.spelt
+        values, exact = cast(labels.data, self.data.dtype)
+        found = np.where(exact, self._finder(bits(values)), np.int32(-1))
+        return found, len(float_types([self.data, labels.data])) < 2
 
     def position(self, label: Any) -> int | None:
         """Of a label that a user gives. A crossed one is a tuple, and a naive time is in UTC."""
@@ -205,9 +230,8 @@ class Levels:
             own = [part.levels.position(each) for part, each in zip(self.parts, label, strict=True)]
             return self._cell_places.get(tuple(own))
         try:
-            if isinstance(label, str) and self.family == "dates":
-                return self._places.get(meaning_of(label))
-            return self._places.get(key_of(label))
+            dated = isinstance(label, str) and self.family == "dates"
+            return self._matcher.places.get(meaning_of(label) if dated else key_of(label))
         except (TypeError, ValueError):
             return None
 
@@ -220,11 +244,11 @@ class Levels:
 
     @cached_property
     def _finder(self) -> Callable[[Any], Array]:
-        return current_backend().label_finder(self.data if self.is_text else _bits(self.data))
+        return current_backend().label_finder(self.data if self.is_text else bits(self.data))
 
     @cached_property
-    def _places(self) -> dict[Any, int]:
-        return {key_of(level): j for j, level in enumerate(scalars(self.values))}
+    def _matcher(self) -> Matcher:
+        return Matcher(scalars(self.values), spelt=self.spelt, zone=self._zone)
 
     @cached_property
     def _cell_places(self) -> dict[tuple[Any, ...], int]:
@@ -232,50 +256,11 @@ class Levels:
         return {cell: j for j, cell in enumerate(cells)}
 
     @cached_property
-    def _named(self) -> dict[str, int]:
-        return {name: j for j, name in enumerate(self.names)}
-
-    @cached_property
-    def _spellings(self) -> dict[Any, list[int]]:
-        """The levels that are text, by what they spell."""
-        found = defaultdict(list)
-        for j, level in enumerate(self.values.tolist()):
-            if isinstance(level, str):
-                found[meaning_of(level)].append(j)
-        return dict(found)
-
-    def _find_each(self, labels: "Levels") -> list[int]:
-        """Across types. Text matches a value if it is its name, or if a file spelt it so."""
-        found = []
-        for label, name in zip(scalars(labels.values), labels.names, strict=True):
-            place = self._places.get(key := key_of(label))
-            if place is None and isinstance(label, str):
-                if (labels.spelt and not self._spellings) or isinstance(meaning_of(label), tuple):
-                    place = self._places.get(meaning_of(label))
-                if place is None and self.is_text and name.endswith("0"):
-                    place = self._find_whole(name)
-            elif place is None and (spelt := self._spellings.get(key)):
-                if len(spelt) > 1:
-                    raise InputError(
-                        f"The label {name} could be any of the fitted levels "
-                        f"{list_names([self.names[j] for j in spelt])}. Pass these labels as text."
-                    )
-                place = spelt[0] if self.spelt or isinstance(key, tuple) else None
-            found.append(self._named.get(name, -1) if place is None else place)
-        return found
-
-    def _find_whole(self, name: str) -> int | None:
-        """A file's "7.0" was read as "7"."""
-        whole, point, _ = name.partition(".")
-        same = point and self.spelt and are_numerals([name]) and not name[len(whole) :].strip(".0")
-        return self._named.get(whole) if same else None
-
-    @cached_property
     def _cell_steps(self) -> list["Levels"]:
         """The cells of the first two columns, of the first three, and so on, as numbers."""
         cells, steps = self.parts[0].codes, list[Levels]()
         for codes, levels in self.parts[1:]:
-            keys = _pairs(cells, codes, len(levels))
+            keys = pair_keys(cells, codes, len(levels))
             last = len(steps) == len(self.parts) - 2
             cells, step = (codes, Levels(keys)) if last else encode(keys)
             steps.append(step)
@@ -288,17 +273,8 @@ class Levels:
             for own, part in zip(self.parts, labels.parts, strict=True)
         )
         for step, places, own in zip(self._cell_steps, others, self.parts[1:], strict=True):
-            keys = np.where((cells < 0) | (places < 0), -1, _pairs(cells, places, len(own.levels)))
-            cells = step._finder(keys)
+            cells = step._finder(pair_keys(cells, places, len(own.levels)))
         return cells
-
-
-def _refuse_merging(labels: Levels, found: Array) -> None:
-    for place in np.flatnonzero(np.bincount(found + 1)[1:] > 1)[:1]:
-        raise InputError(
-            f"The labels {list_names(labels[found == place].names)} are one number, and the fit "
-            "took these labels as numbers. Spell them in one way, or fit them as text."
-        )
 
 
 @contextlib.contextmanager
@@ -315,70 +291,15 @@ def _escaped(names: Sequence[str]) -> Array:
 
 
 def _as_saved(levels: Levels, other: Levels) -> Levels:
-    """A saved category holds durations as seconds, and objects by name. `other` may be one."""
+    """A saved category holds durations as seconds, and objects by name; an old one takes text that
+    spells times for times. Either of these may be one.
+    """
     if levels.family == "durations" and other.family in ("numbers", "objects"):
         return Levels(levels.data / np.timedelta64(1, "s"))
-    if levels.family == "objects" and other.is_text and not are_numerals(levels.names):
+    named = levels.zone == "" or (levels.family == "objects" and not are_numerals(levels.names))
+    if named and other.is_text and not other.spelt:
         return Levels.of(levels.names)
     return levels
-
-
-def _pairs(first: Array, second: Array, count: int, dtype: type = np.int64) -> Array:
-    keys: Array = np.multiply(first, count, dtype=dtype)
-    keys += second
-    return keys
-
-
-def _bits(values: Array) -> Ints:
-    """Integers that are equal where the values are. Adding zero gives -0.0 the bits of 0.0."""
-    if values.dtype.kind == "f":
-        return np.asarray(np.add(values, 0.0, dtype=np.float64)).view(np.int64)
-    if values.itemsize == 8 and values.dtype.isnative:
-        return values.view(np.int64)
-    return values.astype(np.int64)
-
-
-def _cast(values: Array, dtype: np.dtype[Any]) -> tuple[Array, Flags]:
-    """And which values that leaves as they were."""
-    with np.errstate(all="ignore"):
-        cast = values.astype(dtype, copy=False)
-        return cast, (cast == values) & (cast.astype(values.dtype, copy=False) == values)
-
-
-def _float_types(sets: Sequence[Levels]) -> set[np.dtype[Any]]:
-    return {own.data.dtype for own in sets if own.data.dtype.kind == "f"}
-
-
-def _check_zones(sets: Sequence[Levels]) -> None:
-    zones = {own.zone for own in sets}
-    if None in zones and (local := zones.difference(_UTC, [None])):
-        raise InputTypeError(
-            f"Some labels are times in the zone {local.pop()}, and others have no zone, so they "
-            "may not match. Give them all a zone."
-        )
-
-
-def _encode_integers(values: Array) -> tuple[Array, Ints]:
-    """Those that lie close together are their own codes, less the least unless that is near 0."""
-    backend, most = current_backend(), min(len(values), _MOST_CODES)
-    # The first and last few often show that the range is too wide, with no pass over the rest.
-    ends = [*values[:8].tolist(), *values[-8:].tolist()]
-    if ends and max(ends) - min(ends) < most:
-        if values.itemsize == 8:
-            codes, low, high = backend.narrow_integers(_bits(values))
-        else:
-            codes, low, high = values.astype(np.int32, copy=False), *_extremes(values)
-        low = 0 if 0 <= low <= high - low and high < most else low
-        if high - low < most:
-            if low:
-                out = None if codes is values else codes
-                codes = np.subtract(codes, np.int64(low).astype(np.int32), out=out)
-            return codes, np.arange(high - low + 1) + low
-    return backend.code_integers(_bits(values))
-
-
-def _extremes(values: Array) -> tuple[int, int]:
-    return int(values.min()), int(values.max())
 
 
 def _encode_objects(values: Array) -> Codes:
@@ -390,20 +311,9 @@ def _encode_objects(values: Array) -> Codes:
     same = [kept.setdefault(key_of(label), (len(kept), label))[0] for label in places]
     texts = [key for key in kept if isinstance(key, str)]
     if len(texts) < len(kept):
-        _refuse_twins(texts, kept)
+        refuse_twins(texts, kept)
     levels = Levels.of([label for _, label in kept.values()])
     return Codes(np.array(same, np.int32)[codes], levels)
-
-
-def _refuse_twins(texts: Sequence[str], keys: Any) -> None:
-    """A reader of CSV chunks gives 7 in one and "007" in the next. They may or may not be one."""
-    meanings = ((text, meaning_of(text)) for text in texts)
-    if twins := [text for text, meaning in meanings if meaning != text and meaning in keys]:
-        others = "dates" if isinstance(meaning_of(twins[0]), tuple) else "numbers"
-        raise InputTypeError(
-            f"The labels {list_names(twins)} are text in some rows and {others} in others. "
-            "Give them one type."
-        )
 
 
 def encode(values: Array) -> Codes:
@@ -414,12 +324,8 @@ def encode(values: Array) -> Codes:
         return Codes(codes, Levels(texts, binary=kind == "S"))
     if kind not in _FAMILIES or values.itemsize > 8:
         return _encode_objects(values if kind == "O" else objects(scalars(values)))
-    if kind in "biu":
-        codes, found = _encode_integers(values)
-    else:
-        codes, found = current_backend().code_integers(_bits(values))
-    levels = found.view(np.float64) if kind == "f" else found
-    return Codes(codes, Levels(levels.astype(values.dtype.newbyteorder("="))))
+    codes, levels = code_array(values)
+    return Codes(codes, Levels(levels))
 
 
 def _spelt_out(levels: Levels) -> Any:
@@ -433,14 +339,10 @@ def _spelt_out(levels: Levels) -> Any:
 def _joined(sets: Sequence[Levels]) -> Array:
     """End to end, in one type that holds them exactly, or else as objects."""
     families, arrays = {own.family for own in sets}, [own.values for own in sets]
+    check_zones({own._zone for own in sets})
     if len(families) == 1 and families != {"objects"}:
-        _check_zones(sets)
-        dtype = np.result_type(*{array.dtype for array in arrays})
-        if len(floats := _float_types(sets)) > 1:
-            _check_widening([array for array in arrays if array.dtype in floats - {dtype}], dtype)
-        casts = [_cast(array, dtype) for array in arrays]
-        if all(exact.all() for _, exact in casts):
-            return np.concatenate([cast for cast, _ in casts])
+        if (joined := concatenate(arrays)) is not None:
+            return joined
     elif "objects" not in families and (timed := families & {"dates", "durations"}):
         raise InputTypeError(
             f"Labels are {min(timed)} in some rows but not in others. Give them one type."
@@ -448,35 +350,27 @@ def _joined(sets: Sequence[Levels]) -> Array:
     return objects([label for array in arrays for label in scalars(array)])
 
 
-def _check_widening(arrays: Sequence[Array], dtype: np.dtype[Any]) -> None:
-    """In a wider type, a float32 0.1 could be 0.1 or 0.10000000149."""
-    for array in arrays:
-        fractions = array[array != np.round(array)]
-        for label in fractions[fractions.astype(str).astype(dtype) != fractions][:1]:
-            raise InputTypeError(
-                f"Labels such as {label!s} are {array.dtype} in some rows and {dtype} in others, "
-                "so they may not match. Give them one type."
-            )
+def _has_plain_names(levels: Levels) -> bool:
+    """Text and whole numbers join the cells of a text file by name: 7 is "7", and never "007"."""
+    if levels.is_text or (levels.family == "numbers" and levels.data.dtype.kind in "iu"):
+        return True
+    return levels.family != "durations" and all(name.lstrip("-").isdigit() for name in levels.names)
 
 
-def _unite_cells(sets: Sequence[Levels]) -> Codes:
-    """Where some are a text file's. They join typed labels by what they spell."""
-    cells = [own for own in sets if own.spelt and own.is_text]
-    typed = [own for own in sets if not own.spelt and not own.is_text]
-    if not (cells and typed):
-        codes, texts = current_backend().code_texts(list(map(_spelt_out, sets)))
-        return Codes(codes, Levels(texts, spelt=True))
-    known = unite(cells).levels
-    spelt = []
-    for own in sets:
-        if not own.spelt and not own.is_text:
-            # A whole number is the cell that spells it plainly, as it is in a text file.
-            whole = own.family == "numbers" and own.data.dtype.kind in "iu"
-            places = np.full(len(own), -1) if whole else known.find(own)
-            names = zip(places.tolist(), own.names, strict=True)
-            own = Levels.of([name if j < 0 else known.names[j] for j, name in names], spelt=True)
-        spelt.append(own)
-    return _unite_cells(spelt)
+def _read_cells(cells: Levels, like: Levels) -> Array:
+    """As the numbers, booleans or times that they spell, to join labels that have a type."""
+    meanings = list(map(meaning_of, cells.names))
+    kind = tuple if isinstance(key_of(like.values[0]), tuple) else (Decimal, bool)
+    if odd := [name for name in cells.names if not isinstance(meaning_of(name), kind)]:
+        raise InputTypeError(
+            f"Some labels are text, such as {odd[0]!r}, and others are {like.values.dtype}, such "
+            f"as {like[:1].names[0]}. Give them one type."
+        )
+    if kind is not tuple:
+        refuse_merging(cells.names, meanings)
+        return objects(meanings)
+    check_zones({like._zone, *(None for name in cells.names if is_naive_time(name))})
+    return np.array([key[1] for key in meanings], "datetime64")
 
 
 def unite(sets: Sequence[Levels]) -> Codes:
@@ -487,16 +381,15 @@ def unite(sets: Sequence[Levels]) -> Codes:
     families, spelt = {own.family for own in sets}, any(own.spelt for own in sets)
     if first.parts and len(families) == 1:
         return cross([join(column) for column in zip(*(own.parts for own in sets), strict=True)])
-    if families == {"text"}:
-        codes, texts = current_backend().code_texts([own.data for own in sets])
-        levels = Levels(texts)
-    elif spelt and "text" in families:
-        return _unite_cells(sets)
-    else:
-        codes, levels = encode(_joined(sets))
-    binary, spelt = levels.is_text and any(own.binary for own in sets), all(o.spelt for o in sets)
-    spelt |= levels.is_text and any(own.spelt for own in sets)
-    return Codes(codes, replace(levels, spelt=spelt, binary=binary, zone=first.zone))
+    if "text" in families and (len(families) == 1 or spelt):
+        typed = next((own for own in sets if not _has_plain_names(own)), None)
+        if typed is None:
+            codes, texts = current_backend().code_texts(list(map(_spelt_out, sets)))
+            return Codes(codes, Levels(texts, spelt, binary=any(own.binary for own in sets)))
+        # Two cells may spell one time, so until they are encoded these are not distinct.
+        sets = [Levels(_read_cells(s, typed), zone=typed._zone) if s.is_text else s for s in sets]
+    codes, levels = encode(_joined(sets))
+    return Codes(codes, replace(levels, spelt=all(own.spelt for own in sets), zone=sets[0].zone))
 
 
 def join(blocks: Sequence[Codes]) -> Codes:
@@ -521,11 +414,9 @@ def cross(columns: Sequence[Codes]) -> Codes:
     cells, parts = columns[0].codes, [Codes(np.arange(len(columns[0].levels)), columns[0].levels)]
     for codes, levels in columns[1:]:
         count, size = max(len(levels), 1), len(parts[0].codes) * len(levels)
-        dense = size <= min(len(codes), _MOST_CODES)
-        keys = _pairs(cells, codes, count, np.int32 if dense else np.int64)
-        if min(cells.min(initial=0), codes.min(initial=0)) < 0:
-            keys[(cells < 0) | (codes < 0)] = -1
-        cells, found = (keys, np.arange(size)) if dense else _encode_keys(keys)
+        dense = size <= min(len(codes), MOST_CODES)
+        keys = pair_keys(cells, codes, count, np.int32 if dense else np.int64)
+        cells, found = (keys, np.arange(size)) if dense else code_keys(keys)
         before, own = np.divmod(found, count)
         parts = [*(Codes(part.codes[before], part.levels) for part in parts), Codes(own, levels)]
     return Codes(cells, Levels(tuple(parts)))
@@ -533,20 +424,12 @@ def cross(columns: Sequence[Codes]) -> Codes:
 
 def declare(codes: Array, dictionary: Codes, *, ordered: bool) -> Codes:
     """Rows of a categorical type, whose dictionary may hold a null, or a value twice."""
-    places, found = _encode_keys(dictionary.codes)
+    places, found = code_keys(dictionary.codes)
     levels = dictionary.levels
     if not np.array_equal(found, np.arange(len(levels))):
         levels = levels[found]
     codes = codes if len(found) == len(places) else recode(codes, places)
     return Codes(codes, replace(levels, declared=levels, ordered=ordered))
-
-
-def _encode_keys(keys: Array) -> tuple[Array, Ints]:
-    """Of which -1 is missing."""
-    codes, found = current_backend().code_integers(_bits(keys))
-    if (kept := found >= 0).all():
-        return codes, found
-    return recode(codes, np.where(kept, np.cumsum(kept) - 1, -1)), found[kept]
 
 
 def used(labels: Codes, weights: Array | None = None) -> Flags:
@@ -584,7 +467,7 @@ def compact(labels: Codes) -> Codes:
     """With no more levels than rows, in time that does not grow with the levels."""
     if len(labels.levels) <= len(labels.codes):
         return labels
-    codes, found = _encode_keys(labels.codes)
+    codes, found = code_keys(labels.codes)
     return Codes(codes, labels.levels[found])
 
 

@@ -6,6 +6,7 @@ Only the library that made a column is asked about it, so none of them needs ano
 import contextlib
 import datetime
 import importlib
+import re
 import sys
 from typing import Any
 
@@ -88,12 +89,17 @@ def pandas_holds(series: Any) -> str:
     return DATES if name.startswith("period") else _KINDS.get(kind, f"values of type {name}")
 
 
+def _zone_name(zone: Any) -> str:
+    """As Arrow spells it. The zones of dateutil have no name that other libraries know."""
+    return "UTC" if str(zone).startswith("tz") else re.sub("^UTC(?=[-+])", "", str(zone))
+
+
 def from_pandas(series: Any, holds: str, exact: bool) -> View | Dictionary:
     if holds == CATEGORIES:
         dtype = series.dtype
         return Dictionary(np.asarray(series.array.codes), dtype.categories, bool(dtype.ordered))
     if zone := getattr(series.dtype, "tz", None):
-        return Other(series.dt.tz_convert(None).to_numpy(), None, str(zone))
+        return Other(series.dt.tz_convert(None).to_numpy(), None, _zone_name(zone))
     if not hasattr(series.dtype, "numpy_dtype"):
         return from_numpy(series.to_numpy(None if holds == NUMBERS else object), holds, exact)
     nulls, dtype = series.isna().to_numpy(), series.dtype.numpy_dtype

@@ -453,11 +453,12 @@ class FormulaDesign:
         # Not the numbers that stood for categories.
         texts = set(self.texts)
         for factor in factors_of(self.sides["rhs"]):
-            if not any(isinstance(level, str) for level in self.levels.get(factor[0], [""])):
-                code = code_of(factor)
-                texts.discard(
-                    name_of(getattr(code, "args", [code])[0] if callee(code) == "C" else code)
-                )
+            code = code_of(factor)
+            column = name_of(getattr(code, "args", [code])[0] if callee(code) == "C" else code)
+            if column and factor[0] in self.spelt:
+                texts.add(column)
+            elif not any(isinstance(level, str) for level in self.levels.get(factor[0], [""])):
+                texts.discard(column)
         return self.columns(SIDES if target else ["rhs"])._replace(labels=labels, texts=texts)
 
     def state(self) -> dict[str, Any]:

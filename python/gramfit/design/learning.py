@@ -174,7 +174,7 @@ class FormulaLearner:
                 raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
             if (levels := census.levels.get(name)) is not None:
                 design.levels[name] = listed(levels)
-                design.spelt.update([name] * (levels.spelt and levels.is_text))
+                design.spelt.update([name] * levels.spelt)
                 continue
             design.levels[name] = own.stated_levels()
             if (new := (design.match(name, own).places < 0) & used(own.labels, found.rows)).any():

@@ -31,7 +31,7 @@ def effects_of(absorbed: Absorbed, line: Line) -> list[tuple[Array, Floats]]:
     found, constant = list[tuple[Array, Floats]](), line.level - line.coef @ line.centre
     by_set = split(absorbed.values, absorbed.sizes)
     for lookup, values in zip(absorbed.lookups, by_set, strict=True):
-        levels = lookup.values[order := lookup.sorting()]
+        levels = lookup.shown()[order := lookup.sorting()]
         levels.flags.writeable = False
         found.append((levels, (values[order] + (0 if found else constant)).T))
     return found

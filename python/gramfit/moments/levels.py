@@ -21,20 +21,28 @@ class Accumulated(NamedTuple):
     state: State
 
 
-def _terms(schema: Schema, order: list[int]) -> list[tuple[int, str | None]]:
-    """Each column of [X | y] as a given column and a level. `order` renumbers the given columns."""
-    levels = {category.column: category.shown for category in schema.categories}
-    return [(new, level) for j, new in enumerate(order) for level in levels.get(j, [None])]
+def _term_places(known: Schema, schema: Schema, order: list[int]) -> Array:
+    """For each column of [X | y] in `schema`, its place in `known`, where each level has a term."""
+    own = {category.column: category.levels for category in known.categories}
+    wanted = {category.column: category for category in schema.categories}
+    starts = np.cumsum([0, *(len(own[j]) if j in own else 1 for j in range(len(order)))])
+    places = []
+    for new, j in enumerate(order):
+        found = np.zeros(1, np.int64)
+        if category := wanted.get(new):
+            found = np.full(len(category.levels) + 1, -1)  # the last takes those that it lacks
+            found[category.levels.find(own[j])] = np.arange(len(own[j]))
+            found = found[category.reference : -1]
+        places.append(np.where(found < 0, -1, found + starts[j]))
+    return np.concatenate(places)
 
 
 def aligned(known: Accumulated, schema: Schema) -> State:
     """The state over the terms of `schema`, which may lack some. A new one is all zeros."""
     state, order = known.state, column_order(schema.columns, known.schema.columns)
-    own, wanted = _terms(known.schema, np.argsort(order).tolist()), _terms(schema, sorted(order))
-    if own == wanted:
+    index = _term_places(known.schema, schema, order) if schema.categories else np.array(order)
+    if np.array_equal(index, np.arange(len(state.mean))):
         return state
-    places = {term: j for j, term in enumerate(own)}
-    index = np.array([places.get(term, -1) for term in wanted])
     gaps = None if state.gaps is None else state.gaps[[*order, -2, -1]]
     return _moved(state, index, schema.n_features, gaps)
 

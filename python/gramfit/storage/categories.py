@@ -14,7 +14,8 @@ from gramfit.data.levels import Levels
 from gramfit.data.source import Schema
 from gramfit.storage.container import DamagedError
 
-_NUMBERS, _BOOLEANS, _TEXT, _CELLS = "numbers", "booleans", "text", "cells of a file"
+_NUMBERS, _BOOLEANS, _TIMES = "numbers", "booleans", "times"
+_TEXT, _CELLS = "text", "cells of a file"
 
 
 def _made_of(levels: Levels) -> str:
@@ -23,8 +24,16 @@ def _made_of(levels: Levels) -> str:
     types = set(map(type, scalars(levels.values)))
     if types <= {bool}:
         return _BOOLEANS
+    if all(issubclass(own, datetime.date | np.datetime64) for own in types):
+        return _TIMES
     counted = all(issubclass(own, numbers.Number | datetime.timedelta) for own in types)
     return _NUMBERS if counted else _TEXT
+
+
+def _zone(levels: Levels) -> str | None:
+    """Python's times each have a zone of their own, so theirs is left blank."""
+    dated = levels.family == "objects" and _made_of(levels) == _TIMES
+    return "" if dated else levels.zone
 
 
 def _order(levels: Levels) -> tuple[str, ...]:
@@ -43,9 +52,9 @@ def describe_categories(schema: Schema) -> dict[str, Any]:
                 "levels": category.levels.names,
                 "reference": category.reference,
                 "made_of": _made_of(category.levels),
+                "zone": _zone(category.levels),
                 "order": _order(category.levels),
             }
-            | ({"zone": category.levels.zone} if category.levels.zone else {})
             for category in schema.categories
         ],
     }
@@ -63,23 +72,30 @@ def _number(name: str) -> object:
     return float(name) if name_of(float(name)) == name else Decimal(name)
 
 
+def _names_a_time(name: str) -> bool:
+    return bool(meaning_of(name) == (np.datetime64, name))
+
+
 def _typed(names: tuple[str, ...], made_of: str, zone: str | None) -> Levels:
     if made_of == _NUMBERS:
         return Levels.of(list(map(_number, names)))
     if made_of == _BOOLEANS:
         return Levels.of([name == "True" for name in names])
+    if made_of == _TIMES:
+        return Levels(np.array(names, "datetime64"), zone=None if zone is None else str(zone))
     if made_of not in (_TEXT, _CELLS):
         raise ValueError
-    if zone is not None:
-        return Levels(np.array(names, "datetime64"), zone=str(zone))
-    # Dates are saved as text, and must still merge with dates.
-    dated = all(meaning_of(name) == (np.datetime64, name) for name in names)
-    return Levels.of(names, spelt=made_of == _CELLS or dated)
+    # Format 2 saved times as text, in UTC, and they must still merge with times.
+    if made_of == _TEXT and zone == "" and names and all(map(_names_a_time, names)):
+        return Levels(np.array(names, "datetime64"), zone="")
+    return Levels.of(names, spelt=made_of == _CELLS)
 
 
 def _levels(entry: dict[str, Any]) -> Levels:
     names, order = _names(entry["levels"]), _names(entry["order"])
-    levels, declared = (_typed(own, entry["made_of"], entry.get("zone")) for own in (names, order))
+    levels, declared = (
+        _typed(own, entry["made_of"], entry.get("zone", "")) for own in (names, order)
+    )
     return replace(levels, declared=declared) if order else levels
 
 

@@ -105,8 +105,6 @@ ABSORBED: Layout = {
     "total": Values("total_squares", "k", signed=False),
 }
 ABSORBED_LEVELS = Key("absorb_levels", (list,))
-ABSORBED_ZONES = Key("absorb_zones", (list,), None)
-ABSORBED_SPELT = Key("absorb_spelt", (list,), None)
 
 # The keys of the header's `formula`, and of a formula's pickle, each with its name and its type.
 FORMULA: dict[str, tuple[str, Any]] = {

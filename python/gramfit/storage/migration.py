@@ -36,6 +36,9 @@ def upgrade(
             for role, key in (("clusters", "cluster_names"), ("absorb", "absorb_names"))
             for name in header.pop(key, None) or ()
         ]
+        if "absorb_levels" in header:  # a blank zone is one that is not known
+            listed = header["absorb_levels"]
+            header["absorb_levels"] = [{"values": v, "zone": "", "spelt": False} for v in listed]
     except (AttributeError, LookupError, TypeError, ValueError) as error:
         raise DamagedError("its header cannot be read") from error
     return header, arrays

@@ -40,5 +40,8 @@ class ReferenceLabels:
         return _code(texts) if set(map(type, texts)) <= {str, type(None)} else None
 
     def label_finder(self, levels: Texts | Ints) -> Callable[[Any], Array]:
-        places = {level: j for j, level in enumerate(_listed(levels))}
+        known = _listed(levels)
+        places = {level: j for j, level in enumerate(known)}
+        if len(places) < len(known):
+            raise ValueError("levels must be distinct")
         return lambda labels: np.array([places.get(v, -1) for v in _listed(labels)], np.int32)

@@ -69,7 +69,6 @@ class Kind(NamedTuple):
     instead: str | None = None  # of numbers
     unit: str = ""  # written beside every number
     boolean: bool = False
-    mixed: bool = False  # some cells are no numbers, so it is text if it stands for levels
 
 
 def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
@@ -88,11 +87,11 @@ def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
     words = [cell for cell in counts if not is_number(cell)]
     n_words, total = sum(counts[word] for word in words), sum(counts.values())
     if 2 * n_words <= total or 2 * len(words) <= len(counts):
-        return Kind(mixed=bool(words))
+        return Kind()
     if 2 * sum(counts[word] for word in words if word.lower() in ("true", "false")) > total:
         return Kind(boolean=True)
     if 2 * sum(counts[cell] for cell in counts if is_scaled(cell) or is_number(cell)) > total:
-        return Kind(mixed=True)  # 40K is refused when it is read, and not left out
+        return Kind()  # 40K is refused when it is read, and not left out
     units: Counter[str] = Counter()
     for word in words:
         if (unit := _UNIT.search(word)) and is_number(word.replace(unit[0], "", 1).strip()):

@@ -135,8 +135,7 @@ def _kind(rows: Sequence[TextRow], j: int, missing: frozenset[str]) -> Kind:
 def _over_numbers(rows: Sequence[TextRow], missing: frozenset[str]) -> tuple[list[str], int]:
     """Of the first row's cells that stand over plain numbers: the words, and how many are not."""
     first, *below = rows[:_LEAST_LINES]
-    plain = Kind(), Kind(mixed=True)
-    over = [cell for j, cell in enumerate(first.cells) if _kind(below, j, missing) in plain]
+    over = [cell for j, cell in enumerate(first.cells) if _kind(below, j, missing) == Kind()]
     present = [cell for cell in over if cell.lower() not in missing]
     return [cell for cell in present if not is_number(cell)], sum(map(is_number, present))
 

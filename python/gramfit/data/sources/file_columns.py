@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from gramfit._errors import InputError, InputTypeError, advice
 from gramfit._types import Array, DataLike
 from gramfit.data.formats.cells import EMPTY, MARKED, Kind
-from gramfit.data.formats.labels import read_labels, without_point
+from gramfit.data.formats.labels import read_labels
 from gramfit.data.formats.table import TableFile, fold
 from gramfit.data.libraries import CATEGORIES, DATES, TEXT
 from gramfit.data.sources.table import Needs
@@ -82,8 +82,10 @@ class FileColumn:
         boolean = any(kind.boolean for kind in kinds)
         other = next(filter(None, held), "")
         self.name, self._boolean, self._dates = name, boolean, False
-        self._is_label = name not in needs.values and name not in needs.numbers
-        self._as_spelt = False
+        # A fit whose levels are numbers needs the cells read as numbers, with their unit or comma.
+        numbered = needs.texts is not None and name not in needs.texts and not other
+        category = name in needs.categories and not numbered
+        self._is_label = (category or name not in needs.values) and name not in needs.numbers
         if self._is_label or name in needs.numbers:
             self.as_numbers = not self._is_label
         elif needs.texts is not None:  # the fit has settled its type
@@ -92,23 +94,10 @@ class FileColumn:
         elif name in needs.terms and "" not in held and other.startswith((DATES, MARKED)):
             remedy = "Convert it to plain numbers, or give each value a term with {categorical}."
             raise InputTypeError(f"Column {name!r} holds {other}. ", advice(remedy), column=name)
-        elif name in needs.categories and any(kind.mixed for kind in kinds):
-            self.as_numbers = False
         else:
             self.as_numbers = not other or (name in needs.terms and "" in held)
         exact = name in needs.exact or name in needs.labels or (boolean and name in needs.values)
         self.as_cells = exact or not self.as_numbers
-        # For numbers that stand for levels: all the cells seen so far.
-        self._seen = pa.array([], pa.string()) if name in needs.categories else None
-
-    def _merges_cells(self, cells: pa.Array) -> bool:
-        """Whether two that are spelt apart, such as 7 and 007, are one number."""
-        spelt = without_point(cells.drop_null().unique())
-        self._seen = seen = pa.concat_arrays([self._seen, spelt]).unique()
-        for kind in (pa.int64(), pa.float64()):
-            with contextlib.suppress(pa.ArrowInvalid):
-                return len(seen.cast(kind).unique()) < len(seen)
-        return False
 
     def _exactly(self, numbers: Array, cells: pa.Array) -> DataLike:
         """Whole numbers in text are integers."""
@@ -116,16 +105,11 @@ class FileColumn:
         if self._boolean:
             return pa.array(numbers != 0, mask=gaps)
         cells = pc.if_else(gaps, None, cells)
-        first = not self._seen
-        if self._seen is not None and (self._as_spelt or self._merges_cells(cells)):
-            if not (first or self._as_spelt):
-                fault = f"Column {self.name!r} has codes that differ only in spelling, as 7 and 007"
-                remedy = advice(". Fit it with {features} and {categorical}, or spell them alike.")
-                raise InputError(fault, remedy, column=self.name)
-            self._as_spelt = True
-            return cells
         with contextlib.suppress(pa.ArrowInvalid):
             return cells.cast(pa.int64())
+        if (np.abs(numbers) >= 2**53).any():
+            with contextlib.suppress(pa.ArrowInvalid):
+                return cells.cast(pa.decimal256(76, 0))
         return numbers
 
     def typed(self, file: TableFile, numbers: Array | None, cells: pa.Array | None) -> DataLike:
