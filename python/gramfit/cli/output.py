@@ -65,10 +65,7 @@ def _text_cells(cells: pa.Array) -> pa.Array:
 def _as_arrow(column: pa.Array | Array) -> pa.Array:
     if isinstance(column, np.ndarray):
         return pa.array(column, from_pandas=True)
-    if not pa.types.is_dictionary(column.type):
-        return column
-    levels = column.dictionary
-    return (levels.cast(pa.string()) if "view" in str(levels.type) else levels).take(column.indices)
+    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
 
 
 def _cells(given: pa.Array | Array) -> pa.Array:

@@ -25,6 +25,7 @@ _LEAST_ROWS, _MOST_ROWS = 1024, 1 << 19
 # Read buffers for all columns together. With none, a whole row group is held at once.
 _BUFFER_BYTES = 1 << 23
 _LEAST_BUFFER = 1 << 12
+_VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 # The schema, and batches that have the given columns and about so many rows, each with the share
 # of the file that has been read.
@@ -64,9 +65,22 @@ def _is_period(field: pa.Field) -> bool:
     return str(getattr(field.type, "extension_name", stored)) == "pandas.period"
 
 
+def _without_views(cells: pa.Array) -> pa.Array:
+    """Few of Arrow's routines take views of text, and in old versions not even a cast does."""
+    if pa.types.is_dictionary(kind := cells.type):
+        levels = _without_views(cells.dictionary)
+        return pa.DictionaryArray.from_arrays(cells.indices, levels, ordered=kind.ordered)
+    try:
+        return cells.cast(_VIEWS[kind])
+    except pa.ArrowNotImplementedError:
+        return pa.array(cells.to_pylist(), _VIEWS[kind])
+
+
 def _as_meant(cells: pa.Array, field: pa.Field) -> pa.Array:
     """Undo the encodings that pandas and polars record beside a column."""
     metadata = field.metadata or {}
+    if getattr(cells.type, "value_type", cells.type) in [*_VIEWS]:
+        cells = _without_views(cells)
     if _is_period(field):
         import pandas as pd
 
@@ -76,7 +90,7 @@ def _as_meant(cells: pa.Array, field: pa.Field) -> pa.Array:
         return pa.array(pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(step)).to_timestamp())
     if any(key.startswith(b"_PL_CATEGORICAL") for key in metadata):
         # Its levels are listed as they came, which is no order.
-        return cells.dictionary.cast(pa.large_string()).take(cells.indices)
+        return cells.dictionary_decode()
     return cells
 
 
@@ -161,5 +175,4 @@ class TypedFile(TableFile):
         if open_column(cells).holds == NUMBERS:
             return pc.if_else(np.isnan(self._as_numbers(cells)), None, cells)
         spelt = cells.cast(pa.large_string())
-        cells = spelt if "view" in str(cells.type) else cells  # few kernels take views
         return pc.if_else(pc.is_in(spelt, pa.array(absent, spelt.type)), None, cells)
