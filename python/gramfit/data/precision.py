@@ -47,10 +47,27 @@ def widened(values: Array) -> Array:
         return values.astype(np.float64)
 
 
+def _size_over_spread(values: Array) -> float:
+    """The root mean square over the standard deviation, or NaN if they do not vary."""
+    with np.errstate(all="ignore"):
+        deviation = values.std(dtype=np.float64) if len(values) else 0.0
+        return (
+            float(np.hypot(1, values.mean(dtype=np.float64) / deviation)) if deviation else np.nan
+        )
+
+
 def computed_from(term: Array, inputs: Iterable[Array]) -> Array:
-    """A view of a float64 term that counts as rounded like the coarsest of its `inputs`."""
-    found = roundoff_by_value(tuple(inputs), None)
-    return term if found is None else _marked(term, float(found.max()))
+    """A view of a float64 term that counts as rounded like the coarsest of its `inputs`.
+
+    A function of one input keeps its rounding as a share of the spread, which centring magnifies.
+    """
+    if (found := roundoff_by_value(inputs := tuple(inputs), None)) is None:
+        return term
+    roundoff = float(found.max())
+    if len(inputs) == 1 and len(inputs[0]) == len(term):
+        rows = np.isfinite(term) & np.isfinite(inputs[0])
+        roundoff *= np.fmax(_size_over_spread(inputs[0][rows]) / _size_over_spread(term[rows]), 1)
+    return _marked(term, float(roundoff))
 
 
 def _by_type(part: Part) -> list[float]:

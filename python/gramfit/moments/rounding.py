@@ -7,6 +7,7 @@ import numpy as np
 from gramfit._tables import shape_of
 from gramfit._types import Floats, readonly
 from gramfit.data.precision import (
+    DOUBLE,
     SINGLE,
     coarser,
     roundoff_by_type,
@@ -40,8 +41,8 @@ class Rounding:
         """With columns of whole numbers found to be exact, by a pass if one is needed."""
         if self.scanned or source is None:
             return self
-        found, integers = source.run(_scan, coarser), self.roundoff * (self.roundoff < SINGLE)
-        roundoff = integers if found is None else np.maximum(found, integers)
+        found, rounded = source.run(_scan, coarser), self.roundoff <= DOUBLE
+        roundoff = self.roundoff * (rounded if found is None else rounded | (found > 0))
         return replace(self, roundoff=roundoff, scanned=True)
 
     @property
@@ -73,7 +74,11 @@ def _scan(block: Block) -> Floats | None:
     return roundoff_by_value(block.x, block.weights)
 
 
-def merge_rounding(a: Rounding | None, b: Rounding | None) -> Rounding | None:
-    if a is None or b is None:
-        return a or b
-    return Rounding(np.maximum(a.roundoff, b.roundoff), a.scanned and b.scanned)
+def merge_rounding(a: Rounding | None, b: Rounding | None, norms: Floats) -> Rounding:
+    """The squares of their rounding errors add. `norms` has a row for each set of rows."""
+    first, second = (each.roundoff if each else np.zeros(norms.shape[1]) for each in (a, b))
+    shares = norms / np.maximum(np.hypot(*norms), np.finfo(float).tiny)
+    roundoff = np.minimum(
+        np.hypot(first * shares[0], second * shares[1]), np.maximum(first, second)
+    )
+    return Rounding(roundoff, all(each.scanned for each in (a, b) if each))

@@ -38,9 +38,11 @@ class State:
         """`rounding`, with its norms."""
         if self.rounding is None or self.rounding.norms is not None:
             return self.rounding
-        d = len(self.rounding.roundoff)
-        norms = np.hypot(np.sqrt(np.abs(self.squares[:d])), self.mean[:d] * np.sqrt(self.weight))
-        return replace(self.rounding, norms=norms)
+        return replace(self.rounding, norms=self.norms(len(self.rounding.roundoff)))
+
+    def norms(self, d: int) -> Floats:
+        """Of the first d columns, about zero."""
+        return np.hypot(np.sqrt(np.abs(self.squares[:d])), self.mean[:d] * np.sqrt(self.weight))
 
 
 def merge(a: State, b: State) -> State:
@@ -61,6 +63,9 @@ def merge(a: State, b: State) -> State:
         cross += b.cross
         cross += a.cross
         squares = a.squares + b.squares + between**2
+        if rounding := a.rounding or b.rounding:
+            d = len(rounding.roundoff)
+            rounding = merge_rounding(a.rounding, b.rounding, np.array([a.norms(d), b.norms(d)]))
     return State(
         mean,
         mean_error,
@@ -74,5 +79,5 @@ def merge(a: State, b: State) -> State:
         a.merges + b.merges + 1,
         gaps,
         stored=a.stored + b.stored,
-        rounding=merge_rounding(a.rounding, b.rounding),
+        rounding=rounding,
     )

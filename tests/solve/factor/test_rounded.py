@@ -228,3 +228,26 @@ def test_times_in_nanoseconds_are_rounded_as_they_are_read(rng, n):
     X, y = np.c_[start, start + length, length], 1e-12 * length + rng.standard_normal(n)
     with pytest.warns(gramfit.RankWarning, match="rank 2 of 3"):
         assert np.abs(gramfit.fit(X, y).coef).max() < 1e-11
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("terms", ["x0 + x1 + x2", "center(x0) + scale(x1) + I(x2 / 7)"])
+def test_formulas_and_typed_files(rng, tmp_path, dtype, terms):
+    X, y = total_and_parts(rng, 400, dtype, mean=1e4 if dtype == np.float32 else 10)
+    table = frame(X).assign(y=y, g=np.arange(400) % 7)
+    table.to_parquet(tmp_path / "rows.parquet", row_group_size=50)
+    for data in (table, gramfit.scan(tmp_path / "rows.parquet")):
+        for effects in ("", " | g"):
+            with pytest.warns(gramfit.RankWarning, match="rank 3 of 4"):
+                gramfit.fit_formula(f"y ~ {terms} + x3{effects}", data)
+
+
+def test_centring_every_term_hides_no_rounding(rng):
+    X, y = total_and_parts(rng, 400, mean=1e4)
+    with pytest.warns(gramfit.RankWarning, match="rank 2 of 3"):
+        gramfit.fit_formula("y ~ scale(x0) + scale(x1) + center(x2)", frame(X).assign(y=y))
+
+
+def test_powers_of_one_column_keep_their_signal(rng):
+    table = {"year": rng.uniform(1995, 2005, 300).astype(np.float32), "y": rng.random(300)}
+    assert gramfit.fit_formula("y ~ year + I(year**2) + I(year**3)", table).rank == 3
