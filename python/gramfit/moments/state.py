@@ -42,7 +42,8 @@ class State:
 
     def norms(self, d: int) -> Floats:
         """Of the first d columns, about zero."""
-        return np.hypot(np.sqrt(np.abs(self.squares[:d])), self.mean[:d] * np.sqrt(self.weight))
+        spread = np.sqrt(np.abs(self.squares[:d]))
+        return np.asarray(np.hypot(spread, self.mean[:d] * np.sqrt(self.weight)))
 
 
 def merge(a: State, b: State) -> State:
