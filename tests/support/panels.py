@@ -101,18 +101,29 @@ class WithDummies(NamedTuple):
 
 
 @remembered
-def with_dummies(X, y, labels, weights=None):
-    """In exact rational arithmetic, rounded at the end."""
+def with_dummies(X, y, labels, weights=None, slopes=()):
+    """In exact rational arithmetic, rounded at the end. A slope is (set's number, variable)."""
     weights = np.ones(len(y)) if weights is None else weights
     rows = np.flatnonzero(weights)
     rows = rows[without_singletons(labels[rows])]
     exact = np.vectorize(Fraction, otypes=[object])
     D, w = dummies_of(labels[rows]), exact(weights[rows].astype(float))
     z = exact(np.column_stack([X, y])[rows].astype(float))
-    gram = np.array([[w[a & b > 0].sum() + Fraction(0) for a in D.T] for b in D.T])
+    sloped = (
+        dummies_of(labels[rows, j : j + 1]) * exact(own[rows, None].astype(float))
+        for j, own in slopes
+    )
+    D = np.hstack([D, *sloped]).astype(object)
+    used = [np.flatnonzero(own) for own in D.T]
+
+    def sums(column):
+        pairs = zip(D.T, used, strict=True)
+        return np.array([(own[at] * w[at]) @ column[at] + Fraction(0) for own, at in pairs])
+
+    gram = np.array([sums(own) for own in D.T])
     for column in z.T:
-        effects, rank = _solve(gram, np.array([(w * column)[own > 0].sum() for own in D.T]))
-        column -= [effects[own > 0].sum() for own in D]
+        effects, rank = _solve(gram, sums(column))
+        column -= D @ effects
     cross = (z.T * w) @ z
     coef = _solve(cross[:-1, :-1], cross[-1, :-1])[0]
     rounded = (each.astype(float) for each in (coef, z[:, -1] - z[:, :-1] @ coef, z, w))

@@ -94,6 +94,7 @@ class FormulaDesign:
     modules: dict[str, str]  # the caller's too, by name, since modules do not pickle
     weight_column: str | None
     absorbed: dict[str, list[str]]  # the columns of each set
+    slopes: dict[str, list[str]]  # the column of each slope of a set
     all_levels: bool  # a category has no reference level, unless it states a contrast
     arithmetic: bool = True  # its operators follow `design.arithmetic`, and not NumPy
 
@@ -403,7 +404,10 @@ class FormulaDesign:
         return MemorySource(X, y, **given, drop=drop, needs_features=False)
 
     def _rows(self, X: DataLike) -> Frame:
-        names = [*self.reads["rhs"], *itertools.chain(*self.absorbed.values())]
+        names = [
+            *self.reads["rhs"],
+            *itertools.chain(*self.absorbed.values(), *self.slopes.values()),
+        ]
         return Frame(as_rows(X, names, len(set(names))))
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
@@ -415,7 +419,9 @@ class FormulaDesign:
 
     def labels(self, X: DataLike) -> DataLike:
         frame = self._rows(X)
-        return {name: frame.crossed(own) for name, own in self.absorbed.items()} or X
+        return {
+            name: frame.crossed(own) for name, own in (self.absorbed | self.slopes).items()
+        } or X
 
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
@@ -459,7 +465,9 @@ class FormulaDesign:
                 texts.add(column)
             elif not any(isinstance(level, str) for level in self.levels.get(factor[0], [""])):
                 texts.discard(column)
-        return self.columns(SIDES if target else ["rhs"])._replace(labels=labels, texts=texts)
+        return self.columns(SIDES if target else ["rhs"])._replace(
+            labels=labels, texts=texts, numbers=[*itertools.chain(*self.slopes.values())]
+        )
 
     def state(self) -> dict[str, Any]:
         return dict(vars(self))

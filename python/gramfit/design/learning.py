@@ -19,7 +19,7 @@ from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.categories import Keys
 from gramfit.data.levels import used
 from gramfit.data.libraries import TEXT
-from gramfit.data.roles import Roles
+from gramfit.data.roles import SLOPES, Roles
 from gramfit.data.source import Source
 from gramfit.data.sources.chunks import open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
@@ -125,7 +125,7 @@ class FormulaLearner:
         self._frame = None if table.n_rows is None else Frame.of(table.first())
         frame = self._frame or Frame(dict.fromkeys(table.names, np.empty(0)))
         self._parsed = parse(formula, tuple(frame.columns), frozenset(roles.columns()))
-        left, right, sets, _ = self._parsed
+        left, right, sets, _, slopes = self._parsed
         if sets and options.absorbed:
             raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
         # Absorbed effects hold the constant, so categories have a reference beside them.
@@ -142,12 +142,13 @@ class FormulaLearner:
             weight_column=next(iter(roles.columns(["weights"])), None),
             absorbed=sets or {key: list(own) for key, own in roles.named.get("absorb", {}).items()},
             # A penalty would make the fit depend on which level is the reference.
+            slopes=slopes,
             all_levels=bool(options.alpha or options.l1),
             texts=set(self._declared),
         )
         if self._frame is None:
             check_streamable(design, table.names)
-        self.roles = roles.adding("absorb", design.absorbed)
+        self.roles = roles.adding("absorb", design.absorbed).adding(SLOPES, slopes)
         if (design.intercept, absorbed) != (options.intercept, options.absorbed):
             options = replace(options, intercept=design.intercept, absorbed=absorbed)
         self.options = options

@@ -4,6 +4,7 @@ The operators of that notation look like arithmetic. Where they can only have be
 arithmetic, the formula is refused with the I(...) to write.
 """
 
+import ast
 import functools
 import itertools
 import keyword
@@ -19,6 +20,7 @@ from gramfit.design.syntax import (
     Terms,
     code_of,
     identifier,
+    name_of,
     respaced,
     uses,
 )
@@ -28,7 +30,7 @@ _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 _OPERATOR = re.compile(r"%in%|\*\*|//|[<>=!]=|[^\s'\"`]")
 _BRACKET = re.compile(rf"{QUOTED.pattern}|[][(){{}}]")
 _FORM = 'A formula has the form "y ~ x + z" or "y ~ x + z | a + b"'
-_SETS = "After the | come names of columns, as in a + b + c:d"
+_SETS = "After the | come names of columns, as in a + b:c + d[x]"
 # The operators that bind more tightly than a + between targets.
 _TIGHT = ("*", "/", "//", "%", ":", "**", "^")
 
@@ -52,6 +54,7 @@ class Parsed(NamedTuple):
     right: Terms
     sets: dict[str, list[str]]  # the columns of each set of labels that is absorbed
     nestings: dict[str, list[str]]  # the factors of each a/b, which is a slip if all are numbers
+    slopes: dict[str, list[str]]  # the column of each slope of a set, by names such as firm[year]
 
 
 def _sum_of(terms: Iterable[Iterable[Factor]]) -> _Sum:
@@ -130,6 +133,9 @@ class _Parser:
         if found := QUOTED.match(text, at):
             if found[1]:
                 return found[1], "text", found.end()
+            if text.startswith("[", found.end()):
+                stop = self._end_of_code(found.end())
+                return self.python(text[at:stop]), "python", stop
             return found[2], "lookup", found.end()
         found = _NUMBER.match(text, at)
         if found and not (found[2] and found[0] in self.columns):
@@ -323,15 +329,34 @@ class _Parser:
             raise InputError("A column is named 1, which in a formula is the intercept. Rename it.")
         return _sum_of([(name, "lookup")] for name in names)
 
-    def sets(self, tokens: Sequence[_Token]) -> dict[str, list[str]]:
+    def sets(self, tokens: Sequence[_Token]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+        """The columns of each absorbed set, and that of each slope."""
         if any(each[:2] == ("^", "operator") for each in tokens):
             self.refuse("crossed effects are written a:b.")
         terms = [term for term in self.terms(tokens, ()) if term != INTERCEPT]
-        for text in (text for term in terms for text, kind in term if kind != "lookup"):
-            raise InputError(f"{_SETS}; got {text}.")
         if not terms:
             raise InputError(f"{_SETS}; got none.")
-        return {":".join(_variables(term)): _variables(term) for term in terms}
+        sets, slopes = dict[frozenset[str], list[str]](), dict[str, list[str]]()
+        for term in terms:
+            names, variables = zip(*map(_with_slopes, term), strict=True)
+            name = ":".join(sets.setdefault(frozenset(names), list(dict.fromkeys(names))))
+            slopes |= {f"{name}[{each}]": [each] for own in variables for each in own}
+        return {":".join(columns): columns for columns in sets.values()}, slopes
+
+
+def _with_slopes(factor: Factor) -> tuple[str, list[str]]:
+    """From a or a[x, z], the column a and the variables of its slopes."""
+    text, kind = factor
+    if kind == "lookup":
+        return text, []
+    if kind == "python" and isinstance(code := code_of(factor), ast.Subscript):
+        parts = [
+            code.value,
+            *(code.slice.elts if isinstance(code.slice, ast.Tuple) else [code.slice]),
+        ]
+        if len(names := list(filter(None, map(name_of, parts)))) == len(parts):
+            return names[0], names[1:]
+    raise InputError(f"{_SETS}; got {text}.")
 
 
 def _repeats(left: _Sum, right: _Sum) -> bool:
@@ -358,11 +383,12 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
     right, *absorbed = _split(sides[-1], "|")
     if len(sides) != 2 or len(absorbed) > 1 or not sides[0] or len(_split(sides[0], "|")) > 1:
         raise InputError(f"{_FORM}; got {formula!r}.")
-    left, sets = parser.targets(sides[0]), parser.sets(absorbed[0]) if absorbed else {}
+    left = parser.targets(sides[0])
+    sets, slopes = parser.sets(absorbed[0]) if absorbed else ({}, {})
     on_left = (name for (factor,) in left for name, role in uses(code_of(factor)))
-    taken = {*reserved, *on_left, *itertools.chain(*sets.values())}
+    taken = {*reserved, *on_left, *itertools.chain(*sets.values(), *slopes.values())}
     parser.nestings.clear()
     terms = parser.terms(right, [name for name in columns if name not in taken])
     for ((target, _),) in (term for term in left if term in terms):
         parser.refuse(f"the target {target} is on its right too, where it would explain itself.")
-    return Parsed(left, terms, sets, parser.nestings)
+    return Parsed(left, terms, sets, parser.nestings, slopes)

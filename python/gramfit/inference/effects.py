@@ -8,13 +8,14 @@ import numpy as np
 from gramfit._errors import InputError, Name, Option, list_names
 from gramfit._types import Array, DataLike, Floats
 from gramfit.backends.effects import split
-from gramfit.data.columns import open_frame
+from gramfit.data.columns import open_column, open_frame
 from gramfit.data.label_sets import open_sets
 from gramfit.data.levels import about, recode
 from gramfit.data.source import Schema
 from gramfit.design.rows import as_rows
 from gramfit.inference.predict import predict
 from gramfit.inference.record import Record
+from gramfit.moments.slopes import numbers_of, slope_owners
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.solution import Line
 
@@ -22,18 +23,31 @@ from gramfit.solve.solution import Line
 _NULL_SLACK = 1e-6
 UNIDENTIFIED = (
     "has a prediction that the data does not identify: no chain of fitted rows connects its "
-    "levels, or it changes a feature that the effects explain"
+    "levels, it changes a feature that the effects explain, or its level's slope is not known"
 )
 
 
-def effects_of(absorbed: Absorbed, line: Line) -> list[tuple[Array, Floats]]:
-    """Each set's levels, sorted, and (k, levels) values to add to x @ coef."""
-    found, constant = list[tuple[Array, Floats]](), line.level - line.coef @ line.centre
-    by_set = split(absorbed.values, absorbed.sizes)
-    for lookup, values in zip(absorbed.lookups, by_set, strict=True):
+def _blocks(absorbed: Absorbed, schema: Schema) -> tuple[list[int], list[int], list[Floats]]:
+    """The set and the size of each block of a table over the levels, and each slope's shifts."""
+    owners = [*range(sets := len(absorbed.lookups)), *slope_owners(schema)]
+    sizes = [absorbed.sizes[owner] for owner in owners]
+    return owners, sizes, [] if absorbed.shifts is None else split(absorbed.shifts, sizes[sets:])
+
+
+def effects_of(absorbed: Absorbed, schema: Schema, line: Line) -> dict[str, tuple[Array, Floats]]:
+    """For each set and slope, its levels, sorted, and (k, levels) values to add to x @ coef."""
+    owners, sizes, shifts = _blocks(absorbed, schema)
+    blocks, sets = split(absorbed.values.copy(), sizes), len(absorbed.lookups)
+    blocks[0] += line.level - line.coef @ line.centre
+    for owner, slopes, shift in zip(owners[sets:], blocks[sets:], shifts, strict=True):
+        blocks[owner] -= slopes * shift[:, None]
+    found = {}
+    names = *schema.absorb_names, *schema.set_names("slopes")
+    for name, owner, values in zip(names, owners, blocks, strict=True):
+        lookup = absorbed.lookups[owner]
         levels = lookup.shown()[order := lookup.sorting()]
         levels.flags.writeable = False
-        found.append((levels, (values[order] + (0 if found else constant)).T))
+        found[name] = levels, values[order].T
     return found
 
 
@@ -44,13 +58,22 @@ def _refuse(rows: Array, fault: str, option: str, column: str | None = None) -> 
 
 
 def labels_in(X: DataLike, schema: Schema) -> DataLike:
-    """The columns of a frame, or the values of one row, that have the names of the sets."""
-    names = schema.absorb_names
+    """The columns of a frame, or the values of one row, with the names of the sets and slopes."""
+    names = *schema.absorb_names, *schema.set_names("slopes")
     frame = open_frame(as_rows(X, names, len(names)), "X")
     if frame is None or not set(names) <= set(frame.columns):
         fault = f"This fit absorbed {list_names(names)}. Pass each row's labels as "
         raise InputError(fault, Name("absorb"), ", or as columns of X with those names.")
     return {name: frame.columns[name] for name in names}
+
+
+def _variable(name: str, column: DataLike, missing: str) -> Array:
+    values = numbers_of(name, open_column(column).read())
+    if missing == "raise":
+        _refuse(np.isnan(values), f"has no value for the slope {name}", "missing", name)
+    for row in np.flatnonzero(np.isinf(values))[:1].tolist():
+        raise InputError(f"Row {row} has {values[row]} for the slope {name}.", row=row)
+    return values
 
 
 def predict_absorbed(
@@ -65,11 +88,13 @@ def predict_absorbed(
     sums = predict(both, replace(schema, n_targets=k + p, single_target=False), X, advice)
     if isinstance(labels, Mapping):
         labels = as_rows(labels, None, 0)  # one row may be scalars
+    variables = [_variable(name, labels[name], missing) for name in schema.set_names("slopes")]
+    if variables:
+        labels = {name: labels[name] for name in schema.absorb_names}
     sets = open_sets(labels, "absorb", len(sums), schema.absorb_names)
-    tables = (split(table, absorbed.sizes) for table in (absorbed.values, absorbed.null))
-    for (name, column), lookup, values, null in zip(
-        sets.items(), absorbed.lookups, *tables, strict=True
-    ):
+    owners, sizes, shifts = _blocks(absorbed, schema)
+    values, null = (split(table, sizes) for table in (absorbed.values, absorbed.null))
+    for j, ((name, column), lookup) in enumerate(zip(sets.items(), absorbed.lookups, strict=True)):
         codes, levels = column.labels()
         if missing == "raise":
             _refuse(codes < 0, f"has no label in the absorbed set {name!r}", "missing", name)
@@ -81,8 +106,13 @@ def predict_absorbed(
             if absorbed.n_singletons:
                 fault += " (singletons are not fitted)"
             _refuse(new, fault, "unseen", name)
-        sums[:, :k] += values[places]
-        sums[:, k:] += null[places]
+        sums[:, :k] += values[j][places]
+        sums[:, k:] += null[j][places]
+        for block, (variable, shift) in enumerate(zip(variables, shifts, strict=True), len(sets)):
+            if owners[block] == j:
+                shifted = (variable - shift[places])[:, None]
+                sums[:, :k] += values[block][places] * shifted
+                sums[:, k:] += null[block][places] * shifted
         sums[places < 0] = np.nan
     unknown = np.asarray((np.abs(sums[:, k:]) > _NULL_SLACK).any(axis=1))
     if unseen == "raise":

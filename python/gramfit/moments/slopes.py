@@ -8,7 +8,7 @@ from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.source import Block, Schema
 from gramfit.data.views import Numbers
 
-MOST_SLOPES = 15  # in one set, as the core has it
+_MOST_SLOPES = 15  # in one set, as the core has it
 # Their squares are summed, with weights.
 _LARGEST = 1e100
 
@@ -16,10 +16,13 @@ _LARGEST = 1e100
 def slope_owners(schema: Schema) -> tuple[int, ...]:
     """The absorbed set of each slope. A slope is named after it, as in firm[year]."""
     sets = schema.absorb_names
-    return tuple(
+    owners = tuple(
         sets.index(max((own for own in sets if name.startswith(f"{own}[")), key=len))
         for name in schema.set_names("slopes")
     )
+    if owners and (most := max(map(owners.count, owners))) > _MOST_SLOPES:
+        raise InputError(f"An absorbed set takes up to {_MOST_SLOPES} slopes; got {most}.")
+    return owners
 
 
 def numbers_of(name: str, view: object) -> Array:

@@ -149,14 +149,13 @@ class Fit:
         """Each absorbed set's levels, and their effects: (levels,), or (levels, k).
 
         The first set holds the constant. In each other set the effects have a weighted mean of
-        zero, within each group of levels that rows connect.
+        zero, within each group of levels that rows connect. Slopes have names such as "firm[year]".
         """
         record = self._record
         if record.absorbed is None:
             return {}
-        found = effects.effects_of(record.absorbed, record.solution.line)
-        sets = zip(record.schema.absorb_names, found, strict=True)
-        return {name: (levels, self._show(values)) for name, (levels, values) in sets}
+        found = effects.effects_of(record.absorbed, record.schema, record.solution.line)
+        return {name: (levels, self._show(values)) for name, (levels, values) in found.items()}
 
     def predict(
         self,
@@ -183,6 +182,8 @@ class Fit:
             return predict_lazily(self._design, record.schema, each, X, absorb, progress)
         regressors = self._regressors(X, missing, unseen)
         if record.absorbed is not None:
+            if absorb is not None and record.schema.set_names("slopes"):
+                raise ValueError("This fit has slopes, so give the labels as columns of X too.")
             if (labels := absorb) is None:
                 labels = effects.labels_in(self._design.labels(X), record.schema)
             found = effects.predict_absorbed(record, *regressors, labels, missing, unseen)

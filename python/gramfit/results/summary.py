@@ -60,6 +60,8 @@ def _facts(record: Record, stats: Inference | None) -> Iterator[tuple[str, str]]
         yield "Singletons removed", _count(record.absorbed.n_singletons)
         for name, size in zip(record.schema.absorb_names, record.absorbed.sizes, strict=True):
             yield f"Absorbed levels of {name}", _count(size)
+        if slopes := record.schema.set_names("slopes"):
+            yield "Absorbed slopes", ", ".join(slopes)
     if options.weight_kind == "frequency":
         yield "Sum of weights", _count(record.weight)
     yield "Solver", record.solution.solver

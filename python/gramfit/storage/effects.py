@@ -1,6 +1,7 @@
 """The fields that hold absorbed effects."""
 
 from gramfit.data.source import Schema
+from gramfit.moments.slopes import slope_owners
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.storage import layout
 from gramfit.storage.fields import Fields, require
@@ -16,6 +17,11 @@ def write_effects(fields: Fields, absorbed: Absorbed) -> None:
 def read_effects(fields: Fields, schema: Schema) -> Absorbed:
     entries = fields.read(layout.ABSORBED_LEVELS)
     require(len(entries) == len(schema.absorb_names), "absorb_levels")
+    starts = tuple(f"{name}[" for name in schema.absorb_names)
+    require(all(name.startswith(starts) for name in schema.set_names("slopes")), "label_sets")
     lookups = tuple(read_levels(fields, f"levels{j}", entry) for j, entry in enumerate(entries))
-    fields.lengths["L"] = sum(map(len, lookups))
-    return Absorbed(lookups=lookups, **fields.take(layout.ABSORBED))
+    sloped = sum(len(lookups[owner]) for owner in slope_owners(schema))
+    fields.lengths |= {"L": sum(map(len, lookups)) + sloped, "slope_levels": sloped}
+    absorbed = Absorbed(lookups=lookups, **fields.take(layout.ABSORBED))
+    require(absorbed.shifts is not None or not sloped, "effects_shifts")
+    return absorbed

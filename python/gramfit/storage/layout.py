@@ -103,6 +103,7 @@ ABSORBED: Layout = {
     "cluster_rank": Values("effects_cluster_rank", dtype=INT),
     "n_singletons": Values("n_singletons", dtype=INT),
     "total": Values("total_squares", "k", signed=False),
+    "shifts": Values("effects_shifts", "slope_levels", default=None),
 }
 ABSORBED_LEVELS = Key("absorb_levels", (list,))
 
@@ -116,6 +117,7 @@ FORMULA: dict[str, tuple[str, Any]] = {
     "modules": ("modules", dict[str, str]),
     "weight_column": ("weight_column", str | None),
     "absorbed": ("absorbed", dict[str, list[str]]),
+    "slopes": ("slopes", dict[str, list[str]]),
     "all_levels": ("all_levels", bool),
     "arithmetic": ("arithmetic", bool),
     "spelt": ("spelt", set[str]),

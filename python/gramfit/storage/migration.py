@@ -56,7 +56,7 @@ def upgrade_formula(stored: dict[str, Any], version: int) -> dict[str, Any]:
     stored = {"absorbed": {}, "summaries": {}, "digests": {}} | stored
     # Operators were NumPy's, exp10 was formulaic's, and a penalised category had a reference.
     products = read_from_names(stored["names"]["rhs"], stored["sides"]["rhs"])
-    stored |= {"arithmetic": False, "all_levels": False}
+    stored |= {"arithmetic": False, "all_levels": False, "slopes": {}}
     return stored | {"cells": {}, "spelt": set(), "products": products}
 
 
