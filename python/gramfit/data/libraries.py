@@ -16,7 +16,7 @@ from gramfit._tables import spans
 from gramfit._types import Array, Flags
 from gramfit.backends.settings import current_backend
 from gramfit.data.label_values import objects
-from gramfit.data.levels import Codes, Levels
+from gramfit.data.levels import Codes, Levels, recode
 from gramfit.data.views import Dictionary, Numbers, Other, View, as_codes
 
 NUMBERS, TEXT, CATEGORIES = "numbers", "text", "categories"
@@ -117,6 +117,19 @@ def polars_holds(series: Any) -> str:
     return TEXT if dtype in (pl.String, pl.Binary) else f"values of type {dtype}"
 
 
+def _polars_categorical(series: Any) -> Dictionary:
+    """Its codes may be shared with other columns, and their order means nothing."""
+    pl = sys.modules["polars"]
+    codes = series.to_physical().cast(pl.Int32).fill_null(-1).to_numpy()
+    places = np.full(codes.max(initial=0) + 2, -1)
+    places[codes] = np.arange(len(codes))  # a row for each code
+    present = np.flatnonzero(places[:-1] >= 0)
+    texts = series.gather(places[present]).cast(pl.String)
+    order = texts.arg_sort().to_numpy()
+    places[present[order]] = np.arange(len(order))
+    return Dictionary(recode(codes, places[:-1]), texts.gather(order), False)
+
+
 def from_polars(series: Any, holds: str, exact: bool) -> View | Dictionary:
     pl, dtype = sys.modules["polars"], series.dtype
     wide = dtype == pl.Decimal or "128" in str(dtype)
@@ -128,13 +141,7 @@ def from_polars(series: Any, holds: str, exact: bool) -> View | Dictionary:
             return Numbers(series.to_numpy())
         return Numbers(series.fill_null(strategy="zero").to_numpy(), series.is_null().to_numpy())
     if dtype == pl.Categorical:
-        # Its codes may be shared with other columns, and their order means nothing.
-        used = series.unique().drop_nulls()
-        used = used.gather(used.cast(pl.String).arg_sort())
-        known, codes = (own.to_physical().cast(pl.Int64).fill_null(-1) for own in (used, series))
-        places = np.full((known.max() or 0) + 2, -1, np.int32)
-        places[known.to_numpy()] = np.arange(len(used))
-        return Dictionary(places[codes.to_numpy()], used.cast(pl.String), False)
+        return _polars_categorical(series)
     if holds == TEXT and hasattr(series, "__arrow_c_stream__"):
         return _from_texts(series, binary=dtype == pl.Binary)
     if dtype == pl.Enum:
