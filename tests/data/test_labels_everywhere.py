@@ -149,8 +149,6 @@ def predictions(model, data):
 @pytest.mark.parametrize("kind", LABELS)
 @pytest.mark.parametrize("role", ROLES)
 def test_the_same_values_give_the_same_fit(tmp_path, role, kind, source):
-    if (role, kind, source) == ("formula term", "decimals", "CSV and Parquet"):
-        pytest.skip("a formula's sample row does not yet keep a file's spelling")
     table = table_of(LABELS[kind])
     data, (stderr, fitted) = SOURCES[source](table, tmp_path), expected(role, kind)
     # The back ends take turns.

@@ -61,6 +61,7 @@ def test_operators_are_arithmetic(fit, data, term, tmp_path):
         ("I(k ^ 2)", r"write \*\*"),
         ("x + y", "target y is on its right too"),
         ("np.maximum(x, z, k)", "maximum takes only 2|neither a column"),
+        ("x + I(2 * 3)", "the one value 6, and not a column"),
         ("x / z", r"write I\(x/z\)"),
         ("x:p", r"write x:C\(p\).* write x:I\(1 \* p\)"),
         ("a:I(z > 2)", r"write a:C\(I\(z > 2\)\)"),
@@ -86,6 +87,11 @@ def test_slips_are_refused(fit, data, right, advice):
 )
 def test_what_has_one_meaning_is_fitted(fit, data, right, same):
     assert_close(fit(f"y ~ {right}", data).rss, fit(f"y ~ {same}", data).rss)
+
+
+def test_levels_that_look_alike_are_pointed_out(fit, data):
+    with pytest.warns(UserWarning, match="a has the levels 'U' and 'u'"):
+        fit("y ~ a", data.replace({"a": {"v": "U"}}))
 
 
 def test_a_table_of_counts_may_have_a_row_for_each_level(fit):

@@ -38,13 +38,17 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
     schema = coded_schema(given, levels, references)
     _refuse_id(schema, n_rows, options)
     for j, own in zip(given.categorical, levels, strict=True):
-        if twins := lookalikes(own.names):
-            warn(
-                f"X column {given.key(j)!r} has the levels {twins[0]!a} and {twins[1]!a}, which "
-                "look alike but are fitted apart. If they are one level, spell them in one way.",
-                UserWarning,
-            )
+        warn_of_lookalikes(f"X column {given.key(j)!r}", own)
     return schema
+
+
+def warn_of_lookalikes(subject: str, levels: Levels) -> None:
+    if twins := lookalikes(levels.names):
+        warn(
+            f"{subject} has the levels {twins[0]!a} and {twins[1]!a}, which look alike but are "
+            "fitted apart. If they are one level, spell them in one way.",
+            UserWarning,
+        )
 
 
 def _refuse_id(schema: Schema, n_rows: int, options: Options) -> None:

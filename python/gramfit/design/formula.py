@@ -182,6 +182,11 @@ class FormulaDesign:
         (name, _), code, n_rows = factor, code_of(factor), len(wanted)
         with self.explained(name):
             found = evaluator.evaluate(code, wanted)
+        if evaluator.learning and np.isscalar(found) and [factor] in self.sides["rhs"]:
+            raise InputError(
+                f"{name} is the one value {found!s}, and not a column, so as a term it would only "
+                "repeat the intercept. Check its name, or leave it out."
+            )
         if not isinstance(found, Values):
             data = np.full(n_rows, found) if np.isscalar(found) else found
             if not has_rows(data, n_rows):

@@ -25,6 +25,7 @@ from gramfit.data.sources.chunks import open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.design import coding, slips
+from gramfit.design.categories import warn_of_lookalikes
 from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.frame import Frame
@@ -174,6 +175,7 @@ class FormulaLearner:
             if name in targets:
                 raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
             if (levels := census.levels.get(name)) is not None:
+                warn_of_lookalikes(name, levels)
                 design.levels[name] = listed(levels)
                 design.spelt.update([name] * levels.spelt)
                 continue

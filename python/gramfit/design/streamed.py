@@ -9,12 +9,13 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from gramfit._errors import InputError, list_names
 from gramfit._options import Options
-from gramfit.data.levels import Levels, about, cross, present
+from gramfit.data.columns import Column, open_column
+from gramfit.data.levels import Codes, Levels, about, cross, present
+from gramfit.data.libraries import CATEGORIES, TEXT
 from gramfit.data.roles import Roles
 from gramfit.data.sources.table import Chunk, TableSource
 from gramfit.design import coding
@@ -69,7 +70,7 @@ class _Survey(NamedTuple):
 
     sketches: dict[str, Sketch]
     census: Census
-    row: dict[str, pd.Series]  # one that is complete, from which the rest is learnt
+    row: dict[str, Column]  # one that is complete, from which the rest is learnt
 
 
 def _sketching(function: str) -> Callable[..., Any]:
@@ -84,6 +85,16 @@ def _sketching(function: str) -> Callable[..., Any]:
 
     transform.__is_stateful_transform__ = True  # type: ignore[attr-defined]
     return transform
+
+
+def _copy(column: Column) -> Column:
+    """One that lets go of its chunk. Levels keep what they know, such as a file's spelling."""
+    if column.holds not in (TEXT, CATEGORIES):
+        return open_column(as_series(column, number=False).copy())
+    codes, levels = column.labels()
+    kept = Column.of(Codes(codes.copy(), levels))
+    kept.holds = column.holds
+    return kept
 
 
 def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
@@ -101,7 +112,7 @@ def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
     if not found.rows.any():
         return _Survey(sketches, Census(0, {}, {}), {})
     names, at = design.columns(SIDES).names, int(found.rows.argmax())
-    row = {name: as_series(frame[name][at : at + 1], number=False).copy() for name in names}
+    row = {name: _copy(frame[name][at : at + 1]) for name in names}
     return _Survey(sketches, census_of(design, found), row)
 
 
@@ -128,7 +139,7 @@ def check_streamable(design: FormulaDesign, names: Sequence[str]) -> None:
 
 def census_in_passes(
     design: FormulaDesign, table: TableSource, roles: Roles, options: Options
-) -> tuple[Census, dict[str, pd.Series]]:
+) -> tuple[Census, dict[str, Column]]:
     """Also teaches the design its transforms, and returns a complete row.
 
     Transforms take a pass, and one more for each that is inside another. Levels take one,
