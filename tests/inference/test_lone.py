@@ -87,3 +87,11 @@ def test_a_dominant_weight_is_no_lone_row(rng, cov, weight, intercept):
     (X, y), weights = uneven(rng, 120, 2), np.where(ROWS == 9, weight, 1)
     fit = gramfit.fit(X, y, weights=weights, intercept=intercept, **options_of(cov, ROWS % 15))
     assert_close(fit.stderr, exact_errors(X, y, weights, intercept, ROWS % 15)[1][cov], 1e-6)
+
+
+@pytest.mark.parametrize("cov", ["HC1", "cluster", "HAC"])
+def test_a_dominant_weight_does_not_pass_a_close_fit_with_effects_for_an_exact_one(rng, cov):
+    X, labels, weights = rng.normal(size=(120, 2)), ROWS % 2, np.where(ROWS == 9, 1e13, 1)
+    y = 1e11 * (X.sum(axis=1) + labels + 1000) + rng.normal(size=120)
+    with pytest.warns(gramfit.AccuracyWarning, match="standard errors"):
+        gramfit.fit(X, y, weights=weights, absorb=labels, **options_of(cov, ROWS % 15))

@@ -16,6 +16,7 @@ import statsmodels.stats
 import gramfit
 import gramfit.dask
 from gramfit.cli.main import main
+from support.memory import peak_growth
 from support.pieces import cut
 from support.statistics import assert_close, uneven, with_constant
 
@@ -117,6 +118,17 @@ def test_petersens_panel():
     fits = [gramfit.fit(x, y, cov="cluster", clusters=sets) for sets in (firm, year, both)]
     assert [round(fit.stderr[1], 7) for fit in fits] == [0.0505957, 0.0333889, 0.0552974]
     assert fits[2].passes == fits[0].passes
+
+
+@pytest.mark.parametrize(
+    "labels", ["np.divmod(np.arange(n), 50)", "rng.integers(999, size=(2, n))"]
+)
+def test_two_way_clusters_take_less_memory_than_the_table(labels):
+    setup = f"""
+        n = 800_000
+        X, y, sets = rng.normal(size=(n, 8)), rng.normal(size=n), dict(zip("ab", {labels}))
+    """
+    assert peak_growth(setup, 'gramfit.fit(X, y, cov="cluster", clusters=sets)') < 800_000 * 10 * 8
 
 
 def test_a_frequency_is_as_so_many_rows_in_one_cell(rng):

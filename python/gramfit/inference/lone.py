@@ -64,22 +64,33 @@ def _variances(
     return np.asarray((fitted**2 * ((tags - means[:, None]) ** 2 + spread) * weights).sum(axis=1))
 
 
+def _projected(matrices: Floats, onto: Floats) -> list[Floats]:
+    product = current_backend().cross_product
+    return [product(product(each, onto), onto) for each in matrices]
+
+
 def lone_directions(
     record: Record, scores: Scores, source: Source, owners: Owners, meat: Floats, error: float
 ) -> Floats:
     """Orthonormal rows in the Basis. `error` bounds that of a standard deviation from `meat`."""
     backend, size = current_backend(), len(meat)
-    product, floor = backend.cross_product, 4 * error**2
+    product, floor, none = backend.cross_product, 4 * error**2, np.empty((0, size))
     if not np.isfinite(meat).all() or backend.cholesky(meat, np.full(size, -floor)) is not None:
-        return np.empty((0, size))
+        return none
+    pieces = DerivedSource(source, 4 * scores.width)
+    moments = pieces.run(partial(_tagged_moments, scores, owners), operator.add)
+    rounding = max(scores.rounding, record.solution.factor_error, record.noise)
+    if 0 < record.n_clusters <= size:
+        # So few clusters always make the meat singular. This test is cheaper than eigenvectors.
+        first, second = _projected(moments, scores.to_basis)
+        spread = second - product(first, first)
+        if backend.cholesky(spread, np.full(size, -MARGIN * rounding)) is not None:
+            return none
     values, vectors = backend.eigh(meat)
     weak = vectors[values <= max(_WEAK * values[-1], floor / _WEAK)]
-    to_weak, pieces = product(scores.to_basis.T, weak.T), DerivedSource(source, 4 * scores.width)
-    moments = pieces.run(partial(_tagged_moments, scores, owners), operator.add)
-    first, second = (product(product(each, to_weak), to_weak) for each in moments)
+    first, second = _projected(moments, product(scores.to_basis.T, weak.T))
     means, axes = backend.eigh(first)
     variances = (product(axes.T, second) * axes).sum(axis=1) - means**2
-    rounding = max(scores.rounding, record.solution.factor_error, record.noise)
     lone = variances <= MARGIN * rounding
     directions = product(axes[lone].T, weak)
     if lone.any() and isinstance(scores, CarefulScores):

@@ -10,7 +10,7 @@ from gramfit._options import Options
 from gramfit._types import Floats, Ints, readonly
 from gramfit.data.source import Schema
 from gramfit.inference.basis import Basis
-from gramfit.moments.equations import Centring, rounding_noise
+from gramfit.moments.equations import Centring, rounding_noise, unevenness
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.solution import Solution
@@ -64,9 +64,7 @@ class Record:
 
     @property
     def unevenness(self) -> float:
-        """The mean of the weights over their geometric mean. It is large if a few dominate."""
-        logarithm = math.log(self.weight / self.n_rows) - self.log_weight / self.n_rows
-        return math.exp(min(logarithm, 700))
+        return unevenness(self.weight, self.log_weight, self.n_rows)
 
     @property
     def centred(self) -> bool:

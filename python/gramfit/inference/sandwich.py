@@ -122,6 +122,7 @@ class Sandwich(ABC):
         sampled = Sampled(source) if isinstance(source, WithinSource) else None
         source = WithinSource(sampled, sampled.demeaning) if sampled else source
         meat, careful = self.meat(record, scores, source), isinstance(scores, CarefulScores)
+        record = replace(record, n_clusters=min(meat.clusters, default=0))
         square = squares_of if careful else np.asarray
         parts = [square(part.matrices) for part in meat.parts]
         added = sum(parts[1:], parts[0])
@@ -155,7 +156,6 @@ class Sandwich(ABC):
             leverage_error=meat.leverage_error,
             one_way_cov=one_way,
             lone_rows=lone if len(lone) else None,
-            n_clusters=min(meat.clusters, default=0),
             two_way=meat.clusters if len(meat.clusters) > 1 else (),
         )
 

@@ -91,6 +91,11 @@ class Equations:
         return rank >= self.n_rows - self.centring.intercept
 
 
+def unevenness(weight: float, log_weight: float, n_rows: int) -> float:
+    """The mean of the weights over their geometric mean. It is large if a few dominate."""
+    return math.exp(min(math.log(weight / n_rows) - log_weight / n_rows, 700))
+
+
 def rounding_noise(n_rows: int, d: int, merges: int = 0) -> float:
     """See "Rounding in the moments" in docs/accuracy.md."""
     independent = (32 + math.sqrt(n_rows / 1024 + merges)) * math.sqrt(d)

@@ -11,7 +11,7 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.design.protocol import Narrowed
-from gramfit.moments.equations import EPS, Equations
+from gramfit.moments.equations import EPS, Equations, unevenness
 from gramfit.moments.panel import find_panel
 from gramfit.moments.state import State
 from gramfit.moments.within import Demeaning, Placer, WithinSource
@@ -54,6 +54,8 @@ def _check(
     factor = solution.factor or factorise(equations, None, 0.0).factor
     bounds = Bounds.of(state, errors, coef, rss, factor.inverse_norm)
     in_y = 4 * EPS * norms_about(demeaned.before)[coef.shape[1] :]
+    # That is of a typical row, however heavy a few are.
+    in_y /= np.sqrt(unevenness(state.weight, state.log_weight, state.n_rows))
     noisy = np.sqrt(rss) > _ROUNDING_MARGIN * bounds.rounding + in_y
     centring = equations.centring
     own = centring.relative(bounds.coef, coef).max() if coef.any() else 0.0
