@@ -76,6 +76,16 @@ def test_the_dummy_of_one_row_has_no_error_beside_effects(rng, cov):
     assert np.isnan(fit.stderr).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("cov", ["HC1", "cluster"])
+@pytest.mark.parametrize("levels", [1, 3])
+def test_a_lone_reference_level_beside_effects(rng, cov, levels):
+    g = np.where(np.arange(3000) == 77, 0, rng.integers(1, levels + 1, 3000))
+    frame = pd.DataFrame({"g": g, "firm": np.arange(3000) % 7, "x": rng.normal(size=3000)})
+    frame["y"] = rng.normal(size=3000)
+    fit = gramfit.fit_formula("y ~ x + C(g) | firm", frame, **options_of(cov, np.arange(3000) // 9))
+    assert np.isnan(fit.stderr).tolist() == [term != "x" for term in fit.terms]
+
+
 def test_few_clusters_are_not_lone_ones(rng):
     X, y = uneven(rng, 120, 8)
     assert np.isfinite(gramfit.fit(X, y, cov="cluster", clusters=ROWS % 2).stderr).all()

@@ -2,32 +2,39 @@
 
 Taking absorbed effects off spreads such a feature over all the rows, which hides it from `lone.py`.
 So it is sought in the rows as they were given, by the same test of the variance of their tags.
+So is 1 less a feature, or less a category's dummies, which is the dummy of its reference level.
 """
 
 import operator
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
 
 from gramfit._tables import dense
 from gramfit._types import Flags, Floats
+from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import labels_of
-from gramfit.data.source import Block, MappedSource, T
+from gramfit.data.source import Block, MappedSource, Schema, T
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.lone import GOLDEN, MARGIN, Owners, tags_of
 from gramfit.inference.record import Record
-from gramfit.moments.sums import sum_columns
 from gramfit.moments.within import Demeaning, WithinSource
 
 # Rows at these shares of each block show that most features are not lone, which spares them a pass.
 _SAMPLE = np.sort(np.arange(1024) * GOLDEN % 1)
 
 
+def _candidates(schema: Schema) -> list[tuple[Sequence[int], float]]:
+    """Each is the sum of some features, plus a constant."""
+    features = [[j] for j in range(schema.n_features)]
+    categories = [own for own in schema.term_map().values() if len(own) > 1]
+    return [(own, 0.0) for own in features] + [(own, -1.0) for own in [*features, *categories]]
+
+
 def _in_several(demeaning: Demeaning, block: Block) -> Flags:
-    """(sets, d): whether a sample has the feature in two clusters, or with none in two rows."""
+    """(sets, candidates): whether a sample has it in two clusters, or with none in two rows."""
     rows = (
         np.arange(len(block))
         if len(block) <= len(_SAMPLE)
@@ -35,7 +42,9 @@ def _in_several(demeaning: Demeaning, block: Block) -> Flags:
     )
     if len(rows) and (weights := demeaning.placer.place(block)[0].weights) is not None:
         rows = rows[weights[rows] != 0]
-    found, present = [], (dense(block.x, rows) != 0).T
+    x, found = dense(block.x, rows).T, []
+    sums = [x[list(own)].sum(axis=0) for own, _ in _candidates(block.schema)[2 * len(x) :]]
+    present = np.vstack([x != 0, x != 1, *(each != 1 for each in sums)])
     for owners in [labels.codes[rows] for labels in labels_of(block, "clusters")] or [rows]:
         first = owners[present.argmax(axis=1), None] if len(rows) else 0
         found.append((present & (owners != first)).any(axis=1))
@@ -50,12 +59,12 @@ def _merge(merge: Callable[[T, T], T], a: tuple[T, Flags], b: tuple[T, Flags]) -
     return merge(a[0], b[0]), a[1] | b[1]
 
 
-def _tagged_squares(owners: Owners, block: Block) -> Floats:
+def _tag_sums(owners: Owners, coef: Floats, constants: Floats, block: Block) -> Floats:
+    values = current_backend().project(block.x, np.zeros(coef.shape[1]), coef, constants)
+    present = (values != 0) & (block.weights is None or block.weights != 0)
     tags, spread = tags_of(owners, block)
-    present = np.ones(len(block)) if block.weights is None else block.weights != 0
-    zeros = np.zeros(block.schema.n_features + block.schema.n_targets)
-    blocks = (replace(block, weights=present * each) for each in (1.0, tags, tags**2 + spread))
-    return np.array([sum_columns(each, zeros).squares for each in blocks])
+    factors = np.column_stack([np.ones(len(block)), tags, tags**2 + spread])
+    return current_backend().cross_product(factors, present.T.astype(np.float64))
 
 
 def _fitted(demeaning: Demeaning, block: Block) -> list[Block]:
@@ -81,12 +90,19 @@ class Sampled(MappedSource):
     def lone_features(self, record: Record, basis: Basis, owners: Owners, index: int) -> Floats:
         """Their unit vectors in the Basis. `index` is that of the set of clusters."""
         assert self._several is not None
-        suspects = ~self._several[index] & ~basis.factor.dependent
-        if not suspects.any():
+        candidates, dependent = _candidates(self.schema), basis.factor.dependent
+        suspects = [candidates[i] for i in np.flatnonzero(~self._several[index])]
+        if not (suspects := [each for each in suspects if not dependent[list(each[0])].all()]):
             return np.empty((0, basis.size))
-        rows = DerivedSource(self.map(partial(_fitted, self.demeaning)), 4)
-        squares = rows.run(partial(_tagged_squares, owners), operator.add)[:, : len(suspects)]
+        coef, constants = (
+            np.zeros((len(suspects), len(dependent))),
+            np.array([c for _, c in suspects]),
+        )
+        for row, (own, _) in zip(coef, suspects, strict=True):
+            row[list(own)] = 1
+        rows = DerivedSource(self.map(partial(_fitted, self.demeaning)), 2 * len(coef) + 4)
+        sums = rows.run(partial(_tag_sums, owners, coef, constants), operator.add)
         with np.errstate(all="ignore"):
-            mean, square = squares[1:] / squares[0]
-        lone = suspects & (square - mean**2 <= MARGIN * record.noise)
-        return directions(basis.of_slopes(np.eye(len(lone))[lone]))[0]
+            mean, square = sums[1:] / sums[0]
+        lone = square - mean**2 <= MARGIN * record.noise
+        return directions(basis.of_slopes(coef[lone]))[0]
