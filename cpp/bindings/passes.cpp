@@ -1,4 +1,5 @@
 #include "bindings/engine.hpp"
+#include "core/folds.hpp"
 #include "core/gaps.hpp"
 #include "core/lagged.hpp"
 #include "core/moments.hpp"
@@ -46,6 +47,25 @@ py::tuple sum_moments(const Engine& engine, handle x, handle y, handle weights, 
   SumsOutput out(d, cols);
   engine.run([&](Context context) { moments(context, job, centre, out.sums); });
   return out.tuple();
+}
+
+py::list sum_folds(const Engine& engine, handle x, handle y, handle weights, handle origin,
+                   handle codes, Index count) {
+  const RowsView view(x, y, weights);
+  const double* shift = doubles_of(origin, "origin", view.rows.cols());
+  const Index* folds = integers_of(codes, "codes", view.rows.count());
+  std::vector<SumsOutput> outputs;
+  std::vector<MomentSums> sums;
+  for (Index fold = 0; fold < count; ++fold) {
+    sums.push_back(outputs.emplace_back(view.rows.x.cols, view.rows.cols()).sums);
+  }
+  engine.run([&](Context context) { fold_moments(context, view.rows, shift, folds, sums); });
+  py::list found;
+  for (Index fold = 0; fold < count; ++fold) {
+    outputs[fold].sums.weights = sums[fold].weights;
+    found.append(outputs[fold].tuple());
+  }
+  return found;
 }
 
 py::tuple sum_without_gaps(const Engine& engine, handle x, handle y, handle weights,
@@ -211,6 +231,7 @@ py::array sum_moving(const Engine& engine, handle x, handle shift, handle factor
 
 void bind_passes(py::class_<Engine>& engine) {
   engine.def("moments", sum_moments)
+      .def("fold_moments", sum_folds)
       .def("moments_without_gaps", sum_without_gaps)
       .def("score_moments", sum_scores)
       .def("cluster_sums", sum_clusters)

@@ -38,6 +38,9 @@ class Engine:
         single: bool,
         /,
     ) -> RawSums: ...
+    def fold_moments(
+        self, x: Table, y: Table, weights: Array | None, origin: Floats, codes: Ints, count: int, /
+    ) -> list[RawSums]: ...
     def moments_without_gaps(
         self, x: Table, y: Table, weights: Array | None, origin: Floats, /
     ) -> tuple[RawSums, Ints]: ...

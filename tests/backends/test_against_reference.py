@@ -169,6 +169,20 @@ def test_gaps_are_found_and_counted(rng, layout, dtype, weighted):
 
 
 @pytest.mark.parametrize("layout", ["c", "part of a wider array", "columns"])
+@pytest.mark.parametrize("dtype", ["f8", "f4", "i2", "u1"])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_folds_are_summed_in_one_reading(native, rng, layout, dtype, weighted):
+    for n, d, k in [(30_001, 1, 1), (9001, 25, 2), (1201, 170, 1)]:
+        rows, codes = make_rows(rng, n, d, layout, dtype, weighted, k=k), rng.integers(-1, 2, n)
+        ours, expected = (
+            each.fold_moments(rows, np.ones(d + k), codes, 3)
+            for each in (current_backend(), reference)
+        )
+        for got, wanted in zip(sum(ours, ()), sum(expected, ()), strict=True):
+            assert_allclose(got, wanted, rtol=1e-12, atol=1e-8, equal_nan=False)
+
+
+@pytest.mark.parametrize("layout", ["c", "part of a wider array", "columns"])
 @pytest.mark.parametrize("weighted", [False, True])
 def test_gaps_are_left_out_while_summing(native, rng, layout, weighted):
     for d, k in [(1, 1), (7, 1), (25, 2), (130, 1), (203, 1)]:

@@ -1,5 +1,6 @@
 #include <numeric>
 
+#include "core/folds.hpp"
 #include "core/moments.hpp"
 #include "core/residual.hpp"
 #include "core/rowwise.hpp"
@@ -44,6 +45,34 @@ const Check moments_check("moments", [](Trial& trial) {
     trial.expect("the weight", summed.out.weights.sum, totals.sum);
     trial.expect("the count", summed.out.weights.count, totals.count);
     trial.expect("the log weight", summed.out.weights.log_sum, totals.log_sum, 1e-11 * s.n);
+  }
+});
+
+const Check folds_check("moments of folds", [](Trial& trial) {
+  for (const Form form : forms()) {
+    const Sample s(trial, form);
+    const Index cols = s.z.cols, folds = 2;
+    std::vector<Index> codes(s.n);
+    for (Index i = 0; i < s.n; ++i) codes[i] = i * i % 7 % 3;
+    const Dense cross(folds * (cols + 1), s.d), vectors(2 * folds, cols);
+    std::vector<MomentSums> out;
+    for (Index f = 0; f < folds; ++f) {
+      out.push_back(
+          {cross.block(f * (cols + 1), 0, cols + 1, s.d), vectors[2 * f], vectors[2 * f + 1], {}});
+    }
+    fold_moments(trial.context, s.rows, s.origin.data(), codes.data(), out);
+    const Vector probe = trial.whole(s.d, 1, 1000);
+    for (Index f = 0; f < folds; ++f) {
+      Vector weights = s.weights, along = s.weighted(times(s.features(), probe));
+      for (Index i = 0; i < s.n; ++i) {
+        if (codes[i] != f) weights[i] = along[i] = 0;
+      }
+      expect_all(trial, "a cross product", times(out[f].cross.block(0, 0, cols, s.d), probe).data(),
+                 transpose_times(s.z, along));
+      expect_all(trial, "a sum", out[f].sums, transpose_times(s.z, weights));
+      trial.expect("the weight", out[f].weights.sum,
+                   std::accumulate(weights.begin(), weights.end(), 0.0));
+    }
   }
 });
 

@@ -83,6 +83,10 @@ class NativeBackend(NativeLabels, NativeManyFits, NativeEffects):
             return self.column_moments(rows, origin, k).cross[: len(shift)].T
         return self.engine.column_products(*rows, _packed(shift))
 
+    def fold_moments(self, rows: Rows, origin: Floats, codes: Ints, count: int) -> list[Sums]:
+        found = self.engine.fold_moments(*rows, _packed(origin), codes, count)
+        return [_sums(*each) for each in found]
+
     def moments_without_gaps(self, rows: Rows, origin: Floats) -> tuple[Sums, Ints, int]:
         if isinstance(rows.x, Mixed):
             return self._mixed.moments_without_gaps(rows, origin)

@@ -195,6 +195,9 @@ class Backend(CsvBackend, EffectsBackend, LabelsBackend, ManyFits, Protocol):
     def column_products(self, rows: Rows, shift: Floats) -> Floats:
         """The (k, d) sums of w y[i] (x[j] - shift[j]), for a wide x and a narrow y."""
 
+    def fold_moments(self, rows: Rows, origin: Floats, codes: Ints, count: int) -> list[Sums]:
+        """For a dense x: the moments, not centred, of the rows with each code below `count`."""
+
     def moments_without_gaps(self, rows: Rows, origin: Floats) -> tuple[Sums, Ints, int]:
         """Centred moments of the rows with no NaN, the counts of `find_gaps`, and rows lost."""
 

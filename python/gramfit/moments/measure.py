@@ -101,8 +101,11 @@ def _measure(
     *,
     average: bool = False,
     scan: bool = False,
+    first: tuple[Floats, Sums] | None = None,
 ) -> State:
-    mean, dropped, gaps = _guess_origin(block, average=average), block.dropped, block.gaps
+    """`first` is an origin and the sums about it, if they have been taken."""
+    mean, known = first or (_guess_origin(block, average=average), None)
+    dropped, gaps = block.dropped, block.gaps
     most = MOST_CANCELLED if block.weights is None else _MOST_CANCELLED_WEIGHTED
     for _ in range(_MOST_TRIES):
         origin = mean
@@ -111,7 +114,7 @@ def _measure(
             check_target_gaps(block, counts)
             gaps = np.append(counts, 0) if dropped else None
         else:
-            sums = add_up(block, origin)
+            sums, known = known or add_up(block, origin), None
         finite = bool(np.isfinite(sums.squares).all()) and math.isfinite(sums.weight)
         if sums.n_rows and not finite:
             raise_for_bad_value(_dropped(block), advice)
@@ -145,6 +148,18 @@ def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> S
     `scan` finds the float32 columns that hold whole numbers, for a solver that gets no more passes.
     """
     return _measure(block, _all_sums, advice, scan=scan)
+
+
+def measure_by_code(block: Block, codes: Ints, count: int, advice: str) -> list[State]:
+    """The moments of the rows with each code below `count`, from one reading of a dense block."""
+    origin, states = _guess_origin(block), []
+    for code, sums in enumerate(current_backend().fold_moments(block.rows, origin, codes, count)):
+        with np.errstate(all="ignore"):
+            sums.cross[:] -= np.outer(
+                sums.sums / (sums.weight or 1), sums.sums[: sums.cross.shape[1]]
+            )
+        states.append(_measure(block.only(codes == code), _all_sums, advice, first=(origin, sums)))
+    return states
 
 
 def measure_single(block: Block) -> State:

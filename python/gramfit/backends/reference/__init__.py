@@ -12,6 +12,7 @@ class ReferenceBackend(ReferenceLabels, ReferenceManyFits, ReferenceEffects):
     multiplies_fast = True
     moments = staticmethod(passes.moments)
     column_moments = staticmethod(mixed.column_moments)
+    fold_moments = staticmethod(passes.fold_moments)
     moments_without_gaps = staticmethod(passes.moments_without_gaps)
     score_moments = staticmethod(scores.Scores().score_moments)
     leverages = staticmethod(mixed.leverages)

@@ -15,7 +15,7 @@ from gramfit.data.source import Block, MappedSource, Source
 # A fold's number, or the name of its label.
 Fold = int | str
 # Folds are worked out for this many rows at once.
-_PIECE_ROWS = 1 << 16
+_PIECE_ROWS = 1 << 17
 # The rows of a fold are copied together, this many numbers at a time: 2 MB.
 _COPIED_NUMBERS = 1 << 18
 

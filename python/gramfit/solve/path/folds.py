@@ -11,19 +11,20 @@ import numpy as np
 from gramfit._errors import InputError
 from gramfit._limits import check_memory, fits_in_memory
 from gramfit._tables import columns_of, side_by_side
-from gramfit._types import Ints, Table
+from gramfit._types import Ints, Mixed, Table
 from gramfit.data.bad_values import raise_for_bad_value
 from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
-from gramfit.moments.measure import measure, measure_columns
+from gramfit.moments.measure import measure, measure_by_code, measure_columns
 from gramfit.moments.state import State, merge
 from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE
-from gramfit.solve.path.folding import Fold, Folding, Outside, inside, take_rows
+from gramfit.solve.path.folding import Fold, Folded, Folding, Outside, inside, take_rows
 
 # Shorter copies of wide data would spend their time merging d by d sums.
 _LEAST_ROWS_PER_COLUMN = 4
 # Besides two for each fold, solving a path holds this many square matrices.
 _WORKING_MATRICES = 12
+_MOST_FOLDS_AT_ONCE, _MOST_SUMS = 32, 1 << 19
 _WAY_OUT = "Use fewer folds or columns."
 
 
@@ -136,6 +137,15 @@ def _merge_folds(a: Measured, b: Measured) -> Measured:
     return Measured(merged)
 
 
+def _sums_at_once(piece: Folded) -> bool:
+    """Whether the core may sum all folds in one reading, for which each thread holds all sums."""
+    schema, count = piece.block.schema, len(piece.folds)
+    size = count * (schema.n_features + schema.n_targets) * schema.n_features
+    return (
+        count <= _MOST_FOLDS_AT_ONCE and size <= _MOST_SUMS and not isinstance(piece.block.x, Mixed)
+    )
+
+
 def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> Measured:
     def visit(fold: Fold | None, part: Block) -> Measured:
         if part.schema.categorical:
@@ -146,6 +156,12 @@ def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> M
     found, least_rows = Measured({}), _LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram
     try:
         for piece in folding(block):
+            if gram and piece.codes is not None and _sums_at_once(piece):
+                codes = piece.codes.astype(np.int64, copy=False)
+                states = measure_by_code(piece.block, codes, len(piece.folds), advice)
+                each = (Accumulated(block.schema, state) for state in states)
+                found = _merge_folds(found, Measured(dict(zip(piece.folds, each, strict=True))))
+                continue
             for fold, part in piece.by_fold(least_rows):
                 found = _merge_folds(found, visit(fold, part))
     except InputError:
