@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gramfit._checks import check_count
-from gramfit._errors import ConvergenceWarning
+from gramfit._errors import ConvergenceWarning, InputError
 from gramfit._options import Options
 from gramfit._progress import progress_bar
 from gramfit._types import DataLike
@@ -72,6 +72,8 @@ def lasso_cv(
     with hold_backend():
         problem = open_rows(X, arguments, replace(options, l1=1.0 if own is None else own[0]))
         source, options = problem.source, replace(problem.options, l1=0.0)
+        if not source.schema.n_features:
+            raise InputError("There is no feature to penalise. Use fit for the mean alone.")
         if not source.schema.categorical:
             limits_of(source.schema, options)  # to refuse them before the moments are taken
         splits: Splits | tuple[()] = ()

@@ -59,12 +59,19 @@ def open_rows(data: DataLike, arguments: Mapping[str, Any], penalised: Options) 
     return problem
 
 
+def _check_rows(folds: int, rows: int) -> None:
+    if folds > rows:
+        raise ValueError(f"{folds} folds need at least as many usable rows, and there are {rows}.")
+
+
 def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
     """Into so many folds, or else by the source's labels."""
     source, counted = problem.source, isinstance(folds, numbers.Integral)
     if not counted and len(source.schema.set_names("folds")) != 1:
         raise InputError(Name("folds"), " must be a number, or one label for each row.")
     folding = partial(dealt, int(folds)) if counted else labelled
+    if counted and source.n_rows is not None:
+        _check_rows(folds, source.n_rows)
     measured = measure_folds(source, folding, DROP_ADVICE)
     if source.schema.categorical:  # a stream, whose one pass has found the levels too
         schema, state = measured.whole
@@ -72,8 +79,8 @@ def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
         schema = choose_terms(source.schema, levels, state.n_rows, problem.options)
         source = DerivedSource(source, 1, partial(encode, schema), schema)
     whole, splits = measured.split(source, folding)
-    if counted and folds > (rows := whole.state.n_rows):
-        raise ValueError(f"{folds} folds need at least as many usable rows, and there are {rows}.")
+    if counted:
+        _check_rows(folds, whole.state.n_rows)
     if len(splits) < 2:
         fault = (
             f" leaves {len(splits)} fold(s) with usable rows. Give labels that make two or more."

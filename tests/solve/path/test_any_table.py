@@ -95,3 +95,8 @@ def test_scores_that_cancel_are_read_again_or_warned_of(frame, name):
 def test_refusals(frame, name, arguments, match):
     with pytest.raises((TypeError, ValueError), match=match):
         SEARCHES[name](frame, **arguments)
+
+
+def test_a_lasso_of_no_features_is_refused(frame):
+    with pytest.raises(ValueError, match="no feature"):
+        gramfit.lasso_cv(frame, formula="y ~ 1")

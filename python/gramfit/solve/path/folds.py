@@ -129,11 +129,15 @@ class Measured(NamedTuple):
         return Sample(reduce(merge, states.values()), source), splits
 
 
+def _add(folds: dict[Fold | None, Accumulated], fold: Fold | None, own: Accumulated) -> None:
+    folds[fold] = merge_accumulated(_WAY_OUT, folds[fold], own) if fold in folds else own
+    check_memory(own.state.cross.shape[1], _WAY_OUT, 2 * len(folds) + _WORKING_MATRICES)
+
+
 def _merge_folds(a: Measured, b: Measured) -> Measured:
     merged = dict(a.folds)
     for fold, own in b.folds.items():
-        merged[fold] = merge_accumulated(_WAY_OUT, merged[fold], own) if fold in merged else own
-        check_memory(own.state.cross.shape[1], _WAY_OUT, 2 * len(merged) + _WORKING_MATRICES)
+        _add(merged, fold, own)
     return Measured(merged)
 
 
@@ -146,31 +150,35 @@ def _sums_at_once(piece: Folded) -> bool:
     )
 
 
-def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> Measured:
-    def visit(fold: Fold | None, part: Block) -> Measured:
-        if part.schema.categorical:
-            return Measured({fold: accumulate(_WAY_OUT, part)})
-        state = (measure if gram else measure_columns)(part, advice)
-        return Measured({fold: Accumulated(part.schema, state)})
+def _measure(block: Block, gram: bool, advice: str) -> Accumulated:
+    if block.schema.categorical:
+        return accumulate(_WAY_OUT, block)
+    return Accumulated(block.schema, (measure if gram else measure_columns)(block, advice))
 
-    found, least_rows = Measured({}), _LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram
+
+def _measure_piece(piece: Folded, gram: bool, advice: str) -> Iterator[tuple[Fold, Accumulated]]:
+    block, folds, codes = piece
+    if gram and codes is not None and _sums_at_once(piece):
+        states = measure_by_code(block, codes.astype(np.int64, copy=False), len(folds), advice)
+        yield from zip(folds, (Accumulated(block.schema, state) for state in states), strict=True)
+    else:
+        for fold, part in piece.by_fold(_LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram):
+            yield fold, _measure(part, gram, advice)
+
+
+def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> Measured:
+    found: dict[Fold | None, Accumulated] = {}
     try:
         for piece in folding(block):
-            if gram and piece.codes is not None and _sums_at_once(piece):
-                codes = piece.codes.astype(np.int64, copy=False)
-                states = measure_by_code(piece.block, codes, len(piece.folds), advice)
-                each = (Accumulated(block.schema, state) for state in states)
-                found = _merge_folds(found, Measured(dict(zip(piece.folds, each, strict=True))))
-                continue
-            for fold, part in piece.by_fold(least_rows):
-                found = _merge_folds(found, visit(fold, part))
+            for fold, own in _measure_piece(piece, gram, advice):
+                _add(found, fold, own)
     except InputError:
         raise_for_bad_value(block, advice)  # a copy of some rows cannot say where they lie
         raise
-    if block.dropped or not found.folds:
+    if block.dropped or not found:
         none = replace(take_rows(block, slice(0, 0)), dropped=block.dropped, gaps=block.gaps)
-        found = _merge_folds(found, visit(None, none))
-    return found
+        found[None] = _measure(none, gram, advice)
+    return Measured(found)
 
 
 def measure_folds(source: Source, folding: Folding, advice: str) -> Measured:
