@@ -53,13 +53,13 @@ py::list sum_folds(const Engine& engine, handle x, handle y, handle weights, han
                    handle codes, Index count) {
   const RowsView view(x, y, weights);
   const double* shift = doubles_of(origin, "origin", view.rows.cols());
-  const Index* folds = integers_of(codes, "codes", view.rows.count());
+  const std::vector<Index> folds = indices_of(codes, "codes", view.rows.count(), -1, count);
   std::vector<SumsOutput> outputs;
   std::vector<MomentSums> sums;
   for (Index fold = 0; fold < count; ++fold) {
     sums.push_back(outputs.emplace_back(view.rows.x.cols, view.rows.cols()).sums);
   }
-  engine.run([&](Context context) { fold_moments(context, view.rows, shift, folds, sums); });
+  engine.run([&](Context context) { fold_moments(context, view.rows, shift, folds.data(), sums); });
   py::list found;
   for (Index fold = 0; fold < count; ++fold) {
     outputs[fold].sums.weights = sums[fold].weights;

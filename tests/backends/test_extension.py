@@ -23,6 +23,7 @@ ITERATES = ["coef:md", "memory:md", "gradient:md", "streak:m", "status:m", "epoc
 ROUTINES = {
     "moments": [*PROBLEM[:4], "lower:dd", True, False],
     "moments_without_gaps": PROBLEM[:4],
+    "fold_moments": [*PROBLEM[:4], "codes:n", 2],
     "score_moments": [*ONE_TARGET, 1.0, "to_basis:em", 2, True],
     "cluster_sums": [*ONE_TARGET, "codes:n", 2],
     "residual_sums": [*PROBLEM[:4], "hi:me", "lo:me", "targets:m", True, False],
