@@ -18,11 +18,6 @@ constexpr Index kRun = 128, kRunsPerBatch = 256;
 // Sums by level measure the error in the effects, so those of this many rows are compensated.
 constexpr Index kLongLevel = 256;
 
-// The width that the kernels pad a row to.
-Index padded(const Kernels& kernels, Index cols) {
-  return round_up(cols, cols <= 4 ? lesser(kernels.width, 4) : kernels.width);
-}
-
 // One thread's rows of z, a strip at a time.
 class WithinStrip {
  public:

@@ -30,6 +30,11 @@ inline Index levels_in(const std::vector<LevelSet>& sets) {
   return sets.empty() ? 0 : sets.back().offset + sets.back().size;
 }
 
+// The width that the kernels pad a row to.
+inline Index padded(const Kernels& kernels, Index cols) {
+  return round_up(cols, cols <= 4 ? lesser(kernels.width, 4) : kernels.width);
+}
+
 // A weight for each cell, or with a step of 0 one for all.
 struct CellWeights {
   const double* data;

@@ -175,10 +175,10 @@ class Elimination {
 
 void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matrix solved,
            Matrix out) {
-  const Index stride = round_up(out.cols, context.kernels.width);
-  const Buffer padded(values.rows * stride);
-  if (values.data)
-    copy_rows(context.team, values, {padded.data(), values.rows, values.cols, stride});
+  const Index stride = padded(context.kernels, out.cols);
+  const bool pads = values.data && values.stride != stride;
+  const Buffer copy(pads ? values.rows * stride : 0);
+  if (pads) copy_rows(context.team, values, {copy.data(), values.rows, values.cols, stride});
   const Buffer total =
       sum_stars(context, stars, out.rows, stride, [&](Index first, Index end, double* slot) {
         const SweepJob job{stars.starts.data() + first,
@@ -191,7 +191,7 @@ void sweep(Context context, const Stars& stars, Matrix values, Matrix sums, Matr
                            stars.others.data(),
                            static_cast<Index>(stars.others.size()),
                            out.rows * stride > kCachedNumbers,
-                           values.data ? padded.data() : nullptr,
+                           pads ? copy.data() : values.data,
                            sums.data ? sums[first] : nullptr,
                            solved.data ? solved[first] : nullptr,
                            stars.count() * out.cols,

@@ -167,8 +167,8 @@ struct LevelSumsJob {
   double* errors;  // if not null, it is like `sums`, and gains what they lose to rounding
 };
 
-// Star g has the cells from starts[g] to the next. The columns of `values` and `out` are padded to
-// whole vectors. `sums` and `solved` have a block for the constant, and one for each slope.
+// Star g has the cells from starts[g] to the next. The columns of `values` and `out` are padded as
+// in an EffectsJob. `sums` and `solved` have a block for the constant, and one for each slope.
 struct SweepJob {
   const Index* starts;
   Index count;

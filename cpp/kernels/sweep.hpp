@@ -23,32 +23,33 @@ GRAMFIT_INLINE bool each_level(const LevelSet* sets, Index count, Index cell, Vi
 }
 
 // kSlopes is the number of columns in the stars' basis, or -1 for any, and slopes in other sets.
-template <int kVectors, int kSets, int kSlopes>
+template <class V, int kVectors, int kSets, int kSlopes>
 bool sweep_lanes(const SweepJob& given, Index left) {
+  constexpr int kLanes = sizeof(V) / 8;
   constexpr bool kSloped = kSlopes < 0;
   const SweepJob job = given;
   const LevelSet pair[] = {job.sets[0], job.sets[job.set_count - 1]};
   const LevelSet* sets = kSets ? pair : job.sets;
-  const Index cols = job.cols, stride = round_up(cols, kWidth), last = job.starts[job.count];
+  const Index cols = job.cols, stride = round_up(cols, kLanes), last = job.starts[job.count];
   const Index slopes = kSloped ? job.slopes : kSlopes;
   bool valid = true;
   const auto levels = [&](Index cell, auto visit) GRAMFIT_LAMBDA {
     valid &= each_level<kSets, kSloped>(sets, job.set_count, cell, visit);
   };
-  const auto add_values = [&](Index cell, Vec(&t)[kVectors]) GRAMFIT_LAMBDA {
+  const auto add_values = [&](Index cell, V(&t)[kVectors]) GRAMFIT_LAMBDA {
     levels(cell, [&](Index level, double value) GRAMFIT_LAMBDA {
       for (int v = 0; v < kVectors; ++v)
-        t[v] += load(job.values + level * stride + left + v * kWidth) * value;
+        t[v] += read<V>(job.values + level * stride + left + v * kLanes) * value;
     });
   };
   for (Index star = 0; star < job.count && valid; ++star) {
     const Index from = job.starts[star], to = job.starts[star + 1];
     if (!job.sums && to - from < 2) continue;
-    Vec u[1 + (kSloped ? kMostSlopes : kSlopes)][kVectors];
+    V u[1 + (kSloped ? kMostSlopes : kSlopes)][kVectors];
     for (Index term = 0; term <= slopes; ++term) {
       for (int v = 0; v < kVectors; ++v) {
-        const Index j = left + v * kWidth, at = term * job.term_stride + star * cols + j;
-        u[term][v] = job.sums ? load_lanes<Vec>(job.sums + at, cols - j) : Vec{};
+        const Index j = left + v * kLanes, at = term * job.term_stride + star * cols + j;
+        u[term][v] = job.sums ? load_lanes<V>(job.sums + at, cols - j) : V{};
       }
     }
     double total = job.weight_step ? 0 : job.weights[0] * static_cast<double>(to - from);
@@ -60,56 +61,62 @@ bool sweep_lanes(const SweepJob& given, Index left) {
           if (job.out) __builtin_prefetch(job.out + at * stride + left);
         });
       }
-      Vec t[kVectors] = {};
+      V t[kVectors] = {};
       add_values(cell, t);
       const double weight = job.weights[cell * job.weight_step];
       for (Index term = 0; term <= slopes; ++term) {
-        const Vec factor = splat(term ? -weight * job.basis[term - 1][cell] : -weight);
-        for (int v = 0; v < kVectors; ++v) u[term][v] = fma(t[v], factor, u[term][v]);
+        const double factor = term ? -weight * job.basis[term - 1][cell] : -weight;
+        for (int v = 0; v < kVectors; ++v) u[term][v] += t[v] * factor;
       }
     }
     for (int v = 0; v < kVectors; ++v) u[0][v] *= 1 / total;
     for (Index term = 0; job.solved && term <= slopes; ++term) {
       double* own = job.solved + term * job.term_stride + star * cols + left;
-      double solved[kVectors * kWidth];
-      for (int v = 0; v < kVectors; ++v) store(solved + v * kWidth, u[term][v]);
-      for (int j = 0; j < kVectors * kWidth; ++j) {
+      double solved[kVectors * kLanes];
+      for (int v = 0; v < kVectors; ++v) write(solved + v * kLanes, u[term][v]);
+      for (int j = 0; j < kVectors * kLanes; ++j) {
         if (left + j < cols) own[j] = solved[j];
       }
     }
     for (Index cell = from; job.out && cell < to; ++cell) {
-      Vec t[kVectors];
+      V t[kVectors];
       for (int v = 0; v < kVectors; ++v) t[v] = u[0][v];
       for (Index term = 1; term <= slopes; ++term) {
-        const Vec factor = splat(job.basis[term - 1][cell]);
-        for (int v = 0; v < kVectors; ++v) t[v] = fma(u[term][v], factor, t[v]);
+        const double factor = job.basis[term - 1][cell];
+        for (int v = 0; v < kVectors; ++v) t[v] += u[term][v] * factor;
       }
       if (job.values) add_values(cell, t);
       const double weight = job.weights[cell * job.weight_step];
       levels(cell, [&](Index level, double value) GRAMFIT_LAMBDA {
         double* sum = job.out + level * stride + left;
         for (int v = 0; v < kVectors; ++v)
-          store(sum + v * kWidth, fma(t[v], splat(weight * value), load(sum + v * kWidth)));
+          write(sum + v * kLanes, read<V>(sum + v * kLanes) + t[v] * (weight * value));
       });
     }
   }
   return valid;
 }
 
+template <class V, int kVectors>
+bool sweep_vectors(const SweepJob& job, Index left) {
+  bool plain = true;
+  for (Index j = 0; j < job.set_count; ++j) plain &= !job.sets[j].values;
+  if (plain && job.slopes == 1 && job.set_count == 1)
+    return sweep_lanes<V, kVectors, 1, 1>(job, left);
+  if (!plain || job.slopes) return sweep_lanes<V, kVectors, 0, -1>(job, left);
+  if (job.set_count == 1) return sweep_lanes<V, kVectors, 1, 0>(job, left);
+  if (job.set_count == 2) return sweep_lanes<V, kVectors, 2, 0>(job, left);
+  return sweep_lanes<V, kVectors, 0, 0>(job, left);
+}
+
 // `sweep` of core/schur.hpp for a run of stars. It adds to `out`.
 bool sweep_stars(const SweepJob& job) {
+  if (job.cols * 8 <= Index{sizeof(ShortVec)}) return sweep_vectors<ShortVec, 1>(job, 0);
   constexpr int kMost = kWidth == 2 ? 4 : 2;
-  bool plain = true, valid = true;
-  for (Index j = 0; j < job.set_count; ++j) plain &= !job.sets[j].values;
+  bool valid = true;
   for (Index left = 0; left < job.cols; left += kMost * kWidth) {
     with_count<kMost>(ceil_div(job.cols - left, kWidth), [&](auto vectors) {
-      constexpr int kVectors = decltype(vectors)::value;
-      const auto run = plain && job.slopes == 1 && job.set_count == 1 ? sweep_lanes<kVectors, 1, 1>
-                       : !plain || job.slopes                         ? sweep_lanes<kVectors, 0, -1>
-                       : job.set_count == 1                           ? sweep_lanes<kVectors, 1, 0>
-                       : job.set_count == 2                           ? sweep_lanes<kVectors, 2, 0>
-                                                                      : sweep_lanes<kVectors, 0, 0>;
-      valid &= run(job, left);
+      valid &= sweep_vectors<Vec, decltype(vectors)::value>(job, left);
     });
   }
   return valid;

@@ -98,15 +98,17 @@ class Slopes:
                 raw[j] += (share * scale)[:, None] * given[block]
         return out
 
-    def null(self, spreads: Sequence[float], random: np.random.Generator) -> Floats:
+    def null(self, spreads: Sequence[float]) -> Floats:
         """A random mix of each level's dependences as a column, or no column if there is none."""
-        out = np.zeros((sum(self.sizes), 1))
+        if self.rank == sum(map(len, self._roots)):
+            return np.empty((sum(self.sizes), 0))
+        out, random = np.zeros((sum(self.sizes), 1)), np.random.default_rng(0)
         raw = split(out[:, 0], self.sizes)
         for column, spread in zip(self._columns, spreads, strict=True):
             amounts = (column.norms == 0) * random.uniform(1, 2) / spread
             for j, share in column.parts.items():
                 raw[j] += amounts * share
-        return out if out.any() else out[:, :0]
+        return out
 
 
 def _orthonormal(
