@@ -49,6 +49,7 @@ from gramfit.design.syntax import (
     labelled_by,
     name_of,
     states_contrast,
+    tells_apart,
     uses,
 )
 from gramfit.design.term_map import with_plain_names
@@ -266,10 +267,16 @@ class FormulaDesign:
         names = (name for side in sides for name in self.reads[side] if name in read)
         evaluator = self.evaluator(frame, dict.fromkeys(names), learning)
         found = self._run(codes, adapt(evaluator) if adapt else evaluator, advice, found)
-        for text in (text for text, _ in codes if found.rows.any()):
-            if holds_categories(values[text]) if learning else text in self.levels:
-                with self.explained(text):
-                    values[text] = Categories.of_result(values[text], found.gaps.pop(text))
+        for factor, code in codes.items() if found.rows.any() else ():
+            text = factor[0]
+            if not (holds_categories(values[text]) if learning else text in self.levels):
+                continue
+            with self.explained(text):
+                values[text] = Categories.of_result(values[text], found.gaps.pop(text))
+            # pandas has forgotten that these labels were cells of a file.
+            for name in evaluator.reads(code)[:1] if tells_apart(factor) else ():
+                if (labels := frame[name].labels()).levels.spelt:
+                    values[text] = values[text]._replace(labels=labels)
         return found
 
     def _run(
@@ -444,12 +451,8 @@ class FormulaDesign:
         values = dict.fromkeys(name for side in sides for name in self.reads[side])
         factors = [factor for side in sides for factor in factors_of(self.sides[side])]
         bare = {text for text, kind in factors if kind == "lookup"}.intersection(values)
-        coded = {
-            name
-            for f in factors
-            if f[1] != "lookup" and not labelled_by(f)
-            for name, _ in uses(code_of(f))
-        }
+        codes = (code_of(f) for f in factors if f[1] != "lookup" and not tells_apart(f))
+        coded = {name for code in codes for name, _ in uses(code)}
         categories = {name for name in values if name in self.texts or name not in bare} - coded
         return Needs(values, exact | self.texts, terms=bare - self.texts, categories=categories)
 

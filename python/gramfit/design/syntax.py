@@ -80,6 +80,21 @@ def labelled_by(factor: Factor) -> str | None:
     return None
 
 
+def tells_apart(factor: Factor) -> bool:
+    """Whether it is C() of a name, with no contrast that may take a level for a number."""
+    match code_of(factor):
+        case ast.Call(ast.Name("C"), [argument, *_]) as code if name_of(argument):
+            given = (
+                part for own in _arguments(code)[1:] if callee(own) for part in _arguments(own)
+            )
+            return all(isinstance(getattr(part, "value", None), str) for part in given)
+    return False
+
+
+def _arguments(call: Any) -> list[ast.expr]:
+    return [*call.args, *(each.value for each in call.keywords)]
+
+
 def states_contrast(factor: Factor) -> bool:
     """Whether it says how its levels are to be coded, as C(g, contr.sum) does."""
     match code_of(factor):

@@ -79,8 +79,13 @@ def test_codes_are_told_apart_as_spelt(csv, route, codes):
 def test_a_formula_merges_no_codes_that_come_late(csv, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 40)
     monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 0)
-    with pytest.raises(ValueError, match="differ only in spelling"):
-        written(csv(code=["7", "8"] * 11 + ["007"] * 2), "C(code)")
+    path = csv(code=["7", "8"] * 11 + ["007"] * 2)
+    for term in ("C(code)", "C(code, contr.sum)", "C(code, contr.treatment('007'))"):
+        assert len(written(path, term).terms) == 3
+    with pytest.raises(ValueError, match="Spell them in one way"):
+        written(path, "C(code, levels=[8, 7])")
+    for term in ("C(code, contr.treatment(8))", "C(code, levels=[8, 7])"):
+        assert written(csv(code=[7, 8] * 12), term).feature_names == (f"{term}[T.7]",)
 
 
 @ROUTES
