@@ -179,7 +179,7 @@ def test_bad_input_opens_no_figure():
     solid = Figure().add_subplot(projection="3d")
     for call, error, message in [
         (lambda: plot.fit(x, x, y), TypeError, "Fit or Descent"),
-        (lambda: plot.fit(fit, x), TypeError, "y must be an array"),
+        (lambda: plot.fit(fit, x), ValueError, "Give y"),
         (lambda: plot.fit(wild, x, y), ValueError, "diverged"),
         (lambda: plot.fit(fit, np.eye(3), y), ValueError, "1 were fitted"),
         (lambda: plot.fit(fit, x, y, target=1), ValueError, "below 1"),

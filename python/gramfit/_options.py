@@ -136,6 +136,19 @@ class Options:
             return _LASSO
         return _RIDGE if self.alpha else _NO_FACTOR if solver == "cg" else None
 
+    def check_instruments(self) -> None:
+        """Raise if an option cannot go with two-stage least squares."""
+        for name, refused, reason in (
+            ("alpha", self.alpha, "a penalty would bias both stages."),
+            ("l1", self.l1, "a penalty would bias both stages."),
+            ("bounds", self.bounds, "two-stage least squares has no bounds."),
+            ("solver", self.solver != "auto", "both stages choose their own solver."),
+            ("cov", self.cov in ("HC2", "HC3"), 'a row has no one leverage. Use "HC1".'),
+        ):
+            if refused:
+                option = Option(name) if name == "bounds" else Option(name, getattr(self, name))
+                raise InputError(option, " cannot go with instruments: ", reason)
+
     def check_one_pass(self, reason: str) -> None:
         """Raise if an option needs a second reading. `reason` says why there is none."""
         if self.absorbed:

@@ -27,6 +27,10 @@ def diagnose(
     if not isinstance(fit, Fit):
         raise TypeError(f"diagnose needs a Fit, as gramfit.fit returns; got {type(fit).__name__}.")
     record = fit._record
+    if record.instrumented:
+        raise ValueError(
+            "These tests are of least squares, and this fit has instruments. See its iv_tests."
+        )
     schema, options = record.schema, record.options
     if not schema.n_features:
         raise ValueError("This fit has only an intercept, so there is nothing to diagnose.")

@@ -4,7 +4,7 @@ import itertools
 import os
 import sys
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -23,7 +23,7 @@ from gramfit._types import DataLike
 from gramfit.data.categories import category_keys
 from gramfit.data.coding import encode, levels_in, unite_levels
 from gramfit.data.roles import Roles
-from gramfit.data.source import Source
+from gramfit.data.source import Schema, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.opening import open_source
@@ -31,6 +31,7 @@ from gramfit.data.sources.table import TableSource
 from gramfit.design.categories import choose_terms, learn_levels, narrow_levels
 from gramfit.design.plain import ColumnLearner
 from gramfit.design.protocol import Design, Fitted, GrowingSource, Learner, Narrowed
+from gramfit.design.stages import Stages
 from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
 from gramfit.moments.state import State
 from gramfit.moments.verified import Verified
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from gramfit.design.learning import FormulaLearner
 
 _WAY_OUT = advice("{solver} needs no such matrix.", "cg")
+_STAGES = "endogenous", "instruments"
 _ONCE = "these can be read only once. Pass a table, a list of batches, or a function."
 
 
@@ -51,6 +53,7 @@ class Problem(NamedTuple):
     state: State | None = None  # the moments, if the pass that found the levels took them too
     columns: Source | None = None  # the same rows, in which a category is still one column
     narrowed: Narrowed | None = None
+    stages: Callable[[Schema], Stages] | None = None  # if some of the features are instruments
 
     def warn_of_notes(self) -> None:
         """Once the rows have been read."""
@@ -140,11 +143,18 @@ def open_problem(
     keys = category_keys(arguments.get("categorical"))
     learner: Learner
     if (formula := arguments.get("formula")) is None:
-        learner = ColumnLearner(table, roles, keys, options)
+        endogenous = category_keys(arguments.get("endogenous"), "endogenous")
+        learner = ColumnLearner(table, roles, beside, keys, endogenous, options)
     else:
+        for name in (name for name in _STAGES if arguments.get(name) is not None):
+            raise InputError(Name(name), ' goes in the formula, as in "y ~ x | price ~ tax".')
         scope = arguments["scope"] if "scope" in arguments else _callers_variables()
         learner = _formula_learner()(formula, table, roles, beside, keys, scope, options)
-    options = learner.options
+    options, stages = learner.options, learner.stages if learner.instrumented else None
+    if stages:
+        if not measure:
+            raise InputError("Only a single fit, as by gramfit.fit_formula, takes instruments.")
+        options.check_instruments()
     if not table.rereadable:
         options.check_one_pass(_ONCE)
     table.select(learner.needs(), beside)
@@ -169,4 +179,5 @@ def open_problem(
             fewer = learner.narrowed(held, columns, fitted)
         return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
 
-    return Problem(source, options, learner.design, table, learner.roles, state, columns, narrowed)
+    design, roles = learner.design, learner.roles
+    return Problem(source, options, design, table, roles, state, columns, narrowed, stages)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from gramfit.data.formats.opening import Paths
     from gramfit.data.sources.files import FileTable
 
+_STAGES = "endogenous", "instruments"
 _LABELS = "clusters", "absorb", "groups"
 Column = str | int
 
@@ -61,7 +62,7 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
 
     target, weights = arguments["target"], arguments["weights"]
     check_formula(arguments["formula"], target=target, features=arguments["features"])
-    given = {name: arguments.get(name) for name in ("target", "features", *_LABELS)}
+    given = {name: arguments.get(name) for name in ("target", "features", *_STAGES, *_LABELS)}
     keys = {name: _columns(name, own) for name, own in given.items() if own is not None}
     keys["categorical"] = [*category_keys(arguments["categorical"])]
     keys["weights"] = [] if weights is None else [_column("weights", weights)]
@@ -76,7 +77,8 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
     if repeated := [name for name, count in Counter([*listed, *y]).items() if count > 1]:
         raise InputError(f"{list_names(repeated)} is given more than once. Give it one part.")
     if features is not None:
-        for name in (name for name in names["categorical"] if name not in features):
+        used = [*features, *names.get("instruments", ())]
+        for name in (name for name in names["categorical"] if name not in used):
             fault = f" has {name!r}, which is not among the features."
             raise InputError(Name("categorical"), fault, column=name)
         table.listed = features
@@ -140,6 +142,8 @@ def fit_file(
     weights: Column | None = None,
     clusters: Column | Iterable[Column] | None = None,
     absorb: Column | Iterable[Column] | None = None,
+    endogenous: Column | Iterable[Column] | None = None,
+    instruments: Column | Iterable[Column] | None = None,
     categorical: Column | Iterable[Column] | None = None,
     progress: bool | None = False,
     sep: str | None = None,
@@ -181,7 +185,7 @@ def fit_file(
     categorical : list of columns, optional
         Features to fit as categories, such as codes. They join the default features.
     weights : column, optional
-    clusters, absorb : column, or a list of columns, optional
+    clusters, absorb, endogenous, instruments : column, or a list of columns, optional
     progress : bool or None
         Show a bar on stderr. With None, only if that is a terminal.
     """

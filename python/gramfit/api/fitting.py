@@ -10,71 +10,31 @@ from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.driver import Problem, open_problem
+from gramfit.api.finishing import finish
 from gramfit.backends.settings import hold_backend
 from gramfit.data.categories import Categorical
-from gramfit.data.dropped import warn_of_harm
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.memory import MemorySource
 from gramfit.design.protocol import Narrowed
-from gramfit.inference.constant import spans_constant
-from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
-from gramfit.inference.statistics import check_frequencies, with_robust_errors
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
-from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.exact.plan import solve_source, solve_state
 from gramfit.solve.solution import Solution
-
-
-def _finish(
-    state: State,
-    schema: Schema,
-    source: Source | None,
-    options: Options,
-    solution: Solution,
-    absorbed: Absorbed | None = None,
-) -> Fit:
-    centred_total = None
-    if not (options.intercept or absorbed) and spans_constant(state, schema, solution.factor):
-        centred_total = state.squares_about(mean=True)[schema.n_features :]
-    record = Record(
-        schema,
-        options,
-        solution,
-        state.mean,
-        state.squares_about(mean=options.intercept),
-        state.weight,
-        state.log_weight,
-        state.n_rows,
-        state.n_dropped,
-        source.passes if source else 1,
-        mean_error=state.mean_error,
-        gaps=state.gaps,
-        absorbed=absorbed,
-        centred_total=centred_total,
-    )
-    warn_of_harm(state, schema)
-    if options.weight_kind == "frequency":
-        check_frequencies(record)
-    if source:
-        record = covariance_of(options).estimate(record, source)
-        if source.passes > record.passes:
-            record = replace(record, passes=source.passes)
-    return Fit(with_robust_errors(record))
 
 
 def fit_source(source: Source, options: Options, narrowed: Narrowed | None = None) -> Fit:
     """Fit any Source. It must already drop missing values if `options` asks for that."""
     with hold_backend():
         if options.absorbed:
-            from gramfit.solve.effects.fitting import solve_absorbed  # loads on first use
+            from gramfit.solve.effects.fitting import absorb  # loads on first use
 
             options = replace(options, intercept=False)  # the effects hold the constant
-            state, within, solution, absorbed = solve_absorbed(source, options, narrowed)
-            return _finish(state, within.schema, within, options, solution, absorbed)
+            effects = absorb(source, options, narrowed)
+            within, found = effects.source, effects.put_back(effects.solve(options), options)
+            return Fit(finish(effects.demeaned.state, within.schema, within, options, *found))
         state, solution = solve_source(source, options)
-        return _finish(state, source.schema, source, options, solution)
+        return Fit(finish(state, source.schema, source, options, solution))
 
 
 def fit_state(
@@ -86,10 +46,21 @@ def fit_state(
 ) -> Fit:
     """Fit moments that are already known. `source` holds their rows, if they are at hand."""
     solution = solution or solve_state(state, schema, source, options)
-    return _finish(state, schema, source, options, solution)
+    return Fit(finish(state, schema, source, options, solution))
+
+
+def _fit_instrumented(problem: Problem) -> Fit:
+    from gramfit.api.two_stage import fit_two_stages  # loads on first use
+
+    second, first, stages = fit_two_stages(problem)
+    problem.warn_of_notes()
+    first_stage = fit_of(problem._replace(design=stages.first[1]), first)
+    return Fit(fit_of(problem, second)._record, stages.second[1], first_stage)
 
 
 def fit_problem(problem: Problem) -> Fit:
+    if problem.stages:
+        return _fit_instrumented(problem)
     source, options, state = problem.source, problem.options, problem.state
     fit = (
         fit_source(source, options, problem.narrowed)
@@ -131,6 +102,8 @@ def fit(
     clusters: DataLike = None,
     lags: int | None = None,
     absorb: DataLike = None,
+    endogenous: Categorical = None,
+    instruments: DataLike = None,
     categorical: Categorical = None,
     progress: bool | None = False,
 ) -> Fit:
@@ -170,6 +143,10 @@ def fit(
         With cov="HAC": how many rows apart, in their given order, noise may be correlated.
     absorb : (n,) or (n, sets), optional
         Labels whose levels each get an effect of their own, as dummies would give them.
+    endogenous : names or positions, optional
+        Features that are correlated with the noise. The fit is then two-stage least squares.
+    instruments : (n,) or (n, q), or names of columns of X, optional
+        At least one for each endogenous term. The other features are their own instruments.
     categorical : names or positions, optional
         Columns of text or codes to fit as categories, besides those of a categorical type.
     progress : bool or None
@@ -177,7 +154,7 @@ def fit(
     """
     options = Options.of(arguments := locals())
     arrays = type(X) is type(y) is np.ndarray and not isinstance(weights, str | list | tuple)
-    if arrays and clusters is absorb is categorical is None:
+    if arrays and clusters is absorb is categorical is endogenous is instruments is None:
         # Nothing is to be learnt, and the layers would slow a small fit.
         return fit_source(MemorySource(X, y, weights, drop=options.drop), options)
     return fit_table(X, arguments, options)

@@ -29,6 +29,8 @@ def fit_batches(
     clusters: SetNames = None,
     lags: int | None = None,
     absorb: SetNames = None,
+    endogenous: Categorical = None,
+    instruments: SetNames = None,
     categorical: Categorical = None,
     progress: bool | None = False,
 ) -> Fit:

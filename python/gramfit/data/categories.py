@@ -48,24 +48,24 @@ def columns_in(table: Table) -> list[Array | Codes]:
     return columns
 
 
-def category_keys(categorical: Any) -> Keys:
+def category_keys(categorical: Any, argument: str = "categorical") -> Keys:
     """The user's `categorical`, as names and positions."""
     several = isinstance(categorical, Iterable) and not isinstance(categorical, str)
     keys = list(categorical) if several else [] if categorical is None else [categorical]
     for key in keys:
         if isinstance(key, bool) or not isinstance(key, str | numbers.Integral):
             fault = f" must name columns of X, or give their positions; got {key!r}."
-            raise InputTypeError(Name("categorical"), fault)
+            raise InputTypeError(Name(argument), fault)
     return [key if isinstance(key, str) else int(key) for key in keys]
 
 
-def _position(key: str | int, names: Sequence[str]) -> int:
+def position_of(key: str | int, names: Sequence[str], argument: str = "categorical") -> int:
     if key in names:
         return names.index(key)
     if isinstance(key, int) and -len(names) <= key < len(names):
         return key % len(names)
     fault = f" has {key!r}, but the {len(names)} column(s) of X are {list_names(names)}."
-    raise InputError(Name("categorical"), fault, column=key)
+    raise InputError(Name(argument), fault, column=key)
 
 
 class _LabelReader(Reader):
@@ -116,7 +116,7 @@ def _open_array(data: DataLike, keys: Keys, width: int | None) -> Reader:
     names = [f"x{j}" for j in range(table.shape[1])]
     columns = dict(zip(names, map(open_column, table.T), strict=True))
     _check_width(len(names), width)
-    categorical = {_position(key, names) for key in keys}
+    categorical = {position_of(key, names) for key in keys}
     reader = CategoryReader(columns, categorical, table if table.dtype.kind in "fiub" else None)
     reader.flat = array.ndim == 1
     return reader
@@ -142,7 +142,7 @@ def open_table(
     require_columns("X", frame.columns, names)
     _check_width(len(names), width)
     columns = {name: open_column(frame.columns[name], f"X column {name!r}") for name in names}
-    categorical = {_position(key, names) for key in keys}
+    categorical = {position_of(key, names) for key in keys}
     if width is None:
         categorical |= {j for j, own in enumerate(columns.values()) if own.holds == CATEGORIES}
     if not categorical:

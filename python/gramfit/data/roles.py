@@ -16,6 +16,8 @@ NUMBERS = ("y", "weights")
 LABELS = ("clusters", "absorb", "groups", "folds")
 # Numbers that travel with the labels. Only a formula gives them, as in firm[year].
 SLOPES = "slopes"
+# Read as features are, so that they may be categories.
+INSTRUMENTS = "instruments"
 
 # The name of each column or set, and the columns that it is made of: several, if it is crossed.
 Sets = Mapping[str, Sequence[str]]
@@ -59,7 +61,7 @@ class Roles:
     ) -> tuple["Roles", dict[str, DataLike]]:
         """From the arguments of an entry point. Also returns those that hold values."""
         named, beside = {}, {}
-        for role in (*NUMBERS, *LABELS):
+        for role in (*NUMBERS, *LABELS, INSTRUMENTS):
             if (given := arguments.get(role)) is None:
                 continue
             if (names := _names_in(role, given, table)) is None:
@@ -71,7 +73,7 @@ class Roles:
     def adding(self, role: str, sets: Sets) -> "Roles":
         return replace(self, named={**self.named, role: sets}) if sets else self
 
-    def columns(self, roles: Sequence[str] = (*NUMBERS, *LABELS, SLOPES)) -> list[str]:
+    def columns(self, roles: Sequence[str] = (*NUMBERS, *LABELS, SLOPES, INSTRUMENTS)) -> list[str]:
         """The columns that play any of these roles."""
         sets = (own for role in roles for own in self.named.get(role, {}).values())
         return list(dict.fromkeys(name for own in sets for name in own))

@@ -20,7 +20,7 @@ from gramfit.data.categories import Keys
 from gramfit.data.levels import used
 from gramfit.data.libraries import TEXT
 from gramfit.data.roles import SLOPES, Roles
-from gramfit.data.source import Source
+from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
@@ -28,10 +28,12 @@ from gramfit.design import coding, slips
 from gramfit.design.categories import warn_of_lookalikes
 from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
+from gramfit.design.formula_stages import formula_stages
 from gramfit.design.frame import Frame
 from gramfit.design.growing import GrowingFormula
 from gramfit.design.parser import parse
 from gramfit.design.protocol import Design, Fitted
+from gramfit.design.stages import Stages
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
 from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, uses
 from gramfit.design.values import has_rows
@@ -126,7 +128,8 @@ class FormulaLearner:
         self._frame = None if table.n_rows is None else Frame.of(table.first())
         frame = self._frame or Frame(dict.fromkeys(table.names, np.empty(0)))
         self._parsed = parse(formula, tuple(frame.columns), frozenset(roles.columns()))
-        left, right, sets, _, slopes = self._parsed
+        left, right, sets, _, slopes, *_ = self._parsed
+        self.instrumented = bool(self._parsed.instruments)
         if sets and options.absorbed:
             raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
         # Absorbed effects hold the constant, so categories have a reference beside them.
@@ -274,3 +277,7 @@ class FormulaLearner:
             visit = partial(_fitted_in_chunk, design, roles, self.options.drop, fitted)
             census = table.run(visit, Census.merge)
         return None if census.size == self._census.size else self._rows(table, census, "ignore")
+
+    def stages(self, schema: Schema) -> Stages:
+        parsed = self._parsed
+        return formula_stages(self._design, parsed.endogenous, parsed.instruments, schema)

@@ -29,7 +29,7 @@ _WORD = re.compile(r"[\w.]+")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
 _OPERATOR = re.compile(r"%in%|\*\*|//|[<>=!]=|[^\s'\"`]")
 _BRACKET = re.compile(rf"{QUOTED.pattern}|[][(){{}}]")
-_FORM = 'A formula has the form "y ~ x + z" or "y ~ x + z | a + b"'
+_FORM = 'A formula has the form "y ~ x + z", "y ~ x | a + b" or "y ~ x | a + b | price ~ tax"'
 _SETS = "After the | come names of columns, as in a + b:c + d[x]"
 # The operators that bind more tightly than a + between targets.
 _TIGHT = ("*", "/", "//", "%", ":", "**", "^")
@@ -55,6 +55,9 @@ class Parsed(NamedTuple):
     sets: dict[str, list[str]]  # the columns of each set of labels that is absorbed
     nestings: dict[str, list[str]]  # the factors of each a/b, which is a slip if all are numbers
     slopes: dict[str, list[str]]  # the column of each slope of a set, by names such as firm[year]
+    # These are the last terms of `right`, in this order.
+    endogenous: Terms
+    instruments: Terms
 
 
 def _sum_of(terms: Iterable[Iterable[Factor]]) -> _Sum:
@@ -329,6 +332,12 @@ class _Parser:
             raise InputError("A column is named 1, which in a formula is the intercept. Rename it.")
         return _sum_of([(name, "lookup")] for name in names)
 
+    def stage(self, tokens: Sequence[_Token]) -> Terms:
+        """One side of "price ~ tax"."""
+        if not (terms := [term for term in self.terms(tokens, ()) if term != INTERCEPT]):
+            self.refuse("it needs endogenous terms before its second ~, and instruments after it.")
+        return terms
+
     def sets(self, tokens: Sequence[_Token]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         """The columns of each absorbed set, and that of each slope."""
         if any(each[:2] == ("^", "operator") for each in tokens):
@@ -380,15 +389,30 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
     """A dot stands for the `columns` that are not on the left, absorbed or `reserved`."""
     parser = _Parser(formula, columns)
     sides = _split(list(parser.scan()), "~")
-    right, *absorbed = _split(sides[-1], "|")
-    if len(sides) != 2 or len(absorbed) > 1 or not sides[0] or len(_split(sides[0], "|")) > 1:
+    right, *absorbed = _split(sides[min(1, len(sides) - 1)], "|")
+    stages = [absorbed.pop(), sides.pop()] if len(sides) == 3 and absorbed else []
+    if (
+        len(sides) != 2
+        or any(len(_split(own, "|")) > 1 for own in stages)
+        or len(absorbed) > 1
+        or not sides[0]
+        or len(_split(sides[0], "|")) > 1
+    ):
         raise InputError(f"{_FORM}; got {formula!r}.")
     left = parser.targets(sides[0])
     sets, slopes = parser.sets(absorbed[0]) if absorbed else ({}, {})
     on_left = (name for (factor,) in left for name, role in uses(code_of(factor)))
     taken = {*reserved, *on_left, *itertools.chain(*sets.values(), *slopes.values())}
     parser.nestings.clear()
-    terms = parser.terms(right, [name for name in columns if name not in taken])
+    endogenous, instruments = map(parser.stage, stages) if stages else ([], [])
+    added = [*endogenous, *instruments]
+    taken.update(name for term in added for factor in term for name, _ in uses(code_of(factor)))
+    terms = [*parser.terms(right, [name for name in columns if name not in taken]), *added]
+    for term in (term for term in added if sum({*term} == {*own} for own in terms) > 1):
+        parser.refuse(
+            f"{':'.join(_variables(term))} comes twice. A term is exogenous (before the |), "
+            "endogenous or an instrument, and each exogenous one is its own instrument already."
+        )
     for ((target, _),) in (term for term in left if term in terms):
         parser.refuse(f"the target {target} is on its right too, where it would explain itself.")
-    return Parsed(left, terms, sets, parser.nestings, slopes)
+    return Parsed(left, terms, sets, parser.nestings, slopes, endogenous, instruments)

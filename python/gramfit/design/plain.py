@@ -1,16 +1,27 @@
 """The design whose regressors are the user's own columns."""
 
+from collections.abc import Mapping
+
+from gramfit._errors import InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.data.bad_values import NAN_ADVICE
-from gramfit.data.categories import Keys
+from gramfit.data.categories import Keys, position_of
 from gramfit.data.columns import require_columns
-from gramfit.data.roles import Roles
+from gramfit.data.roles import INSTRUMENTS, Roles
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_chunk, open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.design.protocol import Design, Fitted
+from gramfit.design.stages import (
+    Stages,
+    named_columns,
+    positions,
+    with_instruments,
+    with_targets,
+    without,
+)
 
 
 class PlainDesign:
@@ -50,19 +61,28 @@ class ColumnLearner:
         self,
         table: TableSource,
         roles: Roles,
+        beside: Mapping[str, DataLike],
         categorical: Keys,
+        endogenous: Keys,
         options: Options,
     ) -> None:
-        self.roles, self.options = roles, options
-        self._taken = set(roles.columns()).difference(categorical)
+        self.roles, self.options, self._endogenous = roles, options, endogenous
+        self._instruments = roles.columns([INSTRUMENTS])
+        self.instrumented = bool(self._instruments) or INSTRUMENTS in beside
+        if self.instrumented != bool(endogenous):
+            raise InputError(Name("endogenous"), " and ", Name("instruments"), " go together.")
+        self._taken = set(roles.columns()).difference(categorical).union(self._instruments)
         self._features, self._categorical = table.features(self._taken, categorical)
+        if self._features is not None:
+            self._features = [name for name in self._features if name not in self._instruments]
         self._schema: Schema | None = None
 
     def needs(self) -> Needs | None:
         if self._features is None:
             return None
-        labels = [name for name in self._features if name in self._categorical]
-        values = [name for name in self._features if name not in labels]
+        names = [*self._features, *self._instruments]
+        labels = [name for name in names if name in self._categorical]
+        values = [name for name in names if name not in labels]
         return self.roles.needs(Needs(values, labels=labels, terms=values))
 
     def _open(self, chunk: Chunk) -> MemorySource:
@@ -72,6 +92,9 @@ class ColumnLearner:
             X = {name: chunk.columns[name] for name in self._features}
         elif self._taken:
             X = {name: own for name, own in chunk.columns.items() if name not in self._taken}
+        if self.instrumented:
+            instruments = named_columns(given.pop(INSTRUMENTS), INSTRUMENTS, "z")
+            X, self._instruments = with_instruments(X, instruments), list(instruments)
         keys = () if self._schema else self._categorical  # positions are those of the first chunk
         y = given.pop("y", None)
         source = open_chunk(self._schema, X, y, **given, categorical=keys, drop=self.options.drop)
@@ -89,3 +112,13 @@ class ColumnLearner:
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> None:
         """Its levels are learnt later, by the driver."""
+
+    def stages(self, schema: Schema) -> Stages:
+        second = without(schema, self._instruments)
+        names = second.columns.labels()
+        endogenous = {names[position_of(key, names, "endogenous")] for key in self._endogenous}
+        columns = positions(schema, endogenous)
+        first = with_targets(without(schema, endogenous), [schema.labels()[j] for j in columns])
+        return Stages(
+            columns, positions(schema, self._instruments), (first, PLAIN), (second, PLAIN)
+        )

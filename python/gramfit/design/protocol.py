@@ -1,13 +1,16 @@
 """What a fit needs of the step from a user's columns to its regressors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from gramfit._options import Options
 from gramfit._types import DataLike, Flags
 from gramfit.data.roles import Roles
 from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.data.sources.table import Needs, TableSource
+
+if TYPE_CHECKING:
+    from gramfit.design.stages import Stages
 
 # Gives the rows of a block that are not singletons of absorbed effects. None stands for all.
 Fitted: TypeAlias = Callable[[Block], Flags | None]
@@ -60,6 +63,7 @@ class Learner(Protocol):
     design: Design
     roles: Roles  # this and the next as a formula has settled them
     options: Options
+    instrumented: bool
 
     def needs(self) -> Needs | None:
         """The columns to read. None stands for all."""
@@ -69,3 +73,6 @@ class Learner(Protocol):
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> Source | None:
         """As `Narrowed`, for the `source` that `learn` gave."""
+
+    def stages(self, schema: Schema) -> "Stages":
+        """If it is `instrumented`. The schema has a feature for each term."""

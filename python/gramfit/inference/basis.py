@@ -79,15 +79,6 @@ class Basis:
             return slopes
         return np.concatenate([self.obeys_dependences(np.zeros((1, len(slopes)))), slopes])
 
-    def of_slopes(self, coef: Floats) -> Floats:
-        """The (k, rank) coefficients that give the same predictions from u as `coef` from x."""
-        backend, factor = current_backend(), self.factor
-        scaled = coef * factor.scale
-        kept = scaled[:, factor.kept]
-        if len(factor.dropped):
-            kept += backend.cross_product(scaled[:, factor.dropped].T, factor.expansion)
-        return backend.cross_product(kept.T, factor.lower)
-
     def obeys_dependences(self, x: Floats) -> Flags:
         """For each row, whether its dropped columns follow from its kept ones as in the data."""
         backend, factor = current_backend(), self.factor

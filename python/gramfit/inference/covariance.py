@@ -60,6 +60,9 @@ class Classical:
 
     def wald(self, record: Record) -> Floats:
         explained = record.total - record.solution.rss
+        if record.instrumented:
+            constant = record.squares[record.schema.n_features :] - record.total
+            explained = record.instrumented.explained - constant
         with np.errstate(all="ignore"):
             return np.asarray(np.maximum(explained, 0) / record.sigma**2)
 

@@ -105,4 +105,4 @@ class Sampled(MappedSource):
         with np.errstate(all="ignore"):
             mean, square = sums[1:] / sums[0]
         lone = square - mean**2 <= MARGIN * record.noise
-        return directions(basis.of_slopes(coef[lone]))[0]
+        return directions(basis.factor.times(coef[lone]))[0]

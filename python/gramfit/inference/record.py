@@ -10,6 +10,7 @@ from gramfit._options import Options
 from gramfit._types import Floats, Ints, readonly
 from gramfit.data.source import Schema
 from gramfit.inference.basis import Basis
+from gramfit.inference.instruments import Instrumented
 from gramfit.moments.equations import Centring, rounding_noise, unevenness
 from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.exact.refine import models_of
@@ -50,6 +51,8 @@ class Record:
     clipped: bool = False  # only in fits of 0.1.0, which set those eigenvalues to zero
     # (k,): the squares of y about its mean, if there is no intercept but the terms span a constant.
     centred_total: Floats | None = None
+    # With this, the factor is of the features as the first stage predicts them.
+    instrumented: Instrumented | None = None
     # (k, terms): a cache, once they have been checked against the promise.
     stderr: Floats | None = field(default=None, compare=False)
 

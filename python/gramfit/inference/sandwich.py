@@ -218,7 +218,7 @@ def _wald(record: Record) -> Floats:
         return wald
     backend, own = current_backend(), slice(basis.intercept, basis.size)
     product, covs = backend.cross_product, record.robust_cov[:, own, own]
-    slopes = basis.of_slopes(record.solution.line.coef)
+    slopes = basis.factor.times(record.solution.line.coef)
     if record.centred_total is not None:  # The constant that the terms span is left free.
         constant = basis.of_rows(record.mean[None, : len(basis.origin)])
         rest = backend.eigh(product(constant, constant))[1][:-1].T

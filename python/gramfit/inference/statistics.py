@@ -93,6 +93,8 @@ def sigma_mle(record: Record) -> Floats:
 
 
 def loglik(record: Record) -> Floats:
+    if record.instrumented:
+        raise ValueError("This statistic is not available: two stages maximise no likelihood.")
     with np.errstate(divide="ignore"):
         value = -record.sample_size * (np.log(sigma_mle(record)) + math.log(2 * math.pi) / 2 + 0.5)
     if record.options.weight_kind == "precision":

@@ -27,6 +27,7 @@ from gramfit.inference.restrictions import restrictions
 from gramfit.inference.wald import wald_test
 from gramfit.results import saving
 from gramfit.results.frame import frame_of
+from gramfit.results.instruments import iv_tests, stage_sections
 from gramfit.results.page import Summary
 from gramfit.results.summary import summarise
 from gramfit.results.wald import WaldTest
@@ -73,11 +74,14 @@ class Fit:
 
     _record: Record
     _design: Design = PLAIN
+    _first_stage: "Fit | None" = None
 
-    def __init__(self, record: Record, design: Design = PLAIN) -> None:
+    def __init__(
+        self, record: Record, design: Design = PLAIN, first_stage: "Fit | None" = None
+    ) -> None:
         if design is PLAIN and record.schema.categories:
             design = CategoryDesign(record.schema)
-        self.__dict__.update(_record=record, _design=design)
+        self.__dict__.update(_record=record, _design=design, _first_stage=first_stage)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A Fit is immutable, so {name} cannot be set.")
@@ -399,6 +403,24 @@ class Fit:
         stats = None if statistics.why_no_inference(self._record) else self._stats
         return frame_of(self._record, stats, self.terms, backend)
 
+    # Instruments
+
+    @property
+    def first_stage(self) -> "Fit | None":
+        """The fit of each endogenous term on the instruments and the other features, or None."""
+        return self._first_stage
+
+    @property
+    def iv_tests(self) -> dict[str, WaldTest]:
+        """Results like those of `test`. Empty for a fit with no instruments.
+
+        "weak: price" tests the instruments in the first stage of price, with the fit's covariance.
+        "wu_hausman" and, with surplus instruments, "sargan" (a chi-squared) are classical.
+        """
+        if self._first_stage is None:
+            return {}
+        return iv_tests(self._record, self._first_stage._record, self._show)
+
     # More
 
     @_low_level_by_keyword
@@ -434,7 +456,9 @@ class Fit:
         A long one leaves out later levels, middle terms and later targets, unless it is `full`.
         """
         stats = None if statistics.why_no_inference(self._record) else self._stats
-        return summarise(self._record, stats, self.terms, check_flag("full", full))
+        stage = self._first_stage
+        more = stage_sections(self._record, stage._record, self.iv_tests) if stage else []
+        return summarise(self._record, stats, self.terms, check_flag("full", full), more)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `gramfit.load` opens."""

@@ -1,7 +1,7 @@
 """The table that `Fit.summary` shows."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import pairwise
 
@@ -25,7 +25,7 @@ from gramfit.results.page import Page, Section, Summary, format_number, format_p
 
 Format = Callable[[float], str]
 
-_HEADINGS = ("term", "coef", "std err", "t", "p", "[0.025", "0.975]")
+HEADINGS = ("term", "coef", "std err", "t", "p", "[0.025", "0.975]")
 _FORMATS: dict[str, Format] = {"t": partial(format_number, digits=4), "p": format_pvalue}
 # A summary of more lines is cut to this many targets, which share this many rows of terms.
 _MOST_LINES, _SHORT_TARGETS, _SHORT_ROWS = 120, 3, 60
@@ -97,6 +97,7 @@ def _measures(record: Record, stats: Inference | None) -> Iterator[tuple[str, Fl
         if record.options.cov:
             yield "F statistic", stats.f_statistic, format_number
             yield "F p-value", stats.f_pvalue(), format_pvalue
+    if stats and not record.instrumented:
         yield "Log-likelihood", loglik(record), long
         yield "AIC", stats.aic(), long
         yield "BIC", stats.bic(), long
@@ -167,12 +168,20 @@ def term_columns(record: Record, stats: Inference | None) -> dict[str, Floats]:
     return columns
 
 
-def summarise(
-    record: Record, stats: Inference | None, terms: tuple[str, ...], full: bool
-) -> Summary:
+def formatted_columns(record: Record, stats: Inference | None) -> list[tuple[Floats, Format]]:
     numbers = term_columns(record, stats)
-    columns = [(values, _FORMATS.get(name, format_number)) for name, values in numbers.items()]
-    kind = _kind(record.options)
+    return [(values, _FORMATS.get(name, format_number)) for name, values in numbers.items()]
+
+
+def summarise(
+    record: Record,
+    stats: Inference | None,
+    terms: tuple[str, ...],
+    full: bool,
+    more: Sequence[Section],
+) -> Summary:
+    columns = formatted_columns(record, stats)
+    kind = "Two-stage least-squares" if record.instrumented else _kind(record.options)
     shared, measures, sections = list(_facts(record, stats)), list(_measures(record, stats)), []
     targets, notes = target_labels(record.schema), list(_notes(record, stats, terms))
     count, shown = _shown(record.schema, len(terms), full)
@@ -182,10 +191,10 @@ def summarise(
         notes.append(f"This shows {cuts}. summary(full=True) shows all.")
     for i, name in enumerate(targets[:count]):
         cells = [map(show, values[i, shown].tolist()) for values, show in columns]
-        rows = [_HEADINGS[: len(columns) + 1], *zip([terms[j] for j in shown], *cells, strict=True)]
+        rows = [HEADINGS[: len(columns) + 1], *zip([terms[j] for j in shown], *cells, strict=True)]
         for place, (j, after) in reversed([*enumerate(pairwise([*shown, len(terms)]), 2)]):
             if after > j + 1:
                 rows.insert(place, ("...",) * len(rows[0]))
         facts = shared + [(label, show(values[i])) for label, values, show in measures]
         sections.append(Section(f"{kind} fit of {name}", facts, rows))
-    return Page(sections, notes).render()
+    return Page([*sections, *more], notes).render()

@@ -61,6 +61,15 @@ class Fields:
         for attribute, field in layout.items():
             self.write(field, getattr(owner, attribute))
 
+    def nest(self, key: Key, inner: "Fields") -> None:
+        self.header[key.name] = inner.header
+        self.arrays |= {f"{key.name}.{name}": array for name, array in inner.arrays.items()}
+
+    def nested(self, key: Key) -> "Fields":
+        prefix = f"{key.name}."
+        own = {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
+        return Fields(self.read(key) | {"version": self.header["version"]}, own)
+
     def has(self, field: Key | Values) -> bool:
         return field.name in (self.header if isinstance(field, Key) else self.arrays)
 

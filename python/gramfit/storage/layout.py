@@ -94,6 +94,16 @@ RECORD: Layout = {
     "lone_rows": Values("lone_rows", "lone s", default=None),
     "centred_total": Values("centred_total", "k", default=None),
 }
+INSTRUMENTED: Layout = {
+    "instruments": Key("instruments", (tuple,)),
+    "explained": Values("explained", "k"),
+    "control_gain": Values("control_gain", "k"),
+    "control_rss": Values("control_rss", "k"),
+    "n_controls": Values("n_controls", dtype=INT),
+    "overlap": Values("overlap", "k"),
+}
+# The header of another fit. The names of its arrays start with this name and a dot.
+FIRST_STAGE = Key("first_stage", (dict,))
 
 ABSORBED: Layout = {
     "values": Values("effects", "L k"),

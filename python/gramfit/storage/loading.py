@@ -10,6 +10,7 @@ from gramfit._bounds import Bounds
 from gramfit._errors import missing_extra
 from gramfit._options import Options
 from gramfit.data.source import Schema
+from gramfit.inference.instruments import Instrumented
 from gramfit.inference.record import Record
 from gramfit.moments.levels import Accumulated
 from gramfit.moments.rounding import Rounding
@@ -105,11 +106,13 @@ def _record(fields: Fields) -> Record:
     require(solution.rank is None or solution.rank <= d, "rank")
     kept = fields.lengths.get("r", 0)
     fields.lengths |= {"t": d + options.intercept, "s": kept + options.intercept}
+    two_stages = fields.has(layout.INSTRUMENTED["instruments"])
     record = Record(
         schema=schema,
         options=options,
         solution=solution,
         absorbed=read_effects(fields, schema) if options.absorbed else None,
+        instrumented=Instrumented(**fields.take(layout.INSTRUMENTED)) if two_stages else None,
         **fields.take(layout.RECORD),
     )
     _check_totals(record)
@@ -117,7 +120,7 @@ def _record(fields: Fields) -> Record:
     return record
 
 
-def _fit(fields: Fields) -> Fit:
+def _one_stage(fields: Fields) -> Fit:
     record = _record(fields)
     if "formula" not in fields.header:
         return Fit(record)
@@ -127,6 +130,15 @@ def _fit(fields: Fields) -> Fit:
         raise missing_extra("formula", "A model with a formula") from error
     version = fields.header["version"]
     return with_formula(record, read_formula(fields.header["formula"], version, record.schema))
+
+
+def _fit(fields: Fields) -> Fit:
+    fit = _one_stage(fields)
+    if not fields.has(layout.FIRST_STAGE):
+        return fit
+    first, known = _one_stage(fields.nested(layout.FIRST_STAGE)), fit._record.instrumented
+    require(known and {*known.instruments} <= {*first.feature_names}, "instruments")
+    return Fit(fit._record, fit._design, first)
 
 
 def _descent(fields: Fields) -> Descent:

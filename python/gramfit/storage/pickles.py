@@ -1,6 +1,6 @@
 """Pickles hold the bytes of the saved format, so that private classes are free to change.
 
-They name public classes by their public names, and `restore`, which must stay where it is.
+They name public classes by their public names, and the two `restore` functions, which must stay.
 """
 
 import copyreg
@@ -42,7 +42,13 @@ def restore(content: bytes, formula: dict[str, Any] | None = None) -> Any:
     return with_formula(value._record, unpickle_formula(formula, version_of(content)))
 
 
+def restore_stages(second: Fit, first: Fit) -> Fit:
+    return Fit(second._record, second._design, first)
+
+
 def _reduce_fit(fit: Fit) -> tuple[Any, ...]:
+    if fit.first_stage:
+        return restore_stages, (Fit(fit._record, fit._design), fit.first_stage)
     if (formula := fit._design.state()) is None:
         return restore, (pack(fit),)
     from gramfit.storage.formulas import stored_formula

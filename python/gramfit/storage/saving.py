@@ -19,14 +19,23 @@ from gramfit.storage.effects import write_effects
 from gramfit.storage.fields import Fields
 
 
-@save.register(object)
-def write(value: object, path: str | os.PathLike[str]) -> None:
+def _whole(value: object) -> Fields:
+    """With what a pickle holds in its own way: a formula, which may be code, and a first stage."""
     fields = fields_of(value)
-    # A pickle holds a formula in its own way, since it may hold any code.
-    if isinstance(value, Fit) and (formula := value._design.state()):
+    if not isinstance(value, Fit):
+        return fields
+    if formula := value._design.state():
         from gramfit.storage.formulas import write_formula
 
         fields.header["formula"] = write_formula(formula)
+    if value.first_stage:
+        fields.nest(layout.FIRST_STAGE, _whole(value.first_stage))
+    return fields
+
+
+@save.register(object)
+def write(value: object, path: str | os.PathLike[str]) -> None:
+    fields = _whole(value)
     with atomic_write(path) as file:
         write_container(file, fields.header, fields.arrays)
 
@@ -74,6 +83,8 @@ def _of_fit(fit: Fit) -> Fields:
         fields.write(layout.HIGH, high)
     if solution.factor:
         fields.put(layout.FACTOR, solution.factor)
+    if record.instrumented:
+        fields.put(layout.INSTRUMENTED, record.instrumented)
     if record.absorbed:
         write_effects(fields, record.absorbed)
     return fields

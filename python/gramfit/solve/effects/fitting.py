@@ -1,6 +1,7 @@
 """The fit with absorbed effects: take them off, solve what is left, and put them back."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,8 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.design.protocol import Narrowed
 from gramfit.moments.equations import EPS, Equations, unevenness
-from gramfit.moments.panel import find_panel
+from gramfit.moments.panel import Panel, find_panel
+from gramfit.moments.recombined import Recombination
 from gramfit.moments.state import State
 from gramfit.moments.within import Demeaning, Placer, WithinSource
 from gramfit.solve.effects.absorbed import Absorbed
@@ -32,17 +34,14 @@ _UNREFINED = advice("with {refine}, the absorbed effects are not corrected.", Fa
 _ROUNDING_MARGIN = 16
 
 
-def _solve(demeaned: Demeaned, within: Source, options: Options) -> Solution:
-    state, d = demeaned.state, within.schema.n_features
-    if not d:
-        return Solution.of_means(0 * state.mean, state.squares, EPS)
-    # Columns that were dependent up to their own rounding must still pass for that.
+def _with_row_error(demeaned: Demeaned, d: int) -> State:
+    """Columns that were dependent up to their own rounding must still pass for that."""
+    state = demeaned.state
     left = state.squares[:d] > 0
     shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(state.squares[:d][left])
     row_error = (2 * EPS * shrunk + demeaned.errors[:d][left]).max(initial=0)
     row_error = min(float(row_error), DEPENDENT_BELOW / 8)
-    state = replace(state, row_error=row_error, rounding=demeaned.before.feature_rounding())
-    return solve_state(state, within.schema, within, options)
+    return replace(state, row_error=row_error, rounding=demeaned.before.feature_rounding())
 
 
 def _check(
@@ -83,41 +82,75 @@ def _null_slopes(before: State, factor: Factor | None, d: int) -> Floats:
     return np.asarray(slopes / (np.abs(slopes) @ np.where(spread > 0, spread, 1))[:, None])
 
 
-def solve_absorbed(
-    source: Source, options: Options, narrowed: Narrowed | None = None
-) -> tuple[State, Source, Solution, Absorbed]:
-    """The state and the Source are of the rows with their effects off, which need no intercept."""
-    check_memory(d := source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
+class Absorption(NamedTuple):
+    """Rows with their effects off, which need no intercept, and what it takes to put those back."""
+
+    source: WithinSource
+    demeaned: Demeaned
+    panel: Panel
+    structure: Structure
+
+    @property
+    def state(self) -> State:
+        return _with_row_error(self.demeaned, self.source.schema.n_features)
+
+    def picked(self, pick: Recombination) -> "Absorption":
+        """Some of the columns."""
+        demeaning, before, state, errors, nested = self.demeaned
+        source = pick.source(self.source, demeaning.origin)
+        assert isinstance(source, WithinSource)
+        before, state, errors = pick.state(before), pick.state(state), errors[pick.picked]
+        demeaned = Demeaned(source.demeaning, before, state, errors, nested)
+        return self._replace(source=source, demeaned=demeaned)
+
+    def solve(self, options: Options) -> Solution:
+        state, schema = self.state, self.source.schema
+        if not schema.n_features:
+            return Solution.of_means(0 * state.mean, state.squares, EPS)
+        return solve_state(state, schema, self.source, options)
+
+    def put_back(self, solution: Solution, options: Options) -> tuple[Solution, Absorbed]:
+        _, demeaned, panel, structure = self
+        before, centre, d = (
+            demeaned.before,
+            demeaned.demeaning.origin,
+            self.source.schema.n_features,
+        )
+        converged = structure.system.converged
+        solution, score_error = _check(demeaned, solution, options, converged=converged)
+        coef = solution.line.coef
+        null_slopes, k = _null_slopes(before, solution.factor, d), len(coef)
+        models = np.hstack([-np.vstack([coef, null_slopes]), np.eye(k + len(null_slopes), k)])
+        origin, zeros = np.zeros(d + k), np.zeros(len(models))
+        layers = demeaned.demeaning.layers
+        combined = np.sum(
+            [current_backend().project(a, origin, models, zeros) for a in layers], 0
+        ).T
+        free = sum(
+            size - 1 for size, own in zip(panel.sizes, demeaned.nested, strict=True) if not own
+        )
+        absorbed = Absorbed(
+            panel.lookups,
+            structure.normalised(combined[:, :k]),
+            np.hstack([structure.null, combined[:, k:]]),
+            np.vstack([np.zeros((structure.null.shape[1], d)), null_slopes]),
+            structure.rank,
+            min(1 + free + structure.slopes.rank, structure.rank),
+            panel.n_singletons,
+            np.where(before.varies, before.squares, 0.0)[d:],
+            score_error,
+            np.concatenate(panel.shifts) if panel.shifts else None,
+        )
+        line = Line(coef, np.zeros(k), centre[:d], centre[d:])
+        return replace(solution, line=line), absorbed
+
+
+def absorb(source: Source, options: Options, narrowed: Narrowed | None = None) -> Absorption:
+    check_memory(source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
     raw, panel = find_panel(source, frequency=options.weight_kind == "frequency")
     placer = Placer(panel, keep=source.n_rows is not None)
     if panel.n_singletons and narrowed and (fewer := narrowed(placer.fitted)):
-        return solve_absorbed(fewer, options)  # A reference level must have fitted rows.
-    structure, start = Structure(panel), Demeaning(placer, raw.mean)
-    demeaned = demean(source, raw, panel, structure, start, options)
-    within, before = WithinSource(source, demeaned.demeaning), demeaned.before
-    solution = _solve(demeaned, within, options)
-    solution, score_error = _check(
-        demeaned, solution, options, converged=structure.system.converged
-    )
-
-    coef = solution.line.coef
-    null_slopes, k = _null_slopes(before, solution.factor, d), len(coef)
-    models = np.hstack([-np.vstack([coef, null_slopes]), np.eye(k + len(null_slopes), k)])
-    origin, zeros = np.zeros(d + k), np.zeros(len(models))
-    layers = demeaned.demeaning.layers
-    combined = np.sum([current_backend().project(a, origin, models, zeros) for a in layers], 0).T
-    free = sum(size - 1 for size, own in zip(panel.sizes, demeaned.nested, strict=True) if not own)
-    absorbed = Absorbed(
-        panel.lookups,
-        structure.normalised(combined[:, :k]),
-        np.hstack([structure.null, combined[:, k:]]),
-        np.vstack([np.zeros((structure.null.shape[1], d)), null_slopes]),
-        structure.rank,
-        min(1 + free + structure.slopes.rank, structure.rank),
-        panel.n_singletons,
-        np.where(before.varies, before.squares, 0.0)[d:],
-        score_error,
-        np.concatenate(panel.shifts) if panel.shifts else None,
-    )
-    line = Line(coef, np.zeros(k), raw.mean[:d], raw.mean[d:])
-    return demeaned.state, within, replace(solution, line=line), absorbed
+        return absorb(fewer, options)  # A reference level must have fitted rows.
+    structure = Structure(panel)
+    demeaned = demean(source, raw, panel, structure, Demeaning(placer, raw.mean), options)
+    return Absorption(WithinSource(source, demeaned.demeaning), demeaned, panel, structure)

@@ -91,6 +91,14 @@ class Factor:
         coef[:, self.kept] = solved / self.scale[self.kept]
         return coef
 
+    def times(self, coef: Floats) -> Floats:
+        """The inverse of `backward`: (m, rank) rows whose norms are those of X coef."""
+        backend, scaled = current_backend(), coef * self.scale
+        kept = scaled[:, self.kept]
+        if len(self.dropped):
+            kept += backend.cross_product(scaled[:, self.dropped].T, self.expansion)
+        return backend.cross_product(kept.T, self.lower)
+
     def solve(self, rows: Floats) -> Floats:
         return self.backward(self.forward(rows))
 

@@ -1,0 +1,205 @@
+"""From a problem whose features include instruments to a Fit and its first stage.
+
+Each stage is a recombination of the problem's columns, so effects and covariances need know nothing
+of instruments.
+"""
+
+import math
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._errors import AccuracyWarning, InputError, hold_warnings, list_names, warn
+from gramfit._limits import check_memory
+from gramfit._options import Options
+from gramfit._types import Floats, Ints
+from gramfit.api.driver import Problem
+from gramfit.api.finishing import finish, record_of, with_covariance
+from gramfit.data.dropped import warn_of_harm
+from gramfit.data.source import Schema, Source
+from gramfit.design.stages import Stages
+from gramfit.inference import accuracy
+from gramfit.inference.instruments import classical_tests
+from gramfit.inference.record import Record
+from gramfit.inference.statistics import with_robust_errors
+from gramfit.moments.checks import check_state
+from gramfit.moments.equations import EPS, Equations, row_norms
+from gramfit.moments.measure import measure
+from gramfit.moments.recombined import Recombination, picking
+from gramfit.moments.state import State, merge
+from gramfit.solve.effects.absorbed import Absorbed
+from gramfit.solve.effects.fitting import Absorption, absorb
+from gramfit.solve.exact.plan import solve_state
+from gramfit.solve.exact.refine import RSS_GOAL
+from gramfit.solve.solution import GOAL, PROMISE, Solution, warn_of_dependence, warn_of_error
+from gramfit.solve.two_stage import Positions, SecondStage, solve_second_stage
+
+_WEAK = "the instruments are too weak, or the columns too nearly dependent."
+_ONE_PASS = (
+    "one pass over the data cannot give more. Leave refine on, with rows that can be reread."
+)
+
+
+class _Rows(NamedTuple):
+    """Rows with their moments, and with any effects taken off."""
+
+    source: Source
+    state: State
+    effects: Absorption | None
+
+    def picked(self, schema: Schema, columns: Ints) -> "_Rows":
+        pick = picking(schema, columns, len(self.state.mean))
+        if self.effects is None:
+            return _Rows(pick.source(self.source, self.state.mean), pick.state(self.state), None)
+        effects = self.effects.picked(pick)
+        return _Rows(effects.source, effects.state, effects)
+
+    def with_effects(
+        self, solution: Solution, options: Options
+    ) -> tuple[Solution, Absorbed | None]:
+        return self.effects.put_back(solution, options) if self.effects else (solution, None)
+
+
+def _measured(problem: Problem, options: Options) -> _Rows:
+    source = problem.source
+    if options.absorbed:
+        effects = absorb(source, options, problem.narrowed)
+        return _Rows(effects.source, effects.state, effects)
+    check_memory(source.schema.n_features, "Absorb categories, or fit fewer columns.")
+    state = problem.state or source.run_first(measure, merge)
+    check_state(state, source.schema, centred=options.intercept)
+    return _Rows(source, state, None)
+
+
+def _check_count(schema: Schema, stages: Stages) -> None:
+    if len(stages.excluded) < len(stages.endogenous) or not len(stages.endogenous):
+        endogenous, instruments = (
+            list_names([schema.labels()[j] for j in own]) or "none" for own in stages[:2]
+        )
+        raise InputError(
+            f"Too few instruments: each endogenous term needs one. The endogenous terms are "
+            f"{endogenous}, and the instruments are {instruments}."
+        )
+
+
+def _check_instruments(rows: _Rows, first: Solution, excluded: Ints) -> None:
+    assert first.dependent is not None
+    if len(lost := excluded[first.dependent[excluded]]):
+        schema = rows.source.schema
+        names, cause = list_names([schema.labels()[j] for j in lost]), "the other columns"
+        if schema.absorb_names:
+            cause = f"the effects of {list_names(schema.absorb_names)}, alone or with other columns"
+        raise InputError(
+            f"The instrument(s) {names} are constant or are explained by {cause}, so they predict "
+            "nothing new. Remove what is redundant, or use other instruments."
+        )
+
+
+def _projection(schema: Schema, at: Positions, second: SecondStage, width: int) -> Recombination:
+    """X^ in place of X, and y - (X - X^) b in place of y.
+
+    Least squares on these rows has the coefficients b, and the residuals y - X b.
+    """
+    k, inside = schema.n_targets, np.isin(at.second, at.endogenous)
+    predicted = np.zeros((len(at.endogenous), width))
+    predicted[:, at.first] = second.predictors[inside]
+    left = np.eye(width)[at.endogenous] - predicted
+    targets = np.eye(k, width, width - k)
+    targets -= np.einsum("kp,pw->kw", second.solution.line.coef[:, inside], left)
+    columns = np.append(at.second, width + len(predicted) + np.arange(k))
+    columns[np.flatnonzero(inside)] = width + np.arange(len(predicted))
+    return Recombination(schema, columns, np.vstack([predicted, targets]))
+
+
+def _with_covariance(
+    record: Record, rows: _Rows, at: Positions, second: SecondStage
+) -> tuple[Record, Floats]:
+    """Also gives the norm of the rounding in each target's residuals, as the scores see them."""
+    state, factor = rows.state, second.solution.factor
+    assert factor is not None
+    projection = _projection(record.schema, at, second, len(state.mean))
+    origin = state.mean * record.options.intercept
+    mean, mean_error = projection.means(origin, state.mean, state.mean_error)
+    d = len(at.second)
+    squares = np.where(record.squares[:d] > 0, factor.scale**2, 0)
+    squares = np.append(squares, second.explained + second.solution.rss)
+    projected = replace(record, mean=mean, mean_error=mean_error, squares=squares)
+    projected = with_covariance(projected, projection.source(rows.source, origin))
+    raw = rows.effects.demeaned.before if rows.effects else state
+    norms = np.sqrt(raw.squares_about(mean=record.centred and record.centred_total is None))
+    rounding = EPS * row_norms(projection.combinations[-len(second.explained) :] * norms)
+    restored = replace(projected, mean=record.mean, mean_error=record.mean_error)
+    return replace(restored, squares=record.squares, stderr=None), rounding
+
+
+def _gaps(state: State, schema: Schema, second: Schema) -> Ints | None:
+    """Those of the columns that the second stage has."""
+    if state.gaps is None:
+        return None
+    places = {name: j for j, name in enumerate(schema.columns.labels())}
+    features = [places[name] for name in second.columns.labels()]
+    gaps = np.append(state.gaps[features], state.gaps[len(places) :])
+    return gaps if gaps.any() else None
+
+
+def fit_two_stages(problem: Problem) -> tuple[Record, Record, Stages]:
+    """The records of the fit and of its first stage."""
+    assert problem.stages is not None
+    options = (
+        replace(problem.options, intercept=False) if problem.options.absorbed else problem.options
+    )
+    _check_count(problem.source.schema, problem.stages(problem.source.schema))
+    rows = _measured(problem, options)
+    schema, state = rows.source.schema, rows.state
+    _check_count(schema, stages := problem.stages(schema))  # singletons may have taken levels
+    at = Positions.of(schema.n_features, stages.endogenous, stages.excluded)
+    first_rows = rows.picked(stages.first[0], np.append(at.first, at.endogenous))
+    row_error = 2 * EPS + float(rows.effects.demeaned.errors.max()) ** 2 if rows.effects else 0.0
+    again = rows.source.rereadable and options.refine
+
+    # Weak instruments magnify the first stage's error, so it may be solved again to its last digit.
+    for own in (options, replace(options, refine=True)):
+        with hold_warnings() as of_first:
+            first = solve_state(first_rows.state, stages.first[0], first_rows.source, own)
+        _check_instruments(first_rows, first, np.searchsorted(at.first, stages.excluded))
+        second, estimate = solve_second_stage(state, rows.source, options, at, first, row_error)
+        solution = second.solution
+        enough = solution.error <= GOAL and solution.factor_error <= accuracy.PROMISE / 16
+        if enough or not again or first.error <= EPS:
+            break
+
+    targets = np.arange(schema.n_features, len(state.mean))
+    structural = rows.picked(stages.second[0], np.append(at.second, targets))
+    assert first.factor is not None
+    assert solution.dependent is not None
+    if solution.dependent.any():
+        warn_of_dependence(stages.second[0], solution.dependent, solution.rank)
+    warn_of_harm(state, schema)
+    solution, absorbed = structural.with_effects(solution, options)
+    record = record_of(structural.state, stages.second[0], options, solution, absorbed)
+    record, rounding = _with_covariance(record, rows, at, second)
+
+    noisy = np.sqrt(solution.rss) > 16 * rounding
+    of_errors = max(second.solution.factor_error, float((estimate.rss_error * noisy).max()) / 2)
+    if options.robust and noisy.any():
+        of_errors = max(of_errors, float((rounding[noisy] / np.sqrt(solution.rss[noisy])).max()))
+    if not second.solution.error <= PROMISE:
+        warn_of_error(solution.error, _WEAK if again else _ONE_PASS)
+    elif of_errors > 10 * RSS_GOAL and not math.isnan(of_errors):
+        warn_of_error(of_errors, _WEAK if again else _ONE_PASS, "RSS and the standard errors")
+
+    with hold_warnings() as more:
+        found = first_rows.with_effects(first, options)
+        first_record = finish(first_rows.state, stages.first[0], first_rows.source, options, *found)
+    for warning in (each for each in (*of_first, *more) if isinstance(each, AccuracyWarning)):
+        warn(f"In the first stage: {warning}", AccuracyWarning)
+    gram = Equations.of(state, intercept=options.intercept, alpha=0.0).gram
+    names = tuple(schema.labels()[j] for j in stages.excluded)
+    record = replace(
+        record,
+        gaps=_gaps(state, schema, stages.second[0]),
+        passes=rows.source.passes,
+        instrumented=classical_tests(gram, first.factor, second, at, names),
+    )
+    return with_robust_errors(record), first_record, stages

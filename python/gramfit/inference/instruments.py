@@ -1,0 +1,69 @@
+"""The classical tests of a fit with instruments, from moments alone."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from gramfit._types import Floats, readonly
+from gramfit.backends.settings import current_backend
+from gramfit.moments.equations import row_norms
+from gramfit.solve.factor.triangular import Factor
+
+if TYPE_CHECKING:
+    from gramfit.solve.two_stage import Positions, SecondStage
+
+# A combination of endogenous columns with less than this share of its squares left by the first
+# stage is exogenous: experience, say, when age is an instrument and schooling is endogenous.
+_PREDICTED_BELOW = 1e-11
+
+
+@readonly
+class Instrumented:
+    """What a fit with instruments knows beside its first stage."""
+
+    instruments: tuple[str, ...]  # their terms
+    explained: Floats  # (k,): the squares of the fitted values that the first stage predicts
+    control_gain: Floats  # (k,): the fall in least squares' RSS from adding its residuals
+    control_rss: Floats  # (k,): the RSS then
+    n_controls: int  # the rank of those residuals
+    overlap: Floats  # (k,): the squares of the residuals that the instruments explain
+
+
+def classical_tests(
+    gram: Floats,
+    first: Factor,
+    second: "SecondStage",
+    at: "Positions",
+    instruments: tuple[str, ...],
+) -> Instrumented:
+    """`gram` is of all the features. V are the first stage's residuals, and u the second's."""
+    backend, factor = current_backend(), second.solution.factor
+    assert factor is not None
+    product, inside = backend.cross_product, np.isin(at.second, at.endogenous)
+    own = gram[np.ix_(at.endogenous, at.endogenous)]
+    scale = np.sqrt(own.diagonal())
+    fitted = first.times(second.predictors[inside]).T / scale
+    left = own / np.outer(scale, scale) - product(fitted, fitted)  # V'V
+    rows = factor.forward(np.eye(len(inside))[inside] * scale[:, None]).T
+    partial = backend.pinv(product(rows, rows), 0.0)  # of X^, once the exogenous features are off
+    sums = second.normal[:, at.endogenous] / scale  # V'u
+
+    values, vectors = backend.eigh(left)
+    kept = values > _PREDICTED_BELOW
+    half = vectors[kept] / np.sqrt(values[kept])[:, None]
+    solved = product(sums.T, product(half, half))
+    # Least squares on X gains sums (left + partial)^-1 sums', and with V too, sums left^-1 sums'.
+    plain = product(sums.T, backend.pinv(left + partial, 0.0))
+    gain = np.maximum((product(solved.T, partial) * plain).sum(axis=1), 0)
+    rss = np.maximum(second.solution.rss - (solved * sums).sum(axis=1), 0)
+    overlap = row_norms(first.forward(second.normal[:, at.first])) ** 2
+    return Instrumented(instruments, second.explained, gain, rss, int(kept.sum()), overlap)
+
+
+def wu_hausman(known: Instrumented, df_resid: float) -> tuple[Floats, float]:
+    """F for the first stage's residuals as further features, and its second degrees of freedom."""
+    df = df_resid - known.n_controls
+    with np.errstate(all="ignore"):
+        statistic = known.control_gain / known.control_rss * df / known.n_controls
+    return statistic * (1 if df > 0 and known.n_controls else math.nan), df
