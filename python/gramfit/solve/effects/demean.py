@@ -25,7 +25,7 @@ from gramfit.solve.exact.ladder import is_small
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, plain_factor
 from gramfit.solve.solution import GOAL
 
-# Of the first solve, relative to a column's spread; and of a correction, to what is left of it.
+# The first solve's goal is relative to a column's spread, and a correction's to its demeaned norm.
 _FIRST_GOAL, _LAST_GOAL = 1e-13, 2 * EPS
 _MOST_CORRECTIONS = 4
 # Half the promise on a standard error.
@@ -110,7 +110,7 @@ def _state_within(before: State, summed: Summed, explained: Flags) -> State:
 
 
 def _is_enough(state: State, errors: Floats, options: Options) -> bool:
-    """Judged by a rough fit from the moments. Columns that may be dependent ask for every digit."""
+    """Whether a rough fit from the moments keeps the promise. Never if columns may be dependent."""
     equations = Equations.of(state, intercept=False, alpha=options.alpha)
     if errors.max() > GOAL or not (factored := plain_factor(equations)):
         return False
@@ -142,7 +142,7 @@ def demean(
     check_state(before, schema, centred=True)
     before = replace(before, rounding=raw.rounding)
     spread = np.sqrt(np.where(before.varies, before.squares, 0))
-    # What is left of a target may be tiny and still be fitted, so only its rounding counts as none.
+    # A demeaned target may be tiny and still worth fitting, so it is zero only within rounding.
     least = spread * np.where(np.arange(len(spread)) < schema.n_features, DEPENDENT_BELOW, 2 * EPS)
     if rounding := before.feature_rounding():
         least[: schema.n_features] += rounding.sizes
@@ -171,7 +171,7 @@ def demean(
             break
         if (step or not fine) and _is_enough(state, errors, options):
             break
-        # A second layer holds the digits that the first has no room for.
+        # Corrections are kept apart, since adding them to the effects would round them away.
         correction, last = structure.solve(sums, scale, _LAST_GOAL), errors * scale
         layers[1:] = [sum(layers[1:], correction)]
     demeaning = replace(demeaning, explained=explained if explained.any() else None)

@@ -18,16 +18,16 @@ from gramfit.solve.conjugate import ConjugateGradients, row_dots
 
 Solver = Callable[[Floats], Floats]
 
-# The diagonal preconditions S while it is on course to end in this many steps, judged from the
-# sixth on. A factor costs about as much as that.
+# A sparse factor costs about 60 steps. So from the sixth step on, it replaces the diagonal as the
+# preconditioner if the rate of convergence predicts more than 60.
 _DIAGONAL_STEPS, _TRIAL_STEPS = 60, 6
 MOST_STEPS = 5000
 # A set of m levels with this many times m² cells has a dense graph, and a factor gains nothing.
 _DENSE = 16
-# Cells whose weights differ by more can hide a weak link from the diagonal.
+# If weights differ by more than this factor, the diagonal can miss the error across a light cell.
 _EVEN = 1e5
-# S is singular, so steps diverge once only rounding is left. A column ends if its squared residual
-# was within the first factor of the goal's, and has since grown by the second.
+# S is singular, so the iteration diverges once the residual is only rounding. A column stops if its
+# squared residual came within _NEAR_GOAL times the goal's, and has since grown _REBOUND times.
 _NEAR_GOAL, _REBOUND = 1e6, 1e4
 # A direction whose curvature is below this share of the preconditioner's is a null vector of S.
 _FLAT = 1e-12
@@ -42,7 +42,7 @@ def is_even(weights: Floats | None) -> bool:
 
 
 def _movers(stars: Stars) -> Stars:
-    """Without the stars of one cell, which add nothing to S, if they are the most."""
+    """Stars of one cell add nothing to S. They are left out if that is over half of the stars."""
     counts = np.diff(stars.starts)
     if not 0 < 2 * np.count_nonzero(moves := counts > 1) < len(counts):
         return stars
@@ -84,7 +84,7 @@ class System:
             if cells.weights is None
             else np.add.reduceat(cells.weights, starts[:-1])
         )
-        # Of the eliminated block, whose slopes have the diagonal 1.
+        # The inverse of the eliminated block's diagonal, which is 1 for slopes.
         self._inverse = np.append(1 / weights, np.ones(len(weights) * len(stars.basis)))
         self._singly = [
             Stars(stars.starts, stars.codes[j : j + 1], stars.sizes[j : j + 1], stars.weights)
