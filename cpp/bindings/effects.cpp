@@ -235,7 +235,13 @@ void bind_effects(py::class_<Engine>& engine) {
       .def("take_effects", rows_within)
       .def("level_sums", sum_within)
       .def("within_scores", score_within)
-      .def("sweep", sweep_cells)
+      .def("schur_product",
+           [](const Engine& self, const py::tuple& cells, handle effects) {
+             return sweep_cells(self, cells, effects, py::none());
+           })
+      .def("eliminate", [](const Engine& self, const py::tuple& cells,
+                           handle sums) { return sweep_cells(self, cells, py::none(), sums); })
+      .def("back_substitute", sweep_cells)
       .def("schur_diagonal", diagonal_of)
       .def("laplacian_solver", laplacian_solver);
 }

@@ -88,13 +88,13 @@ class NativeEffects:
         )
 
     def schur_product(self, stars: Stars, effects: Floats) -> Floats:
-        return self.engine.sweep(_stars(stars), packed(effects), None)
+        return self.engine.schur_product(_stars(stars), packed(effects))
 
     def eliminate(self, stars: Stars, sums: Floats) -> Floats:
-        return self.engine.sweep(_stars(stars), None, packed(sums))
+        return self.engine.eliminate(_stars(stars), packed(sums))
 
     def back_substitute(self, stars: Stars, effects: Floats, sums: Floats) -> Floats:
-        return self.engine.sweep(_stars(stars), packed(effects), packed(sums))
+        return self.engine.back_substitute(_stars(stars), packed(effects), packed(sums))
 
     def schur_diagonal(self, stars: Stars) -> Floats:
         return self.engine.schur_diagonal(_stars(stars))
