@@ -37,10 +37,33 @@ SolveRule solve_rule(LaneShape shape, const py::tuple& rule) {
           rule[12].is_none() ? nullptr : doubles_of(rule[12], "rounding", shape.features)};
 }
 
-OrderedRows ordered_rows(const Rows& rows, py::handle order) {
-  if (order.is_none()) return {rows, nullptr, rows.count()};
-  const Index* places = integers_of(order, "order", kAny);
-  return {rows, places, static_cast<Index>(py::len(order))};
+OrderedRows ordered_rows(const Rows& rows, py::handle order, py::handle growth) {
+  OrderedRows ordered{rows, nullptr, rows.count()};
+  if (!order.is_none()) {
+    ordered.order = integers_of(order, "order", kAny);
+    ordered.places = static_cast<Index>(py::len(order));
+  }
+  if (!growth.is_none()) {
+    require(py::isinstance<py::tuple>(growth) && py::len(growth) == 2, "growth", "must be a pair");
+    const auto pair = py::reinterpret_borrow<py::tuple>(growth);
+    ordered.growth = {integers_of(pair[0], "doublings", ordered.places),
+                      doubles_of(pair[1], "fraction", ordered.places)};
+  }
+  return ordered;
+}
+
+// Some columns of a matrix of float64, such as one field of a table of results.
+Matrix field_of(py::handle source, const char* name, Index rows, Index cols) {
+  require(py::isinstance<py::array_t<double>>(source), name, "must be an array of float64");
+  const auto array = py::reinterpret_borrow<py::array>(source);
+  require(array.ndim() == 2 && array.shape(1) == cols && (rows == kAny || array.shape(0) == rows),
+          name, "has the wrong shape");
+  constexpr Index kSize = sizeof(double);
+  const bool aligned = reinterpret_cast<std::uintptr_t>(array.data()) % kSize == 0;
+  require(aligned && array.strides(0) % kSize == 0 && (cols < 2 || array.strides(1) == kSize), name,
+          "must have aligned, contiguous rows");
+  auto* data = static_cast<double*>(const_cast<void*>(array.data()));
+  return {data, array.shape(0), cols, array.strides(0) / kSize};
 }
 
 std::vector<Run> runs_of(py::handle starts, py::handle stops, Index count, Index places) {
@@ -67,10 +90,11 @@ py::tuple sort_by_code(const Engine& engine, py::handle codes, Index count) {
 }
 
 py::array moments_of_runs(const Engine& engine, py::handle x, py::handle y, py::handle weights,
-                          py::handle order, py::handle starts, py::handle stops, Index parts) {
+                          py::handle order, py::handle starts, py::handle stops, Index parts,
+                          py::handle growth) {
   const RowsView view(x, y, weights);
   const LaneShape shape = lane_shape(view.rows.x.cols, view.rows.y.cols, parts);
-  const OrderedRows rows = ordered_rows(view.rows, order);
+  const OrderedRows rows = ordered_rows(view.rows, order, growth);
   const std::vector<Run> runs = runs_of(starts, stops, kAny, rows.places);
   const Output out(static_cast<Index>(runs.size()), state_size(shape) * parts,
                    Output::Fill::nothing);
@@ -98,22 +122,26 @@ py::array solve_states(const Engine& engine, py::handle states, const py::tuple&
   return out.array;
 }
 
-void solve_tiles(const Engine& engine, py::handle x, py::handle y, py::handle weights,
-                 py::handle order, const py::tuple& given, py::handle middles,
-                 const py::tuple& given_rule, Index parts, py::handle results) {
+py::array solve_tiles(const Engine& engine, py::handle x, py::handle y, py::handle weights,
+                      py::handle order, const py::tuple& given, py::handle middles,
+                      const py::tuple& given_rule, Index parts, py::handle results,
+                      py::handle growth) {
   const RowsView view(x, y, weights);
   const SolveRule rule =
       solve_rule(lane_shape(view.rows.x.cols, view.rows.y.cols, parts), given_rule);
-  const OrderedRows rows = ordered_rows(view.rows, order);
-  require(given.size() == 5, "tiles", "must have 5 fields");
+  const OrderedRows rows = ordered_rows(view.rows, order, growth);
+  require(given.size() == 6, "tiles", "must have 6 fields");
   const auto window = given[4].cast<Index>();
   require(1 <= window && window <= rows.places + 1, "window", "is out of range");
+  const WindowStarts starts{
+      window, given[5].is_none() ? nullptr : integers_of(given[5], "first", rows.places)};
   const std::vector<Run> ends = runs_of(given[0], given[1], kAny, rows.places);
   const auto count = static_cast<Index>(ends.size());
   const std::vector<Run> back = runs_of(given[2], given[3], count, rows.places);
   std::vector<Tile> tiles;
   for (Index i = 0; i < count; ++i) {
-    const Index base = ends[i].start - window + 1;
+    require(ends[i].start < ends[i].stop, "tiles", "must not be empty");
+    const Index base = starts.first ? back[i].start : ends[i].start - window + 1;
     const bool near = base <= back[i].start && back[i].stop - base <= kMostSuffixes;
     require(near || back[i].start == back[i].stop, "tiles", "has rows outside its windows");
     tiles.push_back({ends[i], back[i]});
@@ -123,9 +151,39 @@ void solve_tiles(const Engine& engine, py::handle x, py::handle y, py::handle we
     middle = matrix_of(middles, "middles", count, state_size(rule.shape) * parts);
   }
   const Matrix out = matrix_of(results, "out", view.rows.count(), rule.width, Access::write);
+  const Output worst(count, 2, Output::Fill::nothing);
   engine.run([&](Context context) {
-    solve_windows(context, rows, tiles, window, rule, parts, middle, out);
+    solve_windows(context, rows, tiles, starts, rule, parts, middle, out, worst.matrix);
   });
+  return worst.array;
+}
+
+py::tuple windows_of_time(const Engine& engine, py::handle times, py::handle starts,
+                          py::handle stops, Index span, Index longest) {
+  const Index* ticks = integers_of(times, "times", kAny);
+  const auto places = static_cast<Index>(py::len(times));
+  require(span > 0 && longest > 0, "span and longest", "must be positive");
+  const std::vector<Run> groups = runs_of(starts, stops, kAny, places);
+  const py::object first = py::module_::import("numpy").attr("zeros")(places, "int64");
+  Index* const found = integers_of(first, "first", places, Access::write);
+  const std::vector<Index> tiles =
+      engine.run([&](Context) { return time_windows(ticks, groups, span, longest, found); });
+  return py::make_tuple(first, py::array_t<Index>(static_cast<Index>(tiles.size()), tiles.data()));
+}
+
+py::array predict_rows(const Engine& engine, py::handle x, py::handle codes, py::handle models,
+                       py::handle centres, bool intercept, Index targets) {
+  const TableView view(x, "x");
+  const LaneShape shape = lane_shape(view.table.cols, targets, 1);
+  const Index* own = integers_of(codes, "codes", view.table.rows);
+  const Matrix lines = field_of(models, "models", kAny, targets * (shape.features + intercept));
+  Matrix origins{};
+  if (!centres.is_none()) origins = field_of(centres, "centres", lines.rows, shape.features);
+  const Output out(view.table.rows, targets, Output::Fill::nothing);
+  engine.run([&](Context context) {
+    predict_many(context, view.table, own, lines, origins, intercept, out.matrix);
+  });
+  return out.array;
 }
 
 }  // namespace
@@ -135,7 +193,9 @@ void bind_many(py::class_<Engine>& engine) {
       .def("run_moments", moments_of_runs)
       .def("merge_moments", merge_states)
       .def("solve_moments", solve_states)
-      .def("solve_windows", solve_tiles);
+      .def("solve_windows", solve_tiles)
+      .def("time_windows", windows_of_time)
+      .def("predict_many", predict_rows);
 }
 
 }  // namespace gramfit::bindings

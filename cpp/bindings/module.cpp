@@ -1,6 +1,7 @@
 #include <string>
 
 #include "bindings/engine.hpp"
+#include "core/pool.hpp"
 #include "core/probes.hpp"
 
 // threadpoolctl recognises the library by this symbol.
@@ -23,6 +24,15 @@ py::list available_isas() {
   py::list names;
   for (const Kernels* kernels : available_kernels()) names.append(kernels->name);
   return names;
+}
+
+void widen_affinity(const py::list& bound, const py::list& wide) {
+  const auto listed = [](const py::list& cpus) {
+    std::vector<int> found;
+    for (const py::handle cpu : cpus) found.push_back(cpu.cast<int>());
+    return found;
+  };
+  Affinity::widen(listed(bound), listed(wide));
 }
 
 double read_all(const Engine& engine, py::handle array) {
@@ -48,6 +58,7 @@ PYBIND11_MODULE(_gramfit_core, module, py::mod_gil_not_used()) {
   // down, that would abort the process.
   py::dtype::of<double>();
   module.def("available_isas", available_isas);
+  module.def("widen_affinity", widen_affinity);
   py::class_<Instruments>(module, "Instruments")
       .def_readwrite("always_share", &Instruments::always_share)
       .def_readwrite("record_span", &Instruments::record_span)

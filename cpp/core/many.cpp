@@ -1,5 +1,7 @@
 #include "core/many.hpp"
 
+#include <cmath>
+#include <cstring>
 #include <stdexcept>
 #include <utility>
 
@@ -10,6 +12,8 @@ constexpr Index kMostLanes = 8;
 // Rows of each lane that are gathered at once. Those of narrow data stay in L1.
 constexpr Index kSlots = 32;
 constexpr Index kTaskNumbers = 1 << 19;
+// The numbers that predict_many gathers at once. They stay in L1.
+constexpr Index kStripNumbers = 2048;
 constexpr Index kSortRows = 1 << 17;
 // The rows of a batch must fit in L2, with this many cache lines each.
 constexpr std::size_t kMostFetched = 8;
@@ -18,7 +22,18 @@ constexpr std::size_t kMostFetched = 8;
 struct LaneRun {
   Index base;
   Run run;
+  Index origin;  // the place whose weights the lane's states are in
 };
+
+double growth_at(Growth growth, Index place, Index origin) {
+  const auto apart = static_cast<std::uint64_t>(growth.doublings[place]) -
+                     static_cast<std::uint64_t>(growth.doublings[origin]);
+  const Index exponent = std::clamp<Index>(static_cast<Index>(apart), -1022, 1023);
+  const auto bits = static_cast<std::uint64_t>(exponent + 1023) << 52;
+  double power;
+  std::memcpy(&power, &bits, sizeof power);
+  return power * growth.fraction[place];
+}
 
 // One thread's scratch space, for as many fits at once as a vector has lanes.
 class Batch {
@@ -42,6 +57,16 @@ class Batch {
   }
   void merge(Index a, Index b, Index to) const {
     loops.merge(shape_, state(a), state(b), state(to), scratch_.data());
+  }
+  // Divides the weights of each lane by its divisor.
+  void shrink(Index from, const double* divisors, Index to) const {
+    std::copy_n(divisors, lanes_, scratch_.data());
+    loops.shrink(shape_, state(from), scratch_.data(), state(to));
+  }
+  void copy_lane(Index from, Index lane, Index to) const {
+    const double* const source = state(from);
+    double* const target = state(to);
+    for (Index j = lane; j < size_; j += lanes_) target[j] = source[j];
   }
   const double* solve(const SolveRule& rule, Index i) const {
     loops.solve(rule, state(i), scratch_.data(), results_.data());
@@ -71,7 +96,7 @@ class Batch {
     double* const weights = slots_.data() + shape_.cols * lanes_;
     for (Index s = 0; s < kSlots; ++s) std::fill_n(weights + s * step, lanes_, 0);
     for (Index lane = 0; lane < lanes_; ++lane) {
-      const auto [base, run] = runs[lane];
+      const auto [base, run, origin] = runs[lane];
       const Index low = std::max(run.start - base - first, Index{0});
       const Index count = lesser(run.stop - base - first, kSlots) - low;
       if (count <= 0) continue;
@@ -85,7 +110,11 @@ class Batch {
       kernels_.gather(rows.x, own, count, to, step, lanes_);
       kernels_.gather(rows.y, own, count, to + rows.x.cols * lanes_, step, lanes_);
       kernels_.gather(rows.weights, own, count, to + shape_.cols * lanes_, step, lanes_);
-      for (Index s = 0; !rows.weighted() && s < count; ++s) to[s * step + shape_.cols * lanes_] = 1;
+      double* const weight = to + shape_.cols * lanes_;
+      for (Index s = 0; !rows.weighted() && s < count; ++s) weight[s * step] = 1;
+      for (Index s = 0; ordered.growth.fraction && s < count; ++s) {
+        weight[s * step] *= growth_at(ordered.growth, base + first + low + s, origin);
+      }
     }
   }
 
@@ -135,7 +164,7 @@ LaneShape shape_of(const Rows& rows) { return {rows.x.cols, rows.cols()}; }
 Index slots_of(const LaneRun* runs) {
   Index most = 0;
   for (Index lane = 0; lane < kMostLanes; ++lane) {
-    const auto [base, run] = runs[lane];
+    const auto [base, run, origin] = runs[lane];
     if (run.start < run.stop) most = std::max(most, run.stop - base);
   }
   return most;
@@ -207,6 +236,26 @@ void sort_codes(Context context, const Index* codes, Index rows, Index count, In
   each_row([&](Index& place, Index row) { order[lesser(place++, rows - 1)] = row; });
 }
 
+std::vector<Index> time_windows(const Index* times, const std::vector<Run>& groups, Index span,
+                                Index longest, Index* first) {
+  const auto is_past = [&](Index early, Index late) {
+    const auto age =
+        static_cast<std::uint64_t>(times[late]) - static_cast<std::uint64_t>(times[early]);
+    return age >= static_cast<std::uint64_t>(span);
+  };
+  std::vector<Index> tiles;
+  for (const Run& group : groups) {
+    for (Index i = group.start, start = i, tile = -1; i < group.stop; ++i) {
+      while (start < i && is_past(start, i)) ++start;
+      first[i] = start;
+      if (start > tile || i - tile >= longest || start - first[tile] > longest) {
+        tiles.push_back(tile = i);
+      }
+    }
+  }
+  return tiles;
+}
+
 void run_moments(Context context, const OrderedRows& rows, const std::vector<Run>& runs,
                  Index parts, Matrix out) {
   BatchPlan plan{shape_of(rows.rows), parts, 1, 0, out.rows, 0};
@@ -217,7 +266,8 @@ void run_moments(Context context, const OrderedRows& rows, const std::vector<Run
     const Index next = first + lanes < out.rows ? runs[first + lanes].start : rows.places;
     LaneRun own[kMostLanes] = {};
     for (Index lane = 0; lane < lesser(lanes, out.rows - first); ++lane) {
-      own[lane] = {runs[first + lane].start, runs[first + lane]};
+      const Run run = runs[first + lane];
+      own[lane] = {run.start, run, run.start};
     }
     batch.clear(0);
     for (Index slot = 0, end = slots_of(own); slot < end; ++slot) {
@@ -247,23 +297,35 @@ void solve_moments(Context context, const SolveRule& rule, Index parts, Matrix s
 }
 
 void solve_windows(Context context, const OrderedRows& rows, const std::vector<Tile>& tiles,
-                   Index window, const SolveRule& rule, Index parts, Matrix middles, Matrix out) {
+                   WindowStarts starts, const SolveRule& rule, Index parts, Matrix middles,
+                   Matrix out, Matrix worst) {
   // The state of each suffix of the rows behind a tile is kept, from kSuffixes on.
-  enum { kPrefix, kWindow, kSuffixes };
+  enum { kPrefix, kWindow, kPicked, kSuffixes };
   const auto count = static_cast<Index>(tiles.size());
+  // Windows of a fixed length move in step, so that each slot's suffixes are one state.
+  const auto behind = [&](const Tile& tile) {
+    const Index base = starts.first ? tile.back.start : tile.ends.start - starts.length + 1;
+    return LaneRun{base, tile.back, tile.ends.start};
+  };
   BatchPlan plan{rule.shape, parts, kSuffixes + 1, out.cols, count, 0};
-  for (const auto& [ends, back] : tiles) {
-    plan.steps += (ends.stop - ends.start) * (3 + rule.shape.features);
-    if (back.start == back.stop) continue;
-    plan.states = std::max(plan.states, kSuffixes + back.stop - ends.start + window);
+  for (const Tile& tile : tiles) {
+    plan.steps += (tile.ends.stop - tile.ends.start) * (3 + rule.shape.features);
+    if (tile.back.start == tile.back.stop) continue;
+    plan.states = std::max(plan.states, kSuffixes + 1 + tile.back.stop - behind(tile).base);
   }
+  const Index width = context.kernels.width;
+  const RowFetcher fetcher(rows);
   each_batch(context, plan, [&](Batch& batch, Index first) {
-    const Index lanes = lesser(context.kernels.width, count - first);
+    const Index lanes = lesser(width, count - first);
+    const Index next = first + width < count ? tiles[first + width].ends.start : rows.places;
     LaneRun ends[kMostLanes] = {}, back[kMostLanes] = {};
+    double error[kMostLanes] = {}, rank[kMostLanes], growth[kMostLanes];
+    std::fill_n(rank, kMostLanes, rule.shape.features);
+    std::fill_n(growth, kMostLanes, 1);
     for (Index lane = 0; lane < lanes; ++lane) {
       const Tile& tile = tiles[first + lane];
-      ends[lane] = {tile.ends.start, tile.ends};
-      back[lane] = {tile.ends.start - window + 1, tile.back};
+      ends[lane] = {tile.ends.start, tile.ends, tile.ends.start};
+      back[lane] = behind(tile);
     }
     const Index suffixes = slots_of(back);
     batch.clear(kSuffixes + suffixes);
@@ -273,16 +335,75 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
       batch.add(kSuffixes + slot + 1, own, kSuffixes + slot);
     }
     batch.load(middles, first, kPrefix);
+    batch.clear(kPicked);
     for (Index slot = 0, end = slots_of(ends); slot < end; ++slot) {
       const Index own = slot % kSlots;
+      const auto each_window = [&](auto visit) {
+        for (Index lane = 0; lane < lanes; ++lane) {
+          const Index place = ends[lane].base + slot;
+          if (place < ends[lane].run.stop) visit(lane, place);
+        }
+      };
       if (own == 0) batch.gather(rows, ends, slot);
+      fetcher.fetch(next + slot * width, width);
       batch.add(kPrefix, own, kPrefix);
-      if (slot < suffixes) batch.merge(kPrefix, kSuffixes + slot, kWindow);
-      const double* results = batch.solve(rule, slot < suffixes ? kWindow : kPrefix);
-      for (Index lane = 0; lane < lanes; ++lane) {
-        if (ends[lane].base + slot >= ends[lane].run.stop) continue;
-        batch.store(results, lane, out, batch.row_of[lane][own]);
+      Index window = kPrefix;
+      if (starts.first) {
+        each_window([&](Index lane, Index place) {
+          const Index gone = std::max(starts.first[place], back[lane].base) - back[lane].base;
+          batch.copy_lane(kSuffixes + lesser(gone, suffixes), lane, kPicked);
+        });
+        batch.merge(kPrefix, kPicked, window = kWindow);
+      } else if (slot < suffixes) {
+        batch.merge(kPrefix, kSuffixes + slot, window = kWindow);
       }
+      if (rows.growth.fraction) {
+        each_window([&](Index lane, Index place) {
+          growth[lane] = growth_at(rows.growth, place, ends[lane].origin);
+        });
+        batch.shrink(window, growth, kWindow);
+        window = kWindow;
+      }
+      const double* results = batch.solve(rule, window);
+      each_window([&](Index lane, Index) {
+        batch.store(results, lane, out, batch.row_of[lane][own]);
+        const bool fitted = results[lane] >= rule.least_rows;
+        if (fitted) rank[lane] = std::min(rank[lane], results[width + lane]);
+        error[lane] = std::max(error[lane], results[2 * width + lane]);
+      });
+    }
+    for (Index lane = 0; lane < lanes; ++lane) {
+      worst[first + lane][0] = error[lane];
+      worst[first + lane][1] = rank[lane];
+    }
+  });
+}
+
+void predict_many(Context context, const Table& x, const Index* codes, Matrix models,
+                  Matrix centres, bool intercept, Matrix out) {
+  const Index d = x.cols, strip = 1 + kStripNumbers / (d + 1), chunk = 32 * strip;
+  const Buffer origin(d);
+  const auto predict = [&](const double* row, Index code, double* to) {
+    if (code >= models.rows) throw std::invalid_argument("codes has an entry out of range");
+    if (code < 0) return void(std::fill_n(to, out.cols, std::nan("")));
+    const double *model = models[code], *centre = centres.rows ? centres[code] : origin.data();
+    for (Index t = 0; t < out.cols; ++t, model += d) {
+      const double constant = intercept ? *model++ : 0;
+      double sum = 0;
+      for (Index j = 0; j < d; ++j) sum += (row[j] - centre[j]) * model[j];
+      to[t] = constant + sum;
+    }
+  };
+  const double cost = static_cast<double>(out.rows) * static_cast<double>((d + 1) * (out.cols + 1));
+  context.team.run(ceil_div(out.rows, chunk), cost, [&](Index task, int) {
+    std::vector<Index> index(strip);
+    const Buffer values(strip * d);
+    const Index end = lesser((task + 1) * chunk, out.rows);
+    for (Index top = task * chunk; top < end; top += strip) {
+      const Index count = lesser(strip, end - top);
+      for (Index i = 0; i < count; ++i) index[i] = top + i;
+      context.kernels.gather(x, index.data(), count, values.data(), d, 1);
+      for (Index i = 0; i < count; ++i) predict(&values[i * d], codes[top + i], out[top + i]);
     }
   });
 }

@@ -40,7 +40,28 @@ void take_turn(std::atomic<bool>& taken) {
 }  // namespace
 
 #if defined(__linux__)
-Affinity::Affinity() { sched_getaffinity(0, sizeof allowed_, &allowed_); }
+namespace {
+struct Widening {
+  cpu_set_t bound, wide;
+};
+// One that is replaced is never freed, since another thread may be reading it.
+std::atomic<const Widening*> widening = nullptr;
+}  // namespace
+
+Affinity::Affinity() {
+  sched_getaffinity(0, sizeof allowed_, &allowed_);
+  const Widening* known = widening;
+  if (known && CPU_EQUAL(&allowed_, &known->bound)) allowed_ = known->wide;
+}
+void Affinity::widen(const std::vector<int>& bound, const std::vector<int>& wide) {
+  auto* made = new Widening{};
+  for (const int cpu : bound) CPU_SET(cpu, &made->bound);
+  for (const int cpu : wide) CPU_SET(cpu, &made->wide);
+  widening = made;
+}
+void Affinity::adopt() const {
+  if (widening) sched_setaffinity(0, sizeof allowed_, &allowed_);
+}
 bool Affinity::operator==(const Affinity& other) const {
   return CPU_EQUAL(&allowed_, &other.allowed_);
 }
@@ -56,6 +77,8 @@ void Affinity::leave(int cpu, int threads) const {
 }
 #else
 Affinity::Affinity() {}
+void Affinity::widen(const std::vector<int>&, const std::vector<int>&) {}
+void Affinity::adopt() const {}
 bool Affinity::operator==(const Affinity&) const { return true; }
 int Affinity::current_cpu() { return -1; }
 void Affinity::leave(int, int) const {}
@@ -108,6 +131,7 @@ void Pool::call_helpers_of(int worker) {
 }
 
 void Pool::serve(Helper& self, int worker) {
+  affinity_.adopt();
   take_turn(allocating_);
   const bool able = prepare_to_throw();
   if (!able) starved_ = true;

@@ -21,6 +21,12 @@ class Affinity {
   Affinity();
   bool operator==(const Affinity& other) const;
 
+  // From now on, the helpers of a thread that may run on just the CPUs `bound` run on all of
+  // `wide`.
+  static void widen(const std::vector<int>& bound, const std::vector<int>& wide);
+  // Lets this thread run on these CPUs.
+  void adopt() const;
+
   static int current_cpu();
   // Moves this thread if it is on `cpu` and there is a CPU for each of `threads`.
   void leave(int cpu, int threads) const;

@@ -38,6 +38,7 @@ struct SolveRule {
 struct LaneKernels {
   void (*add_row)(LaneShape, const double* state, const double* row, double* to, double* scratch);
   void (*merge)(LaneShape, const double* a, const double* b, double* to, double* scratch);
+  void (*shrink)(LaneShape, const double* state, const double* divisors, double* to);
   void (*solve)(const SolveRule&, const double* state, double* scratch, double* out);
 };
 

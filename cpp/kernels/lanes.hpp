@@ -23,8 +23,8 @@ constexpr double kMostSlack = 1e-4;
 // is one row and then its weight, as Vec. The mean moves from that of the heavier side, so nothing
 // cancels. `scratch` holds a Real for each column.
 template <class Real, bool Row>
-void merge_lanes(LaneShape shape, const double* first, const double* second, double* to,
-                 double* scratch) {
+GRAMFIT_INLINE void merge_states(LaneShape shape, const double* first, const double* second,
+                                 double* to, double* scratch) {
   const Index d = shape.features, p = shape.cols;
   const auto *a = reinterpret_cast<const Real*>(first), *b = reinterpret_cast<const Real*>(second);
   const auto* row = reinterpret_cast<const Vec*>(second);
@@ -66,13 +66,46 @@ void merge_lanes(LaneShape shape, const double* first, const double* second, dou
   for (; i < p; ++i) column(i, lesser(i, d));
 }
 
+// One feature and one target. Compiled for that shape, the loops vanish and the scratch space stays
+// in registers.
+constexpr LaneShape kOneSlope{1, 2};
+
+template <class Real>
+GRAMFIT_INLINE bool is_one_slope(LaneShape shape) {
+  return !kExtended<Real> && shape.features == kOneSlope.features && shape.cols == kOneSlope.cols;
+}
+
+template <class Real, bool Row>
+void merge_lanes(LaneShape shape, const double* first, const double* second, double* to,
+                 double* scratch) {
+  if (!is_one_slope<Real>(shape)) return merge_states<Real, Row>(shape, first, second, to, scratch);
+  Vec gaps[kOneSlope.cols];
+  merge_states<Real, Row>(kOneSlope, first, second, to, reinterpret_cast<double*>(gaps));
+}
+
+// The same rows with each weight over its lane's divisor. `to` may be `state`.
+template <class Real>
+void shrink_lanes(LaneShape shape, const double* state, const double* divisors, double* to) {
+  const auto* from = reinterpret_cast<const Real*>(state);
+  auto* out = reinterpret_cast<Real*>(to);
+  const Real factor = widen<Real>(1 / load(divisors));
+  Index at = 0;
+  for (; at < 2 + 2 * shape.cols; ++at) out[at] = from[at];
+  out[1] = out[1] * factor;
+  for (Index i = 0; i < shape.cols; ++i, ++at) {
+    for (Index j = 0; j < lesser(i, shape.features); ++j, ++at) out[at] = from[at] * factor;
+    out[at] = fma(from[at], factor, widen<Real>(gated(splat(kTrace), high(from[at]))));
+  }
+}
+
 // Solves by L D L', which needs no scaling. Inverting L then leaves in each row the regression of
 // that column on the kept ones before it: a fit for a target, a null vector for a dropped feature.
 template <class Real>
 class LaneSolver {
  public:
-  GRAMFIT_INLINE LaneSolver(const SolveRule& rule, const double* state, double* scratch)
-      : rule_(rule), d_(rule.shape.features), p_(rule.shape.cols) {
+  GRAMFIT_INLINE LaneSolver(const SolveRule& rule, LaneShape shape, const double* state,
+                            double* scratch)
+      : rule_(rule), d_(shape.features), p_(shape.cols) {
     state_ = reinterpret_cast<const Real*>(state);
     lower_ = reinterpret_cast<Real*>(scratch);
     uncentred_ = lower_ + start(p_);
@@ -150,7 +183,7 @@ class LaneSolver {
   }
 
  private:
-  GRAMFIT_INLINE Index start(Index i) const { return lane_row_start(rule_.shape, i); }
+  GRAMFIT_INLINE Index start(Index i) const { return lane_row_start({d_, p_}, i); }
   GRAMFIT_INLINE Real* row(Index i) const { return lower_ + start(i); }
   GRAMFIT_INLINE Bits is_kept(Index i) const { return nonzero(high(inverse_[i])); }
   GRAMFIT_INLINE Bits is_lost(Index i) const { return nonzero(squares_[i]) & ~is_kept(i); }
@@ -433,12 +466,17 @@ class LaneSolver {
 // Writes `rule.width` results. `scratch` holds 2 states and 4 Reals for each column.
 template <class Real>
 void solve_lanes(const SolveRule& rule, const double* state, double* scratch, double* out) {
-  LaneSolver<Real>(rule, state, scratch).solve(reinterpret_cast<Vec*>(out));
+  Vec* const results = reinterpret_cast<Vec*>(out);
+  if (!is_one_slope<Real>(rule.shape)) {
+    return LaneSolver<Real>(rule, rule.shape, state, scratch).solve(results);
+  }
+  Vec own[2 * 3 + 8 * kOneSlope.cols];  // two sets of 3 products, and 8 numbers for each column
+  LaneSolver<Vec>(rule, kOneSlope, state, reinterpret_cast<double*>(own)).solve(results);
 }
 
 template <class Real>
 constexpr LaneKernels kLaneKernels{merge_lanes<Real, true>, merge_lanes<Real, false>,
-                                   solve_lanes<Real>};
+                                   shrink_lanes<Real>, solve_lanes<Real>};
 
 }  // namespace
 }  // namespace gramfit

@@ -38,8 +38,8 @@ _LATER = {
     "log_likelihood": "loss",
     "mse": "loss",
     "quadratic_loss": "loss",
-    "fit_groups": "many",
-    "fit_rolling": "many",
+    "fit_groups": "groups",
+    "fit_rolling": "rolling",
     "ridge_cv": "ridge_path",
     "fit_batches": "streaming",
 }
@@ -50,10 +50,11 @@ if _typing.TYPE_CHECKING:
     from gramfit.api.files import fit_file, scan
     from gramfit.api.formula import fit_formula
     from gramfit.api.gram import gram
+    from gramfit.api.groups import fit_groups
     from gramfit.api.lasso_path import lasso_cv
     from gramfit.api.loss import gradient, log_likelihood, mse, quadratic_loss
-    from gramfit.api.many import fit_groups, fit_rolling
     from gramfit.api.ridge_path import ridge_cv
+    from gramfit.api.rolling import fit_rolling
     from gramfit.api.streaming import fit_batches
 else:
 

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from gramfit._types import Array, Flags, Floats, Ints, Table
-from gramfit.backends.many import SolveRule, Tiles
+from gramfit.backends.many import Growth, SolveRule, Tiles
 from gramfit.backends.protocol import (
     BatchState,
     Iterates,
@@ -17,6 +17,7 @@ RawSums: TypeAlias = tuple[Floats, Floats, float, float, float]
 MixedRows: TypeAlias = tuple[object, ...]
 
 def available_isas() -> list[str]: ...
+def widen_affinity(bound: list[int], wide: list[int], /) -> None: ...
 
 class Instruments:
     always_share: bool
@@ -223,6 +224,7 @@ class Engine:
         start: Ints,
         stop: Ints,
         parts: int,
+        growth: Growth | None,
         /,
     ) -> Floats: ...
     def merge_moments(self, a: Floats, b: Floats, /, *shape: int) -> Floats: ...
@@ -238,8 +240,22 @@ class Engine:
         rule: SolveRule,
         parts: int,
         out: Floats,
+        growth: Growth | None,
         /,
-    ) -> None: ...
+    ) -> Floats: ...
+    def time_windows(
+        self, times: Ints, start: Ints, stop: Ints, span: int, longest: int, /
+    ) -> tuple[Ints, Ints]: ...
+    def predict_many(
+        self,
+        x: Table,
+        codes: Ints,
+        models: Floats,
+        centres: Floats | None,
+        intercept: bool,
+        k: int,
+        /,
+    ) -> Floats: ...
     def multiplies_fast(self) -> bool: ...
     def probe_read(self, data: Floats, /) -> float: ...
     def probe_multiply(self, rounds: int, /) -> float: ...

@@ -157,7 +157,7 @@ def test_small_entries_of_null_vectors_count(backend, no_ladder, X):
 @pytest.mark.parametrize("intercept", [True, False])
 @pytest.mark.parametrize("n", [2, 3, 4])
 def test_few_rows_in_unequal_units_meet_their_bounds(either_backend, monkeypatch, n, intercept):
-    monkeypatch.setattr(many, "_hardest", lambda *_: np.empty(0, int))
+    monkeypatch.setattr(many, "hardest", lambda *_: np.empty(0, int))
     rng, count = np.random.default_rng(n), 60
     X = rng.integers(-4, 5, (count, n, 4)) / 10 * 2.0 ** rng.integers(-20, 20, (count, 1, 4))
     X[::2, 0, 1] = 10.0 ** rng.integers(4, 16, count // 2)
@@ -297,7 +297,7 @@ def test_means_that_hide_a_difference_are_doubted(backend, rng):
 
 
 def test_past_the_ladders_budget_fits_warn(either_backend, rng, monkeypatch):
-    monkeypatch.setattr(many, "_hardest", lambda *_: np.empty(0, int))
+    monkeypatch.setattr(many, "hardest", lambda *_: np.empty(0, int))
     X, y = nearly_dependent(rng, 40)
     with pytest.warns(AccuracyWarning, match=r"Trust about [5-8] digits of 11 of 40 windows"):
         fits = fit_rolling(X, y, 30)
@@ -461,7 +461,7 @@ def test_pickles_name_no_private_class(rng):
     fits = quietly(fit_groups, X, y, ["a", "b"] * 20)
     content = pickle.dumps(fits)
     words = {word for _, word, _ in pickletools.genops(content) if isinstance(word, str)}
-    assert {word for word in words if "gramfit" in word} == {"gramfit", "gramfit.storage.pickles"}
+    assert {word for word in words if "gramfit" in word} == {"gramfit.storage.pickles"}
     copy = pickle.loads(content)
     pd.testing.assert_frame_equal(copy.to_frame(), fits.to_frame())
     assert all(np.array_equal(copy[label].coef, fits[label].coef) for label in "ab")
@@ -487,7 +487,7 @@ HUGE = np.broadcast_to(np.nan, (10**12, 5))
     ("call", "message"),
     [
         (lambda: fit_rolling(X3, Y3, 0), "window must be at least 1"),
-        (lambda: fit_rolling(X3, Y3, "30D"), "window must be a whole number"),
+        (lambda: fit_rolling(X3, Y3, 2.5), "window must be a whole number"),
         (lambda: fit_rolling(X3, Y3, 2, min_rows=3), "only 2 rows"),
         (lambda: fit_rolling(X3, Y3, 2, stderr=True, alpha=1), "stderr=True is not available"),
         (lambda: fit_rolling(X3, Y3, 2, weights=[1, -1, 1]), "negative value -1.0 at row 1"),
@@ -498,18 +498,14 @@ HUGE = np.broadcast_to(np.nan, (10**12, 5))
         (lambda: fit_groups(X3, Y3, [1, 2]), "one label for each of the 3 rows"),
         (lambda: fit_groups(X3, Y3, None), "label for each row"),
         (lambda: fit_groups(X3, Y3, [{}, {}, {}]), "groups must hold numbers, text"),
-        (lambda: fit_groups(X3, Y3, [None] * 3, missing="drop"), "none has a label"),
+        (lambda: fit_groups(X3, Y3, [None] * 3, missing="drop"), "No rows are left|no rows"),
         (lambda: fit_groups(X3, Y3, Y3, alpha=1).stderr, "ridge penalty"),
         (lambda: fit_groups(X3, pd.Series(Y3), pd.Series(Y3)[::-1]), "different pandas indexes"),
         (
             lambda: fit_groups(X3, Y3, pd.Series(Y3), weights=pd.Series(Y3)[::-1]),
             "different pandas indexes",
         ),
-        (lambda: fit_groups({"a": list("uvw")}, Y3, Y3), r"'a' holds text\. Groups and windows"),
-        (
-            lambda: fit_rolling(pd.Series(X3, dtype="category"), Y3, 2),
-            "Groups and windows",
-        ),
+        (lambda: fit_groups({"a": list("uvw")}, Y3, Y3), r"'a' holds text.*categorical"),
     ],
 )
 def test_refusals(call, message):

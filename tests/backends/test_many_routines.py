@@ -31,6 +31,13 @@ def test_every_field_matches_the_reference(native, rng, parts, options):
         np.testing.assert_allclose(ours, theirs, 1e-8, 1e-10 * (name != "error"), err_msg=name)
 
 
+@pytest.mark.parametrize("span", [1, 9, 200, 2**63 - 1])
+def test_windows_of_time_match_the_reference(native, rng, span):
+    times, edges = np.cumsum(rng.choice([0, 0, 1, 50], 500)) - 999, np.array([0, 0, 7, 300, 500])
+    ours = current_backend().time_windows(times, edges, span, 16)
+    np.testing.assert_equal(ours, ReferenceBackend().time_windows(times, edges, span, 16))
+
+
 SHAPE, ROWS = Shape(2, 1, 1), Rows(np.ones((6, 2)), np.ones((6, 1)), None)
 STATES = np.zeros((1, SHAPE.state_size))
 
@@ -67,6 +74,11 @@ def windows(backend, ends=(3, 6, 1, 3), window=3, middles=STATES, out=(6, 7)):
         lambda backend: windows(backend, middles=STATES[:0]),
         lambda backend: windows(backend, out=(5, 7)),
         lambda backend: windows(backend, out=(6, 6)),
+        lambda backend: windows(backend, ends=(6, 6, 4, 6)),
+        lambda backend: backend.time_windows(np.arange(3), np.array([0, 4]), 1, 1),
+        lambda backend: backend.time_windows(np.arange(3), np.array([0, 3]), 0, 1),
+        lambda backend: backend.predict_many(ROWS.x, np.arange(6), np.ones((5, 3)), None, True, 1),
+        lambda backend: backend.predict_many(ROWS.x, np.arange(6), np.ones((6, 2)), None, True, 1),
     ],
 )
 def test_bad_arguments_are_refused(native, call):

@@ -208,3 +208,51 @@ def test_python_may_exit_while_a_daemon_thread_is_in_a_call(rows):
     print(started.wait())
     """
     assert run_python(ENDLESS + code) == "True"
+
+
+@compiled
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' CPUs")
+@pytest.mark.parametrize("first", ["gramfit", "sklearn.ensemble"])
+def test_openmp_binding_leaves_the_helpers_every_cpu(first):
+    code = f"""
+        import os
+        cpus = os.sched_getaffinity(0)
+        import {first}, sklearn.ensemble, gramfit, numpy
+        from gramfit._gramfit_core import instruments
+        bound, others = os.sched_getaffinity(0), set(os.listdir("/proc/self/task"))
+        instruments.always_share = True
+        with gramfit.config_context(n_threads=2):
+            gramfit.gram(numpy.ones((100_000, 8)))
+        (helper,) = set(os.listdir("/proc/self/task")) - others
+        print(len(bound), os.sched_getaffinity(0) == bound, gramfit.info()["n_threads"])
+        import time
+        end = time.monotonic() + 30
+        while os.sched_getaffinity(int(helper)) != cpus and time.monotonic() < end:
+            time.sleep(0.01)
+        print(os.sched_getaffinity(int(helper)) == cpus)
+    """
+    free = run_python("import gramfit; print(gramfit.info()['n_threads'])")
+    assert run_python(code, OMP_PROC_BIND="true").split() == ["1", "True", free, "True"]
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs fork")
+def test_a_child_forked_while_a_thread_computes_a_statistic_can_compute_it():
+    code = """
+        import os, signal, threading
+        import numpy as np
+        import gramfit
+        from gramfit.solve.factor.triangular import Factor
+
+        rows = np.random.default_rng(0).standard_normal((50, 4))
+        first, second = (gramfit.fit(rows[:, 1:], rows[:, 0]) for _ in range(2))
+        inside, condition = threading.Event(), Factor.condition
+        Factor.condition = lambda _: (inside.set(), threading.Event().wait())
+        threading.Thread(target=lambda: first.condition, daemon=True).start()
+        inside.wait()
+        Factor.condition = condition
+        if os.fork() == 0:
+            signal.alarm(30)
+            os._exit(int(not second.condition > 1))
+        print(os.wait()[1])
+    """
+    assert run_python(code) == "0"

@@ -109,17 +109,25 @@ def test_an_exact_group_is_read_again_for_its_errors(either_backend, run, frame)
     np.testing.assert_allclose([row.stderr_a, row.stderr_b], fit.stderr[1:], rtol=1e-6)
 
 
+@pytest.mark.parametrize("columns", ["-t y -f a,town", "--formula y~a+town"])
+def test_saved_groups_predict_each_row_by_its_own(run, frame, columns):
+    run(f"fit data.csv {columns} --by year --save model")
+    expected = gramfit.fit_groups(frame, formula="y ~ a + town", groups="year").predict(frame)
+    np.testing.assert_allclose(table_of(run("predict model data.csv")).prediction, expected)
+    frame.assign(year=[9, 7] * 60).to_csv("new.csv", index=False)
+    assert "group 7 at new.csv, line 3 has no fit" in run("predict model new.csv", 1).err
+    output = run("predict model new.csv --allow-unseen --keep year")
+    assert table_of(output).prediction.isna().tolist() == [False, True] * 60
+
+
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("--save model", "--save cannot be used with --by"),
         ("--cov HC1", "--cov cannot be used with --by"),
         ("--absorb town", "--absorb cannot be used with --by"),
         ("--l1 1", "--l1 cannot be used with --by"),
         ("--bounds 0,", "--bounds cannot be used with --by"),
-        ("-f a,town", "'town' holds text, and the features of --by must be numbers"),
         ("--by year", "--by has 'year' more than once"),
-        ("--categorical town", "--categorical cannot be used with --by"),
         ("--by nothing", "nothing"),
     ],
 )

@@ -74,12 +74,44 @@ const Check windows_check("fits of windows", [](Trial& trial) {
       tiles.push_back({{start, lesser(start + kWindow, kManyRows)}, back});
     }
     const SolveRule rule = plane_rule(0);
-    const OwnedMatrix out(kManyRows, rule.width);
+    const OwnedMatrix out(kManyRows, rule.width), worst(static_cast<Index>(tiles.size()), 2);
     const OrderedRows rows{plane.rows(), nullptr, kManyRows};
-    solve_windows(trial.context, rows, tiles, kWindow, rule, parts, Matrix{}, out);
+    solve_windows(trial.context, rows, tiles, {kWindow}, rule, parts, Matrix{}, out, worst);
     for (Index i = 0; i < kManyRows; ++i) {
       expect_plane(trial, out[i], lesser(i + 1, kWindow), parts > 1 ? 2 : 3);
     }
+  }
+});
+
+// The weights double at each tick. No window reaches past the tile behind its own.
+const Check fading_check("windows of time that fade, and their predictions", [](Trial& trial) {
+  constexpr Index kSpan = 9;
+  const Plane plane(trial, false);
+  std::vector<Index> times(kManyRows), first(kManyRows), codes(kManyRows);
+  for (Index i = 1; i < kManyRows; ++i) times[i] = times[i - 1] + (trial.draw(0, 4) == 0);
+  std::vector<Index> starts = time_windows(times.data(), {{0, kManyRows}}, kSpan, 50, first.data());
+  starts.push_back(kManyRows);
+  std::vector<Tile> tiles;
+  for (std::size_t t = 0; t + 1 < starts.size(); ++t) {
+    tiles.push_back({{starts[t], starts[t + 1]}, {first[starts[t]], starts[t]}});
+  }
+  const std::vector<double> ones(kManyRows, 1);
+  const OrderedRows rows{plane.rows(), nullptr, kManyRows, {times.data(), ones.data()}};
+  const SolveRule rule = plane_rule(0);
+  const OwnedMatrix out(kManyRows, rule.width), worst(static_cast<Index>(tiles.size()), 2);
+  const OwnedMatrix predicted(kManyRows, 1);
+  for (const Index parts : {1, 2, 3}) {
+    solve_windows(trial.context, rows, tiles, {1, first.data()}, rule, parts, {}, out, worst);
+    for (Index i = 0; i < kManyRows; ++i) {
+      const auto oldest = std::upper_bound(times.begin(), times.end(), times[i] - kSpan);
+      expect_plane(trial, out[i], i + 1 - (oldest - times.begin()), 3);
+      codes[i] = out[i][0] >= 6 ? i : -1;
+    }
+  }
+  const Matrix models = out.block(0, 4, kManyRows, 4);
+  predict_many(trial.context, rows.rows.x, codes.data(), models, {}, true, predicted);
+  for (Index i = 0; i < kManyRows; ++i) {
+    if (codes[i] >= 0) trial.expect("a prediction", predicted[i][0], plane.y[i], 1e-6);
   }
 });
 

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 
-from gramfit._types import Floats, Ints
+from gramfit._types import Array, Floats, Ints, Table
 
 if TYPE_CHECKING:
     from gramfit.backends.protocol import Rows
@@ -72,13 +72,40 @@ def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, sli
 
 class Tiles(NamedTuple):
     """A window ends at each place in [start, stop). It holds the tile's places up to its end, the
-    places in [back_start, back_stop) that are within its length, and the tile's middle state."""
+    places in [back_start, back_stop) that are not before its start, and the tile's middle state."""
 
     start: Ints
     stop: Ints
     back_start: Ints  # within the first window
     back_stop: Ints
-    window: int
+    window: int  # its length, unless `first` is given
+    first: Ints | None = None  # for each place, where the window that ends there starts
+
+
+def _power_of_2(exponents: Array) -> Floats:
+    return np.ldexp(1.0, np.clip(exponents, -1022, 1023).astype(np.intc))
+
+
+class Growth(NamedTuple):
+    """With a half-life, the weight at place i is multiplied by fraction[i] * 2**doublings[i].
+
+    A state holds its weights over 2**doublings[i] of a place i nearby, so that they stay in range.
+    """
+
+    doublings: Ints
+    fraction: Floats
+
+    def at(self, places: Ints, origins: Ints) -> Floats:
+        return self.fraction[places] * _power_of_2(self.doublings[places] - self.doublings[origins])
+
+
+def doubled(states: Floats, doublings: Array, shape: Shape) -> Floats:
+    """Each state with its weights times 2**doublings, which is exact."""
+    means = slice(2 * shape.parts, 2 * (1 + shape.features + shape.targets) * shape.parts)
+    with np.errstate(over="ignore"):
+        scaled = states * _power_of_2(doublings)[:, None]
+    scaled[:, : shape.parts], scaled[:, means] = states[:, : shape.parts], states[:, means]
+    return scaled
 
 
 def merge_ranges(
@@ -104,9 +131,15 @@ class ManyFits(Protocol):
         """
 
     def run_moments(
-        self, rows: "Rows", order: Ints | None, start: Ints, stop: Ints, shape: Shape
+        self,
+        rows: "Rows",
+        order: Ints | None,
+        start: Ints,
+        stop: Ints,
+        shape: Shape,
+        growth: Growth | None = None,
     ) -> Floats:
-        """The state of each short run of places."""
+        """The state of each short run of places, in the weights of its first."""
 
     def merge_moments(self, a: Floats, b: Floats, shape: Shape) -> Floats:
         """The state of the rows of a[i] and b[i]."""
@@ -123,5 +156,25 @@ class ManyFits(Protocol):
         rule: SolveRule,
         shape: Shape,
         out: Floats,
-    ) -> None:
-        """Write each window's result to the row of `out` that it ends at."""
+        growth: Growth | None = None,
+    ) -> Floats:
+        """Write each window's result to the row of `out` that it ends at.
+
+        `middles` are in the weights of each tile's first place. Returns each tile's greatest error,
+        and the least rank of its windows that have enough rows.
+        """
+
+    def time_windows(self, times: Ints, edges: Ints, span: int, longest: int) -> tuple[Ints, Ints]:
+        """Where each window of `span` ticks starts, and where tiles start.
+
+        The times rise within each group, and groups start at `edges`. A tile has at most `longest`
+        places. Its windows all hold its first place, and start at most `longest` apart.
+        """
+
+    def predict_many(
+        self, x: Table, codes: Ints, models: Floats, centres: Floats | None, intercept: bool, k: int
+    ) -> Floats:
+        """(n, k): row i by row codes[i] of `models`, or NaN if that is negative.
+
+        For each target, a model has a constant if `intercept`, then slopes of x less its centre.
+        """

@@ -3,9 +3,15 @@
 import numpy as np
 
 from gramfit._gramfit_core import Engine
-from gramfit._types import Floats, Ints
-from gramfit.backends.many import Shape, SolveRule, Tiles
+from gramfit._types import Floats, Ints, Table
+from gramfit.backends.many import Growth, Shape, SolveRule, Tiles
 from gramfit.backends.protocol import Rows
+
+
+def _by_rows(field: Floats) -> Floats:
+    """Some columns of a table are read where they lie."""
+    in_place = field.flags.aligned and field.strides[1] == field.itemsize
+    return field if in_place else np.array(field, order="C")
 
 
 class NativeManyFits:
@@ -16,9 +22,15 @@ class NativeManyFits:
         return order[: starts[-1]], starts
 
     def run_moments(
-        self, rows: Rows, order: Ints | None, start: Ints, stop: Ints, shape: Shape
+        self,
+        rows: Rows,
+        order: Ints | None,
+        start: Ints,
+        stop: Ints,
+        shape: Shape,
+        growth: Growth | None = None,
     ) -> Floats:
-        return self.engine.run_moments(*rows, order, start, stop, shape.parts)
+        return self.engine.run_moments(*rows, order, start, stop, shape.parts, growth)
 
     def merge_moments(self, a: Floats, b: Floats, shape: Shape) -> Floats:
         return self.engine.merge_moments(np.ascontiguousarray(a), np.ascontiguousarray(b), *shape)
@@ -35,5 +47,19 @@ class NativeManyFits:
         rule: SolveRule,
         shape: Shape,
         out: Floats,
-    ) -> None:
-        self.engine.solve_windows(*rows, order, tiles, middles, rule, shape.parts, out)
+        growth: Growth | None = None,
+    ) -> Floats:
+        return self.engine.solve_windows(
+            *rows, order, tiles, middles, rule, shape.parts, out, growth
+        )
+
+    def time_windows(self, times: Ints, edges: Ints, span: int, longest: int) -> tuple[Ints, Ints]:
+        return self.engine.time_windows(times, edges[:-1], edges[1:], span, longest)
+
+    def predict_many(
+        self, x: Table, codes: Ints, models: Floats, centres: Floats | None, intercept: bool, k: int
+    ) -> Floats:
+        codes = np.require(codes, np.int64, ["C", "A"])
+        return self.engine.predict_many(
+            x, codes, _by_rows(models), None if centres is None else _by_rows(centres), intercept, k
+        )

@@ -16,7 +16,7 @@ from gramfit._errors import FallbackWarning, warn
 from gramfit._version import __version__
 from gramfit.backends.protocol import Backend
 from gramfit.backends.reference import ReferenceBackend
-from gramfit.backends.threads import default_threads
+from gramfit.backends.threads import thread_count
 
 # An extension that is present but broken raises here, rather than hide behind the fallback.
 HAS_NATIVE = importlib.util.find_spec("gramfit._gramfit_core") is not None
@@ -72,7 +72,7 @@ def _native_isa() -> str | None:
 
 
 def _threads() -> int:
-    return _settings.get().n_threads or default_threads()
+    return thread_count(_settings.get().n_threads)
 
 
 @functools.lru_cache(maxsize=8)

@@ -1,7 +1,12 @@
 """The default number of threads, and threadpoolctl's hold on it."""
 
+import ctypes
+import functools
 import math
 import os
+import sys
+from collections.abc import Iterator
+from typing import Any
 
 import threadpoolctl
 
@@ -9,6 +14,7 @@ from gramfit._limits import cpu_quota
 from gramfit._version import __version__
 
 _VARIABLE = "GRAMFIT_NUM_THREADS"
+_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY", "KMP_AFFINITY")
 _limit: int | None = None
 
 
@@ -17,13 +23,50 @@ def _count_in(text: str) -> int:
     return int(text) if text.strip().isdecimal() else 0
 
 
+def _places(openmp: Any) -> Iterator[frozenset[int]]:
+    """The sets of CPUs to which an OpenMP library binds its threads."""
+    for place in range(openmp.omp_get_num_places() if hasattr(openmp, "omp_get_num_places") else 0):
+        cpus = (ctypes.c_int * openmp.omp_get_place_num_procs(place))()
+        openmp.omp_get_place_proc_ids(place, cpus)
+        yield frozenset(cpus)
+
+
+@functools.lru_cache(maxsize=8)
+def _unbound(allowed: frozenset[int]) -> int:
+    """Told to bind its threads, OpenMP binds whichever one loads it, and ours would inherit that.
+
+    Its places are the CPUs that the process had before, so our helper threads may use them all.
+    """
+    if not any(name in os.environ for name in _BINDING):
+        return len(allowed)
+    libraries = threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
+    places = {place for library in libraries for place in _places(library.dynlib)}
+    if allowed not in places:
+        return len(allowed)
+    wide = allowed.union(*places)
+    if core := sys.modules.get("gramfit._gramfit_core"):
+        core.widen_affinity(list(allowed), list(wide))
+    return len(wide)
+
+
+def usable_cpus() -> int:
+    if not hasattr(os, "sched_getaffinity"):
+        return os.cpu_count() or 1
+    return _unbound(frozenset(os.sched_getaffinity(0)))
+
+
 def _from_environment(ours: str) -> int:
     """This never raises, since other libraries reach it through threadpoolctl."""
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if count := _count_in(ours) or _count_in(openmp):
         return count
-    cpus = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return math.ceil(min(cpus, cpu_quota()))
+    return math.ceil(min(usable_cpus(), cpu_quota()))
+
+
+def thread_count(requested: int | None) -> int:
+    if requested or _limit or _VARIABLE in os.environ or "OMP_NUM_THREADS" in os.environ:
+        usable_cpus()  # The count is settled, but its threads still need the CPUs.
+    return requested or default_threads()
 
 
 def default_threads() -> int:

@@ -160,10 +160,11 @@ def run(args: argparse.Namespace) -> None:
     target = args.target[0] if args.target and len(args.target) == 1 else args.target
     table, arguments = open_table(args.files, given | {"target": target, "groups": args.by})
     arguments["scope"] = {}
-    if args.by:
-        by_group.run(open_problem(table, arguments, options, measure=False), as_json=args.json)
-        return
     check_outputs([args.save, args.plot], [file.path for file in table.files])
+    if args.by:
+        grouped = open_problem(table, arguments, options, measure=False)
+        by_group.run(grouped, as_json=args.json, save=args.save)
+        return
     if args.l1 == "cv":
         fit, problem = _cross_validated(table, arguments), None
     else:

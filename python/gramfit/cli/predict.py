@@ -10,8 +10,10 @@ import numpy as np
 from gramfit.api.loading import load
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.messages import say
+from gramfit.data.source import Schema
 from gramfit.data.sources.table import TableSource
 from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -40,21 +42,19 @@ def add_parser(subparsers: Subparsers) -> None:
     add(
         "--allow-unseen",
         action="store_true",
-        help="leave the prediction empty where a level was not fitted, or it is not identified",
+        help="leave the prediction empty where a level or group is unseen, or it is unidentified",
     )
     add_reading_arguments(parser)
 
 
-def _named(fit: Fit) -> Fit:
-    """A fit of arrays, with x0, x1, ... as the names of its columns."""
-    schema = fit._record.schema
+def _named(schema: Schema) -> Schema:
+    """Columns that had no names are x0, x1, ..."""
     given = replace(schema.columns, feature_names=schema.columns.labels())
-    named = replace(schema, given=given) if schema.given else given
-    return Fit(replace(fit._record, schema=named))
+    return replace(schema, given=given) if schema.given else given
 
 
 def _rows(
-    fit: Fit, table: TableSource, kept: list[str], args: argparse.Namespace
+    fit: Fit | Fits, table: TableSource, kept: list[str], args: argparse.Namespace
 ) -> Iterator[list[Any]]:
     """For each chunk, the cells of the `kept` columns, then each target's predictions."""
     missing, unseen = ("nan" if own else "raise" for own in (args.allow_missing, args.allow_unseen))
@@ -69,21 +69,25 @@ def run(args: argparse.Namespace) -> None:
     from gramfit.data.formats.table import ReadOptions
     from gramfit.data.sources.files import FileTable
 
-    if not isinstance(fit := load(args.model), Fit):
+    if not isinstance(fit := load(args.model), Fit | Fits):
         raise ValueError(f"{args.model} holds Moments, not a model. Call its fit(), and save that.")
-    schema, output = fit._record.schema, None if args.output == "-" else args.output
+    schema, groups = (
+        (fit._record.schema, ()) if isinstance(fit, Fit) else (fit._schema, fit._set_names)
+    )
+    output = None if args.output == "-" else args.output
     given, plain = schema.columns, fit._design.state() is None
-    if plain and given.feature_names is None:
-        fit = _named(fit)
-    needs = fit._design.needs(fit._record.schema, target=False)
+    needs = fit._design.needs(_named(schema), target=False)
     assert needs is not None
+    needs = needs._replace(labels=[*needs.labels, *groups])
+    if plain and given.feature_names is None and isinstance(fit, Fit):
+        fit = Fit(replace(fit._record, schema=_named(schema)))
     table = FileTable(args.files, ReadOptions.of(vars(args)))
     table.expect([*needs.names, *(args.keep or ())])
     check_outputs([output], [args.model, *(file.path for file in table.files)])
     table.copied = kept = [*map(table.find, args.keep or ())]
     table.progress = args.progress
     if plain:
-        table.take_in_order(given.labels(), [*kept, *schema.absorb_names])
+        table.take_in_order(given.labels(), [*kept, *schema.absorb_names, *groups])
     table.select(needs._replace(predicting=True, units=schema.units), {})
     targets = given.target_names or [f"y{i}" for i in range(schema.n_targets)]
     headings = ["prediction"] if schema.single_target else [f"predicted {y}" for y in targets]

@@ -42,7 +42,9 @@ def drop_missing(block: Block) -> Block:
         return replace(block, to_drop=False)
     weights = ~gaps if block.weights is None else np.where(gaps, 0, block.weights)
     counts = np.append(counts, unlabelled)
-    return replace(block, weights=weights, dropped=dropped, gaps=counts, to_drop=False)
+    return replace(
+        block, weights=weights, dropped=dropped, dropped_rows=gaps, gaps=counts, to_drop=False
+    )
 
 
 def labels_of(block: Block, argument: str) -> list[Codes]:

@@ -91,6 +91,7 @@ class Block:
     find_row: Callable[[int], str] = "row {}".format  # from that number to its name in messages
     labels: tuple[Column, ...] = ()  # one for each of the schema's `label_sets`
     dropped: int = 0  # rows whose weight was set to zero for a missing value
+    dropped_rows: Flags | None = None  # which they are
     # (d + k + 2,): how many of them lack each given column of [X | y], their weight and any label
     gaps: Ints | None = None
     to_drop: bool = False  # such rows are still in: see `Source.run_first`

@@ -2,10 +2,10 @@
 
 import math
 from dataclasses import field, replace
-from functools import cached_property
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._options import Options
 from gramfit._types import Floats, Ints, readonly
 from gramfit.data.source import Schema

@@ -5,10 +5,10 @@ docs/statistics.md states the conventions.
 
 import math
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._checks import check_choice, check_finite, check_number
 from gramfit._errors import InputError, RankWarning, advice, list_names, warn
 from gramfit._limits import check_memory

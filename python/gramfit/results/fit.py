@@ -4,11 +4,12 @@ import math
 import numbers
 import os
 from collections.abc import Callable
-from functools import cached_property, partial, wraps
+from functools import partial, wraps
 from typing import Any, NoReturn, TypeVar, cast
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._checks import check_choice, check_flag
 from gramfit._errors import InputError
 from gramfit._types import Array, DataLike, Floats

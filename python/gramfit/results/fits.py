@@ -1,29 +1,34 @@
 """The result of `fit_groups` and `fit_rolling`."""
 
-import datetime
+import importlib
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from gramfit._cached import cached_property
+from gramfit._checks import check_choice
+from gramfit._errors import InputError
 from gramfit._options import Options
-from gramfit._types import Array, Floats, Ints
+from gramfit._types import Array, DataLike, Floats, Ints
+from gramfit.data.groups import describe, sets_of
 from gramfit.data.label_values import objects
+from gramfit.data.levels import Levels
+from gramfit.data.libraries import as_series
 from gramfit.data.source import Schema
-from gramfit.inference.record import Record
-from gramfit.moments.equations import rounding_noise
+from gramfit.data.sources.opening import is_lazy
+from gramfit.design.categories import CategoryDesign
+from gramfit.design.plain import PLAIN
+from gramfit.design.protocol import Design
+from gramfit.inference.predict_many import Lines, earlier_fits
+from gramfit.results import saving
+from gramfit.results.applying import Applied, Request, by_group
 from gramfit.results.fit import Fit
+from gramfit.results.group_record import levels_at_means, record_of
 from gramfit.results.page import short_html
-from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import Line, Solution
-
-
-def describe(labels: Sequence[Array], i: int) -> str:
-    """A group's label, for a message."""
-    parts = [repr(str(each[i])) if isinstance(each[i], str) else str(each[i]) for each in labels]
-    return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -37,39 +42,6 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(taken)
 
 
-def _key(label: Any, dtype: np.dtype[Any]) -> Any:
-    """What `tolist` makes of the same label in a column of this type."""
-    if dtype.kind not in "Mm":
-        return label
-    if getattr(label, "tzinfo", None):
-        label = label.astimezone(datetime.timezone.utc).replace(tzinfo=None)
-    time = dtype.type(label.to_numpy() if hasattr(label, "to_numpy") else label)
-    return time.astype(dtype).item() if time.astype(dtype) == time else None
-
-
-def _factor(triangle: Floats, squares: Floats, inverse_norm: float) -> Factor:
-    pivots, scale = triangle.diagonal(), np.sqrt(np.where(squares > 0, squares, 1))
-    kept, dropped = np.flatnonzero(pivots > 0), np.flatnonzero(pivots < 0)
-    unit = (np.tril(triangle, -1) + np.eye(len(scale)))[:, kept] / scale[:, None]
-    lower, expansion = unit[kept] * np.sqrt(pivots[kept]), unit[dropped] * scale[kept]
-    slack = -1 - pivots[dropped]
-    return Factor(
-        scale, kept, lower, inverse_norm, dropped, expansion, slack if slack.any() else None
-    )
-
-
-def _centred_total(record: Record, r2: Floats) -> Floats | None:
-    """The table keeps only R-squared, which shows whether it was taken about the mean."""
-    d, rss = record.schema.n_features, record.solution.rss
-    with np.errstate(all="ignore"):
-        if record.centred or np.array_equal(r2, 1 - rss / record.total, equal_nan=True):
-            return None
-        # Subtracting cancels for a large mean, and dividing does for a close fit.
-        subtracted = record.total - record.weight * record.mean[d:] ** 2
-        total = np.where(1 - r2 > subtracted / record.total, rss / (1 - r2), subtracted)
-    return np.where(np.isnan(r2), 0, total)
-
-
 class Fits:
     """m fits of the same terms: one for each group, or for the window that ends at each row.
 
@@ -81,63 +53,68 @@ class Fits:
         self,
         schema: Schema,
         options: Options,
+        design: Design,
         fields: dict[str, Array],
+        groups: Levels | None = None,
+        set_names: Sequence[str] = (),
         *,
-        labels: dict[str, Array] | None = None,
         alone: dict[int, Fit] | None = None,
         index: Any = None,
     ) -> None:
-        """`fields` are those of `result_columns`. `alone` holds the fits that the ladder made."""
-        self._schema, self._options, self._fields = schema, options, fields
-        self._labels, self._alone, self._index = labels or {}, alone or {}, index
+        """docs/format.md lists the `fields`. `alone` holds the groups fitted one by one."""
+        if design is PLAIN and schema.categories:
+            design = CategoryDesign(schema)
+        self._schema, self._options, self._design, self._fields = schema, options, design, fields
+        self._groups, self._set_names = groups, tuple(set_names)
+        self._alone, self._index = alone or {}, index
         for values in fields.values():
             values.flags.writeable = False
 
-    def __getstate__(self) -> dict[str, Any]:
-        """Plain values, so that private classes are free to change."""
-        schema, options = self._schema, self._options
-        shape = schema.n_features, schema.n_targets, schema.single_target
-        return {
-            "columns": (*shape, schema.feature_names, schema.target_names),
-            "options": {key: getattr(options, key) for key in ("intercept", "alpha", "missing")},
-            "fields": self._fields,
-            "rest": {"labels": self._labels, "alone": self._alone, "index": self._index},
-        }
-
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        schema, options = Schema(*state["columns"]), Options(**state["options"])
-        Fits.__init__(self, schema, options, state["fields"], **state["rest"])
-
     def __len__(self) -> int:
-        return len(self.n_rows)
+        return len(self._fields["params"])
+
+    @property
+    def _kind(self) -> str:
+        return "windows" if self._groups is None else "groups"
 
     def __repr__(self) -> str:
-        kind = "groups" if self._labels else "windows"
-        return f"<gramfit.Fits: {len(self)} {kind}, {len(self.terms)} terms>"
+        return f"<gramfit.Fits: {len(self)} {self._kind}, {len(self.terms)} terms>"
 
     def _repr_html_(self) -> str:
-        title = f"Fits of {len(self):,} {'groups' if self._labels else 'windows'}"
         columns = {"": range(len(self)), **self._columns()}
-        return short_html(title, columns, ["to_frame() gives the whole table."])
+        notes = ["to_frame() gives the whole table."]
+        return short_html(f"Fits of {len(self):,} {self._kind}", columns, notes)
 
     def _by_target(self, name: str) -> Floats:
-        """(m, k, terms), or (m, k, 1)."""
-        return self._fields[name].reshape(len(self), self._schema.n_targets, -1)
+        """(m, k, terms). A term that rests on a level which its fit lacks is NaN."""
+        values = self._fields[name].reshape(len(self), self._schema.n_targets, -1)
+        if "hidden" in self._fields:
+            return np.where(self._fields["hidden"][:, None], np.nan, values)
+        return values
 
     def _show(self, values: Floats) -> Floats:
         shown = values[:, 0] if self._schema.single_target else np.moveaxis(values, 1, -1)
         shown.flags.writeable = False
         return shown
 
+    def _counts(self, name: str) -> Ints:
+        counts = self._fields[name][:, 0].astype(np.int64)
+        counts.flags.writeable = False
+        return counts
+
     @property
     def terms(self) -> tuple[str, ...]:
         """The features' names, after "intercept" if one was fitted."""
         return ("intercept",) * self._options.intercept + self._schema.labels()
 
+    @cached_property
+    def _params(self) -> Floats:
+        return self._by_target("params")
+
     @property
     def params(self) -> Floats:
         """(m, terms)."""
-        return self._show(self._by_target("params"))
+        return self._show(self._params)
 
     @property
     def coef(self) -> Floats:
@@ -147,8 +124,10 @@ class Fits:
     @property
     def intercept(self) -> Floats:
         """(m,). Zero if none was fitted."""
-        first = self._by_target("params")[:, :, 0]
-        return self._show(first if self._options.intercept else first - first)
+        if self._options.intercept:
+            return self._show(self._params[:, :, 0])
+        first = self._fields["params"][:, :: len(self.terms)]
+        return self._show(first - first)
 
     @property
     def _why_no_stderr(self) -> str | None:
@@ -167,127 +146,177 @@ class Fits:
         """(m,). About the mean of y; about zero if the terms span no constant."""
         return self._show(self._fields["r2"])
 
-    @property
+    @cached_property
     def n_rows(self) -> Ints:
         """(m,). The rows used: those not dropped, and whose weight is not zero."""
-        return self._fields["n_rows"]
+        return self._counts("n_rows")
 
-    @property
+    @cached_property
     def rank(self) -> Ints:
         """(m,). Of the features, the intercept not counted. 0 for a fit that is NaN."""
-        return self._fields["rank"]
+        return self._counts("rank")
+
+    # Rows
+
+    @cached_property
+    def _applied(self) -> Applied:
+        fields, intercept, centres = self._fields, self._options.intercept, None
+        models = fields["params"]
+        if intercept and "mean" in fields:
+            # About its means, a line keeps its digits when x is far from zero.
+            lines = models.reshape(len(self), self._schema.n_targets, -1).copy()
+            lines[:, :, 0] = levels_at_means(lines[:, :, 1:], fields["mean"], fields["mean_error"])
+            models = lines.reshape(models.shape)
+            centres = fields["mean"][:, : self._schema.n_features]
+        lacking = fields["lacking"].astype(np.float64) if "lacking" in fields else None
+        return Applied(self._design, self._schema, Lines(models, centres, intercept, lacking))
+
+    def _by_own_fit(self, X: DataLike, request: Request, y: DataLike, groups: DataLike) -> Any:
+        if self._groups is not None:
+            return by_group(self._applied, self._groups, self._set_names, X, request, y, groups)
+        if groups is not None:
+            raise InputError("A row's window is that of its position, so leave out groups.")
+        return self._by_position(X, np.arange(len(self)), request, y)
+
+    def _by_position(self, X: DataLike, codes: Ints, request: Request, y: DataLike) -> Floats:
+        own = self._index is not None and hasattr(X, "iloc") and not is_lazy(X)
+        if own and not X.index.equals(self._index):
+            raise InputError(
+                "X has another pandas index than the fitted rows, and a window belongs to a row by "
+                "its position. Pass the same rows in the same order."
+            )
+        return self._applied.by_position(X, codes, request, y)
+
+    def _missing(self, missing: str | None) -> str:
+        if missing is None:
+            return "nan" if self._options.drop else "raise"
+        check_choice("missing", missing, ("raise", "nan"))
+        return missing
+
+    def predict(
+        self,
+        X: DataLike,
+        groups: DataLike = None,
+        *,
+        missing: str | None = None,
+        unseen: str = "raise",
+    ) -> Any:
+        """Predict each row by its group's fit, or by the fit of the window that ends at it.
+
+        For groups, X may be any table, and its labels are in `groups` or in the columns that held
+        them when fitting. For windows, X has a row for each fitted row.
+
+        With "nan" in place of "raise", a row gets NaN if it has a `missing` value, or a group or a
+        level that is `unseen`. By default, `missing` is "nan" if the fit dropped such rows.
+        """
+        check_choice("unseen", unseen, ("raise", "nan"))
+        return self._by_own_fit(X, Request(self._missing(missing), unseen), None, groups)
+
+    def residuals(self, X: DataLike, y: DataLike = None, groups: DataLike = None) -> Any:
+        """y less `predict`, and NaN for a row that has a missing value.
+
+        y is by default the column that was fitted, or the left side of the formula.
+        """
+        return self._by_own_fit(X, Request("nan", "raise", residuals=True), y, groups)
+
+    def forecast(self, X: DataLike) -> Any:
+        """Predict each fitted row by the latest fit of its group that has not seen it.
+
+        If `time` was given, that fit has seen no row of the same time either. A row gets NaN if
+        there is no such fit, or if that fit lacks one of its levels.
+        """
+        if self._groups is not None:
+            raise TypeError("A group's fit has seen all of its rows. Use fit_rolling to forecast.")
+        if "unordered" in self._fields:
+            raise ValueError("These fits are from gramfit 0.1, which kept no groups. Fit again.")
+        codes = earlier_fits(len(self), self._fields.get("series"), self._fields.get("tied"))
+        return self._by_position(X, codes, Request(self._missing(None), "nan"), None)
 
     # Groups
 
-    def _label_sets(self) -> list[Array]:
-        if not self._labels:
+    def _levels(self) -> Levels:
+        if self._groups is None:
             raise TypeError("Rolling fits have no labels. Index their arrays by row: params[i].")
-        return list(self._labels.values())
+        return self._groups
 
     @cached_property
     def labels(self) -> Array | None:
         """(m,), sorted; tuples if there were several columns. None for rolling fits."""
-        if not (sets := list(self._labels.values())):
-            return None
+        if self._groups is None or not self._groups.parts:
+            return None if self._groups is None else self._groups.values
+        sets = (own.values for own in sets_of(self._groups))
         columns = (list(each) if each.dtype.kind in "Mm" else each.tolist() for each in sets)
-        labels = sets[0].view() if len(sets) == 1 else objects(list(zip(*columns, strict=True)))
+        labels = objects(list(zip(*columns, strict=True)))
         labels.flags.writeable = False
         return labels
 
-    @cached_property
-    def _places(self) -> dict[tuple[Any, ...], int]:
-        keys = zip(*(each.tolist() for each in self._label_sets()), strict=True)
-        return {key: i for i, key in enumerate(keys)}
-
-    def _place(self, label: Any) -> int | None:
-        sets, places = self._label_sets(), self._places
-        try:
-            several = len(sets) > 1 and isinstance(label, tuple)
-            parts = zip(label if several else [label], sets, strict=True)
-            return places.get(tuple(_key(part, each.dtype) for part, each in parts))
-        except (TypeError, ValueError):
-            return None
-
     def __iter__(self) -> Iterator[Any]:
-        self._label_sets()
+        self._levels()
         return iter(() if self.labels is None else self.labels)
 
     def __contains__(self, label: Any) -> bool:
-        return self._place(label) is not None
+        return self._levels().position(label) is not None
 
     def __getitem__(self, label: Any) -> Fit:
         """The `Fit` of one group, with all its statistics."""
-        if (i := self._place(label)) is None:
+        if (i := self._levels().position(label)) is None:
             raise KeyError(label)
-        own, d = (
-            {name: np.array(each[i]) for name, each in self._fields.items()},
-            self.coef.shape[1],
-        )
-        if np.isnan(own["params"]).any():
-            reason = "see the warning about it" if own["n_rows"] else "it has no usable rows"
-            raise ValueError(f"Group {describe(self._label_sets(), i)} has no fit: {reason}.")
-        n_dropped = int(own["n_dropped"])
+        row = {name: np.array(each[i]) for name, each in self._fields.items()}
+        if np.isnan(row["params"]).any():
+            reason = "see the warning about it" if row["n_rows"].item() else "it has no usable rows"
+            raise ValueError(f"Group {describe(self._levels(), i)} has no fit: {reason}.")
         if i in self._alone:
-            return Fit(replace(self._alone[i]._record, n_dropped=n_dropped))
-        options, mean, squares = self._options, own["mean"], own["squares"]
-        params, error = own["params"].reshape(self._schema.n_targets, -1), own["error"].item()
-        coef, origin = params[:, params.shape[1] - d :], mean * options.intercept
-        rest = own["mean_error"] * options.intercept
-        level = origin[d:] + (rest[d:] - coef @ rest[:d])
-        line = Line(coef, params[:, 0] if options.intercept else level, origin[:d], level)
-        triangle = np.zeros((d, d))
-        triangle[np.tril_indices(d)] = own["triangle"]
-        solution = Solution(line, own["rss"], "cholesky", error=error)
-        if options.alpha:
-            solution = replace(solution, gram=triangle + np.tril(triangle, -1).T)
+            n_dropped = int(row["n_dropped"].item())
+            record = replace(self._alone[i]._record, schema=self._schema, n_dropped=n_dropped)
         else:
-            factor = _factor(triangle, squares[:d], own["inverse_norm"].item())
-            solution = replace(
-                solution,
-                solver="cholesky" if factor.rank == d else "pinv",
-                factor=factor,
-                rank=factor.rank,
-                dependent=factor.dependent,
-                factor_error=error + rounding_noise(0, d) + factor.solve_error,
+            record = record_of(self._schema, self._options, row)
+        return Fit(record, self._design)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the fits of groups to a file that `gramfit.load` opens."""
+        if self._groups is None:
+            raise TypeError(
+                "Rolling fits apply only to their own rows, so they are not saved as a model. "
+                "Write to_frame() to a file, or pickle them."
             )
-        totals = own["weight"].item(), own["log_weight"].item(), int(own["n_rows"]), n_dropped
-        known = self._schema, options, solution, mean, squares
-        record = Record(*known, *totals, 1, mean_error=own["mean_error"])
-        return Fit(replace(record, centred_total=_centred_total(record, own["r2"])))
+        saving.save(self, path)
 
     # Tables
 
-    def _columns(self) -> dict[str, Array]:
-        schema, m = self._schema, len(self)
-        targets = schema.target_names or [f"y{t}" for t in range(schema.n_targets)]
-        columns = list(self._labels.items())
-        for t, target in enumerate(targets):
+    def _columns(self, library: str | None = None) -> dict[str, Any]:
+        """The labels are columns of that library, or else arrays."""
+        schema, sets = self._schema, [] if self._groups is None else sets_of(self._groups)
+        labels = (as_series(own, library) if library else own.values for own in sets)
+        columns = list(zip(self._set_names, labels, strict=True))
+        kinds = {"": self._params}
+        if not self._why_no_stderr:
+            kinds["stderr_"] = self._by_target("stderr")
+        for t, target in enumerate(
+            schema.target_names or map("y{}".format, range(schema.n_targets))
+        ):
             prefix = "" if schema.single_target else f"{target}:"
-            kinds = [("params", "")] + [("stderr", "stderr_")] * (not self._why_no_stderr)
-            for field, kind in kinds:
+            for kind, values in kinds.items():
                 terms = (prefix + kind + term for term in self.terms)
-                columns += zip(terms, self._by_target(field)[:, t].T, strict=True)
-            columns.append((prefix + "r2", self._fields["r2"].reshape(m, -1)[:, t]))
+                columns += zip(terms, values[:, t].T, strict=True)
+            columns.append((prefix + "r2", self._fields["r2"][:, t]))
         columns += [("n_rows", self.n_rows), ("rank", self.rank)]
-        names, values = zip(*columns, strict=True)
-        return dict(zip(_distinct(names), values, strict=True))
+        return dict(
+            zip(_distinct(name for name, _ in columns), (own for _, own in columns), strict=True)
+        )
 
     def to_frame(self, backend: Any = "pandas") -> Any:
         """A row for each fit: its labels, each term, `stderr_` and each term, `r2`, `n_rows` and
         `rank`. Rolling fits are in the order of the rows, and keep a pandas index.
 
-        `backend` is "pandas", "polars" or "pyarrow". In the last two, labels of mixed types
-        become text.
+        `backend` is "pandas", "polars" or "pyarrow". In the last two, what is not known is null,
+        and labels of mixed types become text.
         """
-        import narwhals.stable.v2 as nw
-
-        typed = not nw.Implementation.from_backend(backend).is_pandas_like()
-        columns: dict[str, Any] = {}
-        for name, each in self._columns().items():
-            columns[name] = each.tolist() if each.dtype == object else each.copy()
-            if typed and each.dtype == object and len(set(map(type, each))) > 1:
-                columns[name] = list(map(str, each))
-        frame = nw.from_dict(columns, backend=backend).to_native()
-        if self._index is not None and hasattr(frame, "iloc"):
-            frame.index = self._index
-        return frame
+        library = getattr(backend, "__name__", str(backend))
+        check_choice("backend", library, ("pandas", "polars", "pyarrow"))
+        module, columns = importlib.import_module(library), self._columns(library)
+        if library == "pandas":
+            return module.DataFrame(columns, index=self._index)
+        if library == "polars":
+            return module.DataFrame(columns, nan_to_null=True)
+        with_nulls = partial(module.array, from_pandas=True)
+        return module.table({name: with_nulls(own) for name, own in columns.items()})

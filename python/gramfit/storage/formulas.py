@@ -6,6 +6,7 @@ import decimal
 import json
 import math
 from collections.abc import Callable
+from functools import partial
 from types import UnionType
 from typing import Any, get_args, get_origin
 
@@ -19,9 +20,10 @@ from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.formula import SIDES, FormulaDesign
 from gramfit.design.frame import Frame
-from gramfit.inference.record import Record
 from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
 from gramfit.storage.container import VERSION, DamagedError
+from gramfit.storage.fits import changed
 from gramfit.storage.layout import FORMULA
 from gramfit.storage.migration import upgrade_formula
 
@@ -144,6 +146,8 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         raise ValueError("levels that are absent or repeated")
     if not all(0 <= j < len(design.names["rhs"]) for own in design.products.values() for j in own):
         raise ValueError("products of columns that it lacks")
+    if not all((design.absorbed | design.slopes).values()):
+        raise ValueError("a set of labels that has no columns")
     foreign = [f"the module {name}" for name in design.modules.values() if name not in MODULES]
     for fault in (*foreign, *design.faults()):
         raise ValueError(fault)
@@ -184,10 +188,12 @@ def write_formula(state: dict[str, Any]) -> dict[str, Any]:
     return saved
 
 
-def with_formula(record: Record, design: FormulaDesign) -> Fit:
-    """A record is stored without the term map, which the design has."""
-    schema = dataclasses.replace(record.schema, products=design.term_map())
-    return Fit(dataclasses.replace(record, schema=schema), design)
+def with_formula(result: Fit | Fits, design: FormulaDesign) -> Fit | Fits:
+    """A schema is stored without the term map, which the design has."""
+    mapped = partial(dataclasses.replace, products=design.term_map())
+    if isinstance(result, Fits):
+        return changed(result, schema=mapped(result._schema), design=design)
+    return Fit(dataclasses.replace(result._record, schema=mapped(result._record.schema)), design)
 
 
 def read_formula(saved: Any, version: int, schema: Schema) -> FormulaDesign:

@@ -141,6 +141,35 @@ FORMULA: dict[str, tuple[str, Any]] = {
     "names": ("names", dict[str, list[str]]),
 }
 
+# Many fits. The keys are those of `Fits._fields`.
+FITS_OF_GROUPS: Layout = {
+    name: Values(name, f"fits {axis}", default=None)
+    for axis, names in {
+        "1": ("weight", "log_weight", "n_dropped", "inverse_norm"),
+        "k": ("rss",),
+        "kt": ("stderr",),
+        "d+k": ("mean", "mean_error", "squares"),
+        "triangle": ("triangle",),
+    }.items()
+    for name in names
+}
+FITS: Layout = {
+    "n_rows": Values("n_rows", "fits 1"),
+    "rank": Values("rank", "fits 1"),
+    "error": Values("error", "fits 1", signed=False),
+    "r2": Values("r2", "fits k"),
+    "params": Values("params", "fits kt"),
+    **FITS_OF_GROUPS,
+    "lacking": Values("lacking", "fits 1+d", default=None),
+    "hidden": Values("hidden", "fits t", FLAG, None),
+    # Only windows have these, so only pickles hold them.
+    "series": Values("series", "fits", default=None, convert=lambda codes: codes.astype(int)),
+    "tied": Values("tied", "places", FLAG, None),
+    "unordered": Values("unordered", "0", FLAG, None),
+}
+GROUP_NAMES, GROUPS = Key("group_names", (tuple,)), Key("groups", (dict,), None)
+ALONE = Key("alone", (dict,), {})
+
 # Only pickles hold the fields below.
 
 DESCENT: Layout = {

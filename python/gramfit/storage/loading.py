@@ -17,6 +17,7 @@ from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
 from gramfit.results.page import Summary
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import Line, Solution
@@ -25,6 +26,7 @@ from gramfit.storage.categories import with_categories
 from gramfit.storage.container import DamagedError, read_container
 from gramfit.storage.effects import read_effects
 from gramfit.storage.fields import Fields, require
+from gramfit.storage.fits import read_fits
 
 
 def _label_sets(fields: Fields) -> tuple[tuple[str, str], ...]:
@@ -120,16 +122,27 @@ def _record(fields: Fields) -> Record:
     return record
 
 
-def _one_stage(fields: Fields) -> Fit:
-    record = _record(fields)
+def _with_formula(fields: Fields, result: Any) -> Any:
+    """A Fit or Fits."""
     if "formula" not in fields.header:
-        return Fit(record)
+        return result
     try:
         from gramfit.storage.formulas import read_formula, with_formula
     except ModuleNotFoundError as error:
         raise missing_extra("formula", "A model with a formula") from error
-    version = fields.header["version"]
-    return with_formula(record, read_formula(fields.header["formula"], version, record.schema))
+    schema = result._record.schema if isinstance(result, Fit) else result._schema
+    design = read_formula(fields.header["formula"], fields.header["version"], schema)
+    return with_formula(result, design)
+
+
+def _one_stage(fields: Fields) -> Fit:
+    fit: Fit = _with_formula(fields, Fit(_record(fields)))
+    return fit
+
+
+def _fits(fields: Fields) -> Fits:
+    schema = _schema(fields)
+    return read_fits(fields, schema, _options(fields, schema), lambda own: Fit(_record(own)))
 
 
 def _fit(fields: Fields) -> Fit:
@@ -154,6 +167,7 @@ def _summary(fields: Fields) -> Summary:
 
 READERS: dict[str, Callable[[Fields], Any]] = {
     "fit": _fit,
+    "fits": lambda fields: _with_formula(fields, _fits(fields)),
     "moments": _moments,
     "descent": _descent,
     "line": _line,

@@ -17,6 +17,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gramfit._types import Array
 from gramfit.design.term_map import read_from_names
 from gramfit.storage.container import VERSION, DamagedError, write_container
@@ -170,6 +172,23 @@ def _descent(old: dict[str, Any]) -> dict[str, Any]:
     return dict(vars(_restored(_format_1("descent", _columns(old["_schema"]), arrays))))
 
 
+def _fits(old: dict[str, Any]) -> dict[str, Any]:
+    """The second release pickled these as plain values. Its windows kept no record of groups."""
+    names = "n_features", "n_targets", "single_target", "feature_names", "target_names"
+    options, rest = old["options"], old["rest"]
+    header = dict(zip(names, old["columns"], strict=True)) | {"group_names": list(rest["labels"])}
+    header |= {"has_intercept": options["intercept"], "alpha": options["alpha"]}
+    header |= {"missing": options["missing"], "weight_kind": "precision", "cov": "classical"}
+    header |= {"solver": "auto", "refine": "auto"}
+    arrays = {name: own.reshape(len(own), -1) * 1.0 for name, own in old["fields"].items()}
+    if not rest["labels"]:
+        arrays["unordered"] = np.empty(0, np.bool_)
+    # Times were kept in UTC, and a blank zone says that theirs is not known.
+    labels = [(own, "" if own.dtype.kind == "M" else None) for own in rest["labels"].values()]
+    objects = rest | {"labels": labels}
+    return dict(vars(_restored(_format_1("fits", header, arrays), None, objects)))
+
+
 class _Summary(str):
     def __setstate__(self, old: dict[str, Any]) -> None:
         made = _restored(_format_1("summary", {"text": self, "html": old["_html"]}, {}))
@@ -181,6 +200,7 @@ class _Summary(str):
 # For each public class, what turns the attributes in a pickle of any release into today's.
 _ATTRIBUTES: dict[str, Callable[[dict[str, Any]], dict[str, Any]]] = {
     "Fit": _fit,
+    "Fits": _fits,
     "Descent": _descent,
     "Diagnostics": lambda old: {"breusch_godfrey_pvalue": math.nan} | old,
     "Quadratic": lambda old: {name: old[name] for name in old if name != "_factor"},

@@ -10,9 +10,11 @@ from typing import Any
 from gramfit.moments.levels import Accumulated
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
 from gramfit.results.page import Summary
 from gramfit.storage import migration
 from gramfit.storage.container import version_of, write_container
+from gramfit.storage.fits import split_objects, with_objects
 from gramfit.storage.loading import READERS, read
 from gramfit.storage.saving import fields_of
 
@@ -32,28 +34,42 @@ def pack(value: object) -> bytes:
     return buffer.getvalue()
 
 
-def restore(content: bytes, formula: dict[str, Any] | None = None) -> Any:
+def restore(
+    content: bytes, formula: dict[str, Any] | None = None, objects: dict[str, Any] | None = None
+) -> Any:
+    """`objects` are those of many fits that the format cannot hold: labels, and a pandas index."""
     content = migration.packed(content)
     value = read(io.BytesIO(content), "This pickle", READERS)
+    if objects:
+        value = with_objects(value, objects)
     if formula is None:
         return value
     from gramfit.storage.formulas import unpickle_formula, with_formula  # needs the `formula` extra
 
-    return with_formula(value._record, unpickle_formula(formula, version_of(content)))
+    return with_formula(value, unpickle_formula(formula, version_of(content)))
 
 
 def restore_stages(second: Fit, first: Fit) -> Fit:
     return Fit(second._record, second._design, first)
 
 
+def _formula_of(result: Fit | Fits) -> dict[str, Any] | None:
+    if (formula := result._design.state()) is None:
+        return None
+    from gramfit.storage.formulas import stored_formula
+
+    return stored_formula(formula)
+
+
 def _reduce_fit(fit: Fit) -> tuple[Any, ...]:
     if fit.first_stage:
         return restore_stages, (Fit(fit._record, fit._design), fit.first_stage)
-    if (formula := fit._design.state()) is None:
-        return restore, (pack(fit),)
-    from gramfit.storage.formulas import stored_formula
+    return restore, (pack(fit), _formula_of(fit))
 
-    return restore, (pack(fit), stored_formula(formula))
+
+def _reduce_fits(fits: Fits) -> tuple[Any, ...]:
+    plain, objects = split_objects(fits)
+    return restore, (pack(plain), _formula_of(fits), objects)
 
 
 def pack_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -76,5 +92,6 @@ def restore_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
 
 
 copyreg.pickle(Fit, _reduce_fit)
+copyreg.pickle(Fits, _reduce_fits)
 copyreg.pickle(Descent, lambda descent: (restore, (pack(descent),)))
 copyreg.pickle(Summary, lambda summary: (restore, (pack(summary),)))

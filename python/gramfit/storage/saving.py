@@ -8,6 +8,7 @@ from gramfit.data.source import Schema
 from gramfit.moments.levels import Accumulated
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
 from gramfit.results.page import Summary
 from gramfit.results.saving import save
 from gramfit.solve.lasso.penalty import limits_of
@@ -17,18 +18,17 @@ from gramfit.storage.categories import describe_categories
 from gramfit.storage.container import write_container
 from gramfit.storage.effects import write_effects
 from gramfit.storage.fields import Fields
+from gramfit.storage.fits import write_fits
 
 
 def _whole(value: object) -> Fields:
     """With what a pickle holds in its own way: a formula, which may be code, and a first stage."""
     fields = fields_of(value)
-    if not isinstance(value, Fit):
-        return fields
-    if formula := value._design.state():
+    if isinstance(value, Fit | Fits) and (formula := value._design.state()):
         from gramfit.storage.formulas import write_formula
 
         fields.header["formula"] = write_formula(formula)
-    if value.first_stage:
+    if isinstance(value, Fit) and value.first_stage:
         fields.nest(layout.FIRST_STAGE, _whole(value.first_stage))
     return fields
 
@@ -87,6 +87,13 @@ def _of_fit(fit: Fit) -> Fields:
         fields.put(layout.INSTRUMENTED, record.instrumented)
     if record.absorbed:
         write_effects(fields, record.absorbed)
+    return fields
+
+
+@fields_of.register
+def _of_fits(fits: Fits) -> Fields:
+    fields = _start("fits", fits._schema)
+    write_fits(fields, fits, _of_fit)
     return fields
 
 

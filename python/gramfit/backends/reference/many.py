@@ -1,13 +1,14 @@
 """The moments of many runs and windows of rows. The last axis of a Real counts the fits."""
 
 import functools
+import itertools
 
 import numpy as np
 
 from gramfit._doubled import exact_sum
 from gramfit._tables import dense, spans
-from gramfit._types import Floats, Ints
-from gramfit.backends.many import Shape, SolveRule, Tiles, merge_ranges
+from gramfit._types import Floats, Ints, Table
+from gramfit.backends.many import Growth, Shape, SolveRule, Tiles, merge_ranges
 from gramfit.backends.protocol import Rows
 from gramfit.backends.reference.many_solve import TRACE, Solver, entries_of
 from gramfit.backends.reference.reals import Real
@@ -37,15 +38,28 @@ def _merge(first: Floats, second: Floats, shape: Shape) -> Floats:
     return out.parts.T.reshape(first.shape)
 
 
+def _shrunk(states: Floats, divisors: Floats, shape: Shape) -> Floats:
+    p, (i, j), own = shape.features + shape.targets, entries_of(shape), _opened(states, shape)
+    cross, factor = slice(2 + 2 * p, None), own.like(1 / divisors)
+    trace = own.like(TRACE * ((i == j)[:, None] & (own.high[cross] != 0)))
+    own[1], own[cross] = own[1] * factor, own[cross] * factor + trace
+    return own.parts.T.reshape(states.shape)
+
+
 def _places(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
     """The places of runs, end to end, and where each run starts among them."""
     first = np.cumsum(stop - start) - (stop - start)
     return np.repeat(start - first, stop - start) + np.arange((stop - start).sum()), first
 
 
-def _row_states(rows: Rows, index: Ints, shape: Shape) -> Floats:
+def _row_states(
+    rows: Rows, order: Ints | None, places: Ints, shape: Shape, growth: Growth | None, origins: Ints
+) -> Floats:
+    index = places if order is None else order[places]
     values = np.hstack([dense(rows.x, index), dense(rows.y, index)])
     weights = np.ones(len(index)) if rows.weights is None else rows.weights[index]
+    if growth:
+        weights = weights * growth.at(places, origins)
     states = np.zeros((len(index), shape.state_size))
     own = states[:, :: shape.parts]
     own[:, 0], own[:, 1] = weights != 0, weights
@@ -72,13 +86,20 @@ class ReferenceManyFits:
         return out
 
     def run_moments(
-        self, rows: Rows, order: Ints | None, start: Ints, stop: Ints, shape: Shape
+        self,
+        rows: Rows,
+        order: Ints | None,
+        start: Ints,
+        stop: Ints,
+        shape: Shape,
+        growth: Growth | None = None,
     ) -> Floats:
         merge = functools.partial(self.merge_moments, shape=shape)
         out = np.empty((len(start), shape.state_size))
         for part in _batches(start, stop, shape):
             places, first = _places(start[part], stop[part])
-            states = _row_states(rows, places if order is None else order[places], shape)
+            origins = np.repeat(start[part], (stop - start)[part])
+            states = _row_states(rows, order, places, shape, growth, origins)
             out[part] = merge_ranges(merge, states, first, first + (stop - start)[part])
         return out
 
@@ -98,20 +119,60 @@ class ReferenceManyFits:
         rule: SolveRule,
         shape: Shape,
         out: Floats,
-    ) -> None:
+        growth: Growth | None = None,
+    ) -> Floats:
         merge = functools.partial(self.merge_moments, shape=shape)
+        worst = np.empty((len(tiles.start), 2))
         for part in _batches(tiles.start, tiles.stop, shape):
             start, stop, back_start, back_stop = (each[part] for each in tiles[:4])
             (ends, first), (back, behind) = _places(start, stop), _places(back_start, back_stop)
             tile = np.repeat(np.arange(len(start)), stop - start)
-            own, earlier = (ends, back) if order is None else (order[ends], order[back])
             prefixes = first[tile], np.arange(len(ends)) + 1
-            gone = np.maximum(ends - tiles.window + 1 - back_start[tile], 0)
+            oldest = ends - tiles.window + 1 if tiles.first is None else tiles.first[ends]
+            gone = np.maximum(oldest - back_start[tile], 0)
             suffixes = behind[tile] + gone, (behind + back_stop - back_start)[tile]
+            own = _row_states(rows, order, ends, shape, growth, start[tile])
+            origins = np.repeat(start, back_stop - back_start)
+            earlier = _row_states(rows, order, back, shape, growth, origins)
             states = merge(
-                merge_ranges(merge, _row_states(rows, own, shape), *prefixes),
-                merge_ranges(merge, _row_states(rows, earlier, shape), *suffixes),
+                merge_ranges(merge, own, *prefixes), merge_ranges(merge, earlier, *suffixes)
             )
             if middles is not None:
                 states = merge(states, middles[part][tile])
-            out[own] = self.solve_moments(states, rule, shape)
+            if growth:
+                with np.errstate(all="ignore"):
+                    states = _shrunk(states, growth.at(ends, start[tile]), shape)
+            results = self.solve_moments(states, rule, shape)
+            out[ends if order is None else order[ends]] = results
+            count, rank, error = results[:, :3].T
+            rank = np.where(count >= rule.least_rows, rank, shape.features)
+            worst[part, 0] = np.maximum.reduceat(error, first)
+            worst[part, 1] = np.minimum.reduceat(rank, first)
+        return worst
+
+    def time_windows(self, times: Ints, edges: Ints, span: int, longest: int) -> tuple[Ints, Ints]:
+        first = np.empty(len(times), np.int64)
+        for start, stop in itertools.pairwise(edges.tolist()):
+            ages = (times[start:stop] - times[start : start + 1]).view(np.uint64)
+            oldest = ages - np.minimum(ages, np.uint64(span - 1))
+            first[start:stop] = start + np.searchsorted(ages, oldest)
+        places = np.arange(len(times))
+        past = np.searchsorted(first, np.minimum(places, first + longest), side="right")
+        following, tiles = np.minimum(past, places + longest).tolist(), [0]
+        while tiles[-1] < len(times):
+            tiles.append(following[tiles[-1]])
+        return first, np.array(tiles[:-1], np.int64)
+
+    def predict_many(
+        self, x: Table, codes: Ints, models: Floats, centres: Floats | None, intercept: bool, k: int
+    ) -> Floats:
+        out = np.full((len(codes), k), np.nan)
+        known = np.flatnonzero(codes >= 0)
+        for part in spans(len(known), _NUMBERS_AT_ONCE // (models.shape[1] + 1)):
+            index = known[part]
+            own = models[codes[index]].reshape(len(index), k, -1)
+            with np.errstate(all="ignore"):
+                values = dense(x, index) - (0 if centres is None else centres[codes[index]])
+                out[index] = (own[:, :, int(intercept) :] * values[:, None]).sum(axis=2)
+                out[index] += own[:, :, 0] if intercept else 0
+        return out

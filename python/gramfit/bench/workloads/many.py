@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 
 from gramfit._types import Array
-from gramfit.api.many import fit_groups, fit_rolling
+from gramfit.api.groups import fit_groups
+from gramfit.api.rolling import fit_rolling
 from gramfit.bench.peers import installed
 from gramfit.bench.problems import Shape, generate
 from gramfit.bench.workloads.workload import Call, Workload

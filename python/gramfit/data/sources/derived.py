@@ -27,6 +27,7 @@ def pieces(block: Block, width: int) -> Iterator[Block]:
             labels=tuple(labels[rows] for labels in block.labels),
             first_row=block.first_row + rows.start,
             dropped=0 if rows.start else block.dropped,
+            dropped_rows=None if block.dropped_rows is None else block.dropped_rows[rows],
             gaps=None if rows.start else block.gaps,
         )
 

@@ -1,11 +1,11 @@
 """Files as a table."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 
+from gramfit._cached import cached_property
 from gramfit._errors import InputError, list_names
 from gramfit._progress import progress_bar
 from gramfit._types import DataLike

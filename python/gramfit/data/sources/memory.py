@@ -4,10 +4,11 @@ import copy
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._errors import InputError
 from gramfit._tables import columns_of, spans
 from gramfit._types import DataLike, Table

@@ -14,11 +14,11 @@ rows and not from G, this is an SVD whose error grows with the condition of X, n
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._limits import check_memory, fits_in_memory
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints

@@ -1,0 +1,164 @@
+"""A fit for every group of the rows."""
+
+from functools import partial
+from operator import add
+
+import numpy as np
+
+from gramfit._errors import InputError
+from gramfit._options import Options
+from gramfit._types import Array, DataLike, Flags, Floats, Ints
+from gramfit.api import many
+from gramfit.api.driver import Problem
+from gramfit.backends.many import DETAILS
+from gramfit.backends.protocol import Rows
+from gramfit.backends.settings import current_backend, hold_backend
+from gramfit.data.categories import Categorical
+from gramfit.data.groups import Dummies, describe, groups_in
+from gramfit.data.levels import Levels, used
+from gramfit.data.source import Block, Source
+from gramfit.data.sources.memory import MemorySource
+from gramfit.moments.state import State
+from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
+from gramfit.solve.groups import numbered, places_in, solve_groups, sum_groups
+from gramfit.solve.many import Batch
+
+# The most numbers of a streamed table that are held for the ladder.
+_HELD_NUMBERS = 1 << 23
+# The kernels of one fit are several times quicker than lanes from about this many features. They
+# repay the cost of a call once a group takes this many multiply-adds.
+_WIDE = 24
+_WORTH_A_CALL = 4_000_000
+# The means of a category's dummies add up to 1, but for rounding, if no row is at its reference.
+_FULL = 1 - 1e-12
+
+
+def _suits_a_loop(source: Source) -> bool:
+    if not isinstance(source, MemorySource) or (d := source.schema.n_features) < _WIDE:
+        return False
+    count = np.count_nonzero(used(groups_in(source.block(slice(0, source.n_rows)))))
+    return bool((source.n_rows + count * d) * d * d > count * _WORTH_A_CALL)
+
+
+def _copy_rows(groups: Levels, places: Ints, block: Block) -> list[tuple[Rows, Ints]]:
+    codes = places_in(block, groups, places)
+    weights = np.ones(len(block)) if block.weights is None else block.weights
+    index = np.flatnonzero((codes >= 0) & (weights != 0))
+    return [(many.copied(many.take(block.rows, index)), codes[index])]
+
+
+def _fit_each(
+    batch: Batch, table: Floats, source: Source, groups: Levels, chosen: Ints
+) -> dict[int, Fit]:
+    """Fit the chosen groups one by one, with one more reading."""
+    if not len(chosen):
+        return {}
+    places = numbered(chosen, len(groups))
+    if isinstance(source, MemorySource):
+        block = source.block(slice(0, source.n_rows))
+        rows, codes = block.rows, places_in(block, groups, places)
+        if block.weights is not None:
+            codes = np.where(block.weights != 0, codes, -1)
+    else:
+        copies = source.run(partial(_copy_rows, groups, places), add)
+        rows, codes = (
+            many.joined([own for own, _ in copies]),
+            np.concatenate([c for _, c in copies]),
+        )
+    order, edges = current_backend().sort_codes(codes, len(chosen))
+    fits = {}
+    for j, i in enumerate(chosen.tolist()):
+        if len(index := order[edges[j] : edges[j + 1]]):
+            batch.field(table, "n_rows")[i] = len(index)
+            if fit := many.fit_alone(batch, table, i, many.take(rows, index)):
+                fits[i] = fit
+            elif np.isnan(table[i, batch.columns["params"]]).all():
+                batch.field(table, "error")[i] = np.inf
+    return fits
+
+
+def _lacking(
+    batch: Batch, table: Floats, dummies: frozenset[Dummies]
+) -> tuple[dict[str, Array], Floats]:
+    mean, squares = table[:, batch.columns["mean"]], table[:, batch.columns["squares"]]
+
+    def is_full(own: Dummies) -> Flags:
+        return np.asarray(mean[:, own.start : own.stop].sum(axis=1) > _FULL)
+
+    zero = (mean == 0) & (squares == 0)
+    return many.lacking_levels(batch, table, dummies, lambda j: zero[:, j], is_full)
+
+
+def _set_names(problem: Problem, count: int) -> tuple[str, ...]:
+    if named := problem.roles.named.get("groups"):
+        return tuple(column for columns in named.values() for column in columns)
+    names = problem.source.schema.set_names("groups")
+    if len(names) != count:
+        return tuple(f"groups{j}" for j in range(count))
+    return ("group",) if names == ("groups0",) else names
+
+
+def fit_each_group(problem: Problem) -> tuple[Fits, State]:
+    """Also returns the state of all the rows, which counts those that were dropped."""
+    source = problem.source
+    batch = Batch(many.schema_of(problem), problem.options, DETAILS)
+    batch.check_groups(1)
+    in_memory = isinstance(source, MemorySource)
+    # What is slow to read starts in double-double, which seldom has to read it again.
+    parts = 0 if _suits_a_loop(source) else 1 if in_memory else 2
+    survey = sum_groups(batch, source, parts)
+    (groups, _, totals), state = survey.sums[0], survey.state
+    assert state is not None
+    batch = many.check_rows(state, batch)
+    if parts:
+        table, width = solve_groups(batch, source, survey, parts), len(state.mean)
+        most_rows = np.inf if in_memory else _HELD_NUMBERS / width * source.rereadable
+        chosen = many.hardest(batch, table, state.n_rows, most_rows)
+    else:
+        table, chosen = np.tile(batch.no_fit, (len(groups), 1)), np.arange(len(groups))
+    alone = _fit_each(batch, table, source, groups, chosen)
+    fields, lost_rank = _lacking(batch, table, survey.dummies) if survey.dummies else ({}, 0)
+    many.warn_of_fits(batch, table, lost_rank, "groups", partial(describe, groups))
+    problem.warn_of_notes()
+    fields |= many.fields_of(batch, table)
+    fields |= {"n_dropped": totals[:, :1], "log_weight": totals[:, 1:]}
+    names = _set_names(problem, len(groups.parts) or 1)
+    fits = Fits(batch.schema, batch.options, problem.design, fields, groups, names, alone=alone)
+    return fits, state
+
+
+def fit_groups(
+    X: DataLike,
+    y: DataLike = None,
+    groups: DataLike = None,
+    *,
+    formula: str | None = None,
+    intercept: bool = True,
+    weights: DataLike = None,
+    alpha: float = 0.0,
+    missing: str = "raise",
+    categorical: Categorical = None,
+    progress: bool | None = False,
+) -> Fits:
+    """Fit each group of rows by itself, as `gramfit.fit` would, in one call.
+
+    A group with too few rows or dependent columns shows in `rank`, and spoils no other. A level of
+    a category that a group lacks has NaN there.
+
+    Parameters
+    ----------
+    X, y, intercept, weights, alpha, missing, categorical, progress
+        As in `gramfit.fit`, so X may be any table.
+    groups : names of columns, or an (n,) or (n, sets) array or frame
+        A label of any type for each row, in any order. With several columns, each combination that
+        occurs is a group.
+    formula : str, optional
+        In place of y, as for `gramfit.fit_formula`. It learns its levels, means and knots from all
+        the rows, so that its terms mean the same in every group.
+    """
+    options = Options.of(arguments := dict(locals()))
+    if groups is None:
+        raise InputError("groups must name a column, or have a label for each row; got None.")
+    with hold_backend():
+        return fit_each_group(many.open_many(X, arguments, options))[0]

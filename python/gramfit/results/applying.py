@@ -1,0 +1,164 @@
+"""Many fits applied to a user's table: finding each row's terms, target and fit."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._errors import InputError, Name, Option, list_names
+from gramfit._tables import dense
+from gramfit._types import Array, DataLike, Floats
+from gramfit.data.bad_values import NAN_ADVICE
+from gramfit.data.groups import describe, grouped
+from gramfit.data.label_sets import open_sets
+from gramfit.data.levels import Levels, about, compact, recode
+from gramfit.data.reader import Reader
+from gramfit.data.roles import Roles
+from gramfit.data.source import Schema
+from gramfit.data.sources.memory import check_indexes
+from gramfit.data.sources.opening import is_lazy, open_source
+from gramfit.data.sources.table import Chunk, TableSource
+from gramfit.design.protocol import Design
+from gramfit.design.rows import as_rows
+from gramfit.inference.predict_many import Lines, predict_many
+
+
+class Request(NamedTuple):
+    missing: str
+    unseen: str
+    residuals: bool = False
+
+
+class Applied(NamedTuple):
+    design: Design
+    schema: Schema
+    lines: Lines
+
+    def open(
+        self, data: DataLike, y: DataLike, groups: DataLike, names: Sequence[str], request: Request
+    ) -> tuple[TableSource, Roles]:
+        """What is not given is in the columns that held it at the fit. `names` held the groups."""
+        schema, formula = self.schema, self.design.state() is not None
+        if not is_lazy(data) and not formula:
+            data = as_rows(data, schema.columns.feature_names, schema.columns.n_features)
+        table = open_source(data)
+        if request.residuals and y is None and not formula:
+            if not (targets := schema.target_names) or not all(map(table.has, targets)):
+                raise InputError("Give y: its values, or the name of its column.")
+            y = targets[0] if schema.single_target else targets
+        roles, beside = Roles.of({"y": y, "groups": groups}, table)
+        if names and groups is None:
+            if not all(map(table.has, names)):
+                raise InputError(f"Give groups, or a table with the column(s) {list_names(names)}.")
+            roles = roles.adding("groups", {name: [table.find(name)] for name in names})
+        needs = None
+        if table.n_rows is None:
+            needs = self.design.needs(schema, target=request.residuals and y is None)
+        table.select(
+            needs and roles.needs(needs._replace(predicting=True, units=schema.units)), beside
+        )
+        return table, roles
+
+    def of_rows(
+        self, X: DataLike, y: DataLike, codes: Array, request: Request, lacking: str
+    ) -> Floats:
+        """`lacking` is "raise" or "nan", for a level that only a row's own fit has not seen."""
+        schema = self.schema
+        check_indexes({"X": X, "y": y})
+        if request.residuals and y is None:
+            (X, y), advice = self.design.problem(X, None, None, drop=True), None
+        else:
+            # A level may be unseen only because its rows were dropped.
+            unseen = "nan" if request.residuals else request.unseen
+            X, advice = self.design.regressors(X, request.missing, unseen)
+        values = predict_many(self.lines, schema, X, codes, advice, lacking)
+        if request.residuals:
+            targets = Reader(y, "y")
+            if set(targets.names or ()) == set(schema.target_names or "?"):
+                targets = Reader(y, "y", schema.target_names)
+            if (shape := (targets.n_rows, targets.n_cols)) != values.shape:
+                raise InputError(f"y must have the shape {values.shape}; got {shape}.")
+            np.subtract(dense(targets.read(slice(0, len(values)))), values, out=values)
+        return values[:, 0] if schema.single_target else values
+
+    def by_position(self, data: DataLike, codes: Array, request: Request, y: DataLike) -> Floats:
+        """Row i by fit codes[i]."""
+        table, roles = self.open(data, y, None, (), request)
+        if table.n_rows is not None:
+            chunk = table.first()
+            return self.of_rows(chunk.table, roles.values(chunk).get("y"), codes, request, "nan")
+        table.numbered = True
+        found = table.run(partial(_at_positions, self, roles, codes, request), add)
+        if (count := sum(map(len, found))) != len(codes):
+            raise InputError(f"X has {count:,} rows, but {len(codes):,} were fitted.")
+        return np.concatenate(found)
+
+
+def _at_positions(
+    applied: Applied, roles: Roles, codes: Array, request: Request, chunk: Chunk
+) -> list[Floats]:
+    own = codes[chunk.first_row :][: chunk.n_rows]
+    with chunk.placed():
+        return [applied.of_rows(chunk.table, roles.values(chunk).get("y"), own, request, "nan")]
+
+
+def _fit_of_each_row(
+    groups: Levels, names: Sequence[str], given: DataLike, n_rows: int, request: Request
+) -> Array:
+    sets = open_sets(given, "groups", n_rows)
+    columns = [sets[name] for name in names] if set(sets) == set(names) else sets.values()
+    codes, levels = compact(grouped([column.labels() for column in columns]))
+    if (len(levels.parts) or 1) != len(names):
+        raise InputError(Name("groups"), f" must have a column for each of {list_names(names)}.")
+    with about("groups", "groups"):
+        places = recode(codes, groups.find(levels, codes))
+    if places.min(initial=0) >= 0:
+        return places
+    for row in np.flatnonzero(codes < 0)[: request.missing == "raise"].tolist():
+        raise InputError(f"groups has no label at row {row}. ", NAN_ADVICE, row=row)
+    for row in np.flatnonzero((places < 0) & (codes >= 0))[: request.unseen == "raise"].tolist():
+        raise InputError(
+            f"The group {describe(levels, codes[row])} at row {row} has no fit: it was not among "
+            "the fitted rows. predict gives NaN for such rows with ",
+            Option("unseen", "nan"),
+            ".",
+            row=row,
+        )
+    return places
+
+
+def of_chunk(
+    applied: Applied,
+    groups: Levels,
+    names: Sequence[str],
+    roles: Roles,
+    request: Request,
+    chunk: Chunk,
+) -> Floats:
+    with chunk.placed():
+        given = roles.values(chunk)
+        check_indexes({"X": chunk.table, "groups": given["groups"]})
+        codes = _fit_of_each_row(groups, names, given["groups"], chunk.n_rows, request)
+        lacking = "nan" if request.residuals else request.unseen
+        return applied.of_rows(chunk.table, given.get("y"), codes, request, lacking)
+
+
+def by_group(
+    applied: Applied,
+    groups: Levels,
+    names: Sequence[str],
+    data: DataLike,
+    request: Request,
+    y: DataLike,
+    labels: DataLike,
+) -> DataLike:
+    """Each row by the fit of its group. The result is lazy if the table is Dask's."""
+    if isinstance(data, Mapping):
+        data = as_rows(data, None, 0)
+    table, roles = applied.open(data, y, labels, names, request)
+    each = partial(of_chunk, applied, groups, names, roles, request)
+    if table.n_rows is not None:
+        return each(table.first())
+    return table.apply(each, () if applied.schema.single_target else (applied.schema.n_targets,))

@@ -1,0 +1,94 @@
+"""The fields of many fits."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gramfit._options import Options
+from gramfit._types import Array
+from gramfit.data.columns import open_column
+from gramfit.data.groups import sets_of
+from gramfit.data.levels import Codes, Levels
+from gramfit.data.source import Schema
+from gramfit.design.plain import PLAIN
+from gramfit.results.fit import Fit
+from gramfit.results.fits import Fits
+from gramfit.storage import layout
+from gramfit.storage.fields import Fields, require
+from gramfit.storage.levels import read_levels, write_levels
+
+
+def write_fits(fields: Fields, fits: Fits, of_fit: Callable[[Fit], Fields]) -> None:
+    fields.put(layout.OPTIONS, fits._options)
+    for name, values in fits._fields.items():
+        fields.write(layout.FITS[name], values)
+    fields.write(layout.GROUP_NAMES, fits._set_names)
+    if fits._groups is not None:
+        fields.write(layout.GROUPS, write_levels(fields, "groups", fits._groups))
+    alone = {str(i): of_fit(fit) for i, fit in fits._alone.items()}
+    fields.write(layout.ALONE, {i: own.header for i, own in alone.items()})
+    for i, own in alone.items():
+        fields.arrays |= {f"{i}/{name}": values for name, values in own.arrays.items()}
+
+
+def _alone(fields: Fields, schema: Schema, read_fit: Callable[[Fields], Fit]) -> dict[int, Fit]:
+    arrays: dict[str, dict[str, Array]] = {}
+    for name, values in fields.arrays.items():
+        owner, _, own = str(name).partition("/")
+        arrays.setdefault(owner, {})[own] = values
+    fits = {}
+    for i, header in fields.read(layout.ALONE).items():
+        require(type(header) is dict and i.isdecimal() and len(i) < 20, "alone")
+        fits[int(i)] = fit = read_fit(Fields(header, arrays.get(i)))
+        shape = fit._record.solution.line.coef.shape
+        require(shape == (schema.n_targets, schema.n_features), "alone")
+    return fits
+
+
+def read_fits(
+    fields: Fields, schema: Schema, options: Options, read_fit: Callable[[Fields], Fit]
+) -> Fits:
+    d, terms = schema.n_features, schema.n_features + options.intercept
+    fields.lengths |= {"t": terms, "kt": schema.n_targets * terms, "1+d": 1 + d}
+    fields.lengths["triangle"] = d * (d + 1) // 2
+    found = {name: own for name, own in fields.take(layout.FITS).items() if own is not None}
+    names, groups = fields.read(layout.GROUP_NAMES), None
+    require(terms and fields.lengths["fits"], "params")
+    if names:
+        for name in layout.FITS_OF_GROUPS:
+            require(name in found, name)
+        counts = found["n_rows"], found["rank"], found["n_dropped"]
+        require(all(((own >= 0) & (own < 2**62)).all() for own in counts), "n_rows")
+    if (entry := fields.read(layout.GROUPS)) is not None:
+        groups = read_levels(fields, "groups", entry)
+        require(len(groups) == fields.lengths["fits"], "groups")
+        require(len(sets_of(groups)) == len(names), "groups")
+    return Fits(
+        schema, options, PLAIN, found, groups, names, alone=_alone(fields, schema, read_fit)
+    )
+
+
+def changed(fits: Fits, **changes: Any) -> Fits:
+    names = "schema", "options", "design", "fields", "groups", "set_names", "alone", "index"
+    return Fits(**{name: getattr(fits, f"_{name}") for name in names} | changes)
+
+
+def split_objects(fits: Fits) -> tuple[Fits, dict[str, Any]]:
+    """For a pickle: the fits less the Python objects that a file cannot hold, and those."""
+    sets = [] if fits._groups is None else sets_of(fits._groups)
+    if not any(own.family == "objects" or own.binary for own in sets):
+        return fits, {"index": fits._index}
+    return changed(fits, groups=None), {"labels": [(own.values, own.zone) for own in sets]}
+
+
+def _encoded(values: Array, zone: str | None) -> Codes:
+    codes, levels = open_column(values).labels()
+    return Codes(codes, replace(levels, zone=zone))
+
+
+def with_objects(fits: Fits, held: dict[str, Any]) -> Fits:
+    groups = fits._groups
+    if sets := [_encoded(values, zone) for values, zone in held.get("labels", ())]:
+        groups = Levels(tuple(sets)) if len(sets) > 1 else sets[0].levels[sets[0].codes]
+    alone = held.get("alone", fits._alone)
+    return changed(fits, groups=groups, alone=alone, index=held.get("index"))
