@@ -28,6 +28,13 @@ def _statistic(fit: Fit, name: str, terms: Sequence[str] | None = None) -> Any:
     return value if terms is None else dict(zip(terms, value, strict=True))
 
 
+def _iv_tests(fit: Fit) -> dict[str, Any]:
+    return {
+        name: {field: _plain(value) for field, value in test._asdict().items()}
+        for name, test in fit.iv_tests.items()
+    }
+
+
 def report(fit: Fit, notes: Sequence[str]) -> dict[str, Any]:
     """With several targets, each value that depends on the target is a list."""
     schema = fit._record.schema
@@ -48,6 +55,7 @@ def report(fit: Fit, notes: Sequence[str]) -> dict[str, Any]:
         **{name: _statistic(fit, name) for name in (*_PER_TARGET, *_LIKELIHOOD, "df_resid")},
         "cov": fit._record.options.cov if why_no_inference(fit._record) is None else None,
         **{name: _statistic(fit, name, terms) for name in _PER_TERM},
+        "iv_tests": _iv_tests(fit),
         "condition": _statistic(fit, "condition"),
         "solver": fit.solver,
         "passes": fit.passes,
