@@ -160,10 +160,3 @@ class MappedSource(Mapped[Any, Block], Source):
     def schema(self) -> Schema:  # type: ignore[override]
         # Not copied from the parent, since batches may name their columns only after the first.
         return self._schema or cast(Source, self.parent).schema
-
-
-class SerialSource(Source):
-    """A Source that defines `blocks`."""
-
-    def parts(self) -> Iterator[Block]:
-        return self.blocks()

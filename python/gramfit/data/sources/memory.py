@@ -18,7 +18,7 @@ from gramfit.data.coding import encode
 from gramfit.data.columns import Column, open_frame
 from gramfit.data.label_sets import open_sets
 from gramfit.data.reader import Reader, check_length
-from gramfit.data.source import Block, Schema, SerialSource, T
+from gramfit.data.source import Block, Schema, Source, T
 from gramfit.data.views import IN_PLACE
 
 # The most numbers that a block copies: 8 MB.
@@ -95,7 +95,7 @@ def _shifted(find_row: Callable[[int], str], first_row: int, row: int) -> str:
     return find_row(row - first_row)
 
 
-class MemorySource(SerialSource):
+class MemorySource(Source):
     """Arrays and frames. If `like` is given, the columns must be its columns.
 
     X may have categories if `categorical` is not None. It holds those that no type marks as such.
@@ -222,5 +222,5 @@ class MemorySource(SerialSource):
     def _all_terms(self) -> Table:
         return self.block(slice(0, self.n_rows)).x
 
-    def blocks(self) -> Iterator[Block]:
+    def parts(self) -> Iterator[Block]:
         return map(self.block, self.spans)

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._tables import dense, spans
 from gramfit._types import Array, Floats, Ints
-from gramfit.data.source import Block, Schema, SerialSource, Source
+from gramfit.data.source import Block, Schema, Source
 
 _COPIED_NUMBERS = 1 << 20
 
@@ -49,7 +49,7 @@ class WideRows(NamedTuple):
         return values[1:] - values[0] if self.intercept else values
 
 
-class TransposedSource(SerialSource):
+class TransposedSource(Source):
     """Each of its rows is a column of differences, and has that column's `importance` as weight.
 
     With `slack`, each data row gets a column of its own, whose square is its slack.
@@ -65,7 +65,7 @@ class TransposedSource(SerialSource):
         x = self._rows.differences(values).T
         return Block(x, np.empty((len(x), 0)), weights, self.schema)
 
-    def blocks(self) -> Iterator[Block]:
+    def parts(self) -> Iterator[Block]:
         self._rows.source.passes += 1
         for part, values in self._rows.columns():
             yield self._block(values, None if self._importance is None else self._importance[part])
