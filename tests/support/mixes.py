@@ -35,6 +35,7 @@ def panel(gaps):
         table.loc[13, "x"] = np.nan
         for place, name in enumerate(table):
             table[name] = table[name].mask(row == 20 + 27 * place)
+        table[["y", "v"]] = table[["y", "v"]].dropna()  # targets must have the same gaps
     return table
 
 
