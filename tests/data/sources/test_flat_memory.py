@@ -1,0 +1,24 @@
+"""A lazy table is never in memory whole."""
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from support.memory import peak_growth
+
+ROWS, COLUMNS, COPIES = 125_000, 8, 120
+TABLES = {
+    "LazyFrame": "import polars; table = polars.scan_parquet(paths)",
+    "DuckDB": "import duckdb; table = duckdb.connect(config={'threads': 2}).read_parquet(paths)",
+    "dataset": "import pyarrow.dataset; table = pyarrow.dataset.dataset(paths)",
+}
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_a_fit_holds_a_small_part_of_the_table(rng, tmp_path, monkeypatch, kind):
+    monkeypatch.setenv("POLARS_MAX_THREADS", "2")
+    table = pa.table({f"x{j}": rng.normal(size=ROWS) for j in range(COLUMNS)})
+    pq.write_table(table, path := str(tmp_path / "part"), use_dictionary=False, compression="none")
+    setup = f"paths = [{path!r}] * {COPIES}\n{TABLES[kind]}"
+    work = f"assert gramfit.fit(table, 'x0').n_rows == {ROWS * COPIES}"
+    assert peak_growth(setup, work) < table.nbytes * COPIES / 2
