@@ -9,7 +9,8 @@ from support.memory import peak_growth
 ROWS, COLUMNS, COPIES = 125_000, 8, 120
 TABLES = {
     "LazyFrame": "import polars; table = polars.scan_parquet(paths)",
-    "DuckDB": "import duckdb; table = duckdb.connect(config={'threads': 2}).read_parquet(paths)",
+    "DuckDB": "import duckdb; duckdb.sql('SET threads = 2; SET enable_progress_bar = false')\n"
+    "table = duckdb.read_parquet(paths)",
     "dataset": "import pyarrow.dataset; table = pyarrow.dataset.dataset(paths)",
 }
 
