@@ -160,3 +160,13 @@ def test_a_column_is_encoded_once(monkeypatch, library):
     gramfit.fit(data, "y", absorb="g", weights="h", cov="cluster", clusters="g", missing="drop")
     gramfit.fit_formula("y ~ x | g", data, cov="cluster", clusters="g")
     assert len(calls) == 2
+
+
+def test_groups_come_back_in_their_own_type():
+    zoned = pl.Series(HOURS.tz_localize("Asia/Tokyo"))
+    for labels in zoned, pl.Series(["b", "a", "c"], dtype=pl.Categorical):
+        data = pl.DataFrame({"y": Y, "x": X, "g": pl.concat([labels] * 4)})
+        for own, library in (data, "polars"), (data.to_pandas(), "pandas"):
+            found = gramfit.fit_groups(own, "y", groups="g").to_frame(library)["g"]
+            assert found.dtype == own["g"].dtype
+            assert found.to_list() == sorted(labels.to_list())

@@ -1,6 +1,7 @@
 """The same labels give the same fit, in every role and from every source."""
 
 import datetime
+import itertools
 import pickle
 from decimal import Decimal
 from functools import cache
@@ -121,7 +122,12 @@ ROLES = {
     "formula term": lambda data: fit(data, "y ~ x + C(g)"),
     "effect and cluster": lambda data: fit(data, absorb="g", cov="cluster", clusters="g"),
     "crossed effect": lambda data: fit(data, "y ~ x | g:year"),
+    "group": lambda data: gramfit.fit_groups(data, formula="y ~ x", groups="g"),
 }
+
+
+def slope_errors(model):
+    return np.sort(np.atleast_1d(model.stderr.T[model.terms.index("x")]))
 
 
 def numbered(kind):
@@ -132,7 +138,7 @@ def numbered(kind):
 @cache
 def expected(role, kind):
     model = ROLES[role](numbered(kind))
-    return model.stderr[model.terms.index("x")], model.predict(numbered(kind))
+    return slope_errors(model), model.predict(numbered(kind))
 
 
 @cache
@@ -145,17 +151,25 @@ def predictions(model, data):
     return np.concatenate([np.asarray(model.predict(part)) for part in parts])
 
 
-@pytest.mark.parametrize("source", SOURCES)
-@pytest.mark.parametrize("kind", LABELS)
-@pytest.mark.parametrize("role", ROLES)
-def test_the_same_values_give_the_same_fit(tmp_path, role, kind, source):
+def cases():
+    """To save time the roles take turns, which still gives each all the labels and sources."""
+    for (i, role), (j, kind), (k, source) in itertools.product(
+        *map(enumerate, (ROLES, LABELS, SOURCES))
+    ):
+        if (role, source) == ("group", "batches"):
+            continue  # fit_groups takes tables
+        if source == "CSV and Parquet" or (i + j + k) % len(ROLES) == 0:
+            backend = "numpy" if (j + k) % 2 else "auto"
+            yield pytest.param(role, kind, source, backend, id=f"{role}-{kind}-{source}")
+
+
+@pytest.mark.parametrize(("role", "kind", "source", "backend"), list(cases()))
+def test_the_same_values_give_the_same_fit(tmp_path, role, kind, source, backend):
     table = table_of(LABELS[kind])
     data, (stderr, fitted) = SOURCES[source](table, tmp_path), expected(role, kind)
-    # The back ends take turns.
-    turn = [*ROLES].index(role) + [*LABELS].index(kind) + [*SOURCES].index(source)
-    with gramfit.config_context(backend="numpy" if turn % 2 else "auto"):
+    with gramfit.config_context(backend=backend):
         model = ROLES[role](data)
-        assert_allclose(model.stderr[model.terms.index("x")], stderr, 1e-8)
+        assert_allclose(slope_errors(model), stderr, 1e-8)
         for own in (model, pickle.loads(pickle.dumps(model))):
             assert_allclose(own.predict(in_another_type(table)), fitted, 1e-8)
         assert_allclose(predictions(saved_from_pandas(role, kind), data), fitted, 1e-8)

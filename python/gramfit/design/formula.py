@@ -18,7 +18,7 @@ from gramfit._types import DataLike, Flags
 from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
 from gramfit.data.columns import Column, Named, require_columns
 from gramfit.data.levels import Levels, about, used
-from gramfit.data.libraries import CATEGORIES, NUMBERS, TEXT
+from gramfit.data.libraries import CATEGORIES, DATES, DURATIONS, NUMBERS, TEXT
 from gramfit.data.precision import computed_from
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
@@ -56,6 +56,7 @@ from gramfit.design.term_map import with_plain_names
 from gramfit.design.values import Values, as_frame, find_gaps, has_rows, rows_in, take
 
 NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
+_LABELS = TEXT, CATEGORIES, NUMBERS, DATES, DURATIONS
 SIDES = ("rhs", "lhs")
 
 
@@ -217,9 +218,7 @@ class FormulaDesign:
         if column.holds in (TEXT, CATEGORIES) and learning:
             self.texts.add(name)
         if name in self.texts or (kind != "lookup" and name not in self.numbers):
-            labels = column.holds in (TEXT, CATEGORIES, NUMBERS) and (
-                learning or text in self.levels
-            )
+            labels = column.holds in _LABELS and (learning or text in self.levels)
             return Categories(column.labels()) if labels else None
         return column if kind == "lookup" and column.holds == NUMBERS else None
 

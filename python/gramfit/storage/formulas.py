@@ -144,6 +144,8 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         raise ValueError("other sides than a left and a right one")
     if any(len({*levels}) < len(levels) or not levels for levels in design.levels.values()):
         raise ValueError("levels that are absent or repeated")
+    if not all((design.absorbed | design.slopes).values()):
+        raise ValueError("an absorbed set with no columns")
     if not all(0 <= j < len(design.names["rhs"]) for own in design.products.values() for j in own):
         raise ValueError("products of columns that it lacks")
     if not all((design.absorbed | design.slopes).values()):
