@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
 from gramfit.backends.settings import current_backend
+from gramfit.cli.main import main
 
 pytestmark = pytest.mark.usefixtures("either_backend")
 
@@ -170,3 +171,18 @@ def test_groups_come_back_in_their_own_type():
             found = gramfit.fit_groups(own, "y", groups="g").to_frame(library)["g"]
             assert found.dtype == own["g"].dtype
             assert found.to_list() == sorted(labels.to_list())
+
+
+def test_a_crossed_set_is_found_again_by_its_columns(tmp_path, capsys):
+    (data := frame(["a", "b", "c"])).to_csv(path := tmp_path / "all.csv", index=False)
+    by_groups = gramfit.fit_groups(data, "y", groups="g:h")
+    model = gramfit.fit(data, "y", absorb="g:h")
+    for table in data, pl.DataFrame(data).lazy(), gramfit.scan(path):
+        assert_allclose(model.predict(table), fitted())
+        assert_allclose(
+            by_groups.predict(table),
+            gramfit.fit_groups(data, formula="y ~ x", groups="g").predict(data),
+        )
+    model.save(tmp_path / "model")
+    assert main(["predict", str(tmp_path / "model"), str(path)]) == 0
+    assert_allclose(np.array(capsys.readouterr().out.split()[1:], float), fitted())

@@ -84,6 +84,7 @@ def run(args: argparse.Namespace) -> None:
     table = FileTable(args.files, ReadOptions.of(vars(args)))
     table.expect([*needs.names, *(args.keep or ())])
     check_outputs([output], [args.model, *(file.path for file in table.files)])
+    needs = needs.uncrossed(table.has)
     table.copied = kept = [*map(table.find, args.keep or ())]
     table.progress = args.progress
     if plain:

@@ -1,7 +1,7 @@
 """`clusters` and `absorb`: arguments that hold one or more sets of labels, each with a name."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -63,6 +63,11 @@ def open_sets(data: DataLike, argument: str, n_rows: int, known: Names = ()) -> 
             "were expected. All rows must have the same sets."
         )
     return dict(zip(known, columns, strict=True))
+
+
+def columns_of_set(name: str, has: Callable[[str], bool]) -> list[str]:
+    """The name a:b crosses two columns of a table, unless it has a column of that name."""
+    return name.split(":") if not has(name) and all(map(has, name.split(":"))) else [name]
 
 
 def crossed(columns: Sequence[Column]) -> Column:

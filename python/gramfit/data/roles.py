@@ -8,7 +8,7 @@ from typing import Any
 from gramfit._errors import InputError, Name, list_names
 from gramfit._types import DataLike
 from gramfit.data.columns import Named, open_column, require_columns
-from gramfit.data.label_sets import crossed
+from gramfit.data.label_sets import columns_of_set, crossed
 from gramfit.data.sources.table import Chunk, Needs, TableSource
 
 # Each is an argument of the entry points, and of `MemorySource`. A new role is one more name.
@@ -40,8 +40,9 @@ def _sets_of(role: str, names: Sequence[str], table: TableSource) -> Sets:
         raise InputError(Name(role), fault)
     sets = []
     for name in names:
-        is_crossed = role in LABELS and not table.has(name) and all(map(table.has, name.split(":")))
-        columns = list(map(table.find, name.split(":") if is_crossed else [name]))
+        columns = list(
+            map(table.find, columns_of_set(name, table.has) if role in LABELS else [name])
+        )
         sets.append((":".join(columns), columns))
     if repeated := [name for name, count in Counter(name for name, _ in sets).items() if count > 1]:
         raise InputError(Name(role), f" has {list_names(repeated)} more than once.")

@@ -39,6 +39,7 @@ def rows_to_check(
         y = names[0] if schema.single_target else names
     roles, beside = Roles.of({"y": y, "weights": weights}, table)
     needs = None if table.n_rows is not None else design.needs(schema, target=y is None)
+    needs = needs and needs.uncrossed(table.has)
     table.select(needs and roles.needs(needs._replace(units=schema.units)), beside)
     return source_of(table, partial(_open, design, schema, roles, drop), lambda: schema)
 
@@ -62,6 +63,7 @@ def predict_lazily(
     needs = design.needs(schema, target=False)
     if needs and absorb is not None:
         needs = needs._replace(labels=[n for n in needs.labels if n not in schema.absorb_names])
+    needs = needs and needs.uncrossed(table.has)
     table.select(needs and roles.needs(needs._replace(predicting=True, units=schema.units)), beside)
     shape = () if schema.single_target else (schema.n_targets,)
     return table.apply(partial(_predict, predict, roles), shape)

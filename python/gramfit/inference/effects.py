@@ -9,7 +9,7 @@ from gramfit._errors import InputError, Name, Option, list_names
 from gramfit._types import Array, DataLike, Floats
 from gramfit.backends.effects import split
 from gramfit.data.columns import open_column, open_frame
-from gramfit.data.label_sets import open_sets
+from gramfit.data.label_sets import columns_of_set, crossed, open_sets
 from gramfit.data.levels import about, recode
 from gramfit.data.source import Schema
 from gramfit.design.rows import as_rows
@@ -61,10 +61,12 @@ def labels_in(X: DataLike, schema: Schema) -> DataLike:
     """The columns of a frame, or the values of one row, with the names of the sets and slopes."""
     names = *schema.absorb_names, *schema.set_names("slopes")
     frame = open_frame(as_rows(X, names, len(names)), "X")
-    if frame is None or not set(names) <= set(frame.columns):
+    given = frame.columns if frame else {}
+    sets = {name: columns_of_set(name, given.__contains__) for name in names}
+    if not all(column in given for own in sets.values() for column in own):
         fault = f"This fit absorbed {list_names(names)}. Pass each row's labels as "
         raise InputError(fault, Name("absorb"), ", or as columns of X with those names.")
-    return {name: frame.columns[name] for name in names}
+    return {name: crossed([open_column(given[c]) for c in own]) for name, own in sets.items()}
 
 
 def _variable(name: str, column: DataLike, missing: str) -> Array:

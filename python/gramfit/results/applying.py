@@ -12,7 +12,7 @@ from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Floats
 from gramfit.data.bad_values import NAN_ADVICE
 from gramfit.data.groups import describe, grouped
-from gramfit.data.label_sets import open_sets
+from gramfit.data.label_sets import columns_of_set, open_sets
 from gramfit.data.levels import Levels, about, compact, recode
 from gramfit.data.reader import Reader
 from gramfit.data.roles import Roles
@@ -50,9 +50,10 @@ class Applied(NamedTuple):
             y = targets[0] if schema.single_target else targets
         roles, beside = Roles.of({"y": y, "groups": groups}, table)
         if names and groups is None:
-            if not all(map(table.has, names)):
+            sets = {name: columns_of_set(name, table.has) for name in names}
+            if not all(table.has(column) for own in sets.values() for column in own):
                 raise InputError(f"Give groups, or a table with the column(s) {list_names(names)}.")
-            roles = roles.adding("groups", {name: [table.find(name)] for name in names})
+            roles = roles.adding("groups", {n: [*map(table.find, own)] for n, own in sets.items()})
         needs = None
         if table.n_rows is None:
             needs = self.design.needs(schema, target=request.residuals and y is None)

@@ -16,6 +16,7 @@ from gramfit._progress import progress_bar
 from gramfit._types import DataLike, Floats, Units
 from gramfit.data.categories import Keys
 from gramfit.data.columns import open_frame, require_columns
+from gramfit.data.label_sets import columns_of_set
 from gramfit.data.stream import Stream
 
 
@@ -92,6 +93,10 @@ class Needs(NamedTuple):
     @property
     def names(self) -> list[str]:
         return list(dict.fromkeys([*self.values, *self.numbers, *self.labels]))
+
+    def uncrossed(self, has: Callable[[str], bool]) -> "Needs":
+        """With the columns of each crossed set of labels in place of its name."""
+        return self._replace(labels=[own for n in self.labels for own in columns_of_set(n, has)])
 
 
 class TableSource(Stream[Chunk]):
