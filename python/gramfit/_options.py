@@ -1,7 +1,7 @@
 """The options that every way of fitting shares."""
 
 import functools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sized
 from dataclasses import dataclass, fields
 from typing import Any
 
@@ -61,12 +61,13 @@ class Options:
         plain = _PLAIN_TYPES.issuperset(map(type, values))
         options = _checked(*values) if plain else _checked.__wrapped__(*values)
         given = arguments.get("clusters") is not None
-        if given and options.cov != "cluster":
+        if given and not options.clustered:
             raise InputError(
                 Option("clusters"), " is only used with ", _CLUSTER, ". Pass that too."
             )
-        if options.cov == "cluster" and "clusters" in arguments and not given:
-            raise InputError(_CLUSTER, " needs ", Option("clusters"), ": a label for each row.")
+        if options.clustered and "clusters" in arguments and not given:
+            cov = Option("cov", options.cov)
+            raise InputError(cov, " needs ", Option("clusters"), ": a label for each row.")
         return options
 
     def __post_init__(self) -> None:
@@ -117,6 +118,10 @@ class Options:
         return self.cov not in ("classical", None)
 
     @property
+    def clustered(self) -> bool:
+        return self.cov in ("cluster", "CR3")
+
+    @property
     def lasso(self) -> bool:
         """Whether the fit is one for the active-set solver."""
         return bool(self.l1 or self.bounds or (self.standardize and self.alpha))
@@ -144,10 +149,16 @@ class Options:
             ("bounds", self.bounds, "two-stage least squares has no bounds."),
             ("solver", self.solver != "auto", "both stages choose their own solver."),
             ("cov", self.cov in ("HC2", "HC3"), 'a row has no one leverage. Use "HC1".'),
+            ("cov", self.cov == "CR3", 'it would not refit the first stage. Use "cluster".'),
         ):
             if refused:
                 option = Option(name) if name == "bounds" else Option(name, getattr(self, name))
                 raise InputError(option, " cannot go with instruments: ", reason)
+
+    def check_clusters(self, sets: Sized) -> None:
+        if self.cov == "CR3" and len(sets) > 1:
+            fault = " leaves out the clusters of one set; got two. For two-way clusters, use "
+            raise InputError(Option("cov", self.cov), fault, _CLUSTER, ".")
 
     def check_one_pass(self, reason: str) -> None:
         """Raise if an option needs a second reading. `reason` says why there is none."""

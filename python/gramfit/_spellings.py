@@ -10,12 +10,13 @@ from gramfit._errors import Option
 P = ParamSpec("P")
 T = TypeVar("T")
 
-COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "HAC")
+COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR3", "HAC")
 _VALUES: dict[str, str | None] = {
     **{name.lower(): name for name in COVARIANCES},
     **dict.fromkeys(("nonrobust", "unadjusted", "homoskedastic", "iid"), "classical"),
     **dict.fromkeys(("robust", "hetero", "heteroskedastic"), "HC1"),
     **dict.fromkeys(("clustered", "clusters", "crv1"), "cluster"),
+    **dict.fromkeys(("crv3", "cv3", "jackknife"), "CR3"),
     **dict.fromkeys(("nw", "newey", "newey-west", "newey_west", "neweywest"), "HAC"),
     "none": None,
 }
@@ -42,6 +43,8 @@ def check_keywords(function: str, given: Mapping[str, Any], own: Container[str])
         advice = "Write absorb=..., with a set of labels for each kind of effect."
     elif kind == Option("cov", "HAC") or any(name in _LAGS for name in foreign + nested):
         advice = 'Write cov="HAC", lags=...'
+    elif kind == Option("cov", "CR3") or "CRV3" in nested:
+        advice = 'Write cov="CR3", clusters=..., with a label for each row.'
     elif (
         kind == Option("cov", "cluster")
         or "CRV1" in nested

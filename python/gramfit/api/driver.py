@@ -140,6 +140,7 @@ def open_problem(
         options.check_one_pass(_ONCE)
     table.expect(arguments[role] for role in ("y", "weights") if type(arguments.get(role)) is str)
     roles, beside = Roles.of(arguments, table)
+    options.check_clusters(roles.named.get("clusters", ()))
     keys = category_keys(arguments.get("categorical"))
     learner: Learner
     if (formula := arguments.get("formula")) is None:
@@ -160,6 +161,7 @@ def open_problem(
     table.select(learner.needs(), beside)
     held = table.held() if table.rereadable and options.reads_again else table
     source = learner.learn(held)
+    options.check_clusters(source.schema.cluster_names)  # if they are given as labels
     if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
         options = replace(options, absorbed=absorbed)  # the labels came with the batches
         if not table.rereadable:

@@ -134,11 +134,12 @@ def fit(
     refine : "auto", True or False
         Read the data again as the accuracy promise needs, until the last digit, or never.
     missing : "raise" or "drop"
-    cov : "classical", "HC0" to "HC3", "cluster", "HAC", or None
+    cov : "classical", "HC0" to "HC3", "cluster", "CR3", "HAC", or None
         The covariance behind standard errors. A robust one reads the data once more.
         With None there are no standard errors, and no work is done for them.
     clusters : (n,) or (n, 2), optional
         With cov="cluster": a label for each row, or a frame or array with two sets of them.
+        cov="CR3", the jackknife for few or uneven clusters, takes one set.
     lags : int, optional
         With cov="HAC": how many rows apart, in their given order, noise may be correlated.
     absorb : (n,) or (n, sets), optional

@@ -59,6 +59,6 @@ def fit_batches(
     options = Options.of(arguments)
     if formula is not None and is_lazy(batches):
         return fit_table(batches, arguments, options)
-    clustered = cov == "cluster" and clusters is None
+    clustered = options.clustered and clusters is None
     table = BatchTable(batches, frames=formula is not None, clustered=clustered)
     return fit_table(table, arguments, options)

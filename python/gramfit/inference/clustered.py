@@ -71,14 +71,17 @@ def _owners(known: Levels, index: int, block: Block) -> Floats:
     return places_of(known, sets[index]).astype(np.float64)
 
 
+def check_count(record: Record, count: int) -> None:
+    if count < 2:
+        cov = Option("cov", record.options.cov)
+        raise InputError(cov, " needs at least 2 clusters, and all rows have one label.")
+
+
 def meat_of(
     record: Record, scores: Scores, sets: Sequence[LabelSums], overlap: Floats | None = None
 ) -> Meat:
     counts = tuple(len(each.labels) for each in sets)
-    if (count := min(counts)) < 2:
-        raise InputError(
-            Option("cov", "cluster"), " needs at least 2 clusters, and all rows have one label."
-        )
+    check_count(record, count := min(counts))
     factor = math.sqrt(count / (count - 1) * (record.sample_size - 1) / record.df_clustered)
     parts = [
         Part(scores.in_basis(each.total(scores), factor), partial(_owners, each.labels, index))

@@ -23,6 +23,7 @@ class Absorbed:
     total: Floats  # (k,): the squares of y about its mean
     score_error: Floats | None = None  # (k,): what inexact effects add to a robust error's bound
     shifts: Floats | None = None  # for the rows of the slopes
+    nested: tuple[bool, ...] = ()  # for each set, whether it is in the clusters. It is not saved
 
     @property
     def sizes(self) -> list[int]:

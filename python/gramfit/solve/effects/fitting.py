@@ -140,6 +140,7 @@ class Absorption(NamedTuple):
             np.where(before.varies, before.squares, 0.0)[d:],
             score_error,
             np.concatenate(panel.shifts) if panel.shifts else None,
+            tuple(demeaned.nested),
         )
         line = Line(coef, np.zeros(k), centre[:d], centre[d:])
         return replace(solution, line=line), absorbed

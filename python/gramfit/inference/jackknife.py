@@ -1,0 +1,137 @@
+"""CR3, the cluster jackknife: the fit without each cluster, from that cluster's moments.
+
+Write H for a cluster's products of whitened rows, T for those of all rows, and s for its sum of
+scores. Leaving it out moves the coefficients by -(T - H)^-1 s. T is the identity but for rounding.
+"""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._errors import Message, Option
+from gramfit._limits import TooLargeError
+from gramfit._options import Options
+from gramfit._tables import spans
+from gramfit._types import Flags, Floats
+from gramfit.backends.many import PARAMS
+from gramfit.backends.settings import current_backend
+from gramfit.data.source import Block, Schema, Source
+from gramfit.data.sources.derived import DerivedSource
+from gramfit.inference.accuracy import least_error
+from gramfit.inference.clustered import check_count
+from gramfit.inference.lone import MARGIN
+from gramfit.inference.record import Record
+from gramfit.inference.refitted import Refitted, refitted_effects
+from gramfit.inference.roots import root_of
+from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
+from gramfit.inference.scores import CarefulScores, Scores
+from gramfit.moments.equations import Equations
+from gramfit.moments.sums import gram_of
+from gramfit.solve.groups import sum_groups
+from gramfit.solve.many import Batch
+
+_NUMBERS_AT_ONCE = 1 << 18
+# With a smaller norm of H, T - H is far from singular. As the traces of all H add up to the number
+# of columns, about that many clusters at most have a larger one.
+_INFLUENTIAL = 0.9
+# With more rounding in the quick pass, a term that rests on a lone direction could pass unseen.
+_MOST_ROUNDING = 1e-11
+
+
+def _whitened(scores: Scores, refitted: Refitted | None, schema: Schema, block: Block) -> Block:
+    """The Basis, then any refitted effects. The residuals are the targets."""
+    to_basis = scores.to_basis
+    u = tuple(current_backend().project(*scores.regressors(block), to_basis[1:].T, to_basis[0]))
+    x, y = u + (refitted.columns(block) if refitted else ()), tuple(scores.residuals(block))
+    return replace(block, x=x, y=y, labels=block.sets("clusters"), schema=schema, gaps=None)
+
+
+class _Shifts(NamedTuple):
+    values: Floats  # (clusters, k, columns)
+    lone: list[Floats]  # the null vectors of each T - H that has any
+    least: float  # their least eigenvalue that is not zero
+
+
+def _shifts(batch: Batch, total: Floats, states: Floats, zero: float) -> _Shifts:
+    """For the clusters with these states. An eigenvalue up to `zero` counts as none."""
+    backend, d, k = current_backend(), len(total), batch.schema.n_targets
+    i, j = np.nonzero(np.tri(d + k, d + 1))  # the columns of each product; j = d is a square
+    weight, mean, products = states[:, 1:2], states[:, 2 : 2 + d + k], states[:, -len(i) :]
+    products = products + (weight * mean)[:, i] * mean[:, np.where(j == d, i, j)]
+    own, lower = products[:, i < d], (i[i < d], j[i < d])
+    squares = np.einsum("gi,gi,i->g", own, own, 2.0 - np.equal(*lower))
+    np.subtract(total[lower], own, out=products[:, : own.shape[1]])
+
+    # These are the moments, with means of zero, of a regression whose solution is the shift.
+    others = np.zeros(states.shape)
+    others[:, :2], others[:, -len(i) :] = (d + 1, 1), products
+    table = backend.solve_moments(others, batch.rule(1, 0, None), batch.shape(1))
+    shifts, lone, least = table[:, batch.columns["params"]].reshape(-1, k, d), [], 1.0
+    for g in np.flatnonzero(squares > _INFLUENTIAL**2):
+        left = np.empty((d, d))
+        left[lower] = left.T[lower] = products[g, i < d]
+        values, vectors = backend.eigh(left)
+        kept, sums = values > zero, products[g, i >= d].reshape(k, -1)[:, :d]
+        along = backend.cross_product(vectors[kept].T, sums.T) / values[kept, None]
+        shifts[g] = backend.cross_product(along, vectors[kept])
+        lone.append(vectors[~kept])
+        least = values[kept].min(initial=least)
+    return _Shifts(shifts, lone, least)
+
+
+def _rounding(record: Record) -> float:
+    """Of a null vector."""
+    return MARGIN * max(record.solution.factor_error, record.noise)
+
+
+class Jackknife(Sandwich):
+    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+        basis, k, refitted = (
+            record.basis(),
+            record.schema.n_targets,
+            refitted_effects(record, source),
+        )
+        assert basis is not None
+        d = basis.size + (refitted.factor.rank if refitted else 0)
+        schema = Schema(d, k, False, label_sets=(("groups", "clusters"),))
+        batch = Batch(schema, Options(intercept=False), PARAMS)
+        width = d + k + record.schema.n_features
+        rows = DerivedSource(source, width, partial(_whitened, scores, refitted, schema), schema)
+        try:
+            survey = sum_groups(batch, rows, 1)
+        except TooLargeError as error:
+            fault = f" keeps {d:,} × {d:,} sums for each cluster, which memory cannot hold. Use "
+            message = Message(Option("cov", "CR3"), fault, Option("cov", "cluster"), ".")
+            raise TooLargeError(message) from error
+        assert survey.state is not None
+        total = Equations.of(survey.state, intercept=False, alpha=0.0).gram
+        states = survey.sums[0].states
+        check_count(record, count := len(present := np.flatnonzero(states[:, 0])))
+
+        zero = MARGIN * (record.noise + least_error(record, basis) ** 2)
+        parts = spans(count, max(_NUMBERS_AT_ONCE // states.shape[1], 8))
+        found = [_shifts(batch, total, states[present[part]], zero) for part in parts]
+        shifts = np.concatenate([each.values[..., : basis.size] for each in found])
+        shifts *= math.sqrt((count - 1) / count)
+        careful = isinstance(scores, CarefulScores)
+        matrices = [root_of(own.T) if careful else gram_of(own) for own in shifts.swapaxes(0, 1)]
+        lone = np.vstack([np.empty((0, d)), *(own for each in found for own in each.lone)])
+        lone, least = lone[:, : basis.size], min(each.least for each in found)
+        return Meat(
+            [Part(np.array(matrices), None)],
+            magnitude=np.sqrt(record.solution.rss / least),
+            residual_gain=1 / least,
+            leverage_error=record.noise / least,
+            clusters=(count,),
+            lone_rows=lone[np.abs(lone).max(axis=1) > _rounding(record)],
+        )
+
+    def is_surely_lone(self, record: Record) -> bool:
+        return record.solution.factor_error <= _MOST_ROUNDING
+
+    def moved(self, record: Record, rows: Floats) -> Flags:
+        """A shift that was left out may be huge, so any overlap beyond rounding counts."""
+        return overlaps(record, rows) > _rounding(record)

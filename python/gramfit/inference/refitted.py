@@ -1,0 +1,124 @@
+"""Absorbed effects that are not nested in the clusters, as whitened columns.
+
+The jackknife must fit them again without each cluster. Those that are nested leave with theirs.
+"""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._errors import InputError, Option, hold_warnings, list_names
+from gramfit._options import Options
+from gramfit._tables import dense
+from gramfit._types import Floats, Indicators, Mixed
+from gramfit.backends.effects import split
+from gramfit.data.levels import Levels
+from gramfit.data.source import Block, Schema, Source
+from gramfit.inference.record import Record
+from gramfit.moments.measure import measure
+from gramfit.moments.panel import absorbed_sets
+from gramfit.moments.slopes import read_slopes, slope_owners
+from gramfit.moments.state import merge
+from gramfit.moments.within import Demeaning, Placer, WithinSource
+from gramfit.solve.effects.fitting import absorb
+from gramfit.solve.exact.plan import solve_state
+from gramfit.solve.factor.triangular import Factor
+
+# Each row costs the square of this, and each cluster its cube.
+_MOST_COLUMNS = 500
+
+
+class _Term(NamedTuple):
+    """The dummies of a set, or those times one of its slopes' variables."""
+
+    owner: int
+    levels: Levels
+    skipped: int  # 1 if its first level is left out, as other columns span the constant
+    slope: int | None = None
+    shifts: Floats = np.empty(0)
+
+    @property
+    def width(self) -> int:
+        return len(self.levels) - self.skipped
+
+
+def _dummies(terms: list[_Term], schema: Schema, block: Block) -> Block:
+    """With the labels of the nested sets, and a target of zeros."""
+    sets, variables, parts = absorbed_sets(block), read_slopes(block), []
+    for term in terms:
+        codes, levels = sets[term.owner]
+        places, values = term.levels.find(levels, codes).astype(np.int64), None
+        if term.slope is not None:
+            values = variables[term.slope] - np.append(term.shifts[places], 0)[codes]
+        parts.append(Indicators(codes, np.maximum(places - term.skipped, -1), term.width, values))
+    by_set = dict(zip(block.schema.label_sets, block.labels, strict=True))
+    labels, y = tuple(by_set[own] for own in schema.label_sets), np.zeros((len(block), 1))
+    return replace(block, x=Mixed(tuple(parts)), y=y, labels=labels, schema=schema, gaps=None)
+
+
+def _fitted_dummies(terms: list[_Term], schema: Schema, placer: Placer, raw: Block) -> list[Block]:
+    return [_dummies(terms, schema, placer.place(raw)[0])]
+
+
+class Refitted(NamedTuple):
+    terms: list[_Term]
+    schema: Schema
+    demeaning: Demeaning | None  # by the nested sets
+    factor: Factor
+
+    def columns(self, block: Block) -> tuple[Floats, ...]:
+        pieces = [block := _dummies(self.terms, self.schema, block)]
+        if self.demeaning:
+            pieces = list(self.demeaning.blocks(*self.demeaning.placer.place(block)))
+        with np.errstate(all="ignore"):  # in rows that are absent
+            return tuple(self.factor.forward(np.vstack([dense(piece.x) for piece in pieces])).T)
+
+
+def _terms(record: Record) -> tuple[list[_Term], Schema]:
+    absorbed, schema = record.absorbed, record.schema
+    assert absorbed is not None
+    nested, owners, terms = absorbed.nested, slope_owners(schema), list[_Term]()
+    for j, levels in enumerate(absorbed.lookups):
+        if not nested[j]:
+            terms.append(_Term(j, levels, int(any(nested) or bool(terms))))
+    if absorbed.shifts is not None:
+        shifts = split(absorbed.shifts, [absorbed.sizes[j] for j in owners])
+        slopes = (_Term(j, absorbed.lookups[j], 0, i, shifts[i]) for i, j in enumerate(owners))
+        terms += [term for term in slopes if not nested[term.owner]]
+    if (width := sum(term.width for term in terms)) > _MOST_COLUMNS:
+        names = [name for name, own in zip(schema.absorb_names, nested, strict=True) if not own]
+        raise InputError(
+            Option("cov", "CR3"),
+            f" must refit the effects of {list_names(names)}, which are not nested in the "
+            f"clusters. It takes up to {_MOST_COLUMNS} of them; got {width:,}. Use ",
+            Option("cov", "cluster"),
+            ", or clusters that hold each level whole.",
+        )
+    kept = [("absorb", name) for j, name in enumerate(schema.absorb_names) if nested[j]]
+    named = zip(schema.set_names("slopes"), owners, strict=True)
+    kept += [("slopes", name) for name, j in named if nested[j]]
+    return [term for term in terms if term.width], Schema(width, 1, True, label_sets=tuple(kept))
+
+
+def refitted_effects(record: Record, source: Source) -> Refitted | None:
+    if not isinstance(source, WithinSource):
+        return None
+    terms, schema = _terms(record)
+    if not terms:
+        return None
+    assert isinstance(source.parent, Source)
+    rows = source.parent.map(
+        partial(_fitted_dummies, terms, schema, source.demeaning.placer), schema
+    )
+    options, demeaning = Options(intercept=False, weight_kind=record.options.weight_kind), None
+    with hold_warnings():  # they are of a problem that the user has not seen
+        if schema.absorb_names:
+            effects = absorb(rows, options)
+            rows, state, demeaning = effects.source, effects.state, effects.source.demeaning
+        else:
+            state = rows.run(measure, merge)
+        factor = solve_state(state, schema, rows, options).factor
+    assert factor is not None
+    return Refitted(terms, schema, demeaning, factor)
