@@ -12,7 +12,6 @@ from gramfit.data.source import Source
 from gramfit.inference import accuracy
 from gramfit.inference.clustered import one_way
 from gramfit.inference.heteroskedastic import Heteroskedastic
-from gramfit.inference.jackknife import Jackknife
 from gramfit.inference.leveraged import Leveraged
 from gramfit.inference.newey_west import NeweyWest
 from gramfit.inference.record import Record
@@ -98,10 +97,13 @@ _CASES: dict[str | None, Covariance] = {
     "HC2": Leveraged(power=1),
     "HC3": Leveraged(power=2),
     "cluster": Clustered(),
-    "CR3": Jackknife(),
     "HAC": NeweyWest(),
 }
 
 
 def covariance_of(options: Options) -> Covariance:
+    if options.cov == "CR3":
+        from gramfit.inference.jackknife import Jackknife  # loads on first use
+
+        return Jackknife()
     return _CASES[options.cov]
