@@ -142,10 +142,9 @@ class RowFetcher {
   }
 
   void fetch(Index place, Index count) const {
-    const Index end = ordered_.order ? lesser(place + count, ordered_.places) : 0;
-    for (; place < end; ++place) {
+    for (const Index end = lesser(place + count, ordered_.places); place < end; ++place) {
       // The row is not checked yet, so this is no pointer sum.
-      const auto row = static_cast<std::uintptr_t>(ordered_.order[place]);
+      const auto row = static_cast<std::uintptr_t>(ordered_.order ? ordered_.order[place] : place);
       for (const Column& column : columns_) {
         const auto address = reinterpret_cast<std::uintptr_t>(column.data) +
                              row * static_cast<std::uintptr_t>(column.stride);
@@ -317,7 +316,7 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
   const RowFetcher fetcher(rows);
   each_batch(context, plan, [&](Batch& batch, Index first) {
     const Index lanes = lesser(width, count - first);
-    const Index next = first + width < count ? tiles[first + width].ends.start : rows.places;
+    const Index later = lesser(width, count - first - lanes);  // the tiles of the next batch
     LaneRun ends[kMostLanes] = {}, back[kMostLanes] = {};
     double error[kMostLanes] = {}, rank[kMostLanes], growth[kMostLanes];
     std::fill_n(rank, kMostLanes, rule.shape.features);
@@ -345,7 +344,10 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
         }
       };
       if (own == 0) batch.gather(rows, ends, slot);
-      fetcher.fetch(next + slot * width, width);
+      // Rows that are in order share cache lines, so each slot fetches for one tile.
+      for (Index lane = rows.order ? 0 : slot % width; lane < later; lane += rows.order ? 1 : width) {
+        fetcher.fetch(tiles[first + width + lane].ends.start + slot, 1);
+      }
       batch.add(kPrefix, own, kPrefix);
       Index window = kPrefix;
       if (starts.first) {

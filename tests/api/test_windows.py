@@ -217,6 +217,15 @@ def test_rows_out_of_order_are_named(panel):
         fit_rolling(panel, groups="stock", **options)
 
 
+def test_a_lag_never_crosses_groups(panel):
+    options = {"window": 9, "groups": "stock", "missing": "drop"}
+    with pytest.raises(ValueError, match=r"lag\(x\) would take values from .* other groups"):
+        fit_rolling(panel, formula="y ~ lag(x)", **options)
+    fits = fit_rolling(panel, formula="y ~ I(x.groupby(stock).shift())", **options)
+    lagged = panel.assign(x=panel.x.groupby(panel.stock).shift())
+    assert_allclose(fits.params, fit_rolling(lagged, formula="y ~ x", **options).params)
+
+
 X5, T5 = np.arange(5.0), DAYS[:5]
 FITS = {"X": pd.DataFrame({"x": X5}), "y": X5**2, "window": 3}
 

@@ -69,7 +69,7 @@ def _columns(part: Part) -> Sequence[Array]:
         return tuple(part.T)
     if isinstance(part, Indicators) and part.values is None and part.codes.min(initial=0) >= 0:
         terms = part.columns.astype(np.min_scalar_type(-part.width - 1)).take(part.codes)
-        return [terms == j for j in range(part.width)]
+        return [(terms == j).view(np.uint8) for j in range(part.width)]
     columns = precision.written_out(own := Mixed((part,)), precision.roundoff_by_type(own))
     return columns if isinstance(columns, tuple) else tuple(np.asarray(columns).T)
 

@@ -146,15 +146,17 @@ def solve_windows(
         table[:] = batch.no_fit
     chosen = np.arange(len(start))
     for parts in range(1, MOST_PARTS + 1):
-        behind = back_start[chosen], start[inner[chosen]]
-        worst[chosen] = current_backend().solve_windows(
+        middles = _middles(batch, parts, rows, windows, inner, chosen)
+        # In a panel that is sorted by time, tiles that start together share their cache lines.
+        turn = np.argsort(windows.rows_at(start[chosen]), kind="stable")
+        own, merges = chosen[turn], 2 * RUN if windows.first is None else 3 * RUN
+        behind = back_start[own], start[inner[own]]
+        worst[own] = current_backend().solve_windows(
             rows,
             windows.order,
-            Tiles(start[chosen], stop[chosen], *behind, windows.length, windows.first),
-            _middles(batch, parts, rows, windows, inner, chosen),
-            batch.rule(
-                parts, 2 * RUN if windows.first is None else 3 * RUN, batch.roundoff(rows, parts)
-            ),
+            Tiles(start[own], stop[own], *behind, windows.length, windows.first),
+            None if middles is None else middles[turn],
+            batch.rule(parts, merges, batch.roundoff(rows, parts)),
             batch.shape(parts),
             table,
             windows.growth,
