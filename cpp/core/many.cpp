@@ -149,6 +149,7 @@ class RowFetcher {
         const auto address = reinterpret_cast<std::uintptr_t>(column.data) +
                              row * static_cast<std::uintptr_t>(column.stride);
         __builtin_prefetch(reinterpret_cast<const void*>(address), 0, 2);
+        asm volatile("");  // GCC deletes a loop that only prefetches
       }
     }
   }
@@ -271,7 +272,7 @@ void run_moments(Context context, const OrderedRows& rows, const std::vector<Run
     batch.clear(0);
     for (Index slot = 0, end = slots_of(own); slot < end; ++slot) {
       if (slot % kSlots == 0) batch.gather(rows, own, slot);
-      fetcher.fetch(next + slot * lanes, lanes);
+      if (rows.order) fetcher.fetch(next + slot * lanes, lanes);
       batch.add(0, slot % kSlots, 0);
     }
     batch.store_all(batch.state(0), out, first);
@@ -345,7 +346,8 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
       };
       if (own == 0) batch.gather(rows, ends, slot);
       // Rows that are in order share cache lines, so each slot fetches for one tile.
-      for (Index lane = rows.order ? 0 : slot % width; lane < later; lane += rows.order ? 1 : width) {
+      for (Index lane = rows.order ? 0 : slot % width; lane < later;
+           lane += rows.order ? 1 : width) {
         fetcher.fetch(tiles[first + width + lane].ends.start + slot, 1);
       }
       batch.add(kPrefix, own, kPrefix);

@@ -69,7 +69,7 @@ def read_container(file: BinaryIO, name: str) -> tuple[dict[str, Any], dict[str,
     if not (match := _FIRST_LINE.fullmatch(first)):
         raise ValueError(
             f"{name} is not a gramfit file, or is truncated. "
-            "load opens what Fit.save and Moments.save write."
+            "load opens what the save of a Fit, Fits or Moments writes."
         )
     if int(match[1]) > VERSION:
         raise ValueError(
