@@ -12,6 +12,7 @@ import gramfit
 from gramfit.bench.peers import fast_peers, lstsq, normal_equations
 from gramfit.bench.problems import SHAPES, Shape
 from support.problems import conditioned
+from support.realistic import with_all_dummies
 
 GOALS = dict(zip(SHAPES, [5.5, 4.5, 2.5, 1.7, 1.3, 2.2, 1.3], strict=True))
 WIDTHS = [2, 3, 4, 12, 13, 16, 48, 50, 96, 100, 288, 300]
@@ -97,15 +98,9 @@ def test_fallback(race, problem, shape):
     assert_finds_the_noise(fit)
 
 
-def dummy_trap(X, y):
-    X = X.copy()
-    X[:, -4:] = np.eye(4)[np.argmax(X[:, -4:], axis=1)]
-    return X, y
-
-
 HARD = {
     "refined": (lambda X, y: (X, y), {"refine": True}, 3),
-    "dummy trap": (dummy_trap, {}, 4),
+    "dummy trap": (lambda X, y: (with_all_dummies(X), y), {}, 4),
     "condition 1e9": (lambda X, y: conditioned(np.random.default_rng(0), *X.shape, 1e9), {}, 10),
 }
 
@@ -138,7 +133,7 @@ def test_wide_ridge(race, problem):
     X, y = problem(shape := Shape(2000, 30_000))
     rival = {"NumPy, n × n form": lambda: np.linalg.solve(X @ X.T + np.eye(len(X)), y) @ X}
     ours = partial(gramfit.fit, X, y, alpha=1.0)
-    fit = race(f"ridge, {shape}", ours, rival, at_least=1, rounds=5)
+    fit = race(f"ridge, {shape}", ours, rival, at_least=1.1, rounds=5)
     np.testing.assert_allclose(fit.coef, (y - fit.predict(X)) @ X, atol=1e-6)
 
 

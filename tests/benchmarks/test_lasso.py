@@ -26,7 +26,7 @@ def test_tall_path_with_folds(race, scale):
 def test_wide_path(race, scale, correlation, order):
     pytest.importorskip("adelie", reason="adelie needs an environment with NumPy 1")
     label, (X, y), ours, peers, _ = lasso.wide_path(scale, correlation, order)
-    path = race(label, ours, peers, at_least=1, rounds=3)
+    path = race(label, ours, peers, at_least=1.5, rounds=3)
     assert max(violation(X, y, path.coefs[i], path.l1s[i]) for i in (30, 70, 99)) < 1e-12
 
 

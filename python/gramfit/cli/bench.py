@@ -24,8 +24,10 @@ _UNITS = {"": 1, "k": 10**3, "m": 10**6}
 _NAMES = ("dense", *WORKLOADS)
 # Below the first, sparse X has too few rows for its columns.
 _LEAST_SCALE, _MOST_SCALE = 0.01, 100
+_CONDITION = 1e3
 _LEGEND = """\
 Times are medians in ms. NumPy is np.linalg.solve(X.T @ X, X.T @ y), with no intercept.
+Correlated columns have a condition of 1,000, and the others are independent.
 The speed-up is over the faster of NumPy and scikit-learn-intelex; below 1, gramfit loses.
 The limit is the time to read the data once or to multiply out X'X, whichever is longer."""
 
@@ -73,7 +75,7 @@ def add_parser(subparsers: Subparsers) -> None:
 
 
 def _print_row(label: object, cells: list[str]) -> None:
-    print(f"{label!s:<20}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
+    print(f"{label!s:<30}" + "".join(f"{cell:>13}" for cell in cells), flush=True)
 
 
 def _speed_ups(times: dict[str, float]) -> dict[str, float]:
@@ -124,6 +126,7 @@ def run(args: argparse.Namespace) -> None:
     rounds, tasks = check_count("--rounds", args.rounds), args.tasks or ["dense"]
     names = [name for name in _NAMES if name in tasks or "all" in tasks]
     shapes = [shape.scaled(args.scale) for shape in SHAPES if "dense" in names]
+    shapes = [each for easy in shapes for each in (easy._replace(condition=_CONDITION), easy)]
     shapes += [task for task in tasks if isinstance(task, Shape)]
     if args.plot:
         from gramfit.bench.chart import draw_speed_ups
