@@ -93,6 +93,14 @@ def test_a_term_that_one_cluster_identifies_is_nan(rng, effects):
     assert "cannot be estimated for 'treated'" in fit.summary()
 
 
+def test_a_far_row_does_not_spread_nan_from_a_lone_term(rng):
+    X, y, clusters = rng.normal(size=(60, 3)), rng.normal(size=60), np.arange(60) % 6
+    X[clusters != 0, 0], X[6, 1] = 0, 1e3
+    fit = gramfit.fit(X, y, cov="CR3", clusters=clusters)
+    cov = refitted(np.column_stack([X, np.ones(60)]), y, np.ones(60), clusters)
+    np.testing.assert_allclose(fit.stderr[1:], [np.nan, *cov.diagonal()[1:3] ** 0.5], rtol=1e-6)
+
+
 def exact_errors(X, y, clusters):
     rows = np.vectorize(Fraction, otypes=[object])(np.column_stack([np.ones(len(y)), X, y]))
 

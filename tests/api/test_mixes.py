@@ -20,21 +20,28 @@ from support.mixes import ALPHA, BOUNDS, L1, LABELS, LAGS, panel, reference, rol
 CHOICES = {
     "source": ("memory", "file", "batches", "iterator", "Moments", "Dask"),
     "backend": ("numpy", "native") if gramfit.info()["available_isas"] else ("numpy",),
-    "cov": (None, "classical", "HC0", "HC1", "HC2", "HC3", "cluster", "two-way", "HAC"),
+    "cov": (None, "classical", "HC1", "HC2", "HC3", *LABELS, "HAC"),
     "absorb": (0, 1, 2),
     "weights": (None, "precision", "frequency"),
     "targets": (1, 2),
 } | dict.fromkeys(
     ("formula", "categories", "sparse", "l1", "bounds", "alpha", "drop", "intercept"), (False, True)
 )
+CHOICES |= dict.fromkeys(("instruments", "slopes", "crossed"), (False, True))
 Mix = collections.namedtuple("Mix", CHOICES)
 CUTS = [slice(0, 153), slice(153, 300)]
 
 
 def can_be_asked(mix):
     """Files are not sparse, and Moments has no argument for labels, lags or a formula."""
+    if mix.slopes and not (mix.formula and mix.absorb):
+        return False
+    if mix.crossed and not (mix.cov in LABELS and (mix.formula or mix.source == "file")):
+        return False
+    if mix.instruments and mix.source in ("batches", "iterator") and mix.sparse and not mix.formula:
+        return False  # batches name their instruments, and a sparse matrix has no names
     if mix.source == "Moments":
-        return not (mix.formula or mix.absorb or mix.cov in (*LABELS, "HAC"))
+        return not (mix.formula or mix.absorb or mix.instruments or mix.cov in (*LABELS, "HAC"))
     return not (mix.source == "file" and mix.sparse)
 
 
@@ -46,6 +53,8 @@ def refusals(mix):
         "l1 penalty or a bound biases": robust and (mix.l1 or mix.bounds),
         "absorbed effects hide": mix.absorb and mix.cov in ("HC2", "HC3"),
         "repeats have no place in time": mix.cov == "HAC" and mix.weights == "frequency",
+        "cannot go with instruments": mix.instruments
+        and (mix.alpha or mix.l1 or mix.bounds or mix.cov in ("HC2", "HC3", "CR3")),
         "cov=.* reads the rows again": once and robust,
         "absorb=.* reads the rows again": once and mix.absorb,
     }
@@ -71,7 +80,7 @@ def covering(mixes, strength):
             yield mixes[i]
 
 
-def design(draws=30_000):
+def design(draws=60_000):
     """A refused mix tries nothing else, so the fitted ones are covered on their own.
 
     Dask takes long to start a fit, so it meets each choice but not each pair of them.
@@ -101,7 +110,7 @@ def features(mix, table):
 
 def arrays(mix, table):
     """X, y, weights, clusters and absorb."""
-    _, *rest = vars(roles(mix)).values()
+    _, *rest, _ = vars(roles(mix)).values()
     parts = (table[own if len(own) > 1 else own[0]] if own else None for own in rest)
     return features(mix, table), *parts
 
@@ -114,8 +123,9 @@ def lazy(part):
 
 def fit_formula(mix, table, path, options):
     used, table = roles(mix), with_sparse_columns(mix, table)
-    formula = f"{' + '.join(used.targets)} ~ {' + '.join(used.features)}"
-    options["formula"] = formula + (f" | {' + '.join(used.absorb)}" if mix.absorb else "")
+    formula = f"{' + '.join(used.targets)} ~ {' + '.join(used.features[mix.instruments :])}"
+    effects = " + ".join(used.absorb).replace("firm", "firm[t]" if mix.slopes else "firm")
+    options["formula"] = " | ".join(filter(None, [formula, effects, "x ~ q" * mix.instruments]))
     options |= {"weights": "w" if mix.weights else None, "clusters": used.clusters or None}
     if mix.source == "memory":
         return gramfit.fit_formula(frame=table, **options)
@@ -134,13 +144,15 @@ def fit_mix(mix, table, folder):
         "alpha": mix.alpha * ALPHA,
         "l1": mix.l1 * L1,
         "bounds": BOUNDS if mix.bounds else None,
-        "cov": "cluster" if mix.cov in LABELS else mix.cov,
+        "cov": "cluster" if mix.cov == "two-way" else mix.cov,
     } | ({"lags": LAGS} if mix.cov == "HAC" else {})
     reading = {"missing": "drop" if mix.drop else "raise"}
     if mix.source == "file":
         table.to_csv(folder / "rows.csv", index=False)
     if mix.formula:
         return fit_formula(mix, table, folder / "rows.csv", options | reading)
+    if mix.instruments:
+        options["endogenous"] = "x" if mix.source == "file" else [0]
     if mix.source == "file":
         named = {k: v if len(v) > 1 else v[0] for k, v in vars(roles(mix)).items() if v}
         targets = named.pop("targets")
@@ -149,11 +161,15 @@ def fit_mix(mix, table, folder):
     if mix.source in ("memory", "Dask"):
         fit, wrap = (gramfit.dask.fit, lazy) if mix.source == "Dask" else (gramfit.fit, lambda a: a)
         X, y, weights, clusters, absorb = map(wrap, arrays(mix, table))
+        options["instruments"] = wrap(table.q) if mix.instruments else None
         return fit(X, y, weights=weights, clusters=clusters, absorb=absorb, **options, **reading)
     batches = [arrays(mix, table[cut]) for cut in CUTS]
     if mix.source == "Moments":
         sum(gramfit.Moments().update(*own[:3], **reading) for own in batches).save(folder / "sums")
         return gramfit.load(folder / "sums").fit(**options)
+    if mix.instruments:
+        options["instruments"] = "q"
+        batches = [(X.join(table.q), *rest) for X, *rest in batches]
     batches = batches if mix.source == "batches" else iter(batches)
     return gramfit.fit_batches(batches, **options, **reading)
 
@@ -176,6 +192,8 @@ def test_a_mix_gives_the_reference_fit_or_its_refusal(mix, tmp_path):
         fit, expected = fit_mix(mix, table, tmp_path), reference(mix, table)
         fit.save(tmp_path / "model")
         X, *_, labels = arrays(mix, expected.rows)
+        if mix.slopes:
+            X, labels = expected.rows, None
         for each in (fit, gramfit.load(tmp_path / "model")):
             assert each.n_rows == expected.rows.index.nunique()
             assert_close(each.coef, expected.coef)

@@ -1,13 +1,15 @@
 """One small panel, and its fit under any mix of options by plain NumPy on explicit dummies."""
 
 import functools
+import itertools
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+from scipy.linalg import lstsq, orth
 
 ALPHA, L1, BOUNDS, LAGS = 25.0, 90.0, (-0.4, 1.1), 3
-LABELS = {"cluster": ["state"], "two-way": ["state", "day"]}
+LABELS = {"cluster": ["state"], "CR3": ["state"], "two-way": ["state", "day"]}
 
 
 @functools.cache
@@ -30,11 +32,13 @@ def panel(gaps):
     shared = rng.normal(size=100)[firm] + rng.normal(size=40)[table.day] + table.year % 3
     table["y"] = 2 * table.x - table.z + 3 * (table.g == "c") + shared + rng.normal(size=n)
     table["v"] = 5 - table.x + 0.05 * table.z + shared + rng.normal(size=n)
+    table["q"], table["t"] = table.x + rng.normal(size=n), rng.normal(size=n)
+    table["half"] = rng.integers(0, 2, 100)[firm]
     if gaps:
         table.loc[13, "g"] = "only in a dropped row"
         table.loc[13, "x"] = np.nan
         for place, name in enumerate(table):
-            table[name] = table[name].mask(row == 20 + 27 * place)
+            table[name] = table[name].mask(row == 20 + 21 * place)
         table[["y", "v"]] = table[["y", "v"]].dropna()  # targets must have the same gaps
     return table
 
@@ -45,8 +49,12 @@ def roles(mix):
         features=["x", "z", "g"][: 2 + mix.categories],
         targets=["y", "v"][: mix.targets],
         weights=["w"] * bool(mix.weights),
-        clusters=LABELS.get(mix.cov, []),
+        clusters=[
+            name.replace("state", "state:half") if mix.crossed else name
+            for name in LABELS.get(mix.cov, [])
+        ],
         absorb=["firm", "year"][: mix.absorb],
+        instruments=["q"] * mix.instruments,
     )
 
 
@@ -66,8 +74,29 @@ def _descend(gram, products, l1, low, high):
     raise AssertionError("the reference did not converge")
 
 
+def _free(mix, rows):
+    """Independent columns that span the intercept or the effects, and how many are slopes."""
+    if not mix.absorb:
+        return np.ones((len(rows), int(mix.intercept))), 0
+    sets = [_dummies(rows[name]) for name in roles(mix).absorb]
+    if not mix.slopes:
+        return np.hstack([own[:, j:] for j, own in enumerate(sets)]), 0
+    slopes = sets[0] * rows[["t"]].to_numpy()
+    return orth(np.hstack([*sets, slopes])), (rows.groupby("firm").t.nunique() > 1).sum()
+
+
+def _jackknife(clusters, Z, w, residual):
+    """The fit to the residuals of the other clusters is the change in the coefficients."""
+    Z, residual = Z * np.sqrt(w)[:, None], residual * np.sqrt(w)
+    others = _dummies(clusters).T == 0
+    shifts = [lstsq(Z[own], residual[own], 1e-10, lapack_driver="gelsy")[0] for own in others]
+    return np.sqrt(np.square(shifts).mean(axis=0) * (len(shifts) - 1))
+
+
 def _errors(mix, rows, Z, w, residual, n_slopes):
     """Z has independent columns."""
+    if mix.cov == "CR3":
+        return _jackknife(rows[roles(mix).clusters[0]], Z, w, residual)
     (n, p), bread = Z.shape, np.linalg.inv(Z.T * w @ Z)
     if mix.cov == "classical":
         return np.sqrt(bread.diagonal() * (w @ residual**2) / (n - p))
@@ -75,7 +104,7 @@ def _errors(mix, rows, Z, w, residual, n_slopes):
     if mix.cov == "HAC":
         apart = abs(rows.index.to_numpy()[:, None] - rows.index.to_numpy())
         pairs = np.maximum(1 - apart / (LAGS + 1), 0) * n / (n - p)
-    elif sets := LABELS.get(mix.cov):
+    elif sets := roles(mix).clusters:
         pairs = np.any([(own := _dummies(rows[name])) @ own.T for name in sets], axis=0)
         if mix.absorb:  # Firms are nested in the clusters, so they do not count.
             p = n_slopes + (rows.year.nunique() if mix.absorb == 2 else 1)
@@ -83,7 +112,7 @@ def _errors(mix, rows, Z, w, residual, n_slopes):
         pairs = pairs * count / (count - 1) * (n - 1) / (n - p)
     else:
         room = 1 - w * (Z @ bread * Z).sum(axis=1)
-        factor = {"HC0": 1, "HC1": n / (n - p), "HC2": 1 / room, "HC3": room**-2}[mix.cov]
+        factor = n / (n - p) if mix.cov == "HC1" else room ** -{"HC2": 1, "HC3": 2}.get(mix.cov, 0)
         pairs = np.eye(n) * factor
     return np.sqrt(abs((scores * (pairs @ scores)).sum(axis=0)))
 
@@ -91,7 +120,8 @@ def _errors(mix, rows, Z, w, residual, n_slopes):
 def reference(mix, table):
     """Coefficients, their errors and fitted values, with a row for each target."""
     used = roles(mix)
-    rows = table.dropna(subset=[name for names in vars(used).values() for name in names])
+    table = table.assign(**{"state:half": table.state + table.half.map(str, na_action="ignore")})
+    rows = table.dropna(subset=[*itertools.chain(*vars(used).values()), *["t"] * mix.slopes])
     rows = rows[rows.w > 0] if mix.weights else rows
     rows = rows.loc[rows.index.repeat(rows.w)] if mix.weights == "frequency" else rows
     for name in used.absorb * 2:
@@ -99,25 +129,26 @@ def reference(mix, table):
     w = rows.w.to_numpy() if mix.weights == "precision" else np.ones(len(rows))
 
     X, Y = rows[["x", "z"]].to_numpy(), rows[used.targets].to_numpy()
-    free = np.ones((len(rows), int(mix.intercept)))
-    if mix.absorb:
-        free = np.hstack([_dummies(rows[name])[:, j:] for j, name in enumerate(used.absorb)])
+    free, n_slopes = _free(mix, rows)
     if mix.categories:
         every_level = not free.size or mix.alpha or mix.l1
         X = np.hstack([X, _dummies(rows.g)[:, int(not every_level) :]])
 
-    def on_free(values):
-        return free @ np.linalg.solve(free.T * w @ free, free.T * w @ values)
+    def on(columns, values):
+        return columns @ np.linalg.solve(columns.T * w @ columns, columns.T * w @ values)
 
-    within, d = X - on_free(X), X.shape[1]
+    predicted = on(np.hstack([free, X[:, 1:], rows[["q"]]]), X) if mix.instruments else X
+    if mix.instruments and mix.formula:  # the endogenous term is written last
+        X, predicted = np.roll([X, predicted], -1, axis=2)
+    within, d = predicted - on(free, predicted), X.shape[1]
     gram, products = within.T * w @ within + mix.alpha * ALPHA * np.eye(d), Y.T * w @ within
     limits = BOUNDS if mix.bounds else (-np.inf, np.inf)
     coef = np.array([_descend(gram, each, mix.l1 * L1, *limits) for each in products])
-    fitted = X @ coef.T + on_free(Y - X @ coef.T)
+    fitted = X @ coef.T + on(free, Y - X @ coef.T)
     stderr = None
     if mix.cov and not (mix.alpha or mix.l1 or mix.bounds):
-        Z = np.hstack([free, X])
-        stderr = np.array([_errors(mix, rows, Z, w, own, d) for own in (Y - fitted).T])
+        Z = np.hstack([free, predicted])
+        stderr = np.array([_errors(mix, rows, Z, w, own, d + n_slopes) for own in (Y - fitted).T])
         stderr = stderr[:, -d:] if mix.absorb else stderr
     rss = w @ (Y - fitted) ** 2
     return SimpleNamespace(rows=rows, coef=coef, stderr=stderr, fitted=fitted.T, rss=rss)

@@ -77,8 +77,10 @@ def _shifts(batch: Batch, total: Floats, states: Floats, zero: float) -> _Shifts
         kept, sums = values > zero, products[g, i >= d].reshape(k, -1)[:, :d]
         along = backend.cross_product(vectors[kept].T, sums.T) / values[kept, None]
         shifts[g] = backend.cross_product(along, vectors[kept])
-        lone.append(vectors[~kept])
-        least = values[kept].min(initial=least)
+        # A null vector is less sure beside a small eigenvalue, so its overlaps count for less.
+        gap = values[kept].min(initial=1)
+        lone.append(vectors[~kept] * math.sqrt(gap))
+        least = min(least, gap)
     return _Shifts(shifts, lone, least)
 
 
