@@ -34,6 +34,8 @@ from gramfit.solve.groups import sum_groups
 from gramfit.solve.many import Batch
 
 _NUMBERS_AT_ONCE = 1 << 18
+# Wider rows come in pieces no shorter, or merging the moments of their clusters would take longest.
+_WIDEST = 64
 # With a smaller norm of H, T - H is far from singular. As the traces of all H add up to the number
 # of columns, about that many clusters at most have a larger one.
 _INFLUENTIAL = 0.9
@@ -100,7 +102,7 @@ class Jackknife(Sandwich):
         d = basis.size + (refitted.factor.rank if refitted else 0)
         schema = Schema(d, k, False, label_sets=(("groups", "clusters"),))
         batch = Batch(schema, Options(intercept=False), PARAMS)
-        width = d + k + record.schema.n_features
+        width = min(d + k + record.schema.n_features, _WIDEST)
         rows = DerivedSource(source, width, partial(_whitened, scores, refitted, schema), schema)
         try:
             survey = sum_groups(batch, rows, 1)
