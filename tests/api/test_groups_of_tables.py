@@ -59,6 +59,9 @@ def test_what_rests_on_a_level_that_a_group_lacks_is_nan(backend, frame):
     assert np.isnan(fits.predict(new, unseen="nan")).tolist() == [False, True, True, False, True]
     with pytest.raises(ValueError, match="at row 1 is one that its group had no row of"):
         fits.predict(new)
+    with pytest.raises(ValueError, match="Group 1 lacks a level"):
+        fits[1]
+    assert fits.predict(frame.iloc[7]) == fits.predict(frame)[7]
 
 
 def test_a_lacking_level_excuses_no_other_dependence(frame):
@@ -91,12 +94,13 @@ def test_unknown_groups_and_missing_values(either_backend, frame):
 
 @pytest.mark.parametrize("columns", [{"formula": FORMULA}, {"y": "y", "categorical": ["sector"]}])
 def test_a_dropped_row_has_no_residual(either_backend, frame, columns):
+    frame.loc[[3, 5], "day"] = 0
     frame.loc[3, "x"], frame.loc[5, "y"], frame.loc[8, "sector"] = np.nan, np.nan, None
     fits = fit_groups(frame, groups="day", missing="drop", **columns)
     residuals = fits.residuals(frame)
     assert np.flatnonzero(np.isnan(residuals)).tolist() == [3, 5, 8]
     assert_allclose(residuals[~np.isnan(residuals)], residuals_by_loop(frame.dropna()), atol=1e-12)
-    assert sum(fits[day].n_dropped for day in fits) == 3
+    assert fits[0].n_dropped == np.count_nonzero(frame.day[[3, 5, 8]] == 0)
 
 
 def as_files(frame, folder):

@@ -4,6 +4,7 @@ import time
 from functools import partial
 
 import numpy as np
+import polars as pl
 import pytest
 
 import gramfit
@@ -55,3 +56,71 @@ def test_one_huge_group_among_tiny_ones(race, report, problem):
     ours()
     cpu, wall = time.process_time() - cpu, time.perf_counter() - wall
     report("cores kept busy by one huge group", wall, "its CPU time", cpu)
+
+
+FACTORS = [f"x{j}" for j in range(5)]
+
+
+@pytest.fixture(scope="module")
+def returns():
+    """2,000 tickers on each of 1,200 dates, sorted by date."""
+    rng, row = np.random.default_rng(0), np.arange(2_400_000)
+    return pl.DataFrame(
+        {name: rng.standard_normal(len(row)) for name in [*FACTORS, "y"]}
+    ).with_columns(
+        date=row // 2000,
+        ticker=pl.Series([f"T{i}" for i in range(2000)]).gather(row % 2000),
+        sector=pl.Series([f"S{i:02}" for i in range(11)]).gather(rng.integers(0, 11, len(row))),
+    )
+
+
+@pytest.mark.parametrize(("groups", "goal"), [(None, 1), ("ticker", 1.5)])
+def test_one_beta(race, returns, groups, goal):
+    beta = pl.rolling_cov("x0", "y", window_size=200) / pl.col("x0").rolling_var(200)
+    peer = partial(returns.select, beta.over(groups) if groups else beta)
+    ours = partial(
+        gramfit.fit_rolling, returns["x0"], returns["y"], 200, groups=groups and returns[groups]
+    )
+    fits = race(f"one beta{' by ticker' if groups else ''}", ours, {"polars": peer}, at_least=goal)
+    np.testing.assert_allclose(fits.coef[:, 0], peer().to_series(), atol=1e-8)
+
+
+def test_half_life(race, returns):
+    ols = pytest.importorskip("polars_ols")
+    options = ols.RLSKwargs(half_life=60)
+    fading = ols.compute_recursive_least_squares(
+        "y", *FACTORS, add_intercept=True, mode="coefficients", rls_kwargs=options
+    )
+    ours = partial(gramfit.fit_rolling, returns[FACTORS], returns["y"], halflife=60, min_rows=20)
+    peers = {"polars-ols": partial(returns.select, fading)}
+    fits, last = race("half-life of 60", ours, peers, at_least=4, rounds=3), returns[-9000:]
+    fit = gramfit.fit(last[FACTORS], last["y"], weights=0.5 ** (np.arange(9000)[::-1] / 60))
+    np.testing.assert_allclose(fits.params[-1], fit.params, atol=1e-9)
+
+
+def test_residuals_by_date(race, returns):
+    ols = pytest.importorskip("polars_ols")
+
+    def ours():
+        formula = f"y ~ {' + '.join(FACTORS)} + sector"
+        return gramfit.fit_groups(returns, formula=formula, groups="date").residuals(returns)
+
+    def peer():
+        table = returns.to_dummies("sector")
+        terms = [*FACTORS, *(name for name in table.columns if name.startswith("sector"))]
+        return table.select(ols.compute_least_squares("y", *terms, mode="residuals").over("date"))
+
+    residuals = race("residuals by date", ours, {"polars-ols": peer}, at_least=3, rounds=3)
+    np.testing.assert_allclose(residuals, peer().to_series(), atol=1e-8)
+
+
+def test_few_wide_groups(race):
+    rng = np.random.default_rng(0)
+    X, y, labels = rng.standard_normal((200_000, 200)), rng.random(200_000), np.arange(200_000) % 8
+
+    def loop():
+        return [gramfit.fit(X[labels == i], y[labels == i]).stderr for i in range(8)]
+
+    ours = partial(gramfit.fit_groups, X, y, labels)
+    fits = race("8 groups of 200 features", ours, {"a loop over fit": loop}, at_most=1.1)
+    np.testing.assert_allclose(fits.stderr, loop(), rtol=1e-9)

@@ -76,6 +76,36 @@ def use(tmp_path):
     return load_and_use
 
 
+def spoilt(rng, sample):
+    header, arrays = copy.deepcopy(sample)
+    name, way = rng.choice(list(arrays)), rng.randrange(5)
+    if way < 2:
+        mutate_json(rng, header)
+    elif way == 2 and arrays[name].size:
+        odd = [np.nan, np.inf, -np.inf, 1e308, 5e-324] * (arrays[name].dtype.kind == "f")
+        arrays[name].flat[rng.randrange(arrays[name].size)] = rng.choice(NUMBERS + odd)
+    elif way == 3:
+        arrays[name] = rng.choice([None, arrays[name].ravel()[1:], *arrays.values()])
+    else:
+        tokens = [json.dumps(value).encode() for value in VALUES]
+        content = mutate_bytes(rng, sealed(header, arrays)[:-4], tokens)
+        return content + zlib.crc32(content).to_bytes(4, "little")
+    return sealed(header, arrays)
+
+
+def test_saved_groups(tmp_path):
+    fits = gramfit.fit_groups(ROWS, formula="y ~ x + z", groups=["g", "year"])
+    sample, path = parts_of(fits, tmp_path / "sample"), tmp_path / "case"
+
+    def use(content):
+        path.write_bytes(content)
+        saved = gramfit.load(path)
+        saved.to_frame(), saved.residuals(NEW), saved[saved.labels[0]].summary()
+
+    use(sealed(*sample))
+    fuzz(lambda rng: spoilt(rng, sample), use)
+
+
 def test_saved_files(tmp_path, use):
     X, mixed, y = ROWS[["x", "z"]], ROWS[["x", "g"]].astype({"g": "category"}), ROWS.y
     samples = [
@@ -90,23 +120,7 @@ def test_saved_files(tmp_path, use):
         )
     ]
 
-    def make(rng):
-        header, arrays = copy.deepcopy(rng.choice(samples))
-        name, way = rng.choice(list(arrays)), rng.randrange(5)
-        if way < 2:
-            mutate_json(rng, header)
-        elif way == 2 and arrays[name].size:
-            odd = [np.nan, np.inf, -np.inf, 1e308, 5e-324] * (arrays[name].dtype.kind == "f")
-            arrays[name].flat[rng.randrange(arrays[name].size)] = rng.choice(NUMBERS + odd)
-        elif way == 3:
-            arrays[name] = rng.choice([None, arrays[name].ravel()[1:], *arrays.values()])
-        else:
-            tokens = [json.dumps(value).encode() for value in VALUES]
-            content = mutate_bytes(rng, sealed(header, arrays)[:-4], tokens)
-            return content + zlib.crc32(content).to_bytes(4, "little")
-        return sealed(header, arrays)
-
-    fuzz(make, use)
+    fuzz(lambda rng: spoilt(rng, rng.choice(samples)), use)
 
 
 @pytest.mark.filterwarnings("ignore::gramfit.RankWarning")

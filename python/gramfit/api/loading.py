@@ -11,5 +11,5 @@ from gramfit.storage.loading import read
 def load(path: str | os.PathLike[str]) -> Fit | Fits | Moments:
     """Open a file that the `save` of one of these wrote. Nothing in it is ever run as code."""
     with open(path, "rb") as file:
-        saved = read(file, repr(os.fspath(path)), ("fit", "fits", "moments"))
+        saved = read(file, repr(os.fspath(path)), ("fit", "groups", "moments"))
     return saved if isinstance(saved, Fit | Fits) else Moments._holding(saved)

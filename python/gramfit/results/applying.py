@@ -156,6 +156,9 @@ def by_group(
     labels: DataLike,
 ) -> DataLike:
     """Each row by the fit of its group. The result is lazy if the table is Dask's."""
+    is_series = hasattr(data, "iloc") and data.ndim == 1 and not is_lazy(data)
+    if is_series and labels is None and all(name in data.index for name in names):
+        data = data.to_dict()  # one row
     if isinstance(data, Mapping):
         data = as_rows(data, None, 0)
     table, roles = applied.open(data, y, labels, names, request)

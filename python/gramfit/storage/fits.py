@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
 from gramfit._options import Options
 from gramfit._types import Array
 from gramfit.data.columns import open_column
@@ -59,8 +61,10 @@ def read_fits(
             require(name in found, name)
         counts = found["n_rows"], found["rank"], found["n_dropped"]
         require(all(((own >= 0) & (own < 2**62)).all() for own in counts), "n_rows")
-    if (entry := fields.read(layout.GROUPS)) is not None:
-        groups = read_levels(fields, "groups", entry)
+        impossible = (found["n_rows"] < 1) | (found["weight"] <= 0) | (found["inverse_norm"] < 0)
+        require(np.isnan(found["params"][impossible[:, 0]]).all(), "weight")
+    if fields.read(layout.KIND) == "groups":
+        groups = read_levels(fields, "groups", fields.read(layout.GROUPS))
         require(len(groups) == fields.lengths["fits"], "groups")
         require(len(sets_of(groups)) == len(names), "groups")
     return Fits(

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Container
 from dataclasses import replace
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import numpy as np
 
@@ -142,7 +142,8 @@ def _one_stage(fields: Fields) -> Fit:
 
 def _fits(fields: Fields) -> Fits:
     schema = _schema(fields)
-    return read_fits(fields, schema, _options(fields, schema), lambda own: Fit(_record(own)))
+    fits = read_fits(fields, schema, _options(fields, schema), lambda own: Fit(_record(own)))
+    return cast(Fits, _with_formula(fields, fits))
 
 
 def _fit(fields: Fields) -> Fit:
@@ -167,7 +168,8 @@ def _summary(fields: Fields) -> Summary:
 
 READERS: dict[str, Callable[[Fields], Any]] = {
     "fit": _fit,
-    "fits": lambda fields: _with_formula(fields, _fits(fields)),
+    "groups": _fits,
+    "fits": _fits,
     "moments": _moments,
     "descent": _descent,
     "line": _line,

@@ -92,7 +92,8 @@ def _of_fit(fit: Fit) -> Fields:
 
 @fields_of.register
 def _of_fits(fits: Fits) -> Fields:
-    fields = _start("fits", fits._schema)
+    # Only a pickle holds fits with no labels: windows, or groups whose labels are Python objects.
+    fields = _start("fits" if fits._groups is None else "groups", fits._schema)
     write_fits(fields, fits, _of_fit)
     return fields
 
