@@ -114,7 +114,7 @@ def test_methods_can_be_chained(data):
 
 
 @pytest.mark.parametrize(
-    "right", ["x | a^b", "x z", "x +", "x > 2", "(1 | a)", "log(x", "`x", "'x'", "x)", "I(x +)"]
+    "right", ["x z", "x +", "x > 2", "(1 | a)", "log(x", "`x", "'x'", "x)", "I(x +)"]
 )
 def test_errors_are_plain_text(data, right):
     with pytest.raises(ValueError, match="cannot be used") as caught:

@@ -30,7 +30,15 @@ from gramfit.data.sources.opening import open_source
 from gramfit.data.sources.table import TableSource
 from gramfit.design.categories import choose_terms, learn_levels, narrow_levels
 from gramfit.design.plain import ColumnLearner
-from gramfit.design.protocol import Design, Fitted, GrowingSource, Learner, Narrowed
+from gramfit.design.protocol import (
+    Design,
+    Explained,
+    Fitted,
+    GrowingSource,
+    Learner,
+    Narrowed,
+    Reduced,
+)
 from gramfit.design.stages import Stages
 from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
 from gramfit.moments.state import State
@@ -54,6 +62,7 @@ class Problem(NamedTuple):
     columns: Source | None = None  # the same rows, in which a category is still one column
     narrowed: Narrowed | None = None
     stages: Callable[[Schema], Stages] | None = None  # if some of the features are instruments
+    reduced: Reduced | None = None
 
     def warn_of_notes(self) -> None:
         """Once the rows have been read."""
@@ -181,5 +190,9 @@ def open_problem(
             fewer = learner.narrowed(held, columns, fitted)
         return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
 
+    def reduced(explained: Explained) -> Source | None:
+        fewer = learner.reduced(held, explained)
+        return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
+
     design, roles = learner.design, learner.roles
-    return Problem(source, options, design, table, roles, state, columns, narrowed, stages)
+    return Problem(source, options, design, table, roles, state, columns, narrowed, stages, reduced)

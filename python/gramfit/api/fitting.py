@@ -15,7 +15,7 @@ from gramfit.backends.settings import hold_backend
 from gramfit.data.categories import Categorical
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.memory import MemorySource
-from gramfit.design.protocol import Narrowed
+from gramfit.design.protocol import Narrowed, Reduced
 from gramfit.inference.record import Record
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
@@ -23,14 +23,19 @@ from gramfit.solve.exact.plan import solve_source, solve_state
 from gramfit.solve.solution import Solution
 
 
-def fit_source(source: Source, options: Options, narrowed: Narrowed | None = None) -> Fit:
+def fit_source(
+    source: Source,
+    options: Options,
+    narrowed: Narrowed | None = None,
+    reduced: Reduced | None = None,
+) -> Fit:
     """Fit any Source. It must already drop missing values if `options` asks for that."""
     with hold_backend():
         if options.absorbed:
             from gramfit.solve.effects.fitting import absorb  # loads on first use
 
             options = replace(options, intercept=False)  # the effects hold the constant
-            effects = absorb(source, options, narrowed)
+            effects = absorb(source, options, narrowed, reduced)
             within, found = effects.source, effects.put_back(effects.solve(options), options)
             return Fit(finish(effects.demeaned.state, within.schema, within, options, *found))
         state, solution = solve_source(source, options)
@@ -63,7 +68,7 @@ def fit_problem(problem: Problem) -> Fit:
         return _fit_instrumented(problem)
     source, options, state = problem.source, problem.options, problem.state
     fit = (
-        fit_source(source, options, problem.narrowed)
+        fit_source(source, options, problem.narrowed, problem.reduced)
         if state is None
         else fit_state(state, source.schema, source, options)
     )

@@ -64,7 +64,7 @@ class _Rows(NamedTuple):
 def _measured(problem: Problem, options: Options) -> _Rows:
     source = problem.source
     if options.absorbed:
-        effects = absorb(source, options, problem.narrowed)
+        effects = absorb(source, options, problem.narrowed, problem.reduced)
         return _Rows(effects.source, effects.state, effects)
     check_memory(source.schema.n_features, "Absorb categories, or fit fewer columns.")
     state = problem.state or source.run_first(measure, merge)

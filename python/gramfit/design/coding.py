@@ -4,7 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -22,8 +22,11 @@ from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Flags, Indicators, Mixed, Part, Sparse
 from gramfit.data.columns import Column
 from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
-from gramfit.design.syntax import INTERCEPT, Terms, factors_of
+from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
 from gramfit.design.values import as_frame, unwrapped
+
+# For each product of factors and each category in it, the places of the levels that have no column.
+References: TypeAlias = dict[str, dict[str, list[int]]]
 
 # A float64, and the factor that it was made from.
 _BYTES_PER_VALUE = 16
@@ -109,6 +112,7 @@ class _Entry(NamedTuple):
 class _Columns(NamedTuple):
     names: list[str]
     entries: list[_Entry]
+    references: list[int] | None = None  # for a category's dummies, the levels that have none
 
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> "_Columns":
@@ -136,12 +140,22 @@ class _Columns(NamedTuple):
         return tuple(dense(Mixed((part,))).T) if width <= _MOST_DENSE else part
 
 
-def _of_categories(name: str, data: Matched, reduced: bool) -> _Columns:
-    if data.metadata is None:
-        first = int(reduced and not data.all_levels)
-        shown = (own.item() if type(own) is np.float32 else own for own in data.levels[first:])
-        names = [f"{name}[{'T.' * reduced}{level}]" for level in shown]
-        return _Columns(names, [_Entry(np.maximum(data.places - first, -1), None, data.codes)])
+def _dummies(prefix: str, data: Matched, reduced: bool) -> _Columns:
+    references = [] if data.all_levels else data.stated or [0] * reduced
+    kept = np.delete(np.arange(len(data.levels)), references)
+    shown = (own.item() if type(own := data.levels[j]) is np.float32 else own for j in kept)
+    columns = np.full(len(data.levels) + 1, -1)  # the last is for a code that has no level
+    columns[kept] = np.arange(len(kept))
+    entry = _Entry(columns[data.places], None, data.codes)
+    return _Columns([f"{prefix}{level}]" for level in shown], [entry], references)
+
+
+def _of_categories(name: str, kind: str, data: Matched, reduced: bool) -> _Columns:
+    if kind == "indicators":
+        return _dummies(f"{factor_of(indicator_call(name).args[0])[0]}[", data, reduced)
+    reduced |= data.stated is not None
+    if data.metadata is None or data.stated is not None:
+        return _dummies(f"{name}[{'T.' * reduced}", data, reduced)
     coded = contrasts_of(data.metadata, data.levels, reduced, {})
     metadata, matrix = metadata_of(coded), csr_array(unwrapped(coded))
     names = [metadata.format.format(name=name, field=field) for field in metadata.column_names]
@@ -153,7 +167,8 @@ def _of_categories(name: str, data: Matched, reduced: bool) -> _Columns:
         return _Columns(names, list(entries))
     columns = np.full(len(counts) + 1, -1)  # the last is for a code that has no level
     columns[np.flatnonzero(counts)] = matrix.indices
-    return _Columns(names, [_Entry(columns[data.places], None, data.codes)])
+    references = np.flatnonzero(counts == 0).tolist()
+    return _Columns(names, [_Entry(columns[data.places], None, data.codes)], references)
 
 
 def _of_numbers(name: str, data: Any, reduced: bool, rows: Flags) -> _Columns:
@@ -208,7 +223,7 @@ def _products(
 
 def _spans_intercept(data: Any) -> bool:
     if isinstance(data, Matched):
-        return data.metadata is None or data.metadata.spans_intercept
+        return data.stated is None and (data.metadata is None or data.metadata.spans_intercept)
     return bool(getattr(metadata_of(data), "spans_intercept", False))
 
 
@@ -234,14 +249,20 @@ class Built(NamedTuple):
     names: list[str]
     table: DataLike
     made: dict[str, list[int]]  # the columns of each product of factors
+    widths: dict[str, dict[str, int]]  # of its factors, of which the first varies fastest
+    references: References
 
 
-def build_columns(terms: Terms, factors: Factors, unreduced: Collection[str] = ()) -> Built:
+def build_columns(
+    terms: Terms, factors: Factors, unreduced: Collection[str], references: References
+) -> Built:
     """The columns of one side, the intercept left out. Dummies stay as codes.
 
-    The categories that are `unreduced` have no reference level.
+    The categories that are `unreduced` have no reference level. One that has `references` in a
+    product has a reference there, even if the other terms do not call for it.
     """
-    values = {name: factors.values[name] for name, _ in factors_of(terms)}
+    kinds = dict(factors_of(terms))
+    values = {name: factors.values[name] for name in kinds}
     widths = {name: width_of(own) for name, own in values.items() if not isinstance(own, Matched)}
     copied = [term for term in terms if len(term) > 1 or term[0][1] == "python"]
     check_size(len(factors.rows), *count_columns(copied, widths))
@@ -250,14 +271,17 @@ def build_columns(terms: Terms, factors: Factors, unreduced: Collection[str] = (
         if name in widths:
             columns = _of_numbers(name, values[name], reduced, factors.rows)
         else:
-            columns = _of_categories(name, values[name], reduced)
+            columns = _of_categories(name, kinds[name], values[name], reduced)
         if (gaps := factors.gaps.get(name)) is None or not gaps.any():
             return columns
-        return _Columns(columns.names, [entry.missing_at(gaps) for entry in columns.entries])
+        return columns._replace(entries=[entry.missing_at(gaps) for entry in columns.entries])
 
-    names, parts, made, coded = list[str](), [], dict[str, list[int]](), dict[Any, _Columns]()
+    names, parts, coded = list[str](), [], dict[Any, _Columns]()
+    built = Built(names, None, {}, {}, {})
     spanning = frozenset(k for k, v in values.items() if _spans_intercept(v) and k not in unreduced)
-    for scale, own in _products(tuple(map(tuple, terms)), spanning):
+    for scale, chosen in _products(tuple(map(tuple, terms)), spanning):
+        known = references.get(key := ":".join(name for name, _ in chosen), {})
+        own = [(name, reduced or bool(known.get(name))) for name, reduced in chosen]
         coded |= {factor: code(*factor) for factor in own if factor not in coded}
         product = functools.reduce(_Columns.times, (coded[factor] for factor in own))
         if scale != 1:
@@ -265,9 +289,13 @@ def build_columns(terms: Terms, factors: Factors, unreduced: Collection[str] = (
             product = _Columns(product.names, scaled.entries)
         if product.names:
             places = range(len(names), len(names) + len(product.names))
-            made.setdefault(":".join(name for name, _ in own), []).extend(places)
+            built.made.setdefault(key, []).extend(places)
+            built.widths[key] = {each[0]: len(coded[each].names) for each in own}
+            found = {each[0]: coded[each].references for each in own}
+            if dummies := {name: left for name, left in found.items() if left is not None}:
+                built.references[key] = dummies
             names += product.names
             parts.append(product.part())
     if len(set(names)) < len(names) or (INTERCEPT in terms and "Intercept" in names):
         raise InputError("Two terms have one name, such as 'Intercept'. Rename a column.")
-    return Built(names, _table(names, parts, len(factors.rows)), made)
+    return built._replace(table=_table(names, parts, len(factors.rows)))

@@ -77,6 +77,7 @@ class Matched(NamedTuple):
     places: Array  # of each code among the levels, or -1
     levels: list[Any]
     metadata: Any
+    stated: list[int] | None = None  # the places of the references, if the formula names them
     all_levels: bool = False  # even a reference has a column, since it may not remain one
 
 

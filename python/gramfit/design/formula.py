@@ -110,6 +110,8 @@ class FormulaDesign:
     names: dict[str, list[str]] = field(default_factory=dict)  # of the columns made for each side
     cells: dict[str, list[int]] = field(default_factory=dict)  # with rows, if a crossing has others
     products: dict[str, list[int]] = field(default_factory=dict)  # the features that each has made
+    stated: dict[str, list[int]] = field(default_factory=dict)  # the references that factors name
+    references: coding.References = field(default_factory=dict)
 
     @property
     def intercept(self) -> bool:
@@ -303,7 +305,7 @@ class FormulaDesign:
         codes, labels = given.labels
         with about(name, name):
             places = Levels.of(self.levels[name], spelt=name in self.spelt).find(labels, codes)
-        return Matched(codes, places, self.levels[name], given.metadata)
+        return Matched(codes, places, self.levels[name], given.metadata, self.stated.get(name))
 
     def match_rows(self, name: str, found: Factors, unseen: str) -> Matched:
         labels, matched = found.values[name].labels, self.match(name, found.values[name])
@@ -368,7 +370,7 @@ class FormulaDesign:
     def build(self, side: str, found: Factors) -> coding.Built:
         unreduced = self.levels.keys() - self.contrasts() if self.all_levels else ()
         with self.explained("its coding"):
-            built = coding.build_columns(self.sides[side], found, unreduced)
+            built = coding.build_columns(self.sides[side], found, unreduced, self.references)
         if side == "lhs":
             return built._replace(table=Named(built.table, flat=len(built.names) == 1))
         return built

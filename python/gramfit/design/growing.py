@@ -32,7 +32,8 @@ def _encode(
         if name in levels:
             codes, labels = own.labels
             places = levels[name].find(labels, codes)
-            found.values[name] = Matched(codes, places, [*levels[name].names], None, all_levels)
+            names, stated = [*levels[name].names], design.stated.get(name)
+            found.values[name] = Matched(codes, places, names, None, stated, all_levels)
         elif isinstance(own, Categories):
             found.values[name] = design.match_rows(name, found, "raise")
         else:

@@ -1,5 +1,6 @@
 """Making a formula's design: binding its names, and learning from the rows of a table."""
 
+import ast
 import copy
 import math
 import types
@@ -17,7 +18,7 @@ from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.data.bad_values import DROP_ADVICE
 from gramfit.data.categories import Keys
-from gramfit.data.levels import used
+from gramfit.data.levels import Levels, about, used
 from gramfit.data.libraries import TEXT
 from gramfit.data.roles import SLOPES, Roles
 from gramfit.data.source import Schema, Source
@@ -32,10 +33,10 @@ from gramfit.design.formula_stages import formula_stages
 from gramfit.design.frame import Frame
 from gramfit.design.growing import GrowingFormula
 from gramfit.design.parser import parse
-from gramfit.design.protocol import Design, Fitted
+from gramfit.design.protocol import Design, Explained, Fitted
 from gramfit.design.stages import Stages
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
-from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, uses
+from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, stated_reference, uses
 from gramfit.design.values import has_rows
 
 
@@ -69,6 +70,19 @@ def _bind(sides: Mapping[str, Terms], frame: Frame, scope: Mapping[str, Any]) ->
         "variables": variables,
         "modules": modules,
     }
+
+
+def _references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The labels that each factor names as its references."""
+    found, scope = {}, ChainMap({}, scope, {"np": np, "pd": pd})  # type: ignore[arg-type]
+    for factor in factors_of(design.sides["rhs"]):
+        if code := stated_reference(factor):
+            with design.explained(factor[0]):
+                given = eval(ast.unparse(code), {}, scope)
+            several = factor[1] == "indicators" and pd.api.types.is_list_like(given)
+            if given is not None:
+                found[factor[0]] = list(given) if several else [given]
+    return found
 
 
 def _declared(categorical: Keys, columns: Sequence[str], on_right: Sequence[str]) -> set[str]:
@@ -108,6 +122,7 @@ def _fitted_in_chunk(
 class FormulaLearner:
     design: Design
     _census: Census
+    _widths: dict[str, dict[str, int]]  # as in `coding.Built`
     # If the table is read a chunk at a time: a complete row, and the sets of its labels.
     _row: dict[str, Any]
     _label_sets: tuple[tuple[str, str], ...]
@@ -152,6 +167,7 @@ class FormulaLearner:
         )
         if self._frame is None:
             check_streamable(design, table.names)
+        self._references = _references(design, scope)
         self.roles = roles.adding("absorb", design.absorbed).adding(SLOPES, slopes)
         if (design.intercept, absorbed) != (options.intercept, options.absorbed):
             options = replace(options, intercept=design.intercept, absorbed=absorbed)
@@ -192,6 +208,21 @@ class FormulaLearner:
                 matched = list(map(design.match, names, map(Categories, cells.parts)))
                 design.cells[key] = sorted(cells_of(matched).tolist())
 
+    def _place_references(self, *, final: bool) -> None:
+        """Until the levels are `final`, a reference may be in rows that are yet to come."""
+        design = self._design
+        for name, labels in self._references.items():
+            levels, places = Levels.of(design.levels[name], spelt=name in design.spelt), set[int]()
+            for label in labels:
+                with about(name, name):
+                    places.add(place := int(levels.find(Levels.of([label]))[0]))
+                if place < 0 and final:
+                    raise InputError(
+                        f"The reference {label!r} of {name} is not among the levels of the fitted "
+                        f"rows: {list_names(design.levels[name])}."
+                    )
+            design.stated[name] = sorted(places - {-1})
+
     def _refuse_slips(self, frame: Frame, found: Factors, n_rows: float) -> None:
         design, right = self._design, self._design.sides["rhs"]
         crossed = {name for term in right if len(term) > 1 for name, _ in term}
@@ -221,6 +252,7 @@ class FormulaLearner:
             raise InputError(NO_ROWS)
         self._census = census = census or census_of(design, found)
         self._learn_levels(found, census)
+        self._place_references(final=census.n_rows < math.inf)
         self._refuse_slips(frame, found, census.n_rows)
         design.encode(found, unseen)
         design.mark_precision(frame, found)
@@ -228,6 +260,9 @@ class FormulaLearner:
         design.names.update(rhs=right.names, lhs=left.names)
         design.products.clear()
         design.products.update(right.made)
+        for product, own in right.references.items():
+            design.references.setdefault(product, {}).update(own)
+        self._widths = right.widths
         if not right.names and not design.intercept:
             raise InputError(f"The formula {design.formula!r} has no terms on its right side.")
         source = MemorySource(right.table, left.table, **given, drop=drop, needs_features=False)
@@ -277,6 +312,20 @@ class FormulaLearner:
             visit = partial(_fitted_in_chunk, design, roles, self.options.drop, fitted)
             census = table.run(visit, Census.merge)
         return None if census.size == self._census.size else self._rows(table, census, "ignore")
+
+    def reduced(self, table: TableSource, explained: Explained) -> Source | None:
+        """The columns of C(g):x add up to x, so if the effects explain x, one must go."""
+        design, changed = self._design, False
+        for product, references in () if design.all_levels else design.references.items():
+            widths = self._widths.get(product, {})
+            for axis, name in enumerate(widths):
+                if references.get(name) != [] or name in design.stated:
+                    continue
+                columns = np.reshape(design.products[product], [*widths.values()], order="F")
+                if explained(np.moveaxis(columns, axis, -1).reshape(-1, widths[name])):
+                    references[name], changed = [0], True
+                    break
+        return self._rows(table, self._census, "ignore") if changed else None
 
     def stages(self, schema: Schema) -> Stages:
         parsed = self._parsed

@@ -19,6 +19,7 @@ from gramfit.design.syntax import (
     Factor,
     Terms,
     code_of,
+    factor_of,
     identifier,
     name_of,
     respaced,
@@ -325,12 +326,21 @@ class _Parser:
         else:
             text, kind = self.tokens[self.at][:2]
             self.at += 1
+            if kind == "python" and text.startswith("i("):
+                return _sum_of([self._indicators(text)])
             if kind != "lookup":
                 return _ONE if [(text, kind)] == INTERCEPT else _sum_of([[(text, kind)]])
             names = [text]
         if "1" in names:
             raise InputError("A column is named 1, which in a formula is the intercept. Rename it.")
         return _sum_of([(name, "lookup")] for name in names)
+
+    def _indicators(self, text: str) -> list[Factor]:
+        """i(g, x) is the product of g's levels and x."""
+        match code_of((text, "python")):
+            case ast.Call(ast.Name(), [_, *times], [] | [ast.keyword("ref")]) if len(times) < 2:
+                return [(text, "indicators"), *map(factor_of, times)]
+        self.refuse(f"{text} must have the form i(g), i(g, x) or i(g, x, ref=level).")
 
     def stage(self, tokens: Sequence[_Token]) -> Terms:
         """One side of "price ~ tax"."""
@@ -340,8 +350,9 @@ class _Parser:
 
     def sets(self, tokens: Sequence[_Token]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         """The columns of each absorbed set, and that of each slope."""
-        if any(each[:2] == ("^", "operator") for each in tokens):
-            self.refuse("crossed effects are written a:b.")
+        tokens = [
+            each._replace(text=":") if each[:2] == ("^", "operator") else each for each in tokens
+        ]
         terms = [term for term in self.terms(tokens, ()) if term != INTERCEPT]
         if not terms:
             raise InputError(f"{_SETS}; got none.")

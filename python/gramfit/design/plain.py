@@ -13,7 +13,7 @@ from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_chunk, open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
-from gramfit.design.protocol import Design, Fitted
+from gramfit.design.protocol import Design, Explained, Fitted
 from gramfit.design.stages import (
     Stages,
     named_columns,
@@ -112,6 +112,9 @@ class ColumnLearner:
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> None:
         """Its levels are learnt later, by the driver."""
+
+    def reduced(self, table: TableSource, explained: Explained) -> None:
+        """It has no interactions."""
 
     def stages(self, schema: Schema) -> Stages:
         second = without(schema, self._instruments)

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from gramfit._options import Options
-from gramfit._types import DataLike, Flags
+from gramfit._types import DataLike, Flags, Ints
 from gramfit.data.roles import Roles
 from gramfit.data.source import Block, MappedSource, Schema, Source
 from gramfit.data.sources.table import Needs, TableSource
@@ -16,6 +16,10 @@ if TYPE_CHECKING:
 Fitted: TypeAlias = Callable[[Block], Flags | None]
 # Gives the rows to fit again if some levels lie only in singletons, with no terms for those.
 Narrowed: TypeAlias = Callable[[Fitted], Source | None]
+# Whether absorbed effects explain the sum of the features in each row of these positions.
+Explained: TypeAlias = Callable[[Ints], bool]
+# Gives the rows to fit again if they explain the margin of a term, which then gets a reference.
+Reduced: TypeAlias = Callable[[Explained], Source | None]
 
 
 class Settled(NamedTuple):
@@ -73,6 +77,9 @@ class Learner(Protocol):
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> Source | None:
         """As `Narrowed`, for the `source` that `learn` gave."""
+
+    def reduced(self, table: TableSource, explained: Explained) -> Source | None:
+        """As `Reduced`."""
 
     def stages(self, schema: Schema) -> "Stages":
         """If it is `instrumented`. The schema has a feature for each term."""

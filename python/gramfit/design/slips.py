@@ -73,6 +73,8 @@ def refuse_lone_flags(
     for term, flag in itertools.product(terms, flags):
         rest = [factor for factor in term if factor[0] != flag]
         others = [factor for factor in rest if factor[1] != "literal" and factor[0] not in flags]
+        if any(kind == "indicators" for _, kind in term):  # In i(g, flag), it is 0 or 1.
+            continue
         if len(rest) == len(term) or not others or frozenset(rest) in given:
             continue
         columns = {name for own in rest for name, role in uses(code_of(own)) if role != "function"}

@@ -5,9 +5,10 @@ import functools
 import keyword
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
-# A factor's text, and whether that is a "lookup" of a name, "python" code or a "literal".
+# A factor's text, and whether that is a "lookup" of a name, "python" code, a "literal", or
+# the "indicators" of the levels of g in i(g, x).
 Factor: TypeAlias = tuple[str, str]
 Terms: TypeAlias = list[list[Factor]]
 INTERCEPT = [("1", "literal")]
@@ -54,7 +55,18 @@ def respaced(text: str) -> str:
 def code_of(factor: Factor) -> ast.expr:
     """Shared, so never to be changed. A quoted name stays whole, and so differs from any other."""
     text, method = factor
+    if method == "indicators":
+        return ast.Call(ast.Name("C", ast.Load()), indicator_call(text).args[:1], [])
     return ast.Name(identifier(text), ast.Load()) if method == "lookup" else _tree(text, identifier)
+
+
+def indicator_call(text: str) -> ast.Call:
+    return cast(ast.Call, code_of((text, "python")))
+
+
+def factor_of(code: ast.expr) -> Factor:
+    name = name_of(code)
+    return (ast.unparse(code), "python") if name is None else (name, "lookup")
 
 
 def callee(node: ast.AST) -> str:
@@ -101,6 +113,17 @@ def states_contrast(factor: Factor) -> bool:
         case ast.Call(ast.Name("C"), [_, *contrasts], keywords):
             return bool(contrasts) or any(each.arg != "levels" for each in keywords)
     return False
+
+
+def stated_reference(factor: Factor) -> ast.expr | None:
+    """The code of r in i(g, ref=r) or C(g, contr.treatment(base=r))."""
+    text, kind = factor
+    if kind == "indicators":
+        return next((each.value for each in indicator_call(text).keywords), None)
+    for contrast in _arguments(code_of(factor))[1:] if states_contrast(factor) else ():
+        if callee(contrast) in ("treatment", "Treatment", "SAS"):
+            return next(iter(_arguments(contrast)), None)
+    return None
 
 
 def uses(node: ast.AST, role: str = "operand") -> Iterator[tuple[str, str]]:

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from gramfit.design.syntax import Terms, callee, code_of, name_of
+from gramfit.design.syntax import Terms, callee, code_of, indicator_call, name_of
 
 
 def _plain_name(text: str, kind: str) -> str:
@@ -15,12 +15,16 @@ def _plain_name(text: str, kind: str) -> str:
 
 
 def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, list[int]]:
-    """So that "town" finds C(town), and "town:x" finds C(town):x."""
+    """So that "town" finds C(town), "town:x" finds C(town):x, and i(town, x) finds itself."""
     found = dict(made)
     for term in terms:
         factors = [factor for factor in term if factor[1] != "literal"]
-        if (name := ":".join(text for text, _ in factors)) in made and "C(" in name:
+        if (name := ":".join(text for text, _ in factors)) in made and "(" in name:
             found.setdefault(":".join(itertools.starmap(_plain_name, factors)), made[name])
+            if factors[0][1] == "indicators" and len(indicator_call(factors[0][0]).args) == len(
+                factors
+            ):
+                found[factors[0][0]] = made[name]
     return found
 
 

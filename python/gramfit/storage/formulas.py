@@ -150,6 +150,9 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         raise ValueError("products of columns that it lacks")
     if not all((design.absorbed | design.slopes).values()):
         raise ValueError("a set of labels that has no columns")
+    for own in (design.stated, *design.references.values()):
+        if not all(0 <= j < len(design.levels[name]) for name in own for j in own[name]):
+            raise ValueError("references that are not among its levels")
     foreign = [f"the module {name}" for name in design.modules.values() if name not in MODULES]
     for fault in (*foreign, *design.faults()):
         raise ValueError(fault)

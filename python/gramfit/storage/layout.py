@@ -133,6 +133,8 @@ FORMULA: dict[str, tuple[str, Any]] = {
     "spelt": ("spelt", set[str]),
     "cells": ("cells", dict[str, list[int]]),
     "products": ("products", dict[str, list[int]]),
+    "stated": ("stated", dict[str, list[int]]),
+    "references": ("references", dict[str, dict[str, list[int]]]),
     "texts": ("texts", set[str]),
     "transforms": ("transforms", dict[str, dict[str, Any]]),
     "summaries": ("summaries", dict[str, Any]),

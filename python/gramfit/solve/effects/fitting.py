@@ -1,5 +1,6 @@
 """The fit with absorbed effects: take them off, solve what is left, and put them back."""
 
+import operator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -8,10 +9,10 @@ import numpy as np
 from gramfit._errors import advice
 from gramfit._limits import check_memory
 from gramfit._options import Options
-from gramfit._types import Floats
+from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
-from gramfit.design.protocol import Narrowed
+from gramfit.data.source import Block, Source
+from gramfit.design.protocol import Narrowed, Reduced
 from gramfit.moments.equations import EPS, Equations, unevenness
 from gramfit.moments.panel import Panel, find_panel
 from gramfit.moments.recombined import Recombination
@@ -32,6 +33,8 @@ _UNFINISHED = "the iteration for the absorbed effects did not reach its goal."
 _UNREFINED = advice("with {refine}, the absorbed effects are not corrected.", False)
 # Residuals within this many times their rounding count as none.
 _ROUNDING_MARGIN = 16
+# A sum of columns that keeps this share of their norms shows clearly in their moments.
+_SEEN_IN_MOMENTS = 1e-5
 
 
 def _with_row_error(demeaned: Demeaned, d: int) -> State:
@@ -103,6 +106,26 @@ class Absorption(NamedTuple):
         demeaned = Demeaned(source.demeaning, before, state, errors, nested)
         return self._replace(source=source, demeaned=demeaned)
 
+    def explains(self, columns: Ints) -> bool:
+        """Whether nothing but error is left of the sum of the features in each row of `columns`."""
+        demeaned, d = self.demeaned, self.source.schema.n_features
+        norms = np.sqrt(demeaned.state.squares)
+        error = (demeaned.errors + 2 * EPS) * norms + 2 * EPS * norms_about(demeaned.before)
+        slack = _ROUNDING_MARGIN * error[columns].sum(axis=1)
+        # The moments rule out most sums, but show none that is below the root of their rounding.
+        squares = demeaned.state.cross[columns[:, :, None], columns[:, None]].sum(axis=(1, 2))
+        if (squares > (slack + _SEEN_IN_MOMENTS * norms[columns].sum(axis=1)) ** 2).any():
+            return False
+        sums = np.zeros((len(columns), d))
+        np.put_along_axis(sums, columns, 1, axis=1)
+
+        def visit(block: Block) -> Floats:
+            left = current_backend().project(block.x, np.zeros(d), sums, np.zeros(len(sums))) ** 2
+            weights = np.ones(len(block)) if block.weights is None else block.weights
+            return np.asarray(np.einsum("kn,n->k", left[:, weights > 0], weights[weights > 0]))
+
+        return bool((self.source.run(visit, operator.add) <= slack**2).all())
+
     def solve(self, options: Options) -> Solution:
         state, schema = self.state, self.source.schema
         if not schema.n_features:
@@ -146,12 +169,21 @@ class Absorption(NamedTuple):
         return replace(solution, line=line), absorbed
 
 
-def absorb(source: Source, options: Options, narrowed: Narrowed | None = None) -> Absorption:
+def absorb(
+    source: Source,
+    options: Options,
+    narrowed: Narrowed | None = None,
+    reduced: Reduced | None = None,
+) -> Absorption:
     check_memory(source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
     raw, panel = find_panel(source, frequency=options.weight_kind == "frequency")
     placer = Placer(panel, keep=source.n_rows is not None)
     if panel.n_singletons and narrowed and (fewer := narrowed(placer.fitted)):
-        return absorb(fewer, options)  # A reference level must have fitted rows.
+        return absorb(fewer, options, None, reduced)  # A reference level must have fitted rows.
     structure = Structure(panel)
     demeaned = demean(source, raw, panel, structure, Demeaning(placer, raw.mean), options)
-    return Absorption(WithinSource(source, demeaned.demeaning), demeaned, panel, structure)
+    effects = Absorption(WithinSource(source, demeaned.demeaning), demeaned, panel, structure)
+    if reduced and (fewer := reduced(effects.explains)):
+        del effects, demeaned
+        return absorb(fewer, options, None, reduced)
+    return effects
