@@ -204,3 +204,50 @@ def test_a_missing_extra_says_what_to_install(extra, library):
     code = f"import sys; sys.modules['{library}'] = None; import gramfit.{extra}"
     result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert f'pip install ".[{extra}]"' in result.stderr
+
+
+@pytest.fixture
+def event(rng):
+    data = pd.DataFrame({"unit": np.arange(80) // 4, "year": np.tile([1, 2, 5, 10], 20)})
+    return data.assign(treated=data.unit % 2, x=rng.normal(size=80), y=rng.normal(size=80))
+
+
+@pytest.mark.parametrize("term", ["year", "year:treated", "i(year, treated, ref=5)"])
+def test_an_event_study_runs_along_its_levels(event, tmp_path, term):
+    fit = gramfit.fit_formula("y ~ x + i(year, treated, ref=5) | unit + year", event)
+    fit.save(tmp_path / "model")
+    ax = render(plot.coefficients(gramfit.load(tmp_path / "model"), term, 0.9))
+    np.testing.assert_allclose(ax.lines[0].get_xydata(), np.c_[[1, 2, 10], fit.params[1:]])
+    assert ax.lines[1].get_xydata().tolist() == [[5, 0]]
+    bars = np.array(ax.collections[0].get_segments())
+    np.testing.assert_allclose(bars[:, :, 1], fit.conf_int(0.9)[1:])
+
+
+def test_coefficients_by_name(event):
+    event["$_$"] = event.pop("year").map("$_{}_$".format)
+    fit = gramfit.fit(event[["x", "$_$"]], event.y, categorical="$_$")
+    ax = render(plot.coefficients(fit))
+    assert [label.get_text() for label in ax.get_yticklabels()] == list(fit.feature_names)
+    np.testing.assert_allclose(ax.lines[0].get_xdata(), fit.coef)
+    ax = render(plot.coefficients(fit, "$_$"))
+    assert len(ax.get_xticklabels()) == 4
+    assert ax.lines[1].get_xydata().tolist() == [[0, 0]]
+    ridge = gramfit.fit(event[["x"]], event.y, alpha=1.0)
+    assert render(plot.coefficients(ridge, "x")).lines[0].get_xdata() == ridge.coef
+    with pytest.raises(ValueError, match=r"one of .*'x'.*got 'q'"):
+        plot.coefficients(fit, "q")
+
+
+def test_a_path_compares_terms_on_one_scale_below_its_errors(rng):
+    X = pd.DataFrame(rng.normal(size=(200, 2)) * [1, 1000], columns=["a", "b"])
+    y = X.a + X.b / 300 + rng.normal(size=200)
+    ridge, lasso = gramfit.ridge_cv(X, y, [0.0, 1.0, 100.0]), gramfit.lasso_cv(X, y)
+    for path, order in ((ridge, 1), (lasso, -1)):
+        ax = render(plot.path(path))
+        assert legend_of(ax)[:2] == ["b", "a"]
+        np.testing.assert_allclose(
+            ax.lines[0].get_ydata(), path.coefs[::order, 1] * X.b.std(ddof=0)
+        )
+        np.testing.assert_allclose(ax.figure.axes[1].lines[0].get_ydata(), path.cv_mse[::order])
+    ax = render(plot.path(gramfit.lasso_cv(X, y, folds=None)))
+    assert (legend_of(ax)[0], len(ax.figure.axes)) == ("b", 1)

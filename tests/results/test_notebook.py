@@ -65,4 +65,4 @@ def test_a_wald_test_has_a_row_for_each_target(data):
 def test_diagnostics_put_the_largest_inflation_first(data):
     rows = rows_of(gramfit.diagnose(gramfit.fit(*data), *data))
     assert {rows[1][0], rows[2][0]} == {"x20", "x21"}
-    assert len(rows) == 14
+    assert len(rows) == 6

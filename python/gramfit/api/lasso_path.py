@@ -99,4 +99,6 @@ def lasso_cv(
     problem.warn_of_notes()
     path.l1s.flags.writeable = False
     coefs, intercepts = per_target(path.coefs, flat), per_target(path.intercepts, flat)
-    return LassoPath(l1, best, path.l1s, coefs, intercepts, cv_mse, schema.labels())
+    squares = whole.state.squares_about(mean=options.intercept)[: schema.n_features]
+    spread = np.sqrt(squares / whole.state.weight)
+    return LassoPath(l1, best, path.l1s, coefs, intercepts, cv_mse, schema.labels(), spread)

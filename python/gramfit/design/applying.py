@@ -10,7 +10,7 @@ from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.opening import open_source
-from gramfit.data.sources.table import Chunk
+from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.design.protocol import Design
 
 
@@ -19,6 +19,25 @@ def _open(design: Design, schema: Schema, roles: Roles, drop: bool, chunk: Chunk
     weights = given.get("weights")
     X, y = design.problem(chunk.table, given.get("y"), weights, drop=drop)
     return MemorySource(X, y, weights, drop=drop, like=schema)
+
+
+def find_target(design: Design, schema: Schema, table: TableSource, y: DataLike) -> DataLike:
+    """y, or else the names that it had in the fit. None if the design makes it."""
+    if y is not None or design.state() is not None:
+        return y
+    if not (names := schema.target_names) or not all(map(table.has, names)):
+        raise InputError("Give y: its values, or the name of its column.")
+    return names[0] if schema.single_target else names
+
+
+def needs_by_row(
+    design: Design, schema: Schema, table: TableSource, *, target: bool, labelled: bool
+) -> Needs | None:
+    """The columns for a result in each row. If `labelled`, the absorbed sets come otherwise."""
+    if (needs := design.needs(schema, target=target)) is None:
+        return None
+    labels = [name for name in needs.labels if not labelled or name not in schema.absorb_names]
+    return needs._replace(labels=labels, predicting=True, units=schema.units).uncrossed(table.has)
 
 
 def rows_to_check(
@@ -33,10 +52,7 @@ def rows_to_check(
 ) -> Source:
     """The regressors and targets of a table. If y is None, it is found as it was in the fit."""
     table = open_source(data, progress)
-    if y is None and design.state() is None:
-        if not (names := schema.target_names) or not all(map(table.has, names)):
-            raise InputError("Give y: its values, or the name of its column.")
-        y = names[0] if schema.single_target else names
+    y = find_target(design, schema, table, y)
     roles, beside = Roles.of({"y": y, "weights": weights}, table)
     needs = None if table.n_rows is not None else design.needs(schema, target=y is None)
     needs = needs and needs.uncrossed(table.has)
@@ -60,10 +76,7 @@ def predict_lazily(
     """`predict` of each chunk of a table that is not at hand, end to end."""
     table = open_source(data, progress)
     roles, beside = Roles.of({"absorb": absorb}, table)
-    needs = design.needs(schema, target=False)
-    if needs and absorb is not None:
-        needs = needs._replace(labels=[n for n in needs.labels if n not in schema.absorb_names])
-    needs = needs and needs.uncrossed(table.has)
-    table.select(needs and roles.needs(needs._replace(predicting=True, units=schema.units)), beside)
+    needs = needs_by_row(design, schema, table, target=False, labelled=absorb is not None)
+    table.select(needs and roles.needs(needs), beside)
     shape = () if schema.single_target else (schema.n_targets,)
     return table.apply(partial(_predict, predict, roles), shape)

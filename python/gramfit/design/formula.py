@@ -38,6 +38,7 @@ from gramfit.design.factors import (
     listed,
 )
 from gramfit.design.frame import Frame, as_series, long_integers
+from gramfit.design.protocol import TermLevels
 from gramfit.design.rows import as_rows
 from gramfit.design.syntax import (
     INTERCEPT,
@@ -52,7 +53,7 @@ from gramfit.design.syntax import (
     tells_apart,
     uses,
 )
-from gramfit.design.term_map import with_plain_names
+from gramfit.design.term_map import plain_name, with_plain_names
 from gramfit.design.values import Values, as_frame, find_gaps, has_rows, rows_in, take
 
 NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
@@ -219,7 +220,8 @@ class FormulaDesign:
         column = frame[name]
         if column.holds in (TEXT, CATEGORIES) and learning:
             self.texts.add(name)
-        if name in self.texts or (kind != "lookup" and name not in self.numbers):
+        coded = kind == "indicators" or (kind == "python" and name not in self.numbers)
+        if coded or name in self.texts:
             labels = column.holds in _LABELS and (learning or text in self.levels)
             return Categories(column.labels()) if labels else None
         return column if kind == "lookup" and column.holds == NUMBERS else None
@@ -435,6 +437,23 @@ class FormulaDesign:
         return {
             name: frame.crossed(own) for name, own in (self.absorbed | self.slopes).items()
         } or X
+
+    def inputs(self, schema: Schema) -> Sequence[str]:
+        return self.reads["rhs"]
+
+    def targets(self, X: DataLike) -> DataLike:
+        self.encode(found := self.factors(Frame(X), ["lhs"], None, {}), "nan")
+        return self._table("lhs", found)
+
+    def levels_of(self, schema: Schema, term: str) -> TermLevels | None:
+        columns, kinds = self.term_map().get(term), dict(factors_of(self.sides["rhs"]))
+        for product, own in self.references.items():
+            if len(own) == 1 and columns and self.products.get(product) == columns:
+                ((name, references),) = own.items()
+                dummies = name in self.stated or name not in self.contrasts()
+                if dummies and len(columns) + len(references) == len(self.levels[name]):
+                    return TermLevels(plain_name(name, kinds[name]), self.levels[name], references)
+        return None
 
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool

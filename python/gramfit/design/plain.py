@@ -1,6 +1,6 @@
 """The design whose regressors are the user's own columns."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from gramfit._errors import InputError, Name
 from gramfit._options import Options
@@ -13,7 +13,7 @@ from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_chunk, open_placed, source_of
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
-from gramfit.design.protocol import Design, Explained, Fitted
+from gramfit.design.protocol import Design, Explained, Fitted, TermLevels
 from gramfit.design.stages import (
     Stages,
     named_columns,
@@ -32,6 +32,17 @@ class PlainDesign:
 
     def labels(self, X: DataLike) -> DataLike:
         return X
+
+    def inputs(self, schema: Schema) -> Sequence[str]:
+        return schema.columns.labels()
+
+    def targets(self, X: DataLike) -> None:
+        return None
+
+    def levels_of(self, schema: Schema, term: str) -> TermLevels | None:
+        for own in (c for c in schema.categories if self.inputs(schema)[c.column] == term):
+            return TermLevels(term, list(own.levels.values), [0] * own.reference)
+        return None
 
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool

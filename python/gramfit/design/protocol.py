@@ -22,6 +22,12 @@ Explained: TypeAlias = Callable[[Ints], bool]
 Reduced: TypeAlias = Callable[[Explained], Source | None]
 
 
+class TermLevels(NamedTuple):
+    category: str
+    levels: Sequence[Any]
+    references: Sequence[int]  # the places of those that have no feature
+
+
 class Settled(NamedTuple):
     source: Source
     kept: Sequence[str]  # its features, under the names that the blocks gave them
@@ -48,6 +54,15 @@ class Design(Protocol):
     @property
     def weight_column(self) -> str | None:
         """The column that held the weights, if checks of the fit are to read it too."""
+
+    def inputs(self, schema: Schema) -> Sequence[str]:
+        """The columns that the regressors are made of."""
+
+    def targets(self, X: DataLike) -> DataLike:
+        """For each row of X, with NaN where they are missing. None if it does not make them."""
+
+    def levels_of(self, schema: Schema, term: str) -> "TermLevels | None":
+        """If this name of the term map has a feature for each level of one category."""
 
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool

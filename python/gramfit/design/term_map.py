@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from gramfit.design.syntax import Terms, callee, code_of, indicator_call, name_of
 
 
-def _plain_name(text: str, kind: str) -> str:
+def plain_name(text: str, kind: str) -> str:
     """That of g, for C(g, ...)."""
     code = code_of((text, kind))
     arguments = getattr(code, "args", ()) if callee(code) == "C" else ()
@@ -20,7 +20,7 @@ def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, l
     for term in terms:
         factors = [factor for factor in term if factor[1] != "literal"]
         if (name := ":".join(text for text, _ in factors)) in made and "(" in name:
-            found.setdefault(":".join(itertools.starmap(_plain_name, factors)), made[name])
+            found.setdefault(":".join(itertools.starmap(plain_name, factors)), made[name])
             if factors[0][1] == "indicators" and len(indicator_call(factors[0][0]).args) == len(
                 factors
             ):

@@ -7,8 +7,9 @@ try:
 except ModuleNotFoundError as error:
     raise missing_extra("plot", "gramfit.plot") from error
 
+from gramfit.plot._coefficients import coefficients
 from gramfit.plot._descent import convergence, learning_rates, surface
 from gramfit.plot._fits import fit, residuals
 from gramfit.plot._paths import path
 
-__all__ = ["convergence", "fit", "learning_rates", "path", "residuals", "surface"]
+__all__ = ["coefficients", "convergence", "fit", "learning_rates", "path", "residuals", "surface"]

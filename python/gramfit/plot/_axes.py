@@ -28,19 +28,23 @@ def is_3d(ax: Axes) -> bool:
     return bool(ax.name == "3d")
 
 
+def shortened(label: str) -> str:
+    return label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
+
+
 def label_axes(ax: Axes, *labels: str) -> None:
     """Label x, y and z. A name such as "cost $a_$" is shown as it is, not read as mathematics."""
     for axis, label in zip("xyz", labels, strict=False):
-        shown = label if len(label) <= _LONGEST_LABEL else label[: _LONGEST_LABEL - 1] + "…"
-        getattr(ax, f"set_{axis}label")(shown, parse_math=False, usetex=False)
+        getattr(ax, f"set_{axis}label")(shortened(label), parse_math=False, usetex=False)
     if is_3d(ax):
         # Layout engines leave no room for the label of z.
         ax.set_box_aspect(None, zoom=0.88)
 
 
-def plain_legend(ax: Axes, lines: list[Any]) -> None:
+def plain_legend(ax: Axes, lines: list[Any], *, beside: bool = False) -> None:
     """Labels are set afterwards, since matplotlib would parse them, and hide any like "_a"."""
     if lines:
-        legend = ax.legend(lines, [""] * len(lines), loc="best", fontsize="small")
+        place = {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
+        legend = ax.legend(lines, [""] * len(lines), fontsize="small", **place)
         for text, line in zip(legend.get_texts(), lines, strict=True):
-            text.set(text=line.get_label(), parse_math=False, usetex=False)
+            text.set(text=shortened(line.get_label()), parse_math=False, usetex=False)

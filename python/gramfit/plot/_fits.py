@@ -39,7 +39,7 @@ class _Points(NamedTuple):
         return np.asarray(offsets @ self.line.coef[0] + self.line.level[0])
 
 
-def _pick_target(schema: Schema, target: int | str) -> tuple[int, str]:
+def pick_target(schema: Schema, target: int | str) -> tuple[int, str]:
     k = schema.n_targets
     names = schema.target_names or tuple("y" if k == 1 else f"y{j}" for j in range(k))
     if isinstance(target, str):
@@ -62,7 +62,7 @@ def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -
     else:
         line, schema = model._line, model._schema
         source = MemorySource(X, y, drop=True, like=schema)
-    j, name = _pick_target(schema, target)
+    j, name = pick_target(schema, target)
     line = Line(line.coef[[j]], line.intercept[[j]], line.centre, line.level[[j]])
     shown = schema.n_features if schema.n_features <= 2 else 0
     table, count = np.empty((shown + 2, source.n_rows or 0)), 0

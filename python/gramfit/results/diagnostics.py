@@ -8,10 +8,11 @@ import numpy as np
 
 from gramfit._errors import list_names
 from gramfit._types import Floats
-from gramfit.results.page import Page, Section, format_number, format_pvalue, short_html
+from gramfit.results.page import Page, Section, Summary, format_number, format_pvalue
 
 _SIGNIFICANT = 0.05
 _HIGH_INFLATION = 10
+_MOST_LISTED = 5
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -34,16 +35,18 @@ class Diagnostics:
     findings: tuple[str, ...]
     breusch_godfrey_pvalue: Any = math.nan  # which older pickles lack
 
+    def _page(self) -> Summary:
+        worst = np.argsort(-self.vif, kind="stable")[:_MOST_LISTED]
+        rows = [(self.feature_names[j], format_number(self.vif[j], 4)) for j in worst]
+        title = f"The largest variance inflations ({len(rows)} of {len(self.vif):,})"
+        table = Section(title, [], [("feature", "variance inflation"), *rows])
+        return Page([table] if rows else [], [], lead=self.findings).render()
+
     def __repr__(self) -> str:
-        rows = zip(self.feature_names, (format_number(value, 4) for value in self.vif), strict=True)
-        table = Section("Model checks", [], [("feature", "variance inflation"), *rows])
-        return str(Page([table], self.findings).render())
+        return str(self._page())
 
     def _repr_html_(self) -> str:
-        order = np.argsort(-self.vif, kind="stable")
-        names = [self.feature_names[j] for j in order]
-        columns = {"feature": names, "variance inflation": self.vif[order]}
-        return short_html("Model checks", columns, self.findings)
+        return self._page()._repr_html_()
 
 
 def on_shape(pvalue: float, name: str) -> str:

@@ -27,9 +27,11 @@ from gramfit.inference.record import Record
 from gramfit.inference.restrictions import restrictions
 from gramfit.inference.wald import wald_test
 from gramfit.results import saving
+from gramfit.results.etable import ETableModel
 from gramfit.results.frame import frame_of
 from gramfit.results.instruments import iv_tests, stage_sections
 from gramfit.results.page import Summary
+from gramfit.results.residuals import residuals
 from gramfit.results.summary import summarise
 from gramfit.results.wald import WaldTest
 from gramfit.solve.factor.rank import factor_of_gram
@@ -65,7 +67,7 @@ def _low_level_by_keyword(method: Method) -> Method:
     return cast(Method, checked)
 
 
-class Fit:
+class Fit(ETableModel):
     """A fitted linear model. It is immutable and holds no rows.
 
     With a 2-D y, each per-target value has a last axis of length k. Statistics are computed on
@@ -105,7 +107,7 @@ class Fit:
 
     def _refuse_absorbed(self, subject: str) -> None:
         if self._record.absorbed:
-            advice = 'Residuals are y - fit.predict(X, absorb=labels, unseen="nan").'
+            advice = "fit.residuals(X, y) gives each row's residual."
             raise ValueError(f"{subject} not available with absorbed effects. {advice}")
 
     def _source(
@@ -199,6 +201,17 @@ class Fit:
             raise ValueError("This fit absorbed no effects, so predict takes no absorb.")
         return predict.predict(record.solution.line, record.schema, *regressors)
 
+    def residuals(
+        self, X: DataLike, y: DataLike = None, *, weights: DataLike = None, absorb: DataLike = None
+    ) -> Any:
+        """y less the prediction, for each row of X. y may be left out if it is in the table X.
+
+        A row that the fit would leave out gets NaN: a singleton, or one with a missing value, a
+        level that was not fitted or a weight of 0. A formula finds its own column of `weights`.
+        With instruments these are the structural residuals. `absorb` is as in `predict`.
+        """
+        return residuals(self, X, y, weights, absorb)
+
     def score(self, X: DataLike, y: DataLike = None, *, progress: bool | None = False) -> Any:
         """R² on these rows, always about their mean. y may be left out if it is in the table X."""
         self._refuse_absorbed("score is")
@@ -221,6 +234,13 @@ class Fit:
     def n_singletons(self) -> int:
         """The rows removed for being alone in an absorbed level."""
         return self._record.absorbed.n_singletons if self._record.absorbed else 0
+
+    @property
+    def n_clusters(self) -> tuple[int, ...]:
+        """How many clusters each set has. Empty if the covariance is not clustered."""
+        record = self._record
+        counts = tuple(record.two_way or [record.n_clusters])
+        return counts if record.n_clusters and record.schema.cluster_names else ()
 
     @property
     def solver(self) -> str:

@@ -60,7 +60,7 @@ def stage_sections(record: Record, first: Record, tests: Mapping[str, WaldTest])
     table = [("test", "statistic", "df", "p")]
     for key, (statistic, df, pvalue) in tests.items():
         title = _TITLES.get(key, key.replace("weak: ", "Instruments' F for ", 1))
-        shown = ", ".join(f"{each:,.10g}" for each in df if each != math.inf)
+        shown = " and ".join(f"{each:,.10g}" for each in df if each != math.inf)
         targets = target_labels(record.schema) if np.ndim(statistic) else [""]
         for target, own, p in zip(targets, *np.atleast_1d(statistic, pvalue), strict=True):
             name = f"{title} of {target}" if target else title

@@ -85,12 +85,18 @@ class Section(NamedTuple):
 class Page(NamedTuple):
     sections: Sequence[Section]
     notes: Sequence[str]
+    lead: Sequence[str] = ()  # notes that come before the sections
 
     def render(self) -> Summary:
-        text = ["\n".join(section.lines()) for section in self.sections]
-        text += [textwrap.fill(printable(note), _NOTE_WIDTH) for note in self.notes]
-        markup = [section.html() for section in self.sections]
-        markup += [_element("p", note) for note in self.notes]
+        text, markup = [], []
+        parts: list[str | Section] = [*self.lead, *self.sections, *self.notes]
+        for part in parts:
+            if isinstance(part, Section):
+                text.append("\n".join(part.lines()))
+                markup.append(part.html())
+            else:
+                text.append(textwrap.fill(printable(part), _NOTE_WIDTH, break_on_hyphens=False))
+                markup.append(_element("p", part))
         summary = Summary("\n\n".join(text))
         # These classes stop a notebook from reading dollar signs in names as mathematics.
         summary._html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(markup)}</div>'

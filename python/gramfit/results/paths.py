@@ -50,6 +50,7 @@ class LassoPath:
     intercepts: Floats = field(repr=False)  # (m,)
     cv_mse: Floats | None = field(repr=False)  # (m,): the mean over folds of the held-out MSE
     feature_names: tuple[str, ...] = field(repr=False)
+    _spread: Floats | None = field(default=None, repr=False)  # (d,); older pickles lack it
 
     def _repr_html_(self) -> str:
         return _path_html("l1", self.l1s, self.l1, self.coefs, self.cv_mse)

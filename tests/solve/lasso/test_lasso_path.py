@@ -189,13 +189,14 @@ def test_the_picture_has_a_line_for_each_coefficient(rng):
     path = gramfit.lasso_cv(X, y, 9)
     ax = gramfit.plot.path(path, ax=Figure().add_subplot())
     lines = {line.get_label(): line for line in ax.lines}
-    assert np.array_equal(lines["x0"].get_xydata(), np.c_[path.l1s, path.coefs[:, 0]][::-1])
+    scaled = path.coefs[:, 0] * X[:, 0].std()
+    assert np.allclose(lines["x0"].get_xydata(), np.c_[path.l1s, scaled][::-1])
     assert lines[f"l1 = {path.l1:.3g}"].get_xdata()[0] == path.l1
     assert np.isfinite(ax.lines[0].get_ydata()).sum() == 9 * (path.coefs.any(axis=0).sum() - 10)
 
     ridge = gramfit.ridge_cv(X[:, :2], np.c_[y, -y], [5, 0])
     ax = gramfit.plot.path(ridge, target=1, ax=Figure().add_subplot())
-    assert np.array_equal(ax.lines[0].get_ydata(), ridge.coefs[::-1, 0, 1])
+    assert np.allclose(ax.lines[0].get_ydata(), ridge.coefs[::-1, 0, 1] * X[:, 0].std())
     assert (ax.get_xlabel(), ax.get_xscale()) == ("alpha", "symlog")
     with pytest.raises(ValueError, match="target must be below 2"):
         gramfit.plot.path(ridge, target=2)
