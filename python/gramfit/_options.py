@@ -25,6 +25,7 @@ _NO_FACTOR = (
     'solver "cholesky" or "pinv", on fewer columns if memory is short.'
 )
 _CLUSTER = Option("cov", "cluster")
+_NEEDS_TIME = Message(" needs ", Option("time"), ": a number or a date for each row.")
 
 NO_COVARIANCE = Message(
     "the fit was made with ",
@@ -68,6 +69,11 @@ class Options:
         if options.clustered and "clusters" in arguments and not given:
             cov = Option("cov", options.cov)
             raise InputError(cov, " needs ", Option("clusters"), ": a label for each row.")
+        if arguments.get("time") is None:
+            if options.cov == "DK":
+                raise InputError(Option("cov", "DK"), _NEEDS_TIME)
+            if arguments.get("unit") is not None:
+                raise InputError(Option("unit"), _NEEDS_TIME)
         return options
 
     def __post_init__(self) -> None:
@@ -102,8 +108,8 @@ class Options:
         cov, hac, lags = Option("cov", self.cov), Option("cov", "HAC"), Option("lags")
         if self.lags is not None:
             object.__setattr__(self, "lags", check_count("lags", self.lags, least=0))
-            if cov != hac:
-                raise InputError(lags, " is only used with ", hac, ". Pass that too.")
+            if self.cov not in ("HAC", "DK"):
+                raise InputError(lags, " is only used with ", hac, " or ", Option("cov", "DK"), ".")
         elif cov == hac:
             raise InputError(hac, " needs ", lags, ": how many rows apart noise may be correlated.")
         if cov == hac and self.weight_kind == "frequency":
@@ -159,6 +165,13 @@ class Options:
         if self.cov == "CR3" and len(sets) > 1:
             fault = " leaves out the clusters of one set; got two. For two-way clusters, use "
             raise InputError(Option("cov", self.cov), fault, _CLUSTER, ".")
+    def check_row_order(self) -> None:
+        """For rows that have no times: raise if their order would be taken for one series."""
+        if self.absorbed and self.cov == "HAC":
+            raise InputError(
+                Option("cov", "HAC"), " beside absorbed effects would pair rows by their order, across units. Give ",
+                Option("time"), ", and for a panel ", Option("unit"), " too."
+            )
 
     def check_one_pass(self, reason: str) -> None:
         """Raise if an option needs a second reading. `reason` says why there is none."""

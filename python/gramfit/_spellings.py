@@ -10,7 +10,7 @@ from gramfit._errors import Option
 P = ParamSpec("P")
 T = TypeVar("T")
 
-COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR3", "HAC")
+COVARIANCES = ("classical", "HC0", "HC1", "HC2", "HC3", "cluster", "CR3", "HAC", "DK")
 _VALUES: dict[str, str | None] = {
     **{name.lower(): name for name in COVARIANCES},
     **dict.fromkeys(("nonrobust", "unadjusted", "homoskedastic", "iid"), "classical"),
@@ -18,6 +18,7 @@ _VALUES: dict[str, str | None] = {
     **dict.fromkeys(("clustered", "clusters", "crv1"), "cluster"),
     **dict.fromkeys(("crv3", "cv3", "jackknife"), "CR3"),
     **dict.fromkeys(("nw", "newey", "newey-west", "newey_west", "neweywest"), "HAC"),
+    **dict.fromkeys(("driscoll-kraay", "driscoll_kraay"), "DK"),
     "none": None,
 }
 _KINDS = ("cov_type", "vcov", "vce")
@@ -41,6 +42,8 @@ def check_keywords(function: str, given: Mapping[str, Any], own: Container[str])
     nested = [key for name in foreign if isinstance(given[name], Mapping) for key in given[name]]
     if foreign[0] in _EFFECTS:
         advice = "Write absorb=..., with a set of labels for each kind of effect."
+    elif kind == Option("cov", "DK"):
+        advice = 'Write cov="DK", time=...'
     elif kind == Option("cov", "HAC") or any(name in _LAGS for name in foreign + nested):
         advice = 'Write cov="HAC", lags=...'
     elif kind == Option("cov", "CR3") or "CRV3" in nested:

@@ -33,6 +33,8 @@ def fit(
     clusters: DataLike = None,
     lags: int | None = None,
     absorb: DataLike = None,
+    unit: DataLike = None,
+    time: DataLike = None,
     endogenous: Categorical = None,
     instruments: DataLike = None,
     categorical: Categorical = None,

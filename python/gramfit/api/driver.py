@@ -165,6 +165,8 @@ def open_problem(
         if not measure:
             raise InputError("Only a single fit, as by gramfit.fit_formula, takes instruments.")
         options.check_instruments()
+    if untimed := arguments.get("time") is None:
+        options.check_row_order()
     if not table.rereadable:
         options.check_one_pass(_ONCE)
     table.select(learner.needs(), beside)
@@ -173,6 +175,8 @@ def open_problem(
     options.check_clusters(source.schema.cluster_names)  # if they are given as labels
     if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
         options = replace(options, absorbed=absorbed)  # the labels came with the batches
+        if untimed:
+            options.check_row_order()
         if not table.rereadable:
             options.check_one_pass(_ONCE)
     columns, state = source, None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gramfit.data.sources.files import FileTable
 
 _STAGES = "endogenous", "instruments"
-_LABELS = "clusters", "absorb", "groups"
+_LABELS = "clusters", "absorb", "groups", "unit", "time"
 Column = str | int
 
 
@@ -142,6 +142,8 @@ def fit_file(
     weights: Column | None = None,
     clusters: Column | Iterable[Column] | None = None,
     absorb: Column | Iterable[Column] | None = None,
+    unit: Column | None = None,
+    time: Column | None = None,
     endogenous: Column | Iterable[Column] | None = None,
     instruments: Column | Iterable[Column] | None = None,
     categorical: Column | Iterable[Column] | None = None,
@@ -184,7 +186,7 @@ def fit_file(
         A text column that is listed is a category.
     categorical : list of columns, optional
         Features to fit as categories, such as codes. They join the default features.
-    weights : column, optional
+    weights, unit, time : column, optional
     clusters, absorb, endogenous, instruments : column, or a list of columns, optional
     progress : bool or None
         Show a bar on stderr. With None, only if that is a terminal.

@@ -107,6 +107,8 @@ def fit(
     clusters: DataLike = None,
     lags: int | None = None,
     absorb: DataLike = None,
+    unit: DataLike = None,
+    time: DataLike = None,
     endogenous: Categorical = None,
     instruments: DataLike = None,
     categorical: Categorical = None,
@@ -121,7 +123,7 @@ def fit(
         columns, or one that is read a chunk at a time: `gramfit.scan`, a polars LazyFrame, a DuckDB
         relation, an Arrow dataset or stream, or a Dask frame.
     y : (n,) or (n, k)
-        This, `weights`, `clusters` and `absorb` may name columns of X, which are then no features.
+        This, `weights` and any labels may name columns of X, which are then no features.
     intercept : bool
         The intercept is never penalised.
     weights : (n,), optional
@@ -139,16 +141,20 @@ def fit(
     refine : "auto", True or False
         Read the data again as the accuracy promise needs, until the last digit, or never.
     missing : "raise" or "drop"
-    cov : "classical", "HC0" to "HC3", "cluster", "CR3", "HAC", or None
+    cov : "classical", "HC0" to "HC3", "cluster", "CR3", "HAC", "DK", or None
         The covariance behind standard errors. A robust one reads the data once more.
         With None there are no standard errors, and no work is done for them.
     clusters : (n,) or (n, 2), optional
         With cov="cluster": a label for each row, or a frame or array with two sets of them.
         cov="CR3", the jackknife for few or uneven clusters, takes one set.
     lags : int, optional
-        With cov="HAC": how many rows apart, in their given order, noise may be correlated.
+        With cov="HAC" or "DK": how many steps of `time` apart noise may be correlated. Without
+        `time`, the rows are the steps. For "DK" it defaults to the fourth root of the periods.
     absorb : (n,) or (n, sets), optional
         Labels whose levels each get an effect of their own, as dummies would give them.
+    unit, time : (n,), optional
+        The series that each row belongs to, and its number or date. cov="HAC" then stays within
+        units, and cov="DK" (Driscoll-Kraay) sums over them. `time` alone is one series.
     endogenous : names or positions, optional
         Features that are correlated with the noise. The fit is then two-stage least squares.
     instruments : (n,) or (n, q), or names of columns of X, optional
@@ -160,7 +166,7 @@ def fit(
     """
     options = Options.of(arguments := locals())
     arrays = type(X) is type(y) is np.ndarray and not isinstance(weights, str | list | tuple)
-    if arrays and clusters is absorb is categorical is endogenous is instruments is None:
+    if arrays and clusters is absorb is time is categorical is endogenous is instruments is None:
         # Nothing is to be learnt, and the layers would slow a small fit.
         return fit_source(MemorySource(X, y, weights, drop=options.drop), options)
     return fit_table(X, arguments, options)

@@ -26,6 +26,8 @@ def fit_formula(
     clusters: DataLike = None,
     lags: int | None = None,
     absorb: DataLike = None,
+    unit: DataLike = None,
+    time: DataLike = None,
     categorical: Categorical = None,
     progress: bool | None = False,
 ) -> Fit:
@@ -40,7 +42,9 @@ def fit_formula(
     frame : any table that `gramfit.fit` takes
         On one that is read a chunk at a time, the terms must work row by row, or learn as center()
         and categories do.
-    weights, clusters, absorb : names of columns, or as in `gramfit.fit`, optional
+    weights, clusters, absorb, unit, time : names of columns, or as in `gramfit.fit`, optional
+        With `time`, lag(x), lag(x, k) and diff(x) go by time within each unit, and a row that has
+        no such neighbour is left out.
     categorical : names of columns, optional
         Numbers that are categories, as if they stood in C().
 

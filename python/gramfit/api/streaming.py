@@ -29,6 +29,8 @@ def fit_batches(
     clusters: SetNames = None,
     lags: int | None = None,
     absorb: SetNames = None,
+    unit: str | None = None,
+    time: str | None = None,
     endogenous: Categorical = None,
     instruments: SetNames = None,
     categorical: Categorical = None,
@@ -48,6 +50,8 @@ def fit_batches(
         but its terms must work row by row, or learn as center() and categories do.
     clusters, absorb : name or list of names, optional
         Columns of each X that hold labels, in place of labels in the batches. They are no features.
+    unit, time : name, optional
+        Columns of each X too.
 
     The other options are those of `gramfit.fit`.
     """

@@ -39,7 +39,7 @@ def _l1(text: str) -> float | str:
 
 
 def _cross_validated(table: DataLike, arguments: dict[str, Any]) -> Fit:
-    for name in ("absorb", "clusters", "lags"):
+    for name in ("absorb", "clusters", "lags", "unit", "time"):
         if arguments[name] is not None:
             raise InputError(Name(name), " cannot be used with ", Option("l1", "cv"), ".")
     shared = "y", "formula", "alpha", "bounds", "intercept", "weights", "missing", "categorical"
@@ -98,6 +98,8 @@ def add_parser(subparsers: Subparsers) -> None:
     add("--weights", metavar="COL", help="a weight for each row")
     add("--clusters", action="append", metavar="A[,B]", help="labels to cluster the errors by")
     add("--absorb", action="append", metavar="A,B", help="labels whose fixed effects are absorbed")
+    add("--unit", metavar="COL", help="the series that each row belongs to, such as a firm")
+    add("--time", metavar="COL", help="each row's number or date, for lag(), diff(), HAC and DK")
     add("--by", action="append", metavar="A,B", help="fit each group by itself, and print CSV")
     add("--drop-missing", action="store_true", help="skip rows that lack a value in a used column")
 
@@ -126,7 +128,7 @@ def add_parser(subparsers: Subparsers) -> None:
         choices=list(spellings.values()),
         help="the kind of standard errors; HC0 to HC3 are robust to uneven noise; none skips them",
     )
-    add("--lags", type=int, metavar="N", help="for HAC: how many rows apart noise is correlated")
+    add("--lags", type=int, metavar="N", help="for HAC and DK: how far noise is correlated")
     add(
         "--weight-kind",
         choices=("precision", "frequency"),

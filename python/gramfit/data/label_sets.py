@@ -22,6 +22,8 @@ def check_sets(argument: str, names: Sequence[str]) -> None:
         raise InputError(Name(argument), " has no columns. Give at least one set of labels.")
     if argument == "clusters" and len(names) > 2:
         raise InputError(Name(argument), f" takes one or two sets of labels; got {len(names)}.")
+    if argument in ("unit", "time") and len(names) > 1:
+        raise InputError(Name(argument), f" takes one column; got {list_names(names)}.")
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(Name(argument), f" has {list_names(repeated)} more than once.")
 

@@ -13,7 +13,7 @@ from gramfit.data.sources.table import Chunk, Needs, TableSource
 
 # Each is an argument of the entry points, and of `MemorySource`. A new role is one more name.
 NUMBERS = ("y", "weights")
-LABELS = ("clusters", "absorb", "groups", "folds", "time")
+LABELS = ("clusters", "absorb", "groups", "folds", "unit", "time")
 # Numbers that travel with the labels. Only a formula gives them, as in firm[year].
 SLOPES = "slopes"
 # Read as features are, so that they may be categories.

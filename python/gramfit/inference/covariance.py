@@ -12,8 +12,9 @@ from gramfit.data.source import Source
 from gramfit.inference import accuracy
 from gramfit.inference.clustered import one_way
 from gramfit.inference.heteroskedastic import Heteroskedastic
+from gramfit.inference.in_time import DriscollKraay, within_units
 from gramfit.inference.leveraged import Leveraged
-from gramfit.inference.newey_west import NeweyWest
+from gramfit.inference.newey_west import in_row_order
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Sandwich
 from gramfit.inference.scores import Scores
@@ -89,6 +90,12 @@ class Clustered(Sandwich):
         return (one_way if len(names) == 1 else two_way)(record, scores, source)
 
 
+class NeweyWest(Sandwich):
+    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+        timed = source.schema.set_names("time")
+        return (within_units if timed else in_row_order)(record, scores, source)
+
+
 _CASES: dict[str | None, Covariance] = {
     None: Omitted(),
     "classical": Classical(),
@@ -98,6 +105,7 @@ _CASES: dict[str | None, Covariance] = {
     "HC3": Leveraged(power=2),
     "cluster": Clustered(),
     "HAC": NeweyWest(),
+    "DK": DriscollKraay(),
 }
 
 

@@ -34,7 +34,7 @@ def _candidates(schema: Schema) -> list[tuple[Sequence[int], float]]:
 
 
 def _in_several(demeaning: Demeaning, block: Block) -> Flags:
-    """(sets, candidates): whether a sample has it in two clusters, or with none in two rows."""
+    """(sets, candidates): whether a sample has it in two clusters, or else periods, or else rows."""
     rows = (
         np.arange(len(block))
         if len(block) <= len(_SAMPLE)
@@ -45,7 +45,8 @@ def _in_several(demeaning: Demeaning, block: Block) -> Flags:
     x, found = dense(block.x, rows).T, []
     sums = [x[list(own)].sum(axis=0) for own, _ in _candidates(block.schema)[2 * len(x) :]]
     present = np.vstack([x != 0, x != 1, *(each != 1 for each in sums)])
-    for owners in [labels.codes[rows] for labels in labels_of(block, "clusters")] or [rows]:
+    sets = labels_of(block, "clusters") or labels_of(block, "time")
+    for owners in [labels.codes[rows] for labels in sets] or [rows]:
         first = owners[present.argmax(axis=1), None] if len(rows) else 0
         found.append((present & (owners != first)).any(axis=1))
     return np.array(found)

@@ -18,9 +18,9 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.data.sources.derived import DerivedSource
-from gramfit.inference.lone import each_row
+from gramfit.inference.lone import Owners, each_row
 from gramfit.inference.record import Record
-from gramfit.inference.sandwich import Meat, Part, Sandwich
+from gramfit.inference.sandwich import Meat, Part
 from gramfit.inference.scores import Scores
 
 
@@ -32,7 +32,7 @@ class _Stretch(NamedTuple):
     tail: Floats  # and of its last
 
 
-class _Windows(NamedTuple):
+class Windows(NamedTuple):
     lags: int
     scores: Scores
 
@@ -51,35 +51,34 @@ class _Windows(NamedTuple):
         total = self._total(sums(x, shift, each, self.lags + 1) for each in factors)
         return _Stretch(total, head, tail)
 
+    def stretch(self, scores: Floats) -> _Stretch:
+        """From (k, width, rows) scores."""
+        sums, (_, width, n) = current_backend().moving_sums, scores.shape
+        zeros, ones = np.zeros(width), np.ones(n)
+        total = self._total(sums(each.T, zeros, ones, self.lags + 1)[1:] for each in scores)
+        return _Stretch(total, scores[..., : self.lags], scores[..., max(n - self.lags, 0) :])
+
     def merge(self, a: _Stretch, b: _Stretch) -> _Stretch:
-        seam = np.concatenate([a.tail, b.head], axis=2)
-        sums = current_backend().moving_sums
-        zeros, ones = np.zeros(seam.shape[1]), np.ones(seam.shape[2])
-        across = self._total(sums(each.T, zeros, ones, self.lags + 1)[1:] for each in seam)
+        across = self.stretch(np.concatenate([a.tail, b.head], axis=2)).total
         head = np.concatenate([a.head, b.head[..., : self.lags - a.head.shape[2]]], axis=2)
         tail = np.concatenate([a.tail, b.tail], axis=2)
         tail = tail[..., max(tail.shape[2] - self.lags, 0) :]
         return _Stretch(self.scores.add(self.scores.add(a.total, across), b.total), head, tail)
 
-    def run(self, source: Source) -> Floats:
-        rows = source.run(self.visit, self.merge)
+    def meat(self, record: Record, rows: _Stretch, factor: float, owners: Owners) -> Meat:
+        """From all the rows. Each score is multiplied by `factor`."""
         padding = _Stretch(*map(np.zeros_like, rows))
-        return self.merge(padding, self.merge(rows, padding)).total
-
-
-class NeweyWest(Sandwich):
-    """A row that was dropped, or whose weight is zero, keeps its place in time."""
-
-    def estimate(self, record: Record, source: Source) -> Record:
-        if (lags := record.options.lags or 0) >= (n := record.n_rows + record.n_dropped):
-            raise InputError(Option("lags", lags), f" must be fewer than the {n:,} rows.")
-        return super().estimate(record, source)
-
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
-        lags = record.options.lags or 0
-        factor = math.sqrt(record.sample_size / record.df_resid / (lags + 1))
-        pieces = DerivedSource(source, max(scores.width, 2 * (len(record.mean) + 1)))
-        matrices = scores.in_basis(_Windows(lags, scores).run(pieces), factor)
-        gain = factor * (lags + 1)
-        parts = [Part(matrices, partial(each_row, False))]
+        total = self.merge(padding, self.merge(rows, padding)).total
+        parts = [Part(self.scores.in_basis(total, factor / math.sqrt(self.lags + 1)), owners)]
+        gain = factor * math.sqrt(self.lags + 1)
         return Meat(parts, gain * np.sqrt(record.solution.rss), gain, gain)
+
+
+def in_row_order(record: Record, scores: Scores, source: Source) -> Meat:
+    """A row that was dropped, or whose weight is zero, keeps its place in time."""
+    if (lags := record.options.lags or 0) >= (n := record.n_rows + record.n_dropped):
+        raise InputError(Option("lags", lags), f" must be fewer than the {n:,} rows.")
+    windows, factor = Windows(lags, scores), math.sqrt(record.sample_size / record.df_resid)
+    pieces = DerivedSource(source, max(scores.width, 2 * (len(record.mean) + 1)))
+    rows = pieces.run(windows.visit, windows.merge)
+    return windows.meat(record, rows, factor, partial(each_row, False))

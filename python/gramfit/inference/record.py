@@ -17,6 +17,10 @@ from gramfit.solve.exact.refine import models_of
 from gramfit.solve.solution import Solution
 
 
+def lags_for(options: Options, n_periods: int) -> int:
+    return math.isqrt(math.isqrt(n_periods)) if options.lags is None else options.lags
+
+
 @readonly
 class Record:
     schema: Schema
@@ -53,6 +57,7 @@ class Record:
     centred_total: Floats | None = None
     # With this, the factor is of the features as the first stage predicts them.
     instrumented: Instrumented | None = None
+    n_periods: int = 0  # that have a fitted row, if the covariance's tests go by them
     # (k, terms): a cache, once they have been checked against the promise.
     stderr: Floats | None = field(default=None, compare=False)
 

@@ -49,6 +49,7 @@ class Meat(NamedTuple):
     clusters: tuple[int, ...] = ()  # how many each set has
     overlap: Floats | None = None
     lone_rows: Floats | None = None
+    periods: int = 0
 
 
 def _norms(matrices: Floats) -> Floats:
@@ -122,7 +123,7 @@ class Sandwich(ABC):
         sampled = Sampled(source) if isinstance(source, WithinSource) else None
         source = WithinSource(sampled, sampled.demeaning) if sampled else source
         meat, careful = self.meat(record, scores, source), isinstance(scores, CarefulScores)
-        record = replace(record, n_clusters=min(meat.clusters, default=0))
+        record = replace(record, n_clusters=min(meat.clusters, default=0), n_periods=meat.periods)
         square = squares_of if careful else np.asarray
         parts = [square(part.matrices) for part in meat.parts]
         added = sum(parts[1:], parts[0])
@@ -200,7 +201,8 @@ class Sandwich(ABC):
         return np.asarray(np.fmin.reduce([_wald(each) for each in record.rivals()]))
 
     def test_df(self, record: Record) -> float:
-        return record.n_clusters - 1 if record.n_clusters else record.df_resid
+        count = record.n_clusters or record.n_periods
+        return count - 1 if count else record.df_resid
 
 
 def overlaps(record: Record, rows: Floats) -> Floats:

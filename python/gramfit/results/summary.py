@@ -12,7 +12,7 @@ from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.data.dropped import by_column
 from gramfit.data.source import Schema
-from gramfit.inference.record import Record
+from gramfit.inference.record import Record, lags_for
 from gramfit.inference.statistics import (
     Inference,
     loglik,
@@ -74,8 +74,11 @@ def _facts(record: Record, stats: Inference | None) -> Iterator[tuple[str, str]]
     if stats:
         yield "Rank", f"{stats.rank:,} of {record.schema.n_features:,}"
         yield "Residual df", _count(stats.df_resid)
-        lags = "" if options.lags is None else f", {options.lags:,} lag" + "s" * (options.lags != 1)
+        count = lags_for(options, record.n_periods)
+        lags = f", {count:,} lag" + "s" * (count != 1) if options.cov in ("HAC", "DK") else ""
         yield "Covariance", (options.cov or "none") + lags
+        if record.n_periods:
+            yield "Periods", _count(record.n_periods)
         if record.n_clusters:
             yield "Clusters", " and ".join(map(_count, record.two_way or [record.n_clusters]))
         if stats.df_resid > 0 and stats.df_test != stats.df_resid:

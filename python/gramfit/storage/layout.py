@@ -84,6 +84,7 @@ RECORD: Layout = {
     "mean_error": Values("mean_error", "d+k", default=None),
     "passes": Values("passes", dtype=INT),
     "n_clusters": Values("n_clusters", dtype=INT),
+    "n_periods": Values("n_periods", dtype=INT, default=0),
     "two_way": Values("two_way", "2", INT, (), convert=lambda counts: tuple(counts.tolist())),
     "clipped": Values("clipped", dtype=FLAG, default=False),
     "robust_cov": Values("robust_cov", "k t t", default=None),
