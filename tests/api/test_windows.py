@@ -219,7 +219,7 @@ def test_rows_out_of_order_are_named(panel):
 
 def test_a_lag_never_crosses_groups(panel):
     options = {"window": 9, "groups": "stock", "missing": "drop"}
-    with pytest.raises(ValueError, match=r"lag\(x\) would take values from .* other groups"):
+    with pytest.raises(ValueError, match=r"lag\(x\) would go by the order of the rows"):
         fit_rolling(panel, formula="y ~ lag(x)", **options)
     fits = fit_rolling(panel, formula="y ~ I(x.groupby(stock).shift())", **options)
     lagged = panel.assign(x=panel.x.groupby(panel.stock).shift())

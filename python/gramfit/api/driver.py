@@ -169,9 +169,9 @@ def open_problem(
         options.check_row_order()
     if not table.rereadable:
         options.check_one_pass(_ONCE)
-    table.select(learner.needs(), beside)
+    table.select(needs := learner.needs(), beside)
     held = table.held() if table.rereadable and options.reads_again else table
-    source = learner.learn(held)
+    source = learner.learn(held := learner.design.whole(held, needs.names if needs else ()))
     options.check_clusters(source.schema.cluster_names)  # if they are given as labels
     if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
         options = replace(options, absorbed=absorbed)  # the labels came with the batches

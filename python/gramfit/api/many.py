@@ -1,6 +1,5 @@
 """What groups and windows share: the ladder for the hardest fits, and the warnings."""
 
-import ast
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
@@ -8,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gramfit._errors import AccuracyWarning, InputError, RankWarning, hold_warnings, warn
+from gramfit._errors import AccuracyWarning, RankWarning, hold_warnings, warn
 from gramfit._options import Options
 from gramfit._tables import dense, rows_of
 from gramfit._types import Array, DataLike, Flags, Floats, Ints, Table
@@ -35,23 +34,9 @@ _CALL_ROWS = 2000
 _LADDER_PASSES = 4
 
 
-def _refuse_shifts(design: Any) -> None:
-    from gramfit.design.evaluate import shifts  # needs the `formula` extra
-
-    for name, code in design.codes().items():
-        if any(map(shifts, ast.walk(code))) and ".groupby(" not in ast.unparse(code):
-            raise InputError(
-                f"{name} would take values from the rows of other groups. Say which rows follow "
-                "each other, as in x.groupby(firm).shift(), or make the term a column."
-            )
-
-
 def open_many(data: DataLike, arguments: Mapping[str, Any], options: Options) -> Problem:
     check_formula(arguments["formula"], y=arguments["y"])
-    problem = open_problem(data, arguments, options, measure=False)
-    if arguments["formula"] is not None and arguments["groups"] is not None:
-        _refuse_shifts(problem.design)
-    return problem
+    return open_problem(data, arguments, options, measure=False)
 
 
 def schema_of(problem: Problem) -> Schema:

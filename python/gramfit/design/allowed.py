@@ -21,13 +21,13 @@ UFUNCS = {
     for name, value in vars(np).items()
     if isinstance(value, np.ufunc) and not value.signature
 }
-_TRANSFORMS = _names("I C Q center scale standardize poly bs cr cs cc hashed exp10 lag")
+_TRANSFORMS = _names("I C Q center scale standardize poly bs cr cs cc hashed exp10 lag diff")
 _SUMMARIES = "mean median std var min max sum quantile"
 # A name that starts with a dot is an attribute of a value.
 _ACROSS_ROWS = (
     _names(f"{_SUMMARIES} percentile nanmean nanmedian nanstd nanmin nanmax", "numpy.")
     | _names(f"{_SUMMARIES} iloc groupby shift diff pct_change rolling ffill bfill", ".")
-    | {"lag"}
+    | {"lag", "diff"}
 )
 # Row by row in every argument. The rest are so only in their first.
 _PAIRED = {*UFUNCS, *_names("numpy.where numpy.clip .where .mask .clip .between .fillna")}

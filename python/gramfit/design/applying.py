@@ -18,7 +18,7 @@ def _open(design: Design, schema: Schema, roles: Roles, drop: bool, chunk: Chunk
     given = roles.values(chunk)
     weights = given.get("weights")
     X, y = design.problem(chunk.table, given.get("y"), weights, drop=drop)
-    return MemorySource(X, y, weights, drop=drop, like=schema)
+    return MemorySource(X, y, weights, drop=drop or design.timed, like=schema)
 
 
 def find_target(design: Design, schema: Schema, table: TableSource, y: DataLike) -> DataLike:
@@ -56,7 +56,8 @@ def rows_to_check(
     roles, beside = Roles.of({"y": y, "weights": weights}, table)
     needs = None if table.n_rows is not None else design.needs(schema, target=y is None)
     needs = needs and needs.uncrossed(table.has)
-    table.select(needs and roles.needs(needs._replace(units=schema.units)), beside)
+    table.select(needs := needs and roles.needs(needs._replace(units=schema.units)), beside)
+    table = design.whole(table, needs.names if needs else ())
     return source_of(table, partial(_open, design, schema, roles, drop), lambda: schema)
 
 
@@ -77,6 +78,7 @@ def predict_lazily(
     table = open_source(data, progress)
     roles, beside = Roles.of({"absorb": absorb}, table)
     needs = needs_by_row(design, schema, table, target=False, labelled=absorb is not None)
-    table.select(needs and roles.needs(needs), beside)
+    table.select(needs := needs and roles.needs(needs), beside)
+    table = design.whole(table, needs.names if needs else ())
     shape = () if schema.single_target else (schema.n_targets,)
     return table.apply(partial(_predict, predict, roles), shape)

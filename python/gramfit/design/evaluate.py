@@ -8,8 +8,10 @@ fill gaps see them, and code that looks at neighbouring rows sees every row in i
 import ast
 import contextlib
 import copy
+import operator
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,10 +19,11 @@ import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
 from gramfit._errors import InputError, warn
-from gramfit._types import Array, Flags
+from gramfit._types import Array, Flags, Ints
 from gramfit.design.arithmetic import BITWISE, FUNCTIONS, as_arithmetic
 from gramfit.design.coding import check_size
 from gramfit.design.cost import check_limits, with_limits
+from gramfit.design.shifts import WINDOWS, Earlier, Shift, diff, receiver, shifts, within_part
 from gramfit.design.syntax import callee, identifier, name_of, uses
 from gramfit.design.values import (
     ARRAYS,
@@ -36,21 +39,7 @@ from gramfit.design.values import (
 
 _TESTS = {"isna", "isnull", "isnan", "notna", "notnull", "isfinite"}
 _FILLS = _TESTS | {"fillna", "nan_to_num", "combine_first", "fmax", "fmin", "replace"}
-_SHIFTS = {"lag", "shift", "diff", "pct_change", "roll", "ffill", "bfill", "interpolate"}
-_WINDOWS = {"rolling", "expanding", "ewm"}
 _BASES = {"bs", "cr", "cs", "cc", "poly"}
-
-
-def _receiver(node: ast.AST) -> Any:
-    return getattr(getattr(node, "func", None), "value", None)
-
-
-def shifts(node: ast.AST) -> bool:
-    """A window within groups is not counted: its result is out of order until later calls."""
-    window = _receiver(node)
-    return callee(node) in _SHIFTS or (
-        callee(window) in _WINDOWS and callee(_receiver(window)) != "groupby"
-    )
 
 
 def _chooses_by_gaps(node: Any) -> bool:
@@ -60,7 +49,7 @@ def _chooses_by_gaps(node: Any) -> bool:
 
 
 def sees_gaps(node: ast.AST) -> bool:
-    fills = callee(node) in _FILLS and getattr(_receiver(node), "attr", None) != "str"
+    fills = callee(node) in _FILLS and getattr(receiver(node), "attr", None) != "str"
     return fills or shifts(node) or _chooses_by_gaps(node)
 
 
@@ -143,6 +132,7 @@ class Evaluator:
     summaries: dict[str, Any]  # the value of x.mean() and the like
     learning: bool
     arithmetic: bool  # see `design.arithmetic`
+    earlier: Earlier | None = None  # if lags go by time
     limited: bool = False  # in what its code may cost
 
     def reads(self, node: ast.AST) -> list[str]:
@@ -152,18 +142,37 @@ class Evaluator:
         """Values that are right in the `wanted` rows, or whatever else the code gives."""
         if (name := name_of(node)) in self.columns:
             return self.columns[name]
+        if timed := self._timed(node):
+            values = self.evaluate(timed[0].operand, np.ones_like(wanted))
+            return timed[0].apply(values, timed[1])
         if sees_gaps(node) and self.reads(node):
             return self._with_gaps(node, wanted)
         if transform := self._transform_of(node):
             return self._transform(transform, node, wanted)
         return self._without_gaps(node, wanted)
 
+    def _timed(self, node: ast.AST) -> tuple[Shift, Ints] | None:
+        """With the rows that it takes its values from."""
+        if not (self.earlier and (shift := Shift.of(node, self.variables)) and self.reads(node)):
+            return None
+        steps = self._code().run(copy.deepcopy(shift.steps), None)
+        return shift, self.earlier(operator.index(steps))
+
+    def unreached(self, node: ast.AST, n_rows: int) -> Flags:
+        """The rows for which this code looks to a time that has no row."""
+        found = np.zeros(n_rows, dtype=np.bool_)
+        if timed := self._timed(node):
+            return timed[0].gaps(self.unreached(timed[0].operand, n_rows), timed[1])
+        for child in ast.iter_child_nodes(node) if self.earlier else ():
+            found |= self.unreached(child, n_rows)
+        return found
+
     def check_limits(self, node: ast.expr) -> None:
         """Raise if this code asks for too much, whatever rows it is given."""
         check_limits(node, self.reads, lambda part: self._code().run(copy.deepcopy(part), None))
 
     def _code(self) -> _Code:
-        scope = TRANSFORMS | (FUNCTIONS if self.arithmetic else {}) | self.variables
+        scope = TRANSFORMS | {"diff": diff} | (FUNCTIONS if self.arithmetic else {}) | self.variables
         return _Code({}, scope, self.arithmetic, self.limited)
 
     def _function_of(self, node: ast.AST) -> Any:
@@ -191,7 +200,7 @@ class Evaluator:
         def evaluated(node: ast.expr) -> ast.expr:
             if isinstance(node, ast.Starred):
                 return ast.Starred(evaluated(node.value), ast.Load())
-            if callee(node) in _WINDOWS | {"groupby"}:
+            if callee(node) in WINDOWS | {"groupby"}:
                 return self._with_arguments(node, wanted, code)
             return code.name(self.evaluate(node, wanted))
 
@@ -315,7 +324,7 @@ class Evaluator:
             return True
         if isinstance(node, ast.Call):
             function = self._function_of(node)
-            known = any(function is own for own in (*TRANSFORMS.values(), FUNCTIONS["exp10"]))
+            known = any(function is own for own in (*TRANSFORMS.values(), FUNCTIONS["exp10"], diff))
             if not known and not (isinstance(function, np.ufunc) and not function.signature):
                 return False
         elif self.reads(node) and not isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
@@ -337,7 +346,8 @@ class Evaluator:
                 {name: given[name].part(part) for name in self.reads(node) if name in given}
                 for given in (self.columns, self.integers)
             )
-            other = replace(self, columns=columns, integers=integers, learning=False)
+            earlier = self.earlier and partial(within_part, self.earlier, part)
+            other = replace(self, columns=columns, integers=integers, learning=False, earlier=earlier)
             # Code that fails on a few rows fails aloud at predict too.
             with contextlib.suppress(Exception):
                 yield part, other.evaluate(node, wanted[part])

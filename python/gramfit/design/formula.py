@@ -1,11 +1,12 @@
 """The design that a formula describes. Importing this module needs the `formula` extra."""
 
 import ast
+import functools
 import hashlib
 import importlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -22,11 +23,12 @@ from gramfit.data.libraries import CATEGORIES, DATES, DURATIONS, NUMBERS, TEXT
 from gramfit.data.precision import computed_from
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.table import Needs
+from gramfit.data.sources.table import Needs, TableSource
+from gramfit.data.timeline import Timeline
 from gramfit.design import coding
 from gramfit.design.allowed import Scope
 from gramfit.design.categories import cannot_mark
-from gramfit.design.evaluate import Evaluator, needs_integers, sees_gaps, shifts
+from gramfit.design.evaluate import Evaluator, needs_integers, sees_gaps
 from gramfit.design.factors import (
     Categories,
     Factors,
@@ -39,6 +41,8 @@ from gramfit.design.factors import (
 )
 from gramfit.design.frame import Frame, as_series, long_integers
 from gramfit.design.protocol import TermLevels
+from gramfit.design.gathered import gathered
+from gramfit.design.shifts import Earlier, shifts
 from gramfit.design.rows import as_rows
 from gramfit.design.syntax import (
     INTERCEPT,
@@ -100,6 +104,7 @@ class FormulaDesign:
     slopes: dict[str, list[str]]  # the column of each slope of a set
     all_levels: bool  # a category has no reference level, unless it states a contrast
     arithmetic: bool = True  # its operators follow `design.arithmetic`, and not NumPy
+    timing: dict[str, list[str]] = field(default_factory=dict)  # the columns of a lag's unit and time
 
     # What is learnt. It is filled in by `design.learning`, and never changes after that.
     texts: set[str] = field(default_factory=set)  # the columns that held text or categories
@@ -117,6 +122,13 @@ class FormulaDesign:
     @property
     def intercept(self) -> bool:
         return INTERCEPT in self.sides["rhs"]
+
+    @property
+    def timed(self) -> bool:
+        return bool(self.timing)
+
+    def whole(self, table: TableSource, names: Collection[str]) -> TableSource:
+        return gathered(table, names) if self.timed and table.n_rows is None else table
 
     def codes(self, sides: Sequence[str] = SIDES) -> dict[str, ast.expr]:
         terms = [term for side in sides for term in self.sides[side]]
@@ -160,6 +172,21 @@ class FormulaDesign:
                 f"{type(error).__name__}: {error}"
             ) from error
 
+    def _earlier(self, frame: Frame) -> Earlier:
+        """Units and times are read only if some lag asks."""
+
+        @functools.cache
+        def timeline() -> Timeline:
+            unit, time = (
+                frame.crossed(own).labels() if (own := self.timing.get(role)) else None
+                for role in ("unit", "time")
+            )
+            found = Timeline(unit, time, self.transforms.get("time", {}).get("calendar"))
+            self.transforms.setdefault("time", {"calendar": found.calendar})
+            return found
+
+        return functools.cache(lambda steps: timeline().earlier(steps))
+
     def evaluator(self, frame: Frame, names: Iterable[str], learning: bool) -> Evaluator:
         """For code that reads these columns."""
         columns, integers = dict[str, Values](), dict[str, Values]()
@@ -181,7 +208,8 @@ class FormulaDesign:
         modules = {name: importlib.import_module(path) for name, path in self.modules.items()}
         variables = modules | self.variables
         learnt = self.transforms, self.summaries
-        return Evaluator(columns, integers, variables, *learnt, learning, self.arithmetic)
+        earlier = self._earlier(frame) if self.timed else None
+        return Evaluator(columns, integers, variables, *learnt, learning, self.arithmetic, earlier)
 
     def _evaluate(self, factor: Factor, evaluator: Evaluator, wanted: Flags) -> Values:
         (name, _), code, n_rows = factor, code_of(factor), len(wanted)
@@ -254,7 +282,7 @@ class FormulaDesign:
         learns = bool(codes or categories)
         wanted = frame.present(given if learns else {}, labelled=advice is None)
         gappy = {name for name, own in categories.items() if own.labels.codes.min(initial=0) < 0}
-        search = search or bool(gappy) or (learns and advice is None)
+        search = search or self.timed or bool(gappy) or (learns and advice is None)
 
         # Rows that are sure to drop out add no levels, move no knots, and are held to no bounds.
         for text, own in values.items():
@@ -299,6 +327,8 @@ class FormulaDesign:
         kept = wanted
         for factor in codes if wanted.any() else ():
             values[text := factor[0]], own = self._evaluate(factor, evaluator, wanted)
+            if advice and self.timed:  # Every unit has a first row, so that is no fault.
+                kept = kept & ~(own & evaluator.unreached(codes[factor], len(own)))
             kept = _without(kept, own, advice, text, made=True)
             gaps[text] |= own & wanted
         return Factors(values, kept, gaps)
@@ -428,7 +458,7 @@ class FormulaDesign:
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         frame, advice = self._rows(X), NAN_ADVICE if missing == "raise" else None
         # Later, a missing value could not be told from a level that is unseen.
-        search = missing == "raise" and unseen == "nan"
+        search = missing == "raise" and (unseen == "nan" or self.timed)
         (table,) = self._apply(frame, ["rhs"], advice, {}, unseen, search=search)
         return table, None if search else advice
 
@@ -478,12 +508,13 @@ class FormulaDesign:
 
     def needs(self, schema: Schema, *, target: bool) -> Needs:
         for name, code in self.codes(SIDES if target else ["rhs"]).items():
-            if any(map(shifts, ast.walk(code))):
+            if not self.timed and any(map(shifts, ast.walk(code))):
                 raise InputError(
                     f"{name} must see other rows than its own, and here they come a chunk at a "
                     "time. In Python, load the table into a frame and pass that."
                 )
         labels = [*itertools.chain(*self.absorbed.values())] or schema.absorb_names
+        labels = [*labels, *itertools.chain(*self.timing.values())]
         # Not the numbers that stood for categories.
         texts = set(self.texts)
         for factor in factors_of(self.sides["rhs"]):

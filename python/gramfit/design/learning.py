@@ -5,7 +5,7 @@ import copy
 import math
 import types
 from collections import ChainMap
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -16,14 +16,14 @@ import pandas as pd
 from gramfit._errors import InputError, InputTypeError, Name, list_names
 from gramfit._options import Options
 from gramfit._types import DataLike
-from gramfit.data.bad_values import DROP_ADVICE
+from gramfit.data.bad_values import DROP_ADVICE, labels_of, raise_for_bad_value
 from gramfit.data.categories import Keys
 from gramfit.data.levels import Levels, about, used
 from gramfit.data.libraries import TEXT
-from gramfit.data.roles import SLOPES, Roles
+from gramfit.data.roles import LABELS, SLOPES, Roles
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_placed, source_of
-from gramfit.data.sources.memory import MemorySource
+from gramfit.data.sources.memory import NO_TARGETS, MemorySource
 from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.design import coding, slips
 from gramfit.design.categories import warn_of_lookalikes
@@ -34,6 +34,8 @@ from gramfit.design.frame import Frame
 from gramfit.design.growing import GrowingFormula
 from gramfit.design.parser import parse
 from gramfit.design.protocol import Design, Explained, Fitted
+from gramfit.data.label_sets import crossed, open_sets
+from gramfit.design.shifts import Shift, ungrouped_shifts
 from gramfit.design.stages import Stages
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
 from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, stated_reference, uses
@@ -83,6 +85,30 @@ def _references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, li
             if given is not None:
                 found[factor[0]] = list(given) if several else [given]
     return found
+
+
+def _timing(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
+    """`FormulaDesign.timing`. With these roles, the order of the rows is not that of one series."""
+    codes, timed = design.codes().values(), False
+    for node in (node for code in codes for node in ungrouped_shifts(code, design.variables)):
+        if "time" in given and Shift.of(node, design.variables):
+            timed = True
+        elif given & {"absorb", "clusters", "groups", "time"}:
+            raise InputError(
+                f"{ast.unparse(node)} would go by the order of the rows, from one unit into the "
+                "next. Write lag(x) or diff(x) and give ", Name("unit"), " and ", Name("time"),
+                ". Or sort by time and group in the formula, as in x.groupby(firm).shift()."
+            )
+    parts = {"unit": "unit" if "unit" in given else "groups", "time": "time"} if timed else {}
+    return {part: roles.columns([own]) or [f"{part}0"] for part, own in parts.items() if own in given}
+
+
+def _check_roles(n_rows: int, given: Mapping[str, DataLike]) -> None:
+    """Raise for a missing weight or label."""
+    for block in MemorySource(np.zeros(n_rows), NO_TARGETS, **given).blocks():
+        raise_for_bad_value(block)
+        for role in given.keys() & LABELS:
+            labels_of(block, role)
 
 
 def _declared(categorical: Keys, columns: Sequence[str], on_right: Sequence[str]) -> set[str]:
@@ -165,6 +191,8 @@ class FormulaLearner:
             all_levels=bool(options.alpha or options.l1),
             texts=set(self._declared),
         )
+        given = {*roles.named, *beside, *["absorb"] * absorbed}
+        design.timing.update(_timing(design, roles, given))
         if self._frame is None:
             check_streamable(design, table.names)
         self._references = _references(design, scope)
@@ -225,8 +253,8 @@ class FormulaLearner:
 
     def _refuse_slips(self, frame: Frame, found: Factors, n_rows: float) -> None:
         design, right = self._design, self._design.sides["rhs"]
-        crossed = {name for term in right if len(term) > 1 for name, _ in term}
-        flags = [name for name, own in found.values.items() if name in crossed and is_flag(own)]
+        met = {name for term in right if len(term) > 1 for name, _ in term}
+        flags = [name for name, own in found.values.items() if name in met and is_flag(own)]
         slips.refuse_ratios(self._parsed.nestings, {*flags, *design.levels})
         slips.refuse_lone_flags(right, flags, design.levels, design.absorbed.values())
         if not design.levels or n_rows == math.inf:
@@ -265,6 +293,9 @@ class FormulaLearner:
         self._widths = right.widths
         if not right.names and not design.intercept:
             raise InputError(f"The formula {design.formula!r} has no terms on its right side.")
+        if design.timed and not drop:  # Only the rows that have no lag are to be dropped.
+            _check_roles(frame.n_rows, given)
+        drop = drop or design.timed
         source = MemorySource(right.table, left.table, **given, drop=drop, needs_features=False)
         source.schema = replace(source.schema, products=design.term_map())
         return source
@@ -284,6 +315,10 @@ class FormulaLearner:
     def learn(self, table: TableSource) -> Source:
         with (first := table.first()).placed():
             frame = self._frame or Frame.of(first)
+            for part, (name, *_) in self._design.timing.items():
+                role = "groups" if part == "unit" and "unit" not in first.beside else part
+                if sets := open_sets(first.beside.get(role), role, frame.n_rows):
+                    frame.columns[name] = crossed([*sets.values()])
             for name in self._bare():
                 slips.refuse_dates(name, frame[name])
         if table.n_rows is not None:

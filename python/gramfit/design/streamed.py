@@ -22,7 +22,8 @@ from gramfit.design import coding
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.factors import Categories, Factors
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
-from gramfit.design.frame import Frame, as_series
+from gramfit.design.frame import Frame
+from gramfit.design.gathered import copied
 from gramfit.design.sketches import STATEFUL, Sketch, sketch_of
 
 
@@ -87,16 +88,6 @@ def _sketching(function: str) -> Callable[..., Any]:
     return transform
 
 
-def _copy(column: Column) -> Column:
-    """One that lets go of its chunk. Levels keep what they know, such as a file's spelling."""
-    if column.holds not in (TEXT, CATEGORIES):
-        return open_column(as_series(column, number=False).copy())
-    codes, levels = column.labels()
-    kept = Column.of(Codes(codes.copy(), levels))
-    kept.holds = column.holds
-    return kept
-
-
 def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
     states = defaultdict(dict, copy.deepcopy(design.transforms))
 
@@ -112,7 +103,7 @@ def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
     if not found.rows.any():
         return _Survey(sketches, Census(0, {}, {}), {})
     names, at = design.columns(SIDES).names, int(found.rows.argmax())
-    row = {name: _copy(frame[name][at : at + 1]) for name in names}
+    row = {name: open_column(copied(frame[name][at : at + 1])) for name in names}
     return _Survey(sketches, census_of(design, found), row)
 
 
@@ -130,7 +121,7 @@ def check_streamable(design: FormulaDesign, names: Sequence[str]) -> None:
             f"In the formula, {fault} is neither a column nor known to work row by row. The "
             f"columns are {list_names(names, 30)}. For any code, load the table into a frame."
         )
-    for fault in design.faults(by_row=True):
+    for fault in () if design.timing else design.faults(by_row=True):
         raise InputError(
             f"In the formula, {fault} must see other rows than its own, and here they come a chunk "
             "at a time. Make it a column, use center() or scale(), or load the table into a frame."

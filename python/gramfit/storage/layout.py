@@ -129,6 +129,7 @@ FORMULA: dict[str, tuple[str, Any]] = {
     "weight_column": ("weight_column", str | None),
     "absorbed": ("absorbed", dict[str, list[str]]),
     "slopes": ("slopes", dict[str, list[str]]),
+    "timing": ("timing", dict[str, list[str]]),
     "all_levels": ("all_levels", bool),
     "arithmetic": ("arithmetic", bool),
     "spelt": ("spelt", set[str]),

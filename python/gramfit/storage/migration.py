@@ -58,7 +58,7 @@ def upgrade_formula(stored: dict[str, Any], version: int) -> dict[str, Any]:
     stored = {"absorbed": {}, "summaries": {}, "digests": {}} | stored
     # Operators were NumPy's, exp10 was formulaic's, and a penalised category had a reference.
     products = read_from_names(stored["names"]["rhs"], stored["sides"]["rhs"])
-    stored |= {"arithmetic": False, "all_levels": False, "slopes": {}}
+    stored |= {"arithmetic": False, "all_levels": False, "slopes": {}, "timing": {}}
     # A stated reference had a term wherever the other terms left room for one.
     stored |= {"stated": {}, "references": {}}
     return stored | {"cells": {}, "spelt": set(), "products": products}

@@ -42,7 +42,7 @@ def _joined(parts: Sequence[Column]) -> DataLike:
     return Column.of(join([part.labels() for part in parts]))
 
 
-def _find_row(starts: list[int], finders: list[Callable[[int], str]], row: int) -> str:
+def find_row(starts: list[int], finders: list[Callable[[int], str]], row: int) -> str:
     at = bisect.bisect_right(starts, row) - 1
     return finders[at](row - starts[at])
 
@@ -62,4 +62,4 @@ class HeldTable(SerialTable):
         self._ahead, self._rest = [], None
         # One column at a time, so that the table is never held twice.
         columns = {name: _joined([own.pop(name) for own in chunks]) for name in list(chunks[0])}
-        return MemoryTable(Chunk(columns, locate=partial(_find_row, [*starts], [*finders])))
+        return MemoryTable(Chunk(columns, locate=partial(find_row, [*starts], [*finders])))

@@ -1,0 +1,69 @@
+"""A whole table at hand, for lags by time: a row's neighbour may lie in any chunk."""
+
+import itertools
+import operator
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from gramfit._types import DataLike
+from gramfit.data.columns import Column, open_column, require_columns
+from gramfit.data.levels import Codes, join
+from gramfit.data.libraries import CATEGORIES, TEXT
+from gramfit.data.sources.held import find_row
+from gramfit.data.sources.table import Chunk, MemoryTable, TableSource
+from gramfit.design.frame import as_series
+from gramfit.design.stages import named_columns
+
+
+def _coded(labels: Codes, holds: str) -> Column:
+    column = Column.of(labels)
+    column.holds = holds
+    return column
+
+
+def copied(column: Column) -> Column | pd.Series:
+    """One that lets go of its chunk. Levels keep what they know, such as a file's spelling."""
+    if column.holds in (TEXT, CATEGORIES):
+        codes, levels = column.labels()
+        return _coded(Codes(codes.copy(), levels), column.holds)
+    series = as_series(column, number=False)
+    if not (gaps := column.gaps()).any():
+        return series.copy()
+    return (series.convert_dtypes() if series.dtype.kind in "biu" else series).mask(gaps)
+
+
+def _copy(names: Collection[str], chunk: Chunk) -> list[Chunk]:
+    def copies(columns: Mapping[str, DataLike]) -> dict[str, Any]:
+        return {name: copied(open_column(own, f"Column {name!r}")) for name, own in columns.items()}
+
+    with chunk.placed():
+        require_columns("The table", chunk.columns, names)
+        beside = {role: copies(named_columns(own, role, role)) for role, own in chunk.beside.items()}
+        table = copies({name: chunk.columns[name] for name in names})
+    return [Chunk(table, beside, locate=chunk.find_row)]
+
+
+def _joined(parts: Sequence[Any]) -> Column:
+    if coded := [part for part in parts if isinstance(part, Column)]:
+        return _coded(join([open_column(part).labels() for part in parts]), coded[0].holds)
+    # A part with no values does not show the column's type.
+    typed = next((part for part in parts if part.notna().any()), parts[0])[:0]
+    parts = [part if part.notna().any() else typed.reindex(part.index) for part in parts]
+    return open_column(pd.concat(parts, ignore_index=True))
+
+
+def _table(parts: Sequence[dict[str, Any]]) -> dict[str, Column]:
+    """One column at a time, so that the table is never held twice."""
+    return {name: _joined([own.pop(name) for own in parts]) for name in list(parts[0])}
+
+
+def gathered(table: TableSource, names: Collection[str]) -> TableSource:
+    """These columns, and the values beside them. It takes a pass."""
+    chunks = table.run(partial(_copy, names), operator.add)
+    starts = [0, *itertools.accumulate(len(own.table[next(iter(names))]) for own in chunks)]
+    locate = partial(find_row, starts, [own.find_row for own in chunks])
+    beside = {role: _table([own.beside[role] for own in chunks]) for role in chunks[0].beside}
+    return MemoryTable(Chunk(_table([own.table for own in chunks]), beside, locate=locate))

@@ -1,0 +1,88 @@
+"""Code that takes a value from a neighbouring row, and which row that is."""
+
+import ast
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from gramfit._types import Flags, Ints
+from gramfit.design.syntax import callee
+from gramfit.design.values import Values, take, unwrapped
+
+_SHIFTS = {"lag", "shift", "diff", "pct_change", "roll", "ffill", "bfill", "interpolate"}
+WINDOWS = {"rolling", "expanding", "ewm"}
+
+# From a number of steps to the row that lies so far before each row in time, or -1.
+Earlier: TypeAlias = Callable[[int], Ints]
+
+
+def receiver(node: ast.AST) -> Any:
+    return getattr(getattr(node, "func", None), "value", None)
+
+
+def shifts(node: ast.AST) -> bool:
+    """A window within groups is not counted: its result is out of order until later calls."""
+    window = receiver(node)
+    return callee(node) in _SHIFTS or (
+        callee(window) in WINDOWS and callee(receiver(window)) != "groupby"
+    )
+
+
+def ungrouped_shifts(node: ast.AST, variables: Container[str]) -> Iterator[ast.AST]:
+    """Those that see the whole column. The caller's own functions may group for themselves."""
+    if callee(grouping := receiver(node)) == "groupby":
+        yield from ungrouped_shifts(grouping, variables)
+        return
+    if shifts(node) and (receiver(node) or callee(node) not in variables):
+        yield node
+    for child in ast.iter_child_nodes(node):
+        yield from ungrouped_shifts(child, variables)
+
+
+def _signed(data: Any) -> Any:
+    data = pd.Series(data, copy=False) if np.ndim(data) == 1 else pd.DataFrame(unwrapped(data))
+    return data.astype(np.float64) if np.asarray(data[:0]).dtype.kind in "biu" else data
+
+
+def diff(data: Any, offset: int = 1) -> Any:
+    """In the order of the rows, as formulaic's lag is."""
+    return _signed(data).diff(offset)
+
+
+class Shift(NamedTuple):
+    """lag(x, k) or diff(x, k), which can go by time. So can x.shift(k) and x.diff(k)."""
+
+    operand: ast.expr
+    steps: ast.expr
+    subtracts: bool
+
+    @classmethod
+    def of(cls, node: ast.AST, variables: Container[str]) -> "Shift | None":
+        match node:
+            case ast.Call(ast.Name("lag" | "diff" as name), [operand, *rest], keywords):
+                own = name not in variables
+            case ast.Call(ast.Attribute(operand, "shift" | "diff" as name), rest, keywords):
+                own = callee(operand) != "groupby" and getattr(operand, "id", "") != "np"
+            case _:
+                return None
+        steps = [*rest, *(each.value for each in keywords)] or [ast.Constant(1)]
+        if own and len(steps) == 1 and all(each.arg in ("offset", "periods") for each in keywords):
+            return cls(operand, steps[0], name == "diff")
+        return None
+
+    def gaps(self, gaps: Flags, earlier: Ints) -> Flags:
+        """From those of the operand."""
+        return np.append(gaps, True).take(earlier) | (gaps & self.subtracts)
+
+    def apply(self, values: Values, earlier: Ints) -> Values:
+        data = take(values.data, earlier)
+        data = _signed(values.data) - _signed(data) if self.subtracts else data
+        return Values(data, self.gaps(values.gaps, earlier))
+
+
+def within_part(earlier: Earlier, part: slice, steps: int) -> Ints:
+    """As if there were no other rows."""
+    rows = earlier(steps)[part]
+    return np.where((part.start <= rows) & (rows < part.stop), rows - part.start, -1)
