@@ -165,12 +165,17 @@ class Options:
         if self.cov == "CR3" and len(sets) > 1:
             fault = " leaves out the clusters of one set; got two. For two-way clusters, use "
             raise InputError(Option("cov", self.cov), fault, _CLUSTER, ".")
+
     def check_row_order(self) -> None:
         """For rows that have no times: raise if their order would be taken for one series."""
         if self.absorbed and self.cov == "HAC":
             raise InputError(
-                Option("cov", "HAC"), " beside absorbed effects would pair rows by their order, across units. Give ",
-                Option("time"), ", and for a panel ", Option("unit"), " too."
+                Option("cov", "HAC"),
+                " beside absorbed effects would pair rows by their order, across units. Give ",
+                Option("time"),
+                ", and for a panel ",
+                Option("unit"),
+                " too.",
             )
 
     def check_one_pass(self, reason: str) -> None:

@@ -37,7 +37,9 @@ def as_dates(years):
 
 def lagged(data, values, steps=1):
     known = dict(zip(zip(data.firm, data.period, strict=True), values, strict=True))
-    return pd.Series([known.get((f, p - steps)) for f, p in zip(data.firm, data.period, strict=True)])
+    return pd.Series(
+        [known.get((f, p - steps)) for f, p in zip(data.firm, data.period, strict=True)]
+    )
 
 
 def errors(data, X, lags, *, within, weights=1.0, Z=None):
@@ -153,7 +155,9 @@ def test_lags_on_the_left_and_among_instruments(rng):
     data = panel(rng, firms=30)
     fit = gramfit.fit_formula("diff(y) ~ C(year) | diff(x) ~ lag(x, 2)", data, **PANEL)
     made = data.assign(
-        dy=data.y - lagged(data, data.y), dx=data.x - lagged(data, data.x), v=lagged(data, data.x, 2)
+        dy=data.y - lagged(data, data.y),
+        dx=data.x - lagged(data, data.x),
+        v=lagged(data, data.x, 2),
     )
     expected = gramfit.fit_formula("dy ~ C(year) | dx ~ v", made, missing="drop")
     assert_allclose(fit.params, expected.params, rtol=1e-9)
@@ -218,7 +222,9 @@ def test_predictions_keep_the_step_of_the_fit(rng, tmp_path, dated):
         return data.assign(year=as_dates(data.year)) if dated else data
 
     fit = gramfit.fit_formula("y ~ lag(x)", timed(panel(rng)), **PANEL)
-    new = timed(pd.DataFrame({"firm": "new", "year": [2014, 1990, 2012, 1994, 1995], "x": range(5)}))
+    new = timed(
+        pd.DataFrame({"firm": "new", "year": [2014, 1990, 2012, 1994, 1995], "x": range(5)})
+    )
     fit.save(tmp_path / "fit")
     for own in fit, gramfit.load(tmp_path / "fit"), pickle.loads(pickle.dumps(fit)):
         assert_allclose(own.predict(new), [fit.params @ [1, 2], *[np.nan] * 4])

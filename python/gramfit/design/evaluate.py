@@ -172,7 +172,9 @@ class Evaluator:
         check_limits(node, self.reads, lambda part: self._code().run(copy.deepcopy(part), None))
 
     def _code(self) -> _Code:
-        scope = TRANSFORMS | {"diff": diff} | (FUNCTIONS if self.arithmetic else {}) | self.variables
+        scope = (
+            TRANSFORMS | {"diff": diff} | (FUNCTIONS if self.arithmetic else {}) | self.variables
+        )
         return _Code({}, scope, self.arithmetic, self.limited)
 
     def _function_of(self, node: ast.AST) -> Any:
@@ -347,7 +349,9 @@ class Evaluator:
                 for given in (self.columns, self.integers)
             )
             earlier = self.earlier and partial(within_part, self.earlier, part)
-            other = replace(self, columns=columns, integers=integers, learning=False, earlier=earlier)
+            other = replace(
+                self, columns=columns, integers=integers, learning=False, earlier=earlier
+            )
             # Code that fails on a few rows fails aloud at predict too.
             with contextlib.suppress(Exception):
                 yield part, other.evaluate(node, wanted[part])

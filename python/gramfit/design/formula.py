@@ -42,8 +42,8 @@ from gramfit.design.factors import (
 from gramfit.design.frame import Frame, as_series, long_integers
 from gramfit.design.protocol import TermLevels
 from gramfit.design.gathered import gathered
-from gramfit.design.shifts import Earlier, shifts
 from gramfit.design.rows import as_rows
+from gramfit.design.shifts import Earlier, shifts
 from gramfit.design.syntax import (
     INTERCEPT,
     Factor,
@@ -104,7 +104,9 @@ class FormulaDesign:
     slopes: dict[str, list[str]]  # the column of each slope of a set
     all_levels: bool  # a category has no reference level, unless it states a contrast
     arithmetic: bool = True  # its operators follow `design.arithmetic`, and not NumPy
-    timing: dict[str, list[str]] = field(default_factory=dict)  # the columns of a lag's unit and time
+    timing: dict[str, list[str]] = field(
+        default_factory=dict
+    )  # the columns of a lag's unit and time
 
     # What is learnt. It is filled in by `design.learning`, and never changes after that.
     texts: set[str] = field(default_factory=set)  # the columns that held text or categories

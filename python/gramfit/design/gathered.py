@@ -41,7 +41,9 @@ def _copy(names: Collection[str], chunk: Chunk) -> list[Chunk]:
 
     with chunk.placed():
         require_columns("The table", chunk.columns, names)
-        beside = {role: copies(named_columns(own, role, role)) for role, own in chunk.beside.items()}
+        beside = {
+            role: copies(named_columns(own, role, role)) for role, own in chunk.beside.items()
+        }
         table = copies({name: chunk.columns[name] for name in names})
     return [Chunk(table, beside, locate=chunk.find_row)]
 

@@ -18,6 +18,7 @@ from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.data.bad_values import DROP_ADVICE, labels_of, raise_for_bad_value
 from gramfit.data.categories import Keys
+from gramfit.data.label_sets import crossed, open_sets
 from gramfit.data.levels import Levels, about, used
 from gramfit.data.libraries import TEXT
 from gramfit.data.roles import LABELS, SLOPES, Roles
@@ -34,7 +35,6 @@ from gramfit.design.frame import Frame
 from gramfit.design.growing import GrowingFormula
 from gramfit.design.parser import parse
 from gramfit.design.protocol import Design, Explained, Fitted
-from gramfit.data.label_sets import crossed, open_sets
 from gramfit.design.shifts import Shift, ungrouped_shifts
 from gramfit.design.stages import Stages
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
@@ -96,11 +96,16 @@ def _timing(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, l
         elif given & {"absorb", "clusters", "groups", "time"}:
             raise InputError(
                 f"{ast.unparse(node)} would go by the order of the rows, from one unit into the "
-                "next. Write lag(x) or diff(x) and give ", Name("unit"), " and ", Name("time"),
-                ". Or sort by time and group in the formula, as in x.groupby(firm).shift()."
+                "next. Write lag(x) or diff(x) and give ",
+                Name("unit"),
+                " and ",
+                Name("time"),
+                ". Or sort by time and group in the formula, as in x.groupby(firm).shift().",
             )
     parts = {"unit": "unit" if "unit" in given else "groups", "time": "time"} if timed else {}
-    return {part: roles.columns([own]) or [f"{part}0"] for part, own in parts.items() if own in given}
+    return {
+        part: roles.columns([own]) or [f"{part}0"] for part, own in parts.items() if own in given
+    }
 
 
 def _check_roles(n_rows: int, given: Mapping[str, DataLike]) -> None:
