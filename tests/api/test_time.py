@@ -1,4 +1,4 @@
-"""unit= and time=: lags by time, Driscoll-Kraay and Newey-West within units, by their definitions."""
+"""Lags by time, Driscoll-Kraay and Newey-West within units, against their definitions."""
 
 import json
 import pickle

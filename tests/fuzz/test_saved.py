@@ -114,7 +114,7 @@ def test_saved_files(tmp_path, use):
             gramfit.fit(X, ROWS[["y", "v"]], weights=ROWS.w, cov="HC3"),
             gramfit.fit(mixed, y, cov="cluster", clusters=ROWS[["state", "day"]]),
             gramfit.fit(mixed, y, l1=5, bounds=(0, 2)),
-            gramfit.fit(X, y, absorb=ROWS[["firm", "year"]], cov="HAC", lags=2),
+            gramfit.fit(X, y, absorb=ROWS[["firm", "year"]], cov="DK", time=ROWS.year),
             gramfit.fit(X, y, alpha=1),
             gramfit.Moments().update(mixed, y),
         )

@@ -72,7 +72,7 @@ def test_one_treated_cluster_has_no_error_with_dummies_or_effects(rng, sets, tre
 def test_the_dummy_of_one_row_has_no_error_beside_effects(rng, cov):
     X, y = uneven(rng, 3000)
     X[:, 1], X[:, 2] = np.arange(3000) == 77, np.isin(np.arange(3000), [5, 2000])
-    fit = gramfit.fit(X, y, absorb=np.arange(3000) % 7, **options_of(cov, None))
+    fit = gramfit.fit(X, y, absorb=np.arange(3000) % 7, time=range(3000), **options_of(cov, None))
     assert np.isnan(fit.stderr).tolist() == [False, True, False]
 
 
@@ -104,4 +104,4 @@ def test_a_dominant_weight_does_not_pass_a_close_fit_with_effects_for_an_exact_o
     X, labels, weights = rng.normal(size=(120, 2)), ROWS % 2, np.where(ROWS == 9, 1e13, 1)
     y = 1e11 * (X.sum(axis=1) + labels + 1000) + rng.normal(size=120)
     with pytest.warns(gramfit.AccuracyWarning, match="standard errors"):
-        gramfit.fit(X, y, weights=weights, absorb=labels, **options_of(cov, ROWS % 15))
+        gramfit.fit(X, y, weights=weights, absorb=labels, time=ROWS, **options_of(cov, ROWS % 15))

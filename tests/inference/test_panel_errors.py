@@ -26,7 +26,7 @@ KINDS = {
         {"vcov": {"CRV1": "year+worker"}},
     ),
     "HAC": (
-        {"cov": "HAC", "lags": 5},
+        {"cov": "HAC", "lags": 5, "time": "time"},
         {"vcov": "NW", "vcov_kwargs": {"lag": 5, "time_id": "time"}},
     ),
 }
@@ -56,16 +56,18 @@ def by_pyfixest(kind):
 
 def fits(frame, folder, options):
     names, clusters = {"absorb": SETS, **options}, options.get("clusters", [])
-    labels = {"absorb": frame[SETS], **options} | (
-        {"clusters": frame[clusters]} if clusters else {}
-    )
+    named = [role for role in ("absorb", "clusters", "time") if role in names]
+    labels = names | {role: frame[names[role]] for role in named}
     for refine in ("auto", True):
         yield gramfit.fit(
             frame[FEATURES], frame.y, weights=frame.w, missing="drop", refine=refine, **labels
         )
     formula = "y ~ a + b | worker + firm"
     yield gramfit.fit_formula(formula, frame, weights="w", missing="drop", **options)
-    used, parts = list(dict.fromkeys(FEATURES + SETS + clusters)), cut([1, 3, 250, 252, 599], frame)
+    used, parts = (
+        list(dict.fromkeys(FEATURES + SETS + clusters + ["time"] * ("time" in names))),
+        cut([1, 3, 250, 252, 599], frame),
+    )
     yield gramfit.fit_batches([(p[used], p.y, p.w) for (p,) in parts], missing="drop", **names)
     lazy = dd.from_pandas(frame, npartitions=3)
     yield gramfit.dask.fit(lazy[used], lazy.y, weights=lazy.w, missing="drop", **names)
@@ -96,7 +98,9 @@ def test_every_source_agrees_with_pyfixest(kind, tmp_path):
 def test_a_singleton_keeps_its_place_in_time():
     frame = panel()[2:].copy()
     frame.loc[[100, 301], "worker"] = 97, 98
-    fit = gramfit.fit(frame[FEATURES], frame.y, absorb=frame[SETS], cov="HAC", lags=5)
+    fit = gramfit.fit(
+        frame[FEATURES], frame.y, absorb=frame[SETS], cov="HAC", lags=5, time=frame.time
+    )
     options = {"weights": frame.worker < 97, "categorical": SETS, "cov": "HAC", "lags": 5}
     dummies = gramfit.fit(frame[FEATURES + SETS], frame.y, **options)
     assert_close(fit.stderr, dummies.stderr[1:3])

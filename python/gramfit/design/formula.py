@@ -179,11 +179,9 @@ class FormulaDesign:
 
         @functools.cache
         def timeline() -> Timeline:
-            unit, time = (
-                frame.crossed(own).labels() if (own := self.timing.get(role)) else None
-                for role in ("unit", "time")
-            )
-            found = Timeline(unit, time, self.transforms.get("time", {}).get("calendar"))
+            labels = {part: frame.crossed(own).labels() for part, own in self.timing.items()}
+            calendar = self.transforms.get("time", {}).get("calendar")
+            found = Timeline(labels.get("unit"), labels["time"], calendar)
             self.transforms.setdefault("time", {"calendar": found.calendar})
             return found
 

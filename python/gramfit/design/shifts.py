@@ -74,7 +74,7 @@ class Shift(NamedTuple):
 
     def gaps(self, gaps: Flags, earlier: Ints) -> Flags:
         """From those of the operand."""
-        return np.append(gaps, True).take(earlier) | (gaps & self.subtracts)
+        return np.asarray(np.append(gaps, True).take(earlier) | (gaps & self.subtracts))
 
     def apply(self, values: Values, earlier: Ints) -> Values:
         data = take(values.data, earlier)

@@ -14,8 +14,7 @@ from formulaic.transforms import TRANSFORMS
 from gramfit._errors import InputError, list_names
 from gramfit._options import Options
 from gramfit.data.columns import Column, open_column
-from gramfit.data.levels import Codes, Levels, about, cross, present
-from gramfit.data.libraries import CATEGORIES, TEXT
+from gramfit.data.levels import Levels, about, cross, present
 from gramfit.data.roles import Roles
 from gramfit.data.sources.table import Chunk, TableSource
 from gramfit.design import coding

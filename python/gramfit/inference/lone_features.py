@@ -34,7 +34,7 @@ def _candidates(schema: Schema) -> list[tuple[Sequence[int], float]]:
 
 
 def _in_several(demeaning: Demeaning, block: Block) -> Flags:
-    """(sets, candidates): whether a sample has it in two clusters, or else periods, or else rows."""
+    """(sets, candidates): whether a sample has it in two clusters, or else two periods or rows."""
     rows = (
         np.arange(len(block))
         if len(block) <= len(_SAMPLE)
