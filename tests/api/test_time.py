@@ -161,6 +161,7 @@ def test_lags_on_the_left_and_among_instruments(rng):
     )
     expected = gramfit.fit_formula("dy ~ C(year) | dx ~ v", made, missing="drop")
     assert_allclose(fit.params, expected.params, rtol=1e-9)
+    assert_allclose(fit.residuals(data), expected.residuals(made), rtol=1e-9)
 
 
 def sources(data, folder):
@@ -185,10 +186,13 @@ def test_every_source(rng, tmp_path, monkeypatch, formula, cov, dated):
     options = {"cov": cov, "lags": 2, "weights": "w", "missing": "drop", **PANEL}
     expected = gramfit.fit_formula(formula, data, **options)
     predicted = expected.predict(data, missing="nan")
+    residuals = expected.residuals(data)
+    assert_allclose(np.nansum(data.w * residuals**2), expected.rss)
     for table in sources(data, tmp_path):
         fit = gramfit.fit_formula(formula, table, **options)
         assert_allclose(fit.stderr, expected.stderr, rtol=1e-9)
         assert_allclose(np.asarray(fit.predict(table, missing="nan")), predicted, rtol=1e-9)
+        assert_allclose(np.asarray(fit.residuals(table)), residuals, rtol=1e-9, atol=1e-12)
     for fit in (
         gramfit.fit_batches([data[:30], data[30:]], formula=formula, **options),
         gramfit.fit_file(tmp_path / "all.csv", formula=formula, **options),

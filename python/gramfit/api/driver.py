@@ -171,7 +171,7 @@ def open_problem(
         options.check_one_pass(_ONCE)
     table.select(needs := learner.needs(), beside)
     held = table.held() if table.rereadable and options.reads_again else table
-    source = learner.learn(held := learner.design.whole(held, needs.names if needs else ()))
+    source = learner.learn(held := learner.design.whole(held, needs))
     options.check_clusters(source.schema.cluster_names)  # if they are given as labels
     if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
         options = replace(options, absorbed=absorbed)  # the labels came with the batches

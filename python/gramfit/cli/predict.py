@@ -11,7 +11,7 @@ from gramfit.api.loading import load
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.messages import say
 from gramfit.data.source import Schema
-from gramfit.data.sources.table import Chunk, TableSource
+from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 
@@ -54,7 +54,7 @@ def _named(schema: Schema) -> Schema:
 
 
 def _rows(
-    fit: Fit | Fits, table: TableSource, names: list[str], kept: list[str], args: argparse.Namespace
+    fit: Fit | Fits, table: TableSource, needs: Needs, kept: list[str], args: argparse.Namespace
 ) -> Iterator[list[Any]]:
     """For each chunk, the cells of the `kept` columns, then each target's predictions."""
     missing, unseen = ("nan" if own else "raise" for own in (args.allow_missing, args.allow_unseen))
@@ -64,7 +64,7 @@ def _rows(
             return fit.predict(chunk.table, missing=missing, unseen=unseen)
 
     # Lags by time need all the rows at once. The cells to keep then take a second reading.
-    whole = predict(fit._design.whole(table, names).first()) if fit._design.timed else None
+    whole = predict(fit._design.whole(table, needs).first()) if fit._design.timed else None
     for chunk in table.parts():
         values = predict(chunk) if whole is None else whole[chunk.first_row :][: chunk.n_rows]
         yield [*(chunk.beside[name] for name in kept), *np.atleast_2d(values.T)]
@@ -98,6 +98,6 @@ def run(args: argparse.Namespace) -> None:
     table.select(needs._replace(predicting=True, units=schema.units), {})
     targets = given.target_names or [f"y{i}" for i in range(schema.n_targets)]
     headings = ["prediction"] if schema.single_target else [f"predicted {y}" for y in targets]
-    write_table(output, [*kept, *headings], _rows(fit, table, needs.names, kept, args))
+    write_table(output, [*kept, *headings], _rows(fit, table, needs, kept, args))
     for note in table.notes():
         say("note", note)

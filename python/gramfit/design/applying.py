@@ -57,7 +57,7 @@ def rows_to_check(
     needs = None if table.n_rows is not None else design.needs(schema, target=y is None)
     needs = needs and needs.uncrossed(table.has)
     table.select(needs := needs and roles.needs(needs._replace(units=schema.units)), beside)
-    table = design.whole(table, needs.names if needs else ())
+    table = design.whole(table, needs)
     return source_of(table, partial(_open, design, schema, roles, drop), lambda: schema)
 
 
@@ -79,6 +79,6 @@ def predict_lazily(
     roles, beside = Roles.of({"absorb": absorb}, table)
     needs = needs_by_row(design, schema, table, target=False, labelled=absorb is not None)
     table.select(needs := needs and roles.needs(needs), beside)
-    table = design.whole(table, needs.names if needs else ())
+    table = design.whole(table, needs)
     shape = () if schema.single_target else (schema.n_targets,)
     return table.apply(partial(_predict, predict, roles), shape)

@@ -6,7 +6,7 @@ import hashlib
 import importlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,8 +40,8 @@ from gramfit.design.factors import (
     listed,
 )
 from gramfit.design.frame import Frame, as_series, long_integers
-from gramfit.design.protocol import TermLevels
 from gramfit.design.gathered import gathered
+from gramfit.design.protocol import TermLevels
 from gramfit.design.rows import as_rows
 from gramfit.design.shifts import Earlier, shifts
 from gramfit.design.syntax import (
@@ -129,8 +129,10 @@ class FormulaDesign:
     def timed(self) -> bool:
         return bool(self.timing)
 
-    def whole(self, table: TableSource, names: Collection[str]) -> TableSource:
-        return gathered(table, names) if self.timed and table.n_rows is None else table
+    def whole(self, table: TableSource, needs: Needs | None) -> TableSource:
+        return (
+            gathered(table, needs.names) if self.timed and needs and table.n_rows is None else table
+        )
 
     def codes(self, sides: Sequence[str] = SIDES) -> dict[str, ast.expr]:
         terms = [term for side in sides for term in self.sides[side]]

@@ -1,6 +1,6 @@
 """The design whose regressors are the user's own columns."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 from gramfit._errors import InputError, Name
 from gramfit._options import Options
@@ -28,7 +28,7 @@ class PlainDesign:
     weight_column: str | None = None
     timed = False
 
-    def whole(self, table: TableSource, names: Collection[str]) -> TableSource:
+    def whole(self, table: TableSource, needs: Needs | None) -> TableSource:
         return table
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:

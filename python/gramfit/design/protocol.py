@@ -1,6 +1,6 @@
 """What a fit needs of the step from a user's columns to its regressors."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from gramfit._options import Options
@@ -49,7 +49,7 @@ class Design(Protocol):
     def timed(self) -> bool:
         """Whether it has lags by time. A row that has no such neighbour is then left out."""
 
-    def whole(self, table: TableSource, names: Collection[str]) -> TableSource:
+    def whole(self, table: TableSource, needs: Needs | None) -> TableSource:
         """The table, with these columns at hand if a row needs others from anywhere in it."""
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:

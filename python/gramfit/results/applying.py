@@ -57,10 +57,9 @@ class Applied(NamedTuple):
         needs = None
         if table.n_rows is None:
             needs = self.design.needs(schema, target=request.residuals and y is None)
-        table.select(
-            needs and roles.needs(needs._replace(predicting=True, units=schema.units)), beside
-        )
-        return table, roles
+        needs = needs and roles.needs(needs._replace(predicting=True, units=schema.units))
+        table.select(needs, beside)
+        return self.design.whole(table, needs), roles
 
     def of_rows(
         self, X: DataLike, y: DataLike, codes: Array, request: Request, lacking: str

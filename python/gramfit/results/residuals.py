@@ -79,5 +79,6 @@ def residuals(
             needs = _with_instruments(needs, more or needs)
         needs = roles.needs(needs._replace(labels=[*needs.labels, *labels]))
     table.select(needs or None, beside)
+    table = design.whole(table, needs or None)
     shape = () if schema.single_target else (schema.n_targets,)
     return table.apply(partial(_of_chunk, stages, roles, labels), shape)
