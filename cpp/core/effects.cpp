@@ -10,7 +10,7 @@
 namespace gramfit {
 namespace {
 
-// A strip is held three times over, and should stay near the L1 cache.
+// A strip is held twice, and should stay near the L1 cache.
 constexpr Index kStripBytes = 12 << 10;
 constexpr Index kLeastStrip = 64, kMostStrip = 256;
 // Products are added up in runs of rows, and those in batches, so that rounding stays small.
@@ -28,9 +28,11 @@ class WithinStrip {
         packed_(stride_, most_rows),
         vectors_(2, most_rows),
         z_((most_rows + 2) * stride_),
-        errors_(most_rows * stride_),
         codes_(most_rows) {
     vectors_.fill(1);
+    for (const double* layer : job.layers) {
+      for (const LevelSet& set : job.sets) steps_.push_back({set, layer + set.offset * job.cols()});
+    }
   }
 
   // There is a spare row before the first and after the last.
@@ -55,12 +57,9 @@ class WithinStrip {
                          z.cols,
                          weights(),
                          job_.origin,
-                         job_.sets.data(),
-                         static_cast<Index>(job_.sets.size()),
-                         job_.layers.data(),
-                         static_cast<Index>(job_.layers.size()),
+                         steps_.data(),
+                         static_cast<Index>(steps_.size()),
                          z.data,
-                         errors_.data(),
                          stride_};
     const Rows dense{rows.parts[0].table, rows.y, rows.weights};
     if (!kernels_.subtract_effects(job, upcoming_.ahead(dense, row + count, count))) refuse_code();
@@ -99,7 +98,8 @@ class WithinStrip {
   const WithinRows& job_;
   Index stride_, present_ = 0;
   OwnedMatrix packed_, vectors_;
-  Buffer z_, errors_;
+  Buffer z_;
+  std::vector<EffectsStep> steps_;
   std::vector<Index> codes_;
   PrefetchList upcoming_;
 };

@@ -1,6 +1,6 @@
 // The loops over rows for absorbed effects. A strip is held row by row, and vectors run across the
-// columns of a row. Each code is checked as it is read: a loop returns false at one that is out of
-// range, unless its row has the weight zero.
+// columns of a row. A loop returns false if a code is out of range, unless its row has the weight
+// zero.
 #pragma once
 
 #include "kernels/residual.hpp"
@@ -13,6 +13,26 @@ typedef double ShortVec __attribute__((vector_size((kWidth < 4 ? kWidth : 4) * 8
 
 // In a table of more than this many numbers, a level is fetched this many rows ahead.
 constexpr Index kCachedNumbers = 1 << 15, kRowsAhead = 48;
+constexpr int kTurns = 4;
+
+// Whether each code is in range, or else its row has the factor 0.
+GRAMFIT_INLINE bool are_valid(const std::int32_t* codes, Index count, Index size,
+                              const double* factors) {
+  std::uint32_t most = 0;
+  for (Index i = 0; i < count; ++i) {
+    const auto code = static_cast<std::uint32_t>(codes[i]);
+    most = code > most ? code : most;
+  }
+  for (Index i = 0; most >= size && i < count; ++i) {
+    if (static_cast<std::uint32_t>(codes[i]) >= size && factors[i] != 0) return false;
+  }
+  return true;
+}
+
+// Any level serves a row that is absent, or whose code another thread has moved since its check.
+GRAMFIT_INLINE Index clamped(std::int32_t code, Index size) {
+  return lesser(Index{static_cast<std::uint32_t>(code)}, size - 1);
+}
 
 // How many rows of a strip fetch a later row's level. None do if it is in cache, or if the strip
 // starts and ends on levels so close that the rows are likely to be sorted.
@@ -31,7 +51,8 @@ GRAMFIT_INLINE void fetch_level(const double* table, Index code, Index stride, I
 // a single one.
 template <class Body>
 GRAMFIT_INLINE auto with_row_vector(Index width, Body body) {
-  return width * 8 == sizeof(ShortVec) ? body(ShortVec{}, Count<1>{}) : body(Vec{}, Count<0>{});
+  if (width * 8 == sizeof(ShortVec)) return body(ShortVec{}, Count<1>{});
+  return width == kWidth ? body(Vec{}, Count<1>{}) : body(Vec{}, Count<0>{});
 }
 
 template <class V>
@@ -67,12 +88,12 @@ GRAMFIT_INLINE void subtract_product(V& value, V& error, V part, double factor) 
   error -= rest;
 }
 
-// Writes the strip less the origin to `z` row by row, and what that rounds away to `errors`.
+// Writes the strip less the origin to `z` row by row. Before effects, the origin is left in.
 template <class V>
 void transpose_rows(const EffectsJob& given) {
   const EffectsJob job = given;  // a copy, which the stores below cannot touch
   for (Index left = 0; left < job.stride; left += kWidth) {
-    const V origin = load_lanes<V>(job.origin + left, job.cols - left);
+    const V origin = job.step_count ? V{} : load_lanes<V>(job.origin + left, job.cols - left);
     for (Index top = 0; top < job.count; top += kWidth) {
       Vec square[kWidth] = {};
       GRAMFIT_UNROLL
@@ -82,109 +103,114 @@ void transpose_rows(const EffectsJob& given) {
       transpose(square);
       GRAMFIT_UNROLL
       for (int i = 0; i < kWidth; ++i) {
-        const Index at = (top + i) * job.stride + left;
-        V z = read<V>(&square[i]), error{};
-        if (job.layer_count) {
-          subtract_exactly(z, error, origin);
-          write(job.errors + at, error);
-        } else {
-          z -= origin;
-        }
-        write(job.z + at, z);
+        write(job.z + (top + i) * job.stride + left, read<V>(&square[i]) - origin);
       }
     }
   }
 }
 
-// The last set of the last layer adds the errors back, which is the one rounding.
-template <class V, bool kOne, bool kSloped, bool kLast>
-bool subtract_set(const EffectsJob& given, const LevelSet set, const double* layer,
-                  Stream upcoming) {
+// One vector of each row, less the origin and all the steps. With `kSteps` of 0, their number is
+// known only at run time. Only then may they have values.
+template <class V, int kSteps, bool kWhole>
+void subtract_lanes(const EffectsJob& given, Index left, Index fetching, Stream upcoming) {
   const EffectsJob job = given;
-  constexpr Index kLanes = sizeof(V) / 8;
-  const Index stride = kOne ? kLanes : job.stride;
-  const std::int32_t* codes = set.codes + job.row;
-  const Index fetching = fetching_rows(codes, job.count, job.known, set.size, job.cols);
-  layer += set.offset * job.cols;
-  for (Index i = 0; i < job.count; ++i) {
-    upcoming.advance<kCacheLine>();
-    if (i < fetching) {
-      fetch_level(layer, codes[i + kRowsAhead], job.cols, stride);
-      prefetch(layer, ((codes[i + kRowsAhead] + Index{1}) * job.cols - 1) * 8);
+  const Index count = kSteps ? kSteps : job.step_count;
+  const Index lanes = kWhole ? sizeof(V) / 8 : lesser(job.cols - left, sizeof(V) / 8 - 1);
+  EffectsStep copies[kSteps + 1];
+  for (int s = 0; s < kSteps; ++s) copies[s] = job.steps[s];
+  const EffectsStep* steps = kSteps ? copies : job.steps;
+  const V origin = load_lanes<V>(job.origin + left, lanes);
+  double* at = job.z + left;
+  for (Index row = job.row; row < job.row + job.count; ++row, at += job.stride) {
+    upcoming.advance();
+    for (Index s = 0; row < job.row + fetching && s < count; ++s) {
+      const Index later = (steps[s].set.codes[row + kRowsAhead] * job.cols + left) * 8;
+      prefetch(steps[s].effects, later);
+      prefetch(steps[s].effects, later + sizeof(V) - 8);
     }
-    const Index code = static_cast<std::uint32_t>(codes[i]);
-    if (code >= set.size) {
-      if (job.weights[i] != 0) return false;
-      continue;
+    V z = read<V>(at), error{};
+    subtract_exactly(z, error, origin);
+    for (Index s = 0; s < count; ++s) {
+      const LevelSet& set = steps[s].set;
+      const Index level = clamped(set.codes[row], set.size);
+      const V effect = load_lanes<V>(steps[s].effects + left + level * job.cols, lanes);
+      !kSteps&& set.values ? subtract_product(z, error, effect, set.values[row])
+                           : subtract_exactly(z, error, effect);
     }
-    for (Index j = 0, at = i * stride; j < stride; j += kLanes, at += kLanes) {
-      const V effect = load_lanes<V>(layer + code * job.cols + j, job.cols - j);
-      V z = read<V>(job.z + at), error = read<V>(job.errors + at);
-      if constexpr (kSloped) {
-        subtract_product(z, error, effect, set.values[job.row + i]);
-      } else {
-        subtract_exactly(z, error, effect);
-      }
-      write(job.z + at, kLast ? z + error : z);
-      if constexpr (!kLast) write(job.errors + at, error);
-    }
+    write(at, z + error);  // the one rounding
   }
+}
+
+template <class V, bool kWhole>
+auto subtracter(const EffectsJob& job) {
+  // Sets that have values come last.
+  const bool two = job.step_count == 2 && !job.steps[1].set.values;
+  return two ? subtract_lanes<V, 2, kWhole> : subtract_lanes<V, 0, kWhole>;
+}
+
+// Fills `z` with the strip less the origin, less each step's effect at each row's level, summed in
+// double-double. A row of weight zero may get any values.
+bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
+  Index fetching = 0;
+  for (Index s = 0; s < job.step_count; ++s) {
+    const LevelSet set = job.steps[s].set;
+    if (!are_valid(set.codes + job.row, job.count, set.size, job.weights)) return false;
+    if (!set.size) return true;
+    if (fetching) continue;
+    fetching = fetching_rows(set.codes + job.row, job.count, job.known, set.size, job.cols);
+  }
+  with_row_vector(job.stride, [&](auto type, auto) {
+    using V = decltype(type);
+    constexpr Index kLanes = sizeof(V) / 8;
+    transpose_rows<V>(job);
+    Prefetcher prefetcher(ahead, job.stride / kLanes, job.count);
+    for (Index left = 0; job.step_count && left < job.stride; left += kLanes) {
+      const auto subtract =
+          left + kLanes <= job.cols ? subtracter<V, true>(job) : subtracter<V, false>(job);
+      subtract(job, left, fetching, prefetcher.next());
+    }
+  });
   return true;
 }
 
-// Fills `z` with the strip less the origin, less each layer at each row's levels, summed in
-// double-double. A row of weight zero may get any values.
-bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
-  return with_row_vector(job.stride, [&](auto type, auto one) {
-    using V = decltype(type);
-    constexpr bool kOne = decltype(one)::value;
-    transpose_rows<V>(job);
-    const Index steps = job.layer_count * job.set_count;
-    Prefetcher prefetcher(ahead, steps, job.count);
-    for (Index step = 0; step < steps; ++step) {
-      const LevelSet set = job.sets[step % job.set_count];
-      const bool last = step == steps - 1;
-      const auto subtract =
-          set.values ? last ? subtract_set<V, kOne, true, true> : subtract_set<V, kOne, true, false>
-          : last     ? subtract_set<V, kOne, false, true>
-                     : subtract_set<V, kOne, false, false>;
-      if (!subtract(job, set, job.layers[step / job.set_count], prefetcher.next())) return false;
-    }
-    return true;
-  });
-}
-
 template <class V, bool kOne, bool kCompensated>
-bool add_rows(const LevelSumsJob& given) {
+void add_rows(const LevelSumsJob& given) {
   const LevelSumsJob job = given;
   constexpr Index kLanes = sizeof(V) / 8;
   const Index width = kOne ? kLanes : job.width;
   const Index fetching = fetching_rows(job.codes, job.count, job.known, job.size, job.sums_stride);
-  for (Index i = 0; i < job.count; ++i) {
+  const auto add = [&](Index i, Index level) GRAMFIT_LAMBDA {
     if (i < fetching) fetch_level(job.sums, job.codes[i + kRowsAhead], job.sums_stride, width);
-    const Index code = static_cast<std::uint32_t>(job.codes[i]);
     const double factor = job.factors[i];
-    if (code >= job.size) {
-      if (factor != 0) return false;
-      continue;
-    }
-    for (Index j = 0, at = code * job.sums_stride; j < width; j += kLanes, at += kLanes) {
+    for (Index j = 0, at = level * job.sums_stride; j < width; j += kLanes, at += kLanes) {
       const V term = read<V>(job.rows + i * job.stride + j) * factor;
       const PairOf<V> sum = exact_sum(read<V>(job.sums + at), term);
       write(job.sums + at, sum.hi);
       if constexpr (kCompensated) write(job.errors + at, read<V>(job.errors + at) + sum.lo);
     }
+  };
+  // Short rows of one level would each wait for the sum before them. So distant rows take turns.
+  const Index part = kOne ? job.count / kTurns : 0;
+  for (Index i = 0; i < part; ++i) {
+    Index levels[kTurns];
+    GRAMFIT_UNROLL
+    for (int t = 0; t < kTurns; ++t) levels[t] = clamped(job.codes[t * part + i], job.size);
+    GRAMFIT_UNROLL
+    for (int t = 0; t < kTurns; ++t) add(t * part + i, levels[t]);
   }
-  return true;
+  for (Index i = kTurns * part; i < job.count; ++i) add(i, clamped(job.codes[i], job.size));
 }
 
 // Adds each row times its factor to the sums of its level. A row whose factor is 0 must be finite.
 bool add_by_level(const LevelSumsJob& job) {
-  return with_row_vector(job.width, [&](auto type, auto one) {
+  if (!are_valid(job.codes, job.count, job.size, job.factors)) return false;
+  if (!job.size) return true;
+  with_row_vector(job.width, [&](auto type, auto one) {
     using V = decltype(type);
     constexpr bool kOne = decltype(one)::value;
-    return job.errors ? add_rows<V, kOne, true>(job) : add_rows<V, kOne, false>(job);
+    job.errors ? add_rows<V, kOne, true>(job) : add_rows<V, kOne, false>(job);
   });
+  return true;
 }
 
 }  // namespace

@@ -133,8 +133,14 @@ struct LevelSet {
   const double* values = nullptr;  // null for ones
 };
 
+// A set's part of a layer of effects.
+struct EffectsStep {
+  LevelSet set;
+  const double* effects;  // `cols` numbers for each of its levels
+};
+
 // Rows [row, row + count), packed in `strip`, which has `stride` columns. `weights` starts at that
-// row. `z` and `errors` have rows of `stride` numbers: up to four, or else whole vectors.
+// row. `z` has rows of `stride` numbers: up to four, or else whole vectors.
 struct EffectsJob {
   Strip strip;
   Index row;
@@ -143,12 +149,9 @@ struct EffectsJob {
   Index cols;
   const double* weights;
   const double* origin;
-  const LevelSet* sets;
-  Index set_count;
-  const double* const* layers;  // each has `cols` numbers for each level
-  Index layer_count;
+  const EffectsStep* steps;
+  Index step_count;
   double* z;
-  double* errors;  // scratch space
   Index stride;
 };
 

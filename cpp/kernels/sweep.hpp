@@ -112,7 +112,7 @@ bool sweep_vectors(const SweepJob& job, Index left) {
 // `sweep` of core/schur.hpp for a run of stars. It adds to `out`.
 bool sweep_stars(const SweepJob& job) {
   if (job.cols * 8 <= Index{sizeof(ShortVec)}) return sweep_vectors<ShortVec, 1>(job, 0);
-  constexpr int kMost = kWidth == 2 ? 4 : 2;
+  constexpr int kMost = kWidth == 2 ? 4 : 3;
   bool valid = true;
   for (Index left = 0; left < job.cols; left += kMost * kWidth) {
     with_count<kMost>(ceil_div(job.cols - left, kWidth), [&](auto vectors) {
