@@ -31,6 +31,12 @@ def test_panel(race, scale, name):
     run(race, tables.workload(tables.MODELS[name], scale), 2)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["integers", "instruments", "slopes"])
+def test_large_panel(race, scale, name):
+    run(race, tables.workload(tables.MODELS[name], 10 * scale), 2, rounds=3)
+
+
 @pytest.mark.parametrize("name", ["integers", "text", "crossed", "two-way", "interacted"])
 def test_small_panel(race, name):
     run(race, tables.workload(tables.MODELS[name], SMALL), 1, rounds=11)
@@ -80,7 +86,8 @@ def test_parquet_out_of_core(race, files):
     theirs = quietly(partial(stream, EFFECTS, path, vcov={"CRV1": "unit"}, verbose=False))
     ours = partial(gramfit.fit_file, path, formula=EFFECTS, **CLUSTERED)
     fit = race("Parquet file, text labels", ours, {"hdfe-stream": theirs}, at_least=4, rounds=5)
-    np.testing.assert_allclose(fit.coef, theirs().coef(), rtol=1e-6)
+    coef = theirs().coef()
+    np.testing.assert_allclose(fit.coef, [coef[name] for name in "abc"], rtol=1e-6)
 
 
 def test_plain_csv(race, files):

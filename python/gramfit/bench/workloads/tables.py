@@ -66,6 +66,14 @@ MODELS = {
         "y ~ a + C(year)*treated | unit + year",
         "y ~ a + i(year, treated, ref=2000) | unit + year",
     ),
+    "instruments": Model("instruments", "y ~ a + b | unit + year | e ~ z"),
+    "slopes": Model("unit[t] + year", "y ~ a + b | unit[t] + year"),
+    "jackknife": Model(
+        "CR3 by year",
+        "y ~ a + b + c | year",
+        options={"cov": "CR3", "clusters": "year"},
+        their_options={"vcov": {"CRV3": "year"}},
+    ),
 }
 
 
