@@ -18,7 +18,7 @@ from gramfit.data.source import Block, Source
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import EPS
 from gramfit.moments.measure import measure_columns
-from gramfit.moments.slopes import exact_shifts, read_slopes, slope_owners, spread_of
+from gramfit.moments.slopes import read_slopes, shift_exactly, slope_owners, spread_of
 from gramfit.moments.state import State, merge
 
 _MOST_LEVELS = 2**31 - 2
@@ -187,10 +187,8 @@ def find_panel(source: Source, *, frequency: bool) -> tuple[State, Panel]:
     if np.argmax(left := list(map(len, lookups))) != np.argmax(sizes):
         cells = merge_cells(cells, left)
     spreads = list(map(spread_of, source.schema.set_names("slopes"), cells.values))
-    shifts = []
-    for owner, values in zip(cells.owners, cells.values, strict=True):
-        shifts.append(exact_shifts(cells.codes[owner], left[owner], values))
-        values -= shifts[-1].take(cells.codes[owner])
+    slopes = zip(cells.owners, cells.values, strict=True)
+    shifts = [shift_exactly(cells.codes[j], left[j], values) for j, values in slopes]
     roundoffs = [EPS] * len(shifts) if coarse is None else np.maximum(coarse, EPS).tolist()
     return state, Panel(
         lookups, cells, totals[totals > 0], n_singletons, shifts, spreads, roundoffs

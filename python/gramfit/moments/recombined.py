@@ -29,8 +29,10 @@ class Recombination:
 
     def _extend(self, values: Floats, origin: Floats | float = 0.0) -> Floats:
         """A linear function of each old column, on the last axis, as that of the new ones."""
-        made = np.einsum("...j,ij->...i", values - origin, self.combinations)
-        return np.ascontiguousarray(np.concatenate([values, made], axis=-1)[..., self.picked])
+        if len(self.combinations):
+            made = np.einsum("...j,ij->...i", values - origin, self.combinations)
+            values = np.concatenate([values, made], axis=-1)
+        return values.take(self.picked, axis=-1)
 
     def means(self, origin: Floats, mean: Floats, mean_error: Floats) -> tuple[Floats, Floats]:
         return self._extend(mean, origin), self._extend(mean_error)

@@ -60,14 +60,15 @@ def spread_of(name: str, values: Floats) -> float:
     return high - low or size or 1.0
 
 
-def exact_shifts(codes: Array, size: int, values: Floats) -> Floats:
-    """For each level, a number to subtract so that its values are small beside their spread.
+def shift_exactly(codes: Array, size: int, values: Floats) -> Floats:
+    """Make each level's values small beside their spread, in place. Returns what each one lost.
 
-    It is one of them if all lie within half of that one, which makes each difference exact
-    (Sterbenz's lemma). Otherwise it is 0, and the spread is already of the size of the values.
+    That is their least if all lie within half of it, which makes each difference exact (Sterbenz's
+    lemma). Otherwise it is 0, and the spread is already of the size of the values.
     """
-    shifts, codes = np.zeros(size), codes.astype(np.intp)
-    shifts[codes] = values
-    own = shifts[codes]
-    shifts[codes[np.abs(values - own) > np.abs(own) / 2]] = 0
+    low, high, codes = np.full(size, np.inf), np.full(size, -np.inf), codes.astype(np.intp)
+    np.minimum.at(low, codes, values)
+    np.maximum.at(high, codes, values)
+    shifts = np.where(high - low <= np.abs(low) / 2, low, 0)
+    values -= shifts.take(codes)
     return shifts

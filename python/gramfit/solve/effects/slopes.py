@@ -119,11 +119,11 @@ def _orthonormal(
     parts[given.block] = np.ones(size)
     for _ in range(2):
         means = sums.of(values) / sums.totals
-        values = values - means[codes]
+        values = values - means.take(codes)
         parts[owner] -= means
         for column in earlier:
             overlap = sums.of(values * column.values)
-            values -= overlap[codes] * column.values
+            values -= overlap.take(codes) * column.values
             for j, share in column.parts.items():
                 parts[j] -= overlap * column.scale * share
         norms = np.sqrt(sums.of(values * values))
@@ -132,5 +132,5 @@ def _orthonormal(
     rounding = sum(np.abs(parts[column.block]) * column.error for column in (*earlier, given))
     norms[norms <= DEPENDENT_BELOW * given.norms + _ROUNDINGS * rounding] = 0
     left = _Column(given.block, parts, norms, given.error, values)
-    values *= left.scale[codes]
+    values *= left.scale.take(codes)
     return left

@@ -26,8 +26,6 @@ _PROBES, _MOST_PROBES, _MOST_PROBED_CELLS, _MOST_PROBED_LEVELS = 2, 128, 1 << 28
 _PROBE_GOAL = 1e-13
 # A probe has entries near 1, so what is left of it below this is error.
 _PROBE_ERROR = 1e-5
-# Components are first sought among one in this many of the cells.
-_SAMPLED = 32
 _UNCOUNTED = (
     "Some connected levels of the absorbed sets have at least {} dependences that involve slopes "
     "or three sets, and no more were counted. So df_resid may be too small, and the standard "
@@ -55,13 +53,7 @@ def _components(a: Array, b: Array, sizes: tuple[int, int]) -> tuple[int, Ints, 
 
 def _link(panel: Panel, a: int, b: int) -> tuple[_Link, _Link]:
     codes, sizes = panel.cells.codes, (panel.sizes[a], panel.sizes[b])
-    # Every level has a cell. So if a few cells join all the levels of one set, all are joined.
-    first = slice(len(codes[a]) // _SAMPLED)
-    count, of_a, of_b = _components(codes[a][first], codes[b][first], sizes)
-    if (smaller := min(of_a, of_b, key=len)).min() == smaller.max():
-        count, of_a, of_b = 1, 0 * of_a, 0 * of_b
-    else:
-        count, of_a, of_b = _components(codes[a], codes[b], sizes)
+    count, of_a, of_b = _components(codes[a], codes[b], sizes)
     return _Link(count, a, b, of_a, of_b), _Link(count, b, a, of_b, of_a)
 
 
@@ -107,9 +99,7 @@ class Structure:
         self._links = [link for pair in pairs for link in _link(panel, *pair)]
         self._tree = _spanning_tree(self._links)
         self.rank = sum(panel.sizes) + self.slopes.rank - sum(own.components for own in self._tree)
-        self.null = self.slopes.null(
-            panel.spreads,
-        )
+        self.null = self.slopes.null(panel.spreads)
         self._probed = len(self._tree) > 1 or bool(self._tree and panel.cells.owners)
         if self._tree and not self._probed and (link := self._tree[0]).components > 1:
             self.null = np.concatenate([link.of_parent, -link.of_child])[:, None].astype(np.float64)

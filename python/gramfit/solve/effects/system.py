@@ -33,7 +33,7 @@ _NEAR_GOAL, _REBOUND = 1e6, 1e4
 _FLAT = 1e-12
 # A sweep of up to this many columns costs as much as one of a single column.
 _LANES = 8
-# If a first step is not enough, S is written out where that costs this many sweeps or fewer.
+# S is written out where that costs this many sweeps or fewer.
 _SWEEPS_FOR_MATRIX, _MOST_MATRIX_LEVELS = 3, 128
 
 
@@ -95,7 +95,7 @@ class System:
         self._factored = False
         self._matrix: Floats | None = None  # S
         self._gain = 1.0  # about the largest factor by which the preconditioner understates errors
-        self.steps, self.converged = 0, True
+        self.converged = True
 
     # Elimination
 
@@ -126,12 +126,10 @@ class System:
         zeros = np.zeros((len(self._inverse), effects.shape[1]))
         return self._expand(zeros, effects), self._table(zeros, self._image(effects))
 
-    def _image(self, effects: Floats, *, again: bool = True) -> Floats:
-        """S effects. `again` says that a first step was not enough, so that more will follow."""
+    def _image(self, effects: Floats) -> Floats:
+        """S effects."""
         levels, columns = effects.shape
-        most = min(
-            _SWEEPS_FOR_MATRIX * max(columns, _LANES) if again else columns, _MOST_MATRIX_LEVELS
-        )
+        most = min(_SWEEPS_FOR_MATRIX * max(columns, _LANES), _MOST_MATRIX_LEVELS)
         if self._matrix is None and levels <= most:
             self._matrix = current_backend().schur_product(self._movers, np.eye(levels))
         if self._matrix is None:
@@ -180,7 +178,7 @@ class System:
         """All columns step together. Returns each one's best point, and whether all have ended."""
 
         def times(rows: Floats) -> tuple[Floats, Floats]:
-            image = self._image(np.ascontiguousarray(rows.T), again=step > 1).T
+            image = self._image(np.ascontiguousarray(rows.T)).T
             return image, row_dots(rows, image)
 
         run = ConjugateGradients(times, rhs.T, lambda rows: self._precondition(rows.T).T, _FLAT)
@@ -190,7 +188,7 @@ class System:
             if not active.any():
                 break
             run.step(active)
-            self.steps, self._gain = self.steps + 1, run.inverse_trace.max(initial=self._gain)
+            self._gain = run.inverse_trace.max(initial=self._gain)
             rebounds = (run.least <= _NEAR_GOAL * goal**2) & (run.squares >= _REBOUND * run.least)
             active &= (run.squares > goal**2) & ~run.flat & ~rebounds
             if not self._factored and step >= _TRIAL_STEPS:
