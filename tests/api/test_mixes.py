@@ -15,17 +15,19 @@ from scipy.sparse import csr_array
 import gramfit
 import gramfit.dask
 from gramfit._errors import InputError
-from support.mixes import ALPHA, BOUNDS, L1, LABELS, LAGS, panel, reference, roles
+from support.mixes import ALPHA, BOUNDS, L1, LABELS, LAGS, TIMED, panel, reference, roles
 
+LAGGED = "HAC", *TIMED
 CHOICES = {
     "source": ("memory", "file", "batches", "iterator", "Moments", "Dask"),
     "backend": ("numpy", "native") if gramfit.info()["available_isas"] else ("numpy",),
-    "cov": (None, "classical", "HC1", "HC2", "HC3", *LABELS, "HAC"),
+    "cov": (None, "classical", "HC1", "HC2", "HC3", *LABELS, *LAGGED),
     "absorb": (0, 1, 2),
     "weights": (None, "precision", "frequency"),
     "targets": (1, 2),
+    "categories": (False, True, "i"),
 } | dict.fromkeys(
-    ("formula", "categories", "sparse", "l1", "bounds", "alpha", "drop", "intercept"), (False, True)
+    ("formula", "sparse", "l1", "bounds", "alpha", "drop", "intercept"), (False, True)
 )
 CHOICES |= dict.fromkeys(("instruments", "slopes", "crossed"), (False, True))
 Mix = collections.namedtuple("Mix", CHOICES)
@@ -34,14 +36,17 @@ CUTS = [slice(0, 153), slice(153, 300)]
 
 def can_be_asked(mix):
     """Files are not sparse, and Moments has no argument for labels, lags or a formula."""
+    if mix.categories == "i" and not mix.formula:
+        return False
     if mix.slopes and not (mix.formula and mix.absorb):
         return False
     if mix.crossed and not (mix.cov in LABELS and (mix.formula or mix.source == "file")):
         return False
-    if mix.instruments and mix.source in ("batches", "iterator") and mix.sparse and not mix.formula:
-        return False  # batches name their instruments, and a sparse matrix has no names
+    named = (mix.instruments or mix.cov in TIMED) and mix.source in ("batches", "iterator")
+    if named and mix.sparse and not mix.formula:
+        return False  # batches name their instruments and times, and a sparse matrix has no names
     if mix.source == "Moments":
-        return not (mix.formula or mix.absorb or mix.instruments or mix.cov in (*LABELS, "HAC"))
+        return not (mix.formula or mix.absorb or mix.instruments or mix.cov in (*LABELS, *LAGGED))
     return not (mix.source == "file" and mix.sparse)
 
 
@@ -52,7 +57,8 @@ def refusals(mix):
         "ridge penalty biases": robust and mix.alpha,
         "l1 penalty or a bound biases": robust and (mix.l1 or mix.bounds),
         "absorbed effects hide": mix.absorb and mix.cov in ("HC2", "HC3"),
-        "repeats have no place in time": mix.cov == "HAC" and mix.weights == "frequency",
+        "repeats have no place in time": "HAC" in str(mix.cov) and mix.weights == "frequency",
+        "pair rows by their order": mix.cov == "HAC" and mix.absorb,
         "cannot go with instruments": mix.instruments
         and (mix.alpha or mix.l1 or mix.bounds or mix.cov in ("HC2", "HC3", "CR3")),
         "cov=.* reads the rows again": once and robust,
@@ -110,7 +116,7 @@ def features(mix, table):
 
 def arrays(mix, table):
     """X, y, weights, clusters and absorb."""
-    _, *rest, _ = vars(roles(mix)).values()
+    rest = list(vars(roles(mix)).values())[1:5]
     parts = (table[own if len(own) > 1 else own[0]] if own else None for own in rest)
     return features(mix, table), *parts
 
@@ -121,11 +127,18 @@ def lazy(part):
     return None if part is None else dd.from_pandas(part, npartitions=2)
 
 
+def by_name(mix, *wanted):
+    return {role: own[0] for role in wanted if (own := getattr(roles(mix), role))}
+
+
 def fit_formula(mix, table, path, options):
     used, table = roles(mix), with_sparse_columns(mix, table)
     formula = f"{' + '.join(used.targets)} ~ {' + '.join(used.features[mix.instruments :])}"
+    if mix.categories == "i":
+        formula = formula.replace("+ g", "+ i(g, z, ref='b')")
     effects = " + ".join(used.absorb).replace("firm", "firm[t]" if mix.slopes else "firm")
     options["formula"] = " | ".join(filter(None, [formula, effects, "x ~ q" * mix.instruments]))
+    options |= by_name(mix, "unit", "time")
     options |= {"weights": "w" if mix.weights else None, "clusters": used.clusters or None}
     if mix.source == "memory":
         return gramfit.fit_formula(frame=table, **options)
@@ -144,8 +157,8 @@ def fit_mix(mix, table, folder):
         "alpha": mix.alpha * ALPHA,
         "l1": mix.l1 * L1,
         "bounds": BOUNDS if mix.bounds else None,
-        "cov": "cluster" if mix.cov == "two-way" else mix.cov,
-    } | ({"lags": LAGS} if mix.cov == "HAC" else {})
+        "cov": {"two-way": "cluster", "panel HAC": "HAC"}.get(mix.cov, mix.cov),
+    } | ({"lags": LAGS} if mix.cov in LAGGED else {})
     reading = {"missing": "drop" if mix.drop else "raise"}
     if mix.source == "file":
         table.to_csv(folder / "rows.csv", index=False)
@@ -158,20 +171,20 @@ def fit_mix(mix, table, folder):
         targets = named.pop("targets")
         return gramfit.fit_file(folder / "rows.csv", targets, **named, **options, **reading)
     reading["categorical"] = ["g"] if mix.categories else None
+    named = by_name(mix, "instruments", "unit", "time")
     if mix.source in ("memory", "Dask"):
         fit, wrap = (gramfit.dask.fit, lazy) if mix.source == "Dask" else (gramfit.fit, lambda a: a)
         X, y, weights, clusters, absorb = map(wrap, arrays(mix, table))
-        options["instruments"] = wrap(table.q) if mix.instruments else None
+        options |= {role: wrap(table[name]) for role, name in named.items()}
         return fit(X, y, weights=weights, clusters=clusters, absorb=absorb, **options, **reading)
     batches = [arrays(mix, table[cut]) for cut in CUTS]
     if mix.source == "Moments":
         sum(gramfit.Moments().update(*own[:3], **reading) for own in batches).save(folder / "sums")
         return gramfit.load(folder / "sums").fit(**options)
-    if mix.instruments:
-        options["instruments"] = "q"
-        batches = [(X.join(table.q), *rest) for X, *rest in batches]
+    if named:
+        batches = [(X.join(table[list(named.values())]), *rest) for X, *rest in batches]
     batches = batches if mix.source == "batches" else iter(batches)
-    return gramfit.fit_batches(batches, **options, **reading)
+    return gramfit.fit_batches(batches, **named, **options, **reading)
 
 
 def assert_close(found, expected):

@@ -10,6 +10,7 @@ from scipy.linalg import lstsq, orth
 
 ALPHA, L1, BOUNDS, LAGS = 25.0, 90.0, (-0.4, 1.1), 3
 LABELS = {"cluster": ["state"], "CR3": ["state"], "two-way": ["state", "day"]}
+TIMED = "DK", "panel HAC"
 
 
 @functools.cache
@@ -34,11 +35,12 @@ def panel(gaps):
     table["v"] = 5 - table.x + 0.05 * table.z + shared + rng.normal(size=n)
     table["q"], table["t"] = table.x + rng.normal(size=n), rng.normal(size=n)
     table["half"] = rng.integers(0, 2, 100)[firm]
+    table["period"] = np.concatenate([rng.permutation(9)[:5] for _ in range(n // 5)])
     if gaps:
         table.loc[13, "g"] = "only in a dropped row"
         table.loc[13, "x"] = np.nan
         for place, name in enumerate(table):
-            table[name] = table[name].mask(row == 20 + 21 * place)
+            table[name] = table[name].mask(row == 20 + 19 * place)
         table[["y", "v"]] = table[["y", "v"]].dropna()  # targets must have the same gaps
     return table
 
@@ -46,7 +48,7 @@ def panel(gaps):
 def roles(mix):
     """The columns that a mix uses."""
     return SimpleNamespace(
-        features=["x", "z", "g"][: 2 + mix.categories],
+        features=["x", "z", "g"][: 2 + bool(mix.categories)],
         targets=["y", "v"][: mix.targets],
         weights=["w"] * bool(mix.weights),
         clusters=[
@@ -55,6 +57,8 @@ def roles(mix):
         ],
         absorb=["firm", "year"][: mix.absorb],
         instruments=["q"] * mix.instruments,
+        unit=["firm"] * (mix.cov in TIMED),
+        time=["period"] * (mix.cov in TIMED),
     )
 
 
@@ -104,6 +108,11 @@ def _errors(mix, rows, Z, w, residual, n_slopes):
     if mix.cov == "HAC":
         apart = abs(rows.index.to_numpy()[:, None] - rows.index.to_numpy())
         pairs = np.maximum(1 - apart / (LAGS + 1), 0) * n / (n - p)
+    elif mix.cov in TIMED:
+        periods, count = rows.period.to_numpy(), rows.period.nunique()
+        pairs = np.maximum(1 - abs(periods[:, None] - periods) / (LAGS + 1), 0)
+        pairs *= 1 if mix.cov == "DK" else (own := _dummies(rows.firm)) @ own.T
+        pairs *= count / (count - 1) * (n - 1) / (n - p)
     elif sets := roles(mix).clusters:
         pairs = np.any([(own := _dummies(rows[name])) @ own.T for name in sets], axis=0)
         if mix.absorb:  # Firms are nested in the clusters, so they do not count.
@@ -130,7 +139,9 @@ def reference(mix, table):
 
     X, Y = rows[["x", "z"]].to_numpy(), rows[used.targets].to_numpy()
     free, n_slopes = _free(mix, rows)
-    if mix.categories:
+    if mix.categories == "i":
+        X = np.hstack([X, _dummies(rows.g)[:, ::2] * X[:, 1:]])
+    elif mix.categories:
         every_level = not free.size or mix.alpha or mix.l1
         X = np.hstack([X, _dummies(rows.g)[:, int(not every_level) :]])
 
