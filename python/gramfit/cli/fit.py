@@ -96,7 +96,7 @@ def add_parser(subparsers: Subparsers) -> None:
         help="features with a term for each level, as text columns in --features have",
     )
     add("--weights", metavar="COL", help="a weight for each row")
-    add("--clusters", action="append", metavar="A[,B]", help="labels to cluster the errors by")
+    add("--clusters", action="append", metavar="A[,B]", help="labels for --cov cluster or CR3")
     add("--absorb", action="append", metavar="A,B", help="labels whose fixed effects are absorbed")
     add("--unit", metavar="COL", help="the series that each row belongs to, such as a firm")
     add("--time", metavar="COL", help="each row's number or date, for lag(), diff(), HAC and DK")

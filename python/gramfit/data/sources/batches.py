@@ -57,7 +57,7 @@ class BatchTable(SerialTable):
             raise InputError(
                 f"Batch {number} has {'no ' * self._clustered}cluster labels. ",
                 Option("cov", "cluster"),
-                " goes with batches of (X, y, weights, clusters), where weights may be None.",
+                " goes with batches of (X, y, weights or None, clusters), as CR3 does.",
             )
         return chunk
 
