@@ -223,6 +223,12 @@ def test_an_event_study_runs_along_its_levels(event, tmp_path, term):
     np.testing.assert_allclose(bars[:, :, 1], fit.conf_int(0.9)[1:])
 
 
+def test_a_far_reference_is_out_of_view(event):
+    event["since"] = np.where(event.treated, event.year, -1000)
+    fit = gramfit.fit_formula("y ~ i(since, ref=[2, -1000]) | unit + year", event)
+    assert render(plot.coefficients(fit, "since")).lines[1].get_xdata().tolist() == [2]
+
+
 def test_coefficients_by_name(event):
     event["$_$"] = event.pop("year").map("$_{}_$".format)
     fit = gramfit.fit(event[["x", "$_$"]], event.y, categorical="$_$")

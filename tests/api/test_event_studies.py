@@ -10,6 +10,7 @@ import polars as pl
 import pytest
 
 import gramfit
+from gramfit.cli.main import main
 from support.statistics import assert_close
 
 pytestmark = pytest.mark.usefixtures("either_backend")
@@ -105,6 +106,37 @@ def test_only_a_term_whose_margin_is_explained_gets_a_reference(data):
     columns = [*by_year(data, data.school, [2001]), *by_year(data, data.x, [])]
     assert len(fit.terms) == 9
     assert_dummies(fit, data, columns, ["unit"])
+
+
+def test_a_float32_margin_is_explained_up_to_its_rounding(data):
+    data = data.assign(age=(data.school + data.year / 10).astype("float32"), kind=data.x > 0)
+    assert np.isfinite(gramfit.fit_formula("y ~ C(kind):age | unit + year", data).stderr).all()
+
+
+def test_levels_are_named_by_value_and_gaps_by_column(data):
+    data = data.assign(year=data.year.mask(data.index == 3))
+    fit = gramfit.fit_formula("y ~ year + i(year, x, ref=2000)", data, missing="drop")
+    assert fit.terms[:3] == ("intercept", "year", "year[2001]:x")
+    with pytest.raises(ValueError, match="row 3, column 'year'"):
+        gramfit.fit_formula("y ~ i(year, x)", data)
+
+
+def test_among_endogenous_terms(data):
+    fit = gramfit.fit_formula("y ~ x | unit | i(treated, e) ~ i(treated, z)", data)
+    assert_close(np.nansum(fit.residuals(data) ** 2), fit.rss)
+    assert_close(np.nansum(fit.first_stage.residuals(data) ** 2, axis=0), fit.first_stage.rss)
+
+
+def test_on_the_command_line(data, tmp_path, capsys):
+    path, model = str(tmp_path / "panel.csv"), str(tmp_path / "model")
+    data[:-1].to_csv(path, index=False)
+    formula = "y ~ i(year, school, ref=2003) | unit[x] + year"
+    main(["fit", path, "--formula", formula, "--clusters", "treated:year", "--save", model])
+    expected = gramfit.fit_formula(formula, data[:-1], cov="cluster", clusters="treated:year")
+    assert_close(gramfit.load(model).stderr, expected.stderr)
+    capsys.readouterr()
+    main(["predict", model, path])
+    assert_close(np.array(capsys.readouterr().out.split()[1:], float), expected.predict(data[:-1]))
 
 
 def test_a_margin_that_two_sets_explain_together(data):

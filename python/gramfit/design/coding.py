@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -21,6 +21,7 @@ from gramfit._options import Options
 from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Flags, Indicators, Mixed, Part, Sparse
 from gramfit.data.columns import Column
+from gramfit.data.label_values import name_of
 from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
 from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
 from gramfit.design.values import as_frame, unwrapped
@@ -140,22 +141,25 @@ class _Columns(NamedTuple):
         return tuple(dense(Mixed((part,))).T) if width <= _MOST_DENSE else part
 
 
-def _dummies(prefix: str, data: Matched, reduced: bool) -> _Columns:
+def _as_given(level: Any) -> str:
+    return f"{level.item() if type(level) is np.float32 else level}"
+
+
+def _dummies(prefix: str, show: Callable[[Any], str], data: Matched, reduced: bool) -> _Columns:
     references = [] if data.all_levels else data.stated or [0] * reduced
     kept = np.delete(np.arange(len(data.levels)), references)
-    shown = (own.item() if type(own := data.levels[j]) is np.float32 else own for j in kept)
     columns = np.full(len(data.levels) + 1, -1)  # the last is for a code that has no level
     columns[kept] = np.arange(len(kept))
     entry = _Entry(columns[data.places], None, data.codes)
-    return _Columns([f"{prefix}{level}]" for level in shown], [entry], references)
+    return _Columns([f"{prefix}{show(data.levels[j])}]" for j in kept], [entry], references)
 
 
 def _of_categories(name: str, kind: str, data: Matched, reduced: bool) -> _Columns:
     if kind == "indicators":
-        return _dummies(f"{factor_of(indicator_call(name).args[0])[0]}[", data, reduced)
+        return _dummies(f"{factor_of(indicator_call(name).args[0])[0]}[", name_of, data, reduced)
     reduced |= data.stated is not None
     if data.metadata is None or data.stated is not None:
-        return _dummies(f"{name}[{'T.' * reduced}", data, reduced)
+        return _dummies(f"{name}[{'T.' * reduced}", _as_given, data, reduced)
     coded = contrasts_of(data.metadata, data.levels, reduced, {})
     metadata, matrix = metadata_of(coded), csr_array(unwrapped(coded))
     names = [metadata.format.format(name=name, field=field) for field in metadata.column_names]

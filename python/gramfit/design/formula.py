@@ -15,7 +15,8 @@ import numpy as np
 import pandas as pd
 
 from gramfit._errors import InputError, InputTypeError, Option, list_names
-from gramfit._types import DataLike, Flags
+from gramfit._tables import dense
+from gramfit._types import DataLike, Flags, Mixed
 from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
 from gramfit.data.columns import Column, Named, require_columns
 from gramfit.data.levels import Levels, about, used
@@ -286,10 +287,11 @@ class FormulaDesign:
         gappy = {name for name, own in categories.items() if own.labels.codes.min(initial=0) < 0}
         search = search or self.timed or bool(gappy) or (learns and advice is None)
 
+        kinds = dict(factor for side in sides for factor in factors_of(self.sides[side]))
         # Rows that are sure to drop out add no levels, move no knots, and are held to no bounds.
         for text, own in values.items():
             if text in gappy:
-                name = text if text in frame.columns else labelled_by((text, "python"))
+                name = text if text in frame.columns else labelled_by((text, kinds[text]))
                 wanted = _without(wanted, own.labels.codes < 0, advice, name or text, made=False)
             elif isinstance(own, Column) and (search or (advice and text not in alone)):
                 wanted = _without(wanted, own.gaps(), advice, text, made=False)
@@ -406,7 +408,10 @@ class FormulaDesign:
         with self.explained("its coding"):
             built = coding.build_columns(self.sides[side], found, unreduced, self.references)
         if side == "lhs":
-            return built._replace(table=Named(built.table, flat=len(built.names) == 1))
+            table = built.table
+            if isinstance(table, Mixed):  # as the targets of a first stage may be
+                table = dict(zip(built.names, dense(table).T, strict=True))
+            return built._replace(table=Named(table, flat=len(built.names) == 1))
         return built
 
     def _table(self, side: str, found: Factors) -> DataLike:

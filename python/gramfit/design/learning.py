@@ -82,8 +82,8 @@ def _references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, li
             with design.explained(factor[0]):
                 given = eval(ast.unparse(code), {}, scope)
             several = factor[1] == "indicators" and pd.api.types.is_list_like(given)
-            if given is not None:
-                found[factor[0]] = list(given) if several else [given]
+            if given is not None and (labels := list(given) if several else [given]):
+                found[factor[0]] = labels
     return found
 
 

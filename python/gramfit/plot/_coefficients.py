@@ -17,6 +17,8 @@ from gramfit.results.fit import Fit
 
 # More names than these would overlap, so only some are shown.
 _MOST_ACROSS, _MOST_DOWN = 20, 60
+# A reference is in view up to this many times the range of the other levels from their middle.
+_FURTHEST = 2
 
 
 def _find(fit: Fit, term: str) -> tuple[list[int], TermLevels | None]:
@@ -55,6 +57,8 @@ def _along_levels(ax: Axes, along: TermLevels, values: Floats, low: Floats, high
     ax.plot(fitted, values, "o", color="C0")
     ax.vlines(fitted, low, high, color="C0")
     references = x[list(along.references)]
+    if len(fitted) > 2:  # A code such as -1000 for "never treated" would squeeze the rest.
+        references = references[abs(references - fitted.mean()) <= _FURTHEST * np.ptp(fitted)]
     ax.plot(references, np.zeros(len(references)), "o", color="C0", markerfacecolor="white")
     ax.axhline(0, color="0.3", lw=0.6, zorder=0)
 

@@ -112,6 +112,8 @@ class Absorption(NamedTuple):
         norms = np.sqrt(demeaned.state.squares)
         error = (demeaned.errors + 2 * EPS) * norms + 2 * EPS * norms_about(demeaned.before)
         slack = _ROUNDING_MARGIN * error[columns].sum(axis=1)
+        if rounding := demeaned.before.feature_rounding():
+            slack += (rounding.roundoff * demeaned.before.norms(d))[columns].sum(axis=1)
         # The moments rule out most sums, but show none that is below the root of their rounding.
         squares = demeaned.state.cross[columns[:, :, None], columns[:, None]].sum(axis=(1, 2))
         if (squares > (slack + _SEEN_IN_MOMENTS * norms[columns].sum(axis=1)) ** 2).any():
