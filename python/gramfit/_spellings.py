@@ -62,6 +62,8 @@ def check_keywords(function: str, given: Mapping[str, Any], own: Container[str])
         advice = "Leave it out: tests always use Student's t."
     else:
         advice = f"Write cov=, with one of {', '.join(map(repr, COVARIANCES))}."
+    if foreign == ["groups"]:
+        advice = f"For a fit in each group, call gramfit.fit_groups. For clusters: {advice}"
     raise TypeError(f"{function}() has no argument {foreign[0]!r}. {advice}")
 
 

@@ -291,6 +291,9 @@ def test_published_data_gives_the_values_of_fixest(public_data, name):
     places = [fit.terms.index(term.replace("(Intercept)", "intercept")) for term in case["coef"]]
     assert_close(fit.params[places], list(case["coef"].values()))
     assert_close(fit.stderr[places], list(case["stderr"].values()), 1e-7)
+    residuals = fit.residuals(data)
+    assert np.isfinite(residuals).sum() == fit.n_rows
+    assert_close(np.nansum(residuals**2), fit.rss)
     expected = {f"weak: {k[9:]}": test for k, test in case["tests"]["ivwald1"].items()}
     expected |= {"wu_hausman": case["tests"]["wh"]["wh"], **case["tests"]["sargan"]}
     assert set(fit.iv_tests) == {key for key, test in expected.items() if test}

@@ -74,6 +74,7 @@ def test_other_spellings_are_answered(fitter):
         ({"cov_type": "hac-panel"}, "Write cov=, with one of 'classical'"),
         ({"cov_type": "cluster", "cov_kwds": {"groups": [1]}}, 'cov="cluster", .*clusters'),
         ({"cov_kwds": {"groups": [1]}}, 'cov="cluster", .*clusters'),
+        ({"groups": "town"}, 'gramfit.fit_groups.*cov="cluster"'),
         ({"use_t": True}, "always use Student's t"),
     ]:
         with pytest.raises(TypeError, match=answer):

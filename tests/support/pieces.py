@@ -48,7 +48,7 @@ def everything(fit, X):
     calls = {"predict": [X], "predict_interval": [X], "conf_int": [], "summary": []}
     values = {}
     for name in dir(gramfit.Fit):
-        if name.startswith("_") or name in ("save", "score", "test", "to_frame"):
+        if name.startswith("_") or name in ("residuals", "save", "score", "test", "to_frame"):
             continue
         try:
             value = getattr(fit, name)

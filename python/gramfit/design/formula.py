@@ -483,9 +483,9 @@ class FormulaDesign:
         return self._table("lhs", found)
 
     def levels_of(self, schema: Schema, term: str) -> TermLevels | None:
-        columns, kinds = self.term_map().get(term), dict(factors_of(self.sides["rhs"]))
+        columns, kinds = schema.term_map()[term], dict(factors_of(self.sides["rhs"]))
         for product, own in self.references.items():
-            if len(own) == 1 and columns and self.products.get(product) == columns:
+            if len(own) == 1 and self.products.get(product) == columns:
                 ((name, references),) = own.items()
                 dummies = name in self.stated or name not in self.contrasts()
                 if dummies and len(columns) + len(references) == len(self.levels[name]):

@@ -479,7 +479,9 @@ class Fit(ETableModel):
         stats = None if statistics.why_no_inference(self._record) else self._stats
         stage = self._first_stage
         more = stage_sections(self._record, stage._record, self.iv_tests) if stage else []
-        return summarise(self._record, stats, self.terms, check_flag("full", full), more)
+        return summarise(
+            self._record, self._design, stats, self.terms, check_flag("full", full), more
+        )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `gramfit.load` opens."""

@@ -11,7 +11,9 @@ from gramfit._errors import list_names
 from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.data.dropped import by_column
+from gramfit.data.label_values import name_of
 from gramfit.data.source import Schema
+from gramfit.design.protocol import Design
 from gramfit.inference.record import Record, lags_for
 from gramfit.inference.statistics import (
     Inference,
@@ -106,13 +108,17 @@ def _measures(record: Record, stats: Inference | None) -> Iterator[tuple[str, Fl
         yield "BIC", stats.bic(), long
 
 
-def _notes(record: Record, stats: Inference | None, terms: tuple[str, ...]) -> Iterator[str]:
+def _notes(
+    record: Record, design: Design, stats: Inference | None, terms: tuple[str, ...]
+) -> Iterator[str]:
     if dropped := by_column(record, record.schema):
         yield dropped
-    names, categories = record.schema.columns.labels(), record.schema.categories
-    if references := [
-        f"{names[c.column]} = {c.levels.names[0]!r}" for c in categories if c.reference
-    ]:
+    found = filter(
+        None, (design.levels_of(record.schema, name) for name in record.schema.term_map())
+    )
+    if references := dict.fromkeys(
+        f"{own.category} = {name_of(own.levels[j])!r}" for own in found for j in own.references
+    ):
         yield f"Reference levels: {', '.join(references)}."
     if stats is None:
         yield f"Standard errors and tests are not available: {why_no_inference(record)}"
@@ -178,6 +184,7 @@ def formatted_columns(record: Record, stats: Inference | None) -> list[tuple[Flo
 
 def summarise(
     record: Record,
+    design: Design,
     stats: Inference | None,
     terms: tuple[str, ...],
     full: bool,
@@ -186,7 +193,7 @@ def summarise(
     columns = formatted_columns(record, stats)
     kind = "Two-stage least-squares" if record.instrumented else _kind(record.options)
     shared, measures, sections = list(_facts(record, stats)), list(_measures(record, stats)), []
-    targets, notes = target_labels(record.schema), list(_notes(record, stats, terms))
+    targets, notes = target_labels(record.schema), list(_notes(record, design, stats, terms))
     count, shown = _shown(record.schema, len(terms), full)
     if count < len(targets) or len(shown) < len(terms):
         parts = [(count, len(targets), "targets"), (len(shown), len(terms), "terms")]
