@@ -240,7 +240,7 @@ class Fit(ETableModel):
         """How many clusters each set has. Empty if the covariance is not clustered."""
         record = self._record
         counts = tuple(record.two_way or [record.n_clusters])
-        return counts if record.n_clusters and record.schema.cluster_names else ()
+        return counts if record.n_clusters and record.options.clustered else ()
 
     @property
     def solver(self) -> str:

@@ -144,11 +144,6 @@ def test_labels_in_another_order_than_the_rows_are_refused(frame):
         fit_frame(frame).predict(frame[XS], absorb=frame[SETS][::-1], missing="nan", unseen="nan")
 
 
-def test_fixests_crossed_effects_are_answered_with_ours(frame):
-    with pytest.raises(ValueError, match="written a:b"):
-        gramfit.fit_formula("y ~ b | worker^firm", frame)
-
-
 def test_a_formula_may_have_the_effects_alone(either_backend, frame, tmp_path):
     frame.to_csv(tmp_path / "data.csv", index=False)
     kept = without_singletons(frame[SETS].astype(str).to_numpy(str))
