@@ -67,7 +67,14 @@ MODELS = {
         "y ~ a + i(year, treated, ref=2000) | unit + year",
     ),
     "instruments": Model("instruments", "y ~ a + b | unit + year | e ~ z"),
+    "events": Model("i(year, treated)", "y ~ a + i(year, treated, ref=2007) | unit + year"),
     "slopes": Model("unit[t] + year", "y ~ a + b | unit[t] + year"),
+    "driscoll-kraay": Model(
+        "Driscoll-Kraay",
+        _TWO_SETS,
+        options={"cov": "DK", "time": "year"},
+        their_options={"vcov": "DK", "vcov_kwargs": {"time_id": "year", "panel_id": "unit"}},
+    ),
     "jackknife": Model(
         "CR3 by year",
         "y ~ a + b + c | year",
