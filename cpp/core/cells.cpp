@@ -34,6 +34,18 @@ void each_row(const Kernels& kernels, Index rows, const Table& weights, const Ta
   }
 }
 
+// Calls visit(cell) for all. Distant ones take turns, since a sum by level would make each cell of
+// a sorted run wait for the one before.
+template <class Visit>
+void interleaved(Index count, Visit visit) {
+  constexpr Index kTurns = 4;
+  const Index part = count / kTurns;
+  for (Index i = 0; i < part; ++i) {
+    for (Index turn = 0; turn < kTurns; ++turn) visit(turn * part + i);
+  }
+  for (Index cell = kTurns * part; cell < count; ++cell) visit(cell);
+}
+
 // Calls body(others) with the number of sets after the first: as a constant, if it is a usual one.
 template <class Body>
 auto with_others(const Cells& cells, Body body) {
@@ -207,9 +219,8 @@ void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index c
   std::vector<Index> counts(levels_in(sets));
   each_set([&](const LevelSet set) {
     Index* const own = counts.data();
-    for (Index cell = 0, end = count; cell < end; ++cell) {
-      own[level_of(set, cell)] += !flags || flags[cell] ? 1 : 2;
-    }
+    interleaved(count,
+                [=](Index cell) { own[level_of(set, cell)] += !flags || flags[cell] ? 1 : 2; });
   });
   std::fill_n(kept, count, true);
   if (std::find(counts.begin(), counts.end(), 1) != counts.end()) {
@@ -237,9 +248,9 @@ void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index c
     for (Index level = set.offset; level < set.offset + set.size; ++level) {
       totals[level] = counted ? static_cast<double>(counts[level]) * weights[0] : 0;
     }
-    for (Index cell = 0; !counted && cell < count; ++cell) {
+    interleaved(counted ? 0 : count, [=](Index cell) {
       if (kept[cell]) totals[level_of(set, cell)] += weights[cell];
-    }
+    });
   });
 }
 

@@ -52,12 +52,10 @@ def _merged(cells: Cells, sizes: Sequence[int]) -> Cells:
 
 
 def _need_no_merging(cells: Cells, sizes: Sequence[int]) -> bool:
-    """Whether they are in order and all present, and seldom share their levels."""
+    """Whether they are in order, and seldom share their levels."""
     first = cells.codes[sizes.index(max(sizes))]
     middle = slice(start := max(len(first) - _SAMPLE_ROWS, 0) // 2, start + _SAMPLE_ROWS)
     if any((own[1:] < own[:-1]).any() for own in (first[middle], first)):
-        return False
-    if cells.weights is not None and not cells.weights.all():
         return False
     return len(_merged(_some(cells, middle), sizes).codes[0]) > _KEPT_SHARE * len(first[middle])
 
@@ -68,9 +66,10 @@ def merge_cells(cells: Cells, sizes: Sequence[int]) -> Cells:
         raise InputError(Name("absorb"), f" takes {_MOST_LEVELS:,} levels a set; got {most:,}.")
     if not _need_no_merging(cells, sizes):
         return _merged(cells, sizes)
-    return cells._replace(
-        weights=None if cells.weights is None else cells.weights.astype(np.float64)
-    )
+    if (weights := cells.weights) is None:
+        return cells
+    cells = cells._replace(weights=None if weights.dtype == bool else weights.astype(np.float64))
+    return cells if weights.all() else _some(cells, weights != 0)
 
 
 def absorbed_sets(block: Block) -> list[Codes]:

@@ -162,8 +162,8 @@ class MemorySource(Source):
             categorical=x.categorical,
         )
         self.n_rows, self._readers = x.n_rows, list(readers.values())
-        # Dropping makes new weights, and flags for the rows.
-        self.spans = block_spans(self._readers, scratch=int(drop))
+        # Dropping makes new weights, and flags for the rows. Labels have such arrays anyway.
+        self.spans = block_spans(self._readers, scratch=int(drop and not sets))
 
     @cached_property
     def _readers(self) -> list[Reader]:
@@ -199,8 +199,15 @@ class MemorySource(Source):
             to_drop=self._drop,
         )
 
+    @cached_property
+    def _complete_rows(self) -> Block:
+        return drop_missing(self._read(self.spans[0]))
+
     def block(self, rows: slice) -> Block:
-        block = drop_missing(self._read(rows)) if self._drop else self._read(rows)
+        if self._drop and self._labels and self.spans == [rows]:
+            block = self._complete_rows  # a fit with labels makes several passes
+        else:
+            block = drop_missing(self._read(rows)) if self._drop else self._read(rows)
         if not self.schema.given:
             return block
         return encode(self.schema, block, self._advice, self._unseen)
