@@ -118,13 +118,22 @@ def test_default_lags_show_and_save(rng, tmp_path):
         assert "DK, 2 lags" in str(own.summary())
 
 
-@pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
 @pytest.mark.parametrize("effects", ["", " | firm"])
 def test_a_term_of_one_period_has_no_error(rng, effects):
     data = panel(rng).assign(once=lambda d: 1.0 * (d.period == 3))
     fit = gramfit.fit_formula("y ~ x + once" + effects, data, time="year", cov="DK")
     assert np.isfinite(fit.stderr[-2])
     assert np.isnan(fit.stderr[-1])
+    assert "single period" in " ".join(str(fit.summary()).split())
+
+
+@pytest.mark.parametrize("form", [lambda p: p, lambda p: p.astype(str), lambda p: p.start_time])
+@pytest.mark.parametrize("frequency", ["M", "Q"])
+def test_months_and_quarters(rng, frequency, form):
+    data = panel(rng).query("period < 5")
+    times = form(pd.period_range("2020-11", periods=5, freq=frequency)[data.period])
+    fit = gramfit.fit_formula("y ~ lag(x)", data.assign(year=times), cov="DK", **PANEL)
+    assert_allclose(fit.stderr, gramfit.fit_formula("y ~ lag(x)", data, cov="DK", **PANEL).stderr)
 
 
 @pytest.mark.parametrize(
@@ -276,6 +285,7 @@ def test_command_line(rng, tmp_path, capsys):
         ("y ~ lag(x, 0.5)", PANEL, "integer"),
         ("y ~ lag(gappy)", PANEL, "is NaN at row"),
         ("y ~ lag(x) + gappy", PANEL, "missing value"),
+        ("y ~ lag(x) | firm[gappy]", PANEL, "slopes has no"),
         ("y ~ lag(x)", {"weights": "gappy", **PANEL}, "weights has NaN"),
         ("y ~ lag(x)", {"unit": "firm", "time": "gappy"}, "time has no label"),
     ],

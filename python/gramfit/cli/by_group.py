@@ -19,7 +19,7 @@ from gramfit.results.fits import Fits
 
 # Options of one fit, each with the values that leave it off.
 _NOT_BY_GROUP: dict[str, tuple[object, ...]] = {
-    **dict.fromkeys(("clusters", "absorb", "lags", "bounds", "plot"), (None,)),
+    **dict.fromkeys(("clusters", "absorb", "lags", "unit", "time", "bounds", "plot"), (None,)),
     **dict.fromkeys(("solver", "refine"), ("auto",)),
     "cov": (None, "classical"),
     "weight_kind": ("precision",),

@@ -17,6 +17,7 @@ _SECOND = 10**9
 _NANOSECONDS = {"ns": 1, "us": 10**3, "ms": 10**6, "s": _SECOND, "min": 60 * _SECOND}
 _NANOSECONDS |= {"h": 3600 * _SECOND, "d": 86_400 * _SECOND, "w": 7 * 86_400 * _SECOND}
 _PART = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(ns|us|ms|s|min|h|d|D|w|W)\s*")
+_QUARTER = re.compile(r"^(\d{4})-?[Qq]([1-4])$")
 
 
 def is_duration(value: object) -> bool:
@@ -61,6 +62,7 @@ def _parsed(levels: Levels) -> Array:
         return np.array(numbers)
     # The name of an instant is in UTC, and that of a date is as in ISO 8601.
     names = [re.sub(r"(Z|\+00:?00)$", "", name) for name in levels.names]
+    names = [_QUARTER.sub(lambda at: f"{at[1]}-{3 * int(at[2]) - 2:02}", name) for name in names]
     for name in names:
         if not re.fullmatch(r"\d{4}-\d\d(-\d\d([T ][\d:.]+)?)?", name):
             raise InputTypeError(

@@ -21,7 +21,7 @@ from gramfit.data.categories import Keys
 from gramfit.data.label_sets import crossed, open_sets
 from gramfit.data.levels import Levels, about, used
 from gramfit.data.libraries import TEXT
-from gramfit.data.roles import LABELS, SLOPES, Roles
+from gramfit.data.roles import SLOPES, Roles
 from gramfit.data.source import Schema, Source
 from gramfit.data.sources.chunks import open_placed, source_of
 from gramfit.data.sources.memory import NO_TARGETS, MemorySource
@@ -109,11 +109,12 @@ def _timing(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, l
 
 
 def _check_roles(n_rows: int, given: Mapping[str, DataLike]) -> None:
-    """Raise for a missing weight or label."""
+    """Raise for a missing weight, label or variable of a slope."""
     for block in MemorySource(np.zeros(n_rows), NO_TARGETS, **given).blocks():
         raise_for_bad_value(block)
-        for role in given.keys() & LABELS:
-            labels_of(block, role)
+        for role in given:
+            if any(own.gaps().any() for own in block.sets(role)):
+                labels_of(block, role)
 
 
 def _declared(categorical: Keys, columns: Sequence[str], on_right: Sequence[str]) -> set[str]:

@@ -51,7 +51,8 @@ def check_frequencies(record: Record) -> None:
 
 def with_robust_errors(record: Record) -> Record:
     """Robust errors were asked for, so any warning about them is due when the fit is made."""
-    lone_row = record.lone_rows is not None and not record.n_clusters
+    by_row = not record.n_clusters and record.options.cov != "DK"
+    lone_row = by_row and record.lone_rows is not None
     if record.robust_cov is None or (record.stderr is not None and not lone_row):
         return record
     stats = Inference(record)

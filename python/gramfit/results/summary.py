@@ -138,9 +138,10 @@ def _notes(
     elif not record.options.cov:
         yield "Standard errors and tests are not available: the fit was made with no covariance."
     elif missing := np.flatnonzero(stats.identified & np.isnan(stats.stderr).any(axis=0)).tolist():
+        lone = "period" if record.options.cov == "DK" else "row or cluster"
         yield (
             f"The {record.options.cov} covariance cannot be estimated for "
-            f"{list_names([terms[j] for j in missing])}: a single row or cluster decides some "
+            f"{list_names([terms[j] for j in missing])}: a single {lone} decides some "
             "coefficient, and leaves no residual to judge it by."
         )
     if any(map(math.isnan, total_squares(record))):
