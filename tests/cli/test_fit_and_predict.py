@@ -68,6 +68,19 @@ def test_json(either_backend, run, flags, options):
     assert result["cov"] == options.get("cov", "classical")
 
 
+@pytest.mark.parametrize("flags", ["-t y --endogenous a --instruments b", "--formula y~1|a~b"])
+def test_instruments(either_backend, run, flags):
+    result = strict_json(run(f"fit data.csv {flags} --json --save model").out)
+    slope = np.cov(X[:, 1], Y)[0, 1] / np.cov(X.T)[0, 1]
+    assert result["coef"] == pytest.approx({"a": slope})
+    weak = gramfit.fit(X[:, 1], X[:, 0]).f_statistic
+    assert result["iv_tests"]["weak: a"]["statistic"] == pytest.approx(weak)
+    predicted = pd.read_csv(io.StringIO(run("predict model data.csv").out)).iloc[:, -1]
+    np.testing.assert_allclose(predicted, Y.mean() + slope * (X[:, 0] - X[:, 0].mean()))
+    for other in ("--by b", "--l1 cv"):
+        assert re.search("instruments|endogenous", run(f"fit data.csv {flags} {other}", 1).err)
+
+
 def test_json_of_absorbed_effects(run):
     Path("panel.csv").write_text("g,x,y\na,0,0\na,2,4\nb,0,5\nb,2,7\nc,9,9\n")
     result = strict_json(run("fit panel.csv -t y --absorb g --json").out)

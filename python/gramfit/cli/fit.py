@@ -39,7 +39,7 @@ def _l1(text: str) -> float | str:
 
 
 def _cross_validated(table: DataLike, arguments: dict[str, Any]) -> Fit:
-    for name in ("absorb", "clusters", "lags", "unit", "time"):
+    for name in ("absorb", "clusters", "lags", "unit", "time", "endogenous", "instruments"):
         if arguments[name] is not None:
             raise InputError(Name(name), " cannot be used with ", Option("l1", "cv"), ".")
     shared = "y", "formula", "alpha", "bounds", "intercept", "weights", "missing", "categorical"
@@ -95,6 +95,8 @@ def add_parser(subparsers: Subparsers) -> None:
         **NAME_LIST,
         help="features with a term for each level, as text columns in --features have",
     )
+    add("--endogenous", **NAME_LIST, help="features to fit by two-stage least squares")
+    add("--instruments", **NAME_LIST, help="the instruments of those features")
     add("--weights", metavar="COL", help="a weight for each row")
     add("--clusters", action="append", metavar="A[,B]", help="labels for --cov cluster or CR3")
     add("--absorb", action="append", metavar="A,B", help="labels whose fixed effects are absorbed")
