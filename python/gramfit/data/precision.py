@@ -4,7 +4,8 @@ The dtype carries it, so it follows every view and slice of a column. Numbers th
 keep their first roundoff in the dtype's metadata.
 """
 
-from collections.abc import Iterable
+import math
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -26,6 +27,8 @@ _BY_SIZE = {4: SINGLE, 2: HALF}
 # A scan stays in cache. Its first few rows settle nearly every column that has fractions.
 _SCANNED_NUMBERS, _FIRST_ROWS = 1 << 16, 16
 _SCANNED_ENTRIES = 1 << 20
+# The share of a product's own signal that the allowance for each factor's rounding may take.
+_HIDING = 0.02
 
 
 def _roundoff(values: Array | None) -> float:
@@ -68,6 +71,17 @@ def computed_from(term: Array, inputs: Iterable[Array]) -> Array:
         rows = np.isfinite(term) & np.isfinite(inputs[0])
         roundoff *= np.fmax(_size_over_spread(inputs[0][rows]) / _size_over_spread(term[rows]), 1)
     return _marked(term, float(roundoff))
+
+
+def hide_their_product(factors: Sequence[Array]) -> bool:
+    """Whether they vary so little that what their product adds to them would pass for rounding.
+
+    It is no rounding: the product is of the same rounded numbers, as with latitude and longitude.
+    """
+    if len(factors) < 2 or not (roundoff := max(map(_roundoff, factors))):
+        return False
+    ratios = (_size_over_spread(own[np.isfinite(own)]) for own in factors)
+    return not math.prod(ratios) * roundoff < _HIDING
 
 
 def _by_type(part: Part) -> list[float]:

@@ -22,6 +22,7 @@ from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Flags, Indicators, Mixed, Part, Sparse
 from gramfit.data.columns import Column
 from gramfit.data.label_values import name_of
+from gramfit.data.precision import computed_from
 from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
 from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
 from gramfit.design.values import as_frame, unwrapped
@@ -91,7 +92,8 @@ class _Entry(NamedTuple):
         (low, a, codes), (high, b, other_codes) = self, other
         values = b if a is None else a
         if a is not None and b is not None:
-            values = np.multiply(_array(a), _array(b), dtype=np.float64)
+            a, b = _array(a), _array(b)
+            values = computed_from(np.multiply(a, b, dtype=np.float64), (a, b))
         both = codes is not None and other_codes is not None
         if both:
             low, high = low[codes], high[other_codes]

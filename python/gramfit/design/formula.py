@@ -21,7 +21,7 @@ from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
 from gramfit.data.columns import Column, Named, require_columns
 from gramfit.data.levels import Levels, about, used
 from gramfit.data.libraries import CATEGORIES, DATES, DURATIONS, NUMBERS, TEXT
-from gramfit.data.precision import computed_from
+from gramfit.data.precision import computed_from, hide_their_product
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import MemorySource
 from gramfit.data.sources.table import Needs, TableSource
@@ -402,6 +402,14 @@ class FormulaDesign:
                 found.values[text] = own.numbers().astype(np.float64)
             elif type(own) is np.ndarray and own.ndim == 1 and names and not shared:
                 found.values[text] = computed_from(own, (frame[name].numbers() for name in names))
+        exact: dict[str, Any] = {}
+        for term in (term for term in self.sides["rhs"] if len(term) > 1):
+            held = {text: found.values[text] for text, _ in term if text in inputs}
+            held = {k: v.numbers() if isinstance(v, Column) else v for k, v in held.items()}
+            held = {k: v for k, v in held.items() if type(v) is np.ndarray and v.ndim == 1}
+            if hide_their_product([*held.values()]):
+                exact |= {text: own.astype(np.float64) for text, own in held.items()}
+        found.values.update(exact)
 
     def build(self, side: str, found: Factors) -> coding.Built:
         unreduced = self.levels.keys() - self.contrasts() if self.all_levels else ()

@@ -251,3 +251,22 @@ def test_centring_every_term_hides_no_rounding(rng):
 def test_powers_of_one_column_keep_their_signal(rng):
     table = {"year": rng.uniform(1995, 2005, 300).astype(np.float32), "y": rng.random(300)}
     assert gramfit.fit_formula("y ~ year + I(year**2) + I(year**3)", table).rank == 3
+
+
+@pytest.mark.parametrize("terms", ["(x0 + x1 + x2):x3", "(x0 + x1 + x2):k", "(x0 + x1 + x2) * x3"])
+def test_products_keep_the_rounding_of_their_factors(rng, terms):
+    X, y = total_and_parts(rng, 400)
+    narrow = frame(X).assign(y=y, k=np.arange(400) % 7)
+    exact = narrow.astype(float).assign(x2=lambda own: own.x0 + own.x1)
+    with pytest.warns(gramfit.RankWarning):
+        found, expected = (gramfit.fit_formula(f"y ~ {terms}", own) for own in (narrow, exact))
+    assert_allclose(found.coef, expected.coef, atol=1e-5)
+
+
+@pytest.mark.parametrize("spread", [1, 0.1, 0.03, 0.01, 0.001])
+def test_the_product_of_coordinates_keeps_its_signal(rng, spread):
+    north, east = rng.standard_normal((2, 400))
+    table = pd.DataFrame({"lat": 40.7 + spread * north, "lon": -73.9 + spread * east})
+    table = table.astype(np.float32).assign(y=north * east)
+    fit = gramfit.fit_formula("y ~ lat * lon", table)
+    assert fit.coef[2] == pytest.approx(spread**-2, rel=0.01)
