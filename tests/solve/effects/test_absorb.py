@@ -215,12 +215,27 @@ def test_a_poorly_connected_ring(rng, third, weighted):
     assert_allclose(y[rows] - fit.predict(X[rows], absorb=labels[rows]), residuals[rows], atol=1e-7)
 
 
-def test_an_iteration_that_does_not_finish_warns(rng, monkeypatch):
+def test_an_iteration_that_does_not_finish_is_refused(rng, monkeypatch):
     monkeypatch.setattr("gramfit.solve.effects.system.MOST_STEPS", 1)
     labels = ring(rng, 200, 40, 4, share=0.2, radius=2)
-    with pytest.warns(AccuracyWarning, match="did not reach its goal"):
-        fit = gramfit.fit(*columns_for(rng, labels), absorb=labels)
-    assert fit.digits < 9
+    with pytest.raises(ValueError, match="did not reach its goal"):
+        gramfit.fit(*columns_for(rng, labels), absorb=labels)
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.AccuracyWarning")
+@pytest.mark.parametrize("heavy", [1e12, 1e17, 1e25])
+def test_one_dominant_weight_gives_the_right_fit_or_none(rng, heavy):
+    labels, (x, y) = rng.integers(0, 8, (200, 2)), rng.standard_normal((2, 200))
+    for row in range(4):
+        w = np.where(np.arange(200) == row, heavy, 1)
+        X = np.column_stack([x, labels[:, 1]])
+        expected = gramfit.fit(X, y, weights=w, absorb=labels[:, 0], categorical=[1]).coef[0]
+        try:
+            found = gramfit.fit(x, y, weights=w, absorb=labels).coef[0]
+        except ValueError as error:
+            assert heavy > 1e12 and "absorb one set" in str(error)  # noqa: PT017, PT018
+        else:
+            assert found == pytest.approx(expected, rel=1e-4)
 
 
 @pytest.mark.parametrize("name", PANELS)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._errors import advice
+from gramfit._errors import InputError, advice
 from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
@@ -35,6 +35,8 @@ _UNREFINED = advice("with {refine}, the absorbed effects are not corrected.", Fa
 _ROUNDING_MARGIN = 16
 # A sum of columns that keeps this share of their norms shows clearly in their moments.
 _SEEN_IN_MOMENTS = 1e-5
+# An unfinished iteration that may be off by more than this gives no fit.
+_REFUSED_ERROR = 1e-4
 
 
 def _with_row_error(demeaned: Demeaned, d: int) -> State:
@@ -64,6 +66,9 @@ def _check(
     error = float(np.fmax(own, solution.error))
     unsolved = _UNFINISHED if options.refine or not converged else _UNREFINED
     loose = errors.max() > PROMISE
+    if loose and unsolved is _UNFINISHED and own > _REFUSED_ERROR:
+        remedy = "Make the weights less uneven, or absorb one set and fit the rest as categories."
+        raise InputError(f"The coefficients would be wrong: {_UNFINISHED} {remedy}")
     if own > PROMISE and not solution.error > PROMISE:
         warn_of_error(error, unsolved if loose else _NEAR)
     elif (missed := noisy & (bounds.rss > 10 * RSS_GOAL * rss)).any():
