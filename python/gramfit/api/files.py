@@ -105,7 +105,7 @@ def scan(
     """CSV, TSV (either may be gzipped), Parquet, Arrow, Stata or Excel files, as a table.
 
     Pass it wherever a frame goes. The files are read then, a chunk at a time, and only the columns
-    that are used. Without a formula, the features are the numeric columns and any `categorical`.
+    that are used. Without a formula, the features are the columns of numbers or categories.
 
     Parameters
     ----------
@@ -182,7 +182,7 @@ def fit_file(
         In place of `target` and `features`. As in `gramfit.fit_formula`, but its terms must work
         row by row, or learn as center() and categories do.
     features : list of columns, optional
-        By default, all other numeric columns. A UserWarning names those left out, and says why.
+        By default, all other columns of numbers or categories. A UserWarning names the rest.
         A text column that is listed is a category.
     categorical : list of columns, optional
         Features to fit as categories, such as codes. They join the default features.

@@ -462,6 +462,8 @@ class Fit(ETableModel):
         dependence of the fitted columns. X, `missing` and `unseen` are as in `predict`.
         """
         self._refuse_absorbed("predict_interval is")
+        if is_lazy(X):
+            raise InputError("predict_interval takes rows in memory. Read them into a frame first.")
         if isinstance(weights, str):
             if (frame := open_frame(X, "X")) is None or weights not in frame.columns:
                 raise InputError(f"X has no column {weights!r} to take weights from.")

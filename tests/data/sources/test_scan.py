@@ -179,3 +179,55 @@ def test_a_workbook_is_read_as_it_is_seen(tmp_path):
     expected = gramfit.fit({"x": X, "town": towns}, Y, categorical="town")
     np.testing.assert_allclose(fit.params, expected.params)
     assert fit.n_dropped == (sys.version_info >= (3, 11))
+
+
+def test_a_typed_category_is_a_default_feature_as_in_a_frame(either_backend, tmp_path):
+    frame = pd.DataFrame({"g": pd.Categorical(list("bca") * 8, list("cab")), "x": X, "y": Y})
+    frame.to_parquet(path := tmp_path / "a.parquet")
+    expected = gramfit.fit(frame, "y")
+    for fit in (gramfit.fit(gramfit.scan(path), "y"), gramfit.fit_file(path, "y")):
+        assert fit.feature_names == ("g[T.a]", "g[T.b]", "x")
+        np.testing.assert_allclose(fit.predict(gramfit.scan(path)), expected.predict(frame))
+
+
+@pytest.mark.parametrize("cell", ["{}.5", "2024-01-0{}", "{}0K", "${}"])
+def test_numbers_as_text_in_a_typed_file_are_categories_only_on_request(tmp_path, cell):
+    frame = pd.DataFrame({"v": [cell.format(1 + i % 3) for i in range(24)], "y": Y})
+    frame.to_parquet(path := tmp_path / "a.parquet")
+    with pytest.raises((TypeError, ValueError), match=r"'v'.*categorical="):
+        listed(path, "v")
+    assert len(listed(path, "v", categorical="v").coef) == 2
+
+
+@pytest.mark.parametrize("suffix", ["mln", "bln", "trn", "trillion", "MM", "万"])
+def test_a_scale_is_no_unit(csv, suffix):
+    with pytest.raises(ValueError, match="may scale"):
+        listed(csv(v=[f"{x:.0f} {suffix}" for x in X]), "v")
+
+
+def test_a_first_row_that_sums_the_others_is_refused_whatever_its_label(csv):
+    path = csv(y=[Y.sum(), *Y], x=[X.sum(), *X], place=["World", *"abc" * 8])
+    with pytest.raises(ValueError, match="line 2 is the sum"):
+        listed(path, "x")
+    assert listed(path, "x", totals="keep").n_rows == 25
+
+
+@pytest.mark.parametrize("label", ["Total for the year", "Avg."])
+def test_longer_and_shorter_labels_of_totals(csv, label):
+    path = csv(y=[Y.mean(), *Y], x=[X.mean(), *X], place=[label, *"abc" * 8])
+    with pytest.warns(UserWarning, match="Skipped rows"):
+        assert listed(path, "x").n_rows == 24
+
+
+def test_a_first_row_of_marked_numbers_is_no_row_of_labels(tmp_path):
+    fit = gramfit.fit({"a": X, "b": X**2}, Y)
+    (path := tmp_path / "a.csv").write_text("a,b\n<5,<5\n1,2\n3,4\n")
+    with pytest.raises(ValueError, match="line 2, column 'a' has '<5'"):
+        fit.predict(gramfit.scan(path))
+    assert fit.predict(gramfit.scan(path, na_values="<5"), missing="nan").shape == (3,)
+
+
+def test_intervals_ask_for_rows_in_memory(csv):
+    table = gramfit.scan(csv(x=X))
+    with pytest.raises(ValueError, match="into a frame"):
+        gramfit.fit(table, "y").predict_interval(table)

@@ -19,7 +19,10 @@ _MINUS = "\u2212\u2013"
 _CURRENCY = "[$€£¥₹₩₽]"
 # Statistical offices mark a value as a break, an estimate, provisional and so on.
 _FLAG = "([0-9:]) ([bcdefnprsuz]{1,3})$"
-_SCALE = "(?i:k|m|mn|mio|mil|mrd|b|bn|tn|cr|tsd|(?:lakh|crore|thousand|[mb]illion)s?)"
+_SCALE = (
+    "(?:MM|[千万億亿]|(?i:[kmb]|(?:m|b|tr?)l?n|mio|mill?|m[lr]d|cr|tsd|ths|thous"
+    "|(?:lakh|crore|thousand|(?:m|b|tr)illion)s?))"
+)
 _SCALED = re.compile(rf"{_CURRENCY}?[-+]?[0-9][0-9.,]* ?{_SCALE}")
 # Such as 40K, 50.3# and <5, but not 1st.
 _MARKED = re.compile(r"[^\w\s]{0,2} ?[0-9][0-9.,]* ?(?!st$|nd$|rd$|th$)[^\d\s]{0,8}")

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gramfit._errors import InputError, advice
-from gramfit.data.formats.cells import Kind, is_number, kind_of, quoted
+from gramfit.data.formats.cells import Kind, has_number, is_number, kind_of, quoted
 from gramfit.data.formats.table import Key, ReadOptions, fold, position_in
 from gramfit.data.formats.text import TextFile, TextRow, records, without_comments
 
@@ -180,6 +180,8 @@ def _is_units_row(rows: Sequence[TextRow], missing: frozenset[str]) -> bool:
     if len(rows) < 2 or any(map(is_number, rows[0].cells)):
         return False
     words, _ = _over_numbers(rows, missing)
+    if all(has_number(word) and word[0] not in "([" for word in words):
+        return False  # Cells such as <5 are data.
     # A lone word is more likely to be a bad cell, and signs beside a label to be missing values.
     gaps = not "".join(words).strip(_SIGNS) and "".join(rows[0].cells).strip(_SIGNS)
     return (len(words) > 1 and not gaps) or any(word[0] in "([" for word in words)

@@ -12,12 +12,12 @@ from gramfit._types import Floats
 from gramfit.data.formats.table import Piece, Summary
 from gramfit.data.formats.text import has_match
 
-_WORDS = "sum|summe|summa|gesamt|totaal|totale|average|mean|合計|合计"
-# As in "Grand total", "Total East" and "Sum 2024:".
-_LABEL = rf"(?i)^\s*(?:(?:\S+ )?(?:sub-?)?totals?(?: \S+)?|{_WORDS})[ -@]*$"
+_WORDS = "sum|summe|summa|gesamt|totaal|totale|average|avg|mean|合計|合计"
+# As in "Grand total", "Total East", "Total for the year" and "Sum 2024:".
+_LABEL = rf"(?i)^\s*(?:(?:\S+ )?(?:sub-?)?totals?(?: \S+| (?:for|of) .*)?|{_WORDS})[ -@]*$"
 # A byte of each of those words. Rows of numbers have none, which is quick to see.
 _TELLTALES = b"aAuU\xe5"
-# With fewer rows, the last is too often their sum by chance, as in 1, 2, 3.
+# With fewer rows, one is too often their sum by chance, as in 1, 2, 3.
 _LEAST_SUMMED = 5
 _ROUNDING = 1e-3
 # No table has more rows that sum up all the others.
@@ -60,12 +60,21 @@ def _check(row: Summary, sums: Floats, counts: Floats) -> None:
             raise InputError(fault, "of all other rows. ", _CHOICE)
 
 
+def _refuse_sum(piece: Piece, row: int, sums: Floats, remedy: str) -> None:
+    values = np.array([column[row] for column in piece.numbers])
+    shown = np.isfinite(values) & (values != 0)
+    summed = np.isclose(sums[shown] / 2, values[shown], rtol=_ROUNDING, atol=0)
+    if summed.all() and np.count_nonzero(values[shown] != 1) > 1:
+        raise InputError(f"{piece.locate(row)} is the sum of the other rows. ", remedy)
+
+
 def check_totals(pieces: Iterator[Piece], width: int, *, last_row: bool) -> Iterator[Piece]:
     """Pass a file's pieces on, then raise unless the rows that were set aside sum up the rest.
 
-    With `last_row`, also raise if that has no such label but is the sum of the others.
+    Also raise if the first row, or with `last_row` the last, has no such label but is their sum.
     """
-    sums, counts, final, aside = np.zeros(width), np.zeros(width), None, list[Summary]()
+    sums, counts, aside = np.zeros(width), np.zeros(width), list[Summary]()
+    first = final = None
     for piece in pieces:
         with np.errstate(all="ignore"):
             for j, column in enumerate(piece.numbers):
@@ -76,17 +85,16 @@ def check_totals(pieces: Iterator[Piece], width: int, *, last_row: bool) -> Iter
         if len(aside) > _MOST_SUMMARIES:
             fault = f"{aside[0].locate()} is labelled {aside[0].label!r}, as are many other rows. "
             raise InputError(fault, _CHOICE)
-        final = piece if width and len(piece.numbers[0]) else final
+        if width and len(piece.numbers[0]):
+            first, final = first or piece, piece
         yield piece
     for row in aside:
         _check(row, sums, counts)
-    if not last_row or final is None or counts.max() <= _LEAST_SUMMED:
+    if first is None or final is None or counts.max() <= _LEAST_SUMMED:
         return
-    last = np.array([column[-1] for column in final.numbers])
-    shown = np.isfinite(last) & (last != 0)
-    summed = np.isclose(sums[shown] / 2, last[shown], rtol=_ROUNDING, atol=0)
-    if summed.all() and np.count_nonzero(last[shown] != 1) > 1:
-        raise InputError(
-            f"{final.locate(len(final.numbers[0]) - 1)} is the sum of the rows above it. ",
-            advice("Pass {skip_footer} if it holds totals, or {totals} if it is data.", 1, "keep"),
+    _refuse_sum(first, 0, sums, advice("Remove it, or pass {totals} if it is data.", "keep"))
+    if last_row:
+        remedy = advice(
+            "Pass {skip_footer} if it holds totals, or {totals} if it is data.", 1, "keep"
         )
+        _refuse_sum(final, len(final.numbers[0]) - 1, sums, remedy)

@@ -1,6 +1,7 @@
 """What a column of several files holds, and the type that its cells are given."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
 
@@ -10,19 +11,20 @@ import pyarrow.compute as pc
 
 from gramfit._errors import InputError, InputTypeError, advice
 from gramfit._types import Array, DataLike
-from gramfit.data.formats.cells import EMPTY, MARKED, Kind
+from gramfit.data.formats.cells import EMPTY, MARKED, Kind, kind_of
 from gramfit.data.formats.labels import read_labels
 from gramfit.data.formats.table import TableFile, fold
 from gramfit.data.libraries import CATEGORIES, DATES, TEXT
 from gramfit.data.sources.table import Needs
 
 _MOST_LISTED = 30
+_JUDGED = 300
 # Blank, or what pandas calls an index that has no name.
 UNNAMED = re.compile(r"|Unnamed: [0-9]+|__index_level_[0-9]+__")
 
 
-def numeric_columns(files: Sequence[TableFile], taken: Collection[str]) -> tuple[list[str], str]:
-    """The numeric columns that are not taken, and a note on the rest, which may be blank.
+def default_features(files: Sequence[TableFile], taken: Collection[str]) -> tuple[list[str], str]:
+    """The free columns of numbers or categories, and a note on the rest, which may be blank.
 
     A column that is numeric in any file counts, so one that is bad or absent in another is an
     error later, and does not vanish.
@@ -43,7 +45,7 @@ def numeric_columns(files: Sequence[TableFile], taken: Collection[str]) -> tuple
             known = spellings.setdefault(fold(name), name)
             name = name if i == 0 or name in reasons else known
             if reason is None or reasons.get(name, EMPTY) == EMPTY:
-                reasons[name] = reason
+                reasons[name] = None if reason == CATEGORIES else reason
     left_out = unnamed | {repr(name): reason for name, reason in reasons.items() if reason}
     listed = [f"{name} ({reason})" for name, reason in left_out.items()]
     if len(listed) > _MOST_LISTED:
@@ -61,6 +63,16 @@ def contents(files: Sequence[TableFile], names: Sequence[str]) -> dict[str, list
 
 def is_text(held: Sequence[str]) -> bool:
     return bool(held) and all(why.startswith((TEXT, f"mostly {TEXT}", CATEGORIES)) for why in held)
+
+
+def spells_values(file: TableFile, name: str) -> bool:
+    """Whether a typed file holds numbers or dates as text, to judge by its first cells."""
+    if (j := file.find(name)) in file.spelt or file.kinds[j].instead != TEXT:
+        return False
+    pieces = itertools.islice(file.pieces([], [j]), 1)
+    cells = [cell for own in pieces for cell in own.texts[0].drop_null()[:_JUDGED].to_pylist()]
+    kind = kind_of([str(cell).strip() for cell in cells], frozenset({""}))
+    return not kind.boolean and (kind.instead or MARKED).startswith((DATES, MARKED))
 
 
 def unit_of(files: Sequence[TableFile], name: str, fitted: Mapping[str, str] | None) -> str:

@@ -55,7 +55,7 @@ class FileTable(HeldTable):
         categorical = [*map(self.find, keys)]
         if self.listed is not None:
             return self.listed, categorical
-        numeric, left_out = file_columns.numeric_columns(self.files, {*taken, *categorical})
+        numeric, left_out = file_columns.default_features(self.files, {*taken, *categorical})
         if not numeric and not categorical:
             self.select(None, {})
             self.first()  # raises if there are no rows, which is then the cause
@@ -63,11 +63,13 @@ class FileTable(HeldTable):
             raise InputError(fault, left_out)
         if left_out:
             self.files[0].note(left_out)
+        categorical += self.text_columns(numeric)
         return sorted({*numeric, *categorical}, key=self.files[0].find), categorical
 
     def text_columns(self, names: Sequence[str]) -> list[str]:
         held = file_columns.contents(self.files, names)
-        return [name for name in names if file_columns.is_text(held[name])]
+        texts = (name for name in names if file_columns.is_text(held[name]))
+        return [name for name in texts if not file_columns.spells_values(self.files[0], name)]
 
     def take_in_order(self, names: Sequence[str], taken: Collection[str]) -> None:
         """Where a model or a file has no names, give the model's to the columns not `taken`."""
