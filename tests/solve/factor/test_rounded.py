@@ -270,3 +270,18 @@ def test_the_product_of_coordinates_keeps_its_signal(rng, spread):
     table = table.astype(np.float32).assign(y=north * east)
     fit = gramfit.fit_formula("y ~ lat * lon", table)
     assert fit.coef[2] == pytest.approx(spread**-2, rel=0.01)
+
+
+@pytest.mark.parametrize(("size", "alpha"), [(1, 1e-12), (1, 1e-6), (1e5, 1), (1e5, 1e3)])
+@pytest.mark.parametrize("n", [300, 20_000])
+def test_ridge_does_not_fit_the_rounding(rng, n, size, alpha):
+    X, y = total_and_parts(rng, n, mean=3)
+    X, y = X * np.float32(size), np.column_stack([y, y[::-1]])
+    X[:, 2] = X[:, 0] + X[:, 1]
+    exact = X.astype(float)
+    exact[:, 2] = exact[:, 0] + exact[:, 1]
+    u, s, v = np.linalg.svd(exact - exact.mean(axis=0), full_matrices=False)
+    expected = v[:3].T @ ((s / (s * s + alpha)) * u).T[:3] @ y
+    fit = gramfit.fit(X, y, alpha=alpha)
+    assert_allclose(fit.coef * size, expected * size, atol=1e-6)
+    assert_allclose(fit.rss, np.square(y - fit.predict(X.astype(float))).sum(axis=0), rtol=1e-7)

@@ -27,6 +27,7 @@ from gramfit.solve.exact.dependent import (
 )
 from gramfit.solve.exact.large_means import solve_about_means
 from gramfit.solve.exact.refine import Estimate, models_of, refine, refine_to_promise
+from gramfit.solve.exact.rounded_ridge import without_rounding
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor.rank import Factored, rounding_gaps
 from gramfit.solve.solution import (
@@ -160,6 +161,8 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
         estimate = least_norm_estimate(centring, factor, estimate, unseen)
         if factor.slack is not None:
             estimate = with_rss_of_shared(equations, factor, estimate, source)
+    if options.alpha:
+        estimate = without_rounding(state, centring, factor, estimate, source)
     models, error = estimate.models, 1.0 if doubt else max(float(estimate.error.max()), sharing)
     if options.alpha and not options.intercept and not error <= PROMISE:
         other = solve_about_means(state, source, options.alpha)
