@@ -148,8 +148,6 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         raise ValueError("an absorbed set with no columns")
     if not all(0 <= j < len(design.names["rhs"]) for own in design.products.values() for j in own):
         raise ValueError("products of columns that it lacks")
-    if not all((design.absorbed | design.slopes).values()):
-        raise ValueError("a set of labels that has no columns")
     for own in (design.stated, *design.references.values()):
         if not all(0 <= j < len(design.levels[name]) for name in own for j in own[name]):
             raise ValueError("references that are not among its levels")
