@@ -15,7 +15,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PARALLEL_TESTS := OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --dist worksteal
 CHECKS := check-asan check-core-asan check-tsan check-cross check-baseline check-clang \
   check-symbols check-march check-windows check-sdist
-.PHONY: demo test sweep lint bench fuzz figures wheels check-packaging check-oldest check-newest \
+.PHONY: demo test sweep lint bench speed-sweep fuzz figures wheels check-packaging check-oldest check-newest \
   $(CHECKS) clean
 .NOTPARALLEL:
 
@@ -38,6 +38,9 @@ lint: $(VENV)/with-lint
 
 bench: $(VENV)/with-bench
 	$(BIN)/pytest tests/benchmarks $(ARGS)
+
+speed-sweep: $(VENV)/with-test
+	$(BIN)/python scripts/speed_sweep.py $(ARGS)
 
 fuzz: $(VENV)/with-test
 	$(BIN)/pytest tests/fuzz -rP $(ARGS)

@@ -11,6 +11,7 @@ namespace {
 // A copy has this many numbers, or for wide data enough rows to outweigh the merging of its sums.
 constexpr Index kCopiedNumbers = 1 << 15;
 constexpr Index kLeastRowsPerColumn = 6;
+constexpr Index kRowsAhead = 16;
 
 template <int Bytes>
 void copy_values(Column from, const Index* rows, Index count, char* to) {
@@ -33,6 +34,9 @@ class RowCopy {
       const Index bytes = table_.cols * table_.column_stride;
       char* to = reinterpret_cast<char*>(storage_.data());
       for (Index i = 0; i < count; ++i) {
+        const char* ahead =
+            table_.first.data + rows[lesser(i + kRowsAhead, count - 1)] * table_.first.stride;
+        for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(ahead + at);
         std::memcpy(to + i * bytes, table_.first.data + rows[i] * table_.first.stride, bytes);
       }
       return {count, table_.cols, {to, bytes, table_.first.dtype}, table_.column_stride, nullptr};

@@ -88,20 +88,24 @@ struct MixedPlan {
 class MixedChunk {
   template <class Integer>
   auto in_place(const Part& part) const {
-    return [this, sparse = part.sparse, cols = part.cols](Index row, auto take)
-               __attribute__((always_inline)) {
-                 if (factors[row] == 0) return;
-                 const auto* indices = static_cast<const Integer*>(sparse.indices);
-                 const Column values{sparse.values.data, 8, Dtype::f64};
-                 const Index left = sparse.first, width = cols;
-                 auto [at, stop] = range_of(sparse, first + row);
-                 fetch_after<Integer>(sparse, at, stop);
+    return
+        [factors = factors.data(), starts = static_cast<const Integer*>(part.sparse.starts) + first,
+         sparse = part.sparse, width = part.cols](Index row) __attribute__((always_inline)) {
+          const Index begin = starts[row], end = starts[row + 1];
+          if (begin < 0 || end < begin || end > sparse.stored) malformed();
+          const Index stop = factors[row] == 0 ? begin : end;
+          fetch_after<Integer>(sparse, begin, stop);
+          return [indices = static_cast<const Integer*>(sparse.indices), left = sparse.first, width,
+                  values = Column{sparse.values.data, 8, Dtype::f64}, begin, stop](auto take)
+                     __attribute__((always_inline)) {
 #pragma GCC unroll 2
-                 for (; at < stop; ++at) {
-                   const Index j = past(indices[at], left);
-                   if (__builtin_expect(within(j, width), 1)) take(read_as<double>(values, at), j);
-                 }
-               };
+                       for (Index at = begin; at < stop; ++at) {
+                         const Index j = past(indices[at], left);
+                         if (__builtin_expect(within(j, width), 1))
+                           take(read_as<double>(values, at), j);
+                       }
+                     };
+        };
   }
 
  public:
@@ -117,7 +121,7 @@ class MixedChunk {
   void read(Order order);
 
   void read(Levels& levels);
-  // Or calls visit(each, owed), where each(row, take) calls take(value, column) for a row's
+  // Or calls visit(each, owed), where each(row)(take) calls take(value, column) for a row's
   // entries. They are read in place if they can be, and then `owed` has the factors that they still
   // lack.
   template <class Visit>
@@ -129,7 +133,7 @@ class MixedChunk {
                               : visit(in_place<std::int32_t>(part), factors.data());
     }
     read(Order::any);
-    visit([&](Index row, auto take) { each_entry(row, take); },
+    visit([this](Index row) { return [this, row](auto take) { each_entry(row, take); }; },
           static_cast<const double*>(nullptr));
   }
 

@@ -28,26 +28,42 @@ void add_down(Two value, double* data, Index stride) {
   data[stride] += value[1];
 }
 
+// Two sums take turns, so that an addition need not wait for the one before it.
+template <class T, class Entries>
+inline __attribute__((always_inline)) T dot(T zero, const Entries& entries, double* coef) {
+  T sum = zero, other = zero;
+  entries([&](double value, Index j) {
+    const T next = other + value * at(zero, coef, j);
+    other = sum;
+    sum = next;
+  });
+  return sum + other;
+}
+
 // The two loops over the entries of rows from `row`. Inlined, they would run out of registers.
 template <class T, class Each>
 __attribute__((noinline)) void add_dots(T zero, Each given, const double* owed, Index row,
                                         Index count, double* coef, double* out, Index stride) {
   const Each each = given;
   for (Index i = 0; i < count; ++i) {
-    T sum = zero;
-    each(row + i, [&](double value, Index j) { sum += value * at(zero, coef, j); });
+    const T sum = dot(zero, each(row + i), coef);
     add_down(owed ? sum * owed[row + i] : sum, out + i, stride);
   }
 }
 
+// As `add_dots`, and then adds each row times its result to `sums`, while its entries are at hand.
 template <class T, class Each>
-__attribute__((noinline)) void scatter(T zero, Each given, const double* owed, Index row,
-                                       Index count, const double* factors, Index stride,
-                                       double* sums) {
+__attribute__((noinline)) void add_and_scatter(T zero, Each given, const double* owed, Index row,
+                                               Index count, double* coef, double* out, Index stride,
+                                               double* sums) {
   const Each each = given;
   for (Index i = 0; i < count; ++i) {
-    const T factor = down(zero, factors + i, stride) * (owed ? owed[row + i] : 1);
-    each(row + i, [=](double value, Index j) { at(zero, sums, j) += value * factor; });
+    const auto entries = each(row + i);
+    const double own = owed ? owed[row + i] : 1;
+    const T sum = dot(zero, entries, coef);
+    const T factor = (down(zero, out + i, stride) + sum * own) * own;
+    add_down(sum * own, out + i, stride);
+    entries([=](double value, Index j) { at(zero, sums, j) += value * factor; });
   }
 }
 
@@ -73,13 +89,15 @@ class Predictor {
     }
   }
 
+  // With `sums`, the sparse columns' products with `out` are added to those.
   template <class Each>
-  void predict(Each each, const double* owed, Index row, Index count, Strip strip,
-               Strip out) const {
+  void predict(Each each, const double* owed, Index row, Index count, Strip strip, Strip out,
+               double* sums = nullptr) const {
     kernels_.combine(strip, {on_strip_.data, 1, on_strip_.stride}, out, {});
     each_pair(coef_.rows, [&](auto zero, Index m) {
-      add_dots(zero, each, owed, row, count, &pairs_[m * coef_.cols], out.data + m * out.stride,
-               out.stride);
+      double *coef = &pairs_[m * coef_.cols], *own = out.data + m * out.stride;
+      if (!sums) return add_dots(zero, each, owed, row, count, coef, own, out.stride);
+      add_and_scatter(zero, each, owed, row, count, coef, own, out.stride, sums + m * coef_.cols);
     });
   }
 
@@ -132,14 +150,11 @@ class Gradient {
     double* sparse = slot + models_ * stride_;
     chunk.read_lazily([&](auto each, const double* owed) {
       chunk.each_strip(true, [&](Index row, Index count, Strip strip) {
-        predictor_.predict(each, owed, row, count, strip, residuals.strip(strip.rows));
+        predictor_.predict(each, owed, row, count, strip, residuals.strip(strip.rows), sparse);
         kernels.strip_dots(residuals.strip(strip.rows), strip, slot, stride_, {});
         for (Index m = 0; m < models_; ++m) {
           sparse[models_ * d + m] += kernels.dot(residuals[m], residuals[m], count);
         }
-        each_pair(models_, [&](auto zero, Index m) {
-          scatter(zero, each, owed, row, count, residuals[m], residuals.stride, sparse + m * d);
-        });
       });
     });
   }

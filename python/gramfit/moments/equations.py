@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._types import Floats, Ints, readonly
 from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
@@ -34,7 +35,7 @@ class Centring:
         """The positions of y in [X | y]."""
         return np.arange(len(self.spread), len(self.squares), dtype=np.int64)
 
-    @property
+    @cached_property
     def lopsided(self) -> Ints:
         """The features whose origin exceeds their spread. If sparse, they must be shifted too."""
         d = len(self.spread)

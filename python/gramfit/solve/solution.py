@@ -20,6 +20,8 @@ PROMISE = 1e-9
 GOAL = PROMISE / 4
 # Far enough past float64 for small coefficients, and an intercept that cancels, to be right too.
 LAST_DIGIT = 1e-22
+# Making a name for each of many columns would take longer than a sparse fit.
+_MOST_NAMED = 12
 
 
 @readonly
@@ -91,9 +93,10 @@ class Solution:
 
 
 def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:
-    labels = schema.labels()
-    names = list_names([labels[j] for j in np.flatnonzero(dependent)])
-    extent = "" if rank is None else f" (rank {rank} of {len(labels)})"
+    columns, labels = np.flatnonzero(dependent), schema.feature_names
+    shown = [labels[j] if labels else f"x{j}" for j in columns[:_MOST_NAMED]]
+    names = list_names(shown + [""] * (len(columns) - len(shown)), _MOST_NAMED)
+    extent = "" if rank is None else f" (rank {rank} of {schema.n_features})"
     if schema.absorb_names:
         warn(
             f"The absorbed effects of {list_names(schema.absorb_names)} explain the columns "

@@ -6,6 +6,7 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
+from gramfit.data.sources.transposed import WideRows
 from gramfit.solve.exact import plan, unwhitened
 from support.plans import watch
 
@@ -52,7 +53,7 @@ def scattered_matrix(rng, n, d, each):
     return sp.csr_array((rng.normal(size=n * each), places), shape=(n, d))
 
 
-@pytest.mark.parametrize(("n", "d"), [(3000, 900), (400, 3000)])
+@pytest.mark.parametrize(("n", "d"), [(3000, 900), (1500, 3000)])
 def test_wide_columns_go_to_conjugate_gradients(rng, either_backend, n, d):
     X, y = scattered_matrix(rng, n, d, 4), rng.normal(size=n)
     fit = gramfit.fit(X, y, alpha=10.0)
@@ -79,3 +80,35 @@ def test_wide_columns_are_measured_once_when_they_give_up(rng, native, monkeypat
     monkeypatch.setattr(plan, "measure_columns", lambda b: measured.append(b) or measure(b))
     assert gramfit.fit(X, y, alpha=1.0).solver == "dual"
     assert len(measured) == 1
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize("alpha", [0.0, 0.5])
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_the_n_by_n_form_writes_no_column_out(
+    rng, either_backend, monkeypatch, intercept, alpha, repeats
+):
+    X = scattered_matrix(rng, 40, 700, 6).tocsr()[np.r_[:40, :repeats]].astype(np.float32)
+    y, weights = rng.normal(size=(X.shape[0], 2)), rng.integers(0, 4, X.shape[0])
+    options = {"weights": weights, "alpha": alpha, "intercept": intercept}
+    expected = gramfit.fit(X.toarray(), y, **options)
+    monkeypatch.delattr(WideRows, "columns")
+    fit = gramfit.fit(X, y, **options)
+    assert (fit.solver, fit.rank) == ("dual", expected.rank)
+    np.testing.assert_allclose(fit.coef, expected.coef, atol=1e-11)
+
+
+@pytest.mark.filterwarnings("ignore:The best alpha")
+@pytest.mark.parametrize(("n", "iterates"), [(60, False), (1500, True)])
+def test_wide_folds_share_one_eigensolve_or_iterate(rng, either_backend, monkeypatch, n, iterates):
+    X, y, alphas = scattered_matrix(rng, n, 3000, 4).tocsr(), rng.normal(size=n), [3.0, 30.0]
+    folds, errors = np.arange(n) % 2, np.zeros((2, 2))
+    for fold, i in np.ndindex(2, 2):
+        fit = gramfit.fit(X[folds != fold], y[folds != fold], alpha=alphas[i])
+        errors[fold, i] = np.mean((fit.predict(X[folds == fold]) - y[folds == fold]) ** 2)
+    monkeypatch.delattr(WideRows, "columns")
+    if iterates:
+        monkeypatch.delattr(WideRows, "of")
+    path = gramfit.ridge_cv(X, y, alphas, folds=folds)
+    np.testing.assert_allclose(path.cv_mse, errors.mean(axis=0), rtol=1e-8)

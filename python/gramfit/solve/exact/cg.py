@@ -82,10 +82,8 @@ def _solve_with_probe(
     return _Start(hessian, solved.solution[:-1], inverse_norm, dependent, gap, solved.direction[-1])
 
 
-def _solve_without_probe(
-    hessian: ScaledHessian, rhs: Floats, inverse_norm: float, goal: float
-) -> _Start:
-    rhs, reduction = rhs * hessian.scale, max(goal / (4 * inverse_norm), REDUCTION)
+def _solve_without_probe(hessian: ScaledHessian, inverse_norm: float, goal: float) -> _Start:
+    rhs, reduction = hessian.rhs() * hessian.scale, max(goal / (4 * inverse_norm), REDUCTION)
     solved = hessian.solve(rhs, np.full(len(rhs), reduction))
     # Steps too few to solve a probe are too few to refine with.
     if not solved.converged.all():
@@ -144,14 +142,15 @@ def _start(
     d, targets = len(centring.spread), centring.targets
     live = centring.squares[:d] > 0
     scale = live / np.sqrt(np.where(live, centring.squares[:d] + centring.alpha, 1))
-    zero = models_of(centring, np.zeros((len(targets), d)), targets)
-    rhs = residual_pass(source, centring, zero, targets)[0]
     hessian, longest = ScaledHessian(source, centring, scale, steps), centring.squares[:d].max()
     if centring.alpha > longest / _MOST_UNPROBED:
         hessian = hessian._replace(
             scale=live / np.sqrt(_diagonal(centring, n_rows) + centring.alpha)
         )
-        return _solve_without_probe(hessian, rhs, 1 + float(longest) / centring.alpha, goal), True
+        return _solve_without_probe(hessian, 1 + float(longest) / centring.alpha, goal), True
+    # In double-double, since rounding would leave a part that a singular Hessian cannot reach.
+    zero = models_of(centring, np.zeros((len(targets), d)), targets)
+    rhs = residual_pass(source, centring, zero, targets)[0]
     probe = start_vector(d) * math.sqrt(d) * live
     start = _solve_with_probe(hessian, rhs, probe)
     if start.dependent.any() and (rounding := centring.rounding) and not rounding.scanned:

@@ -4,12 +4,16 @@ from gramfit._tables import row_size, shape_of
 from gramfit._types import Indicators, Mixed, Sparse
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
+from gramfit.data.sources.transposed import thin_part
 
 # Rough nanoseconds on one core.
 _MULTIPLY_ADD = 1 / 15
 _CELL = 10  # to make, centre and scale one of a square matrix
 _LISTED_ENTRY, _PAIR = 25, 2  # of a sparse row's outer product
-_STEP_ENTRY, _STEP_COLUMN = 4, 40
+_TURNED_ENTRY = 100  # to copy it for the n by n form, and for that form's passes
+_SHARED = 0.1  # a guess at the share of their columns that two sparse rows have in common
+_STEP, _STEP_ENTRY, _STEP_COLUMN = 50_000, 2, 15
+_WRITTEN_CELL = 4
 # Well-conditioned columns need about half as many, and the checks cost the other half.
 _LEAST_STEPS = 25
 # For a first step in float32, a gradient pass must cost less than half of the product, and the
@@ -36,11 +40,13 @@ def affordable_steps(source: Source) -> int:
     n, d = shape_of(x)
     sparse = sum(row_size(part) for part in x.parts if isinstance(part, Sparse | Indicators))
     dense, side = row_size(x) - sparse, min(n, d)
-    if d > n:  # the n by n form writes the columns out
-        products = d * n * (n / 2 * _MULTIPLY_ADD + _STEP_ENTRY)
+    if d > n and thin_part(x):
+        products = n * sparse * (_TURNED_ENTRY + n * _SHARED * _PAIR / 2)
+    elif d > n:  # the n by n form writes the columns out
+        products = d * n * (n / 2 * _MULTIPLY_ADD + _WRITTEN_CELL)
     else:
         each = _LISTED_ENTRY + (sparse * _PAIR + dense) / 2
         products = n * (sparse * each + dense**2 / 2 * _MULTIPLY_ADD)
     direct = products + side**2 * (_CELL + side / 6 * _MULTIPLY_ADD)
-    steps = int(direct / 2 / (n * (sparse * _STEP_ENTRY + dense) + d * _STEP_COLUMN))
+    steps = int(direct / 2 / (_STEP + n * (sparse * _STEP_ENTRY + dense) + d * _STEP_COLUMN))
     return steps if steps >= _LEAST_STEPS else 0

@@ -12,7 +12,7 @@ from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Source
 from gramfit.moments.equations import Centring, row_norms
-from gramfit.solve.conjugate import ConjugateGradients
+from gramfit.solve.conjugate import ConjugateGradients, row_dots
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
 
 # As far as one solve can shrink a residual before rounding makes it untrue.
@@ -34,11 +34,11 @@ class Solved(NamedTuple):
     direction: Floats  # the last one
 
 
-def _products(origin: Floats, coef: Floats, full: Ints, block: Block) -> Floats:
-    """The targets are zeros, so each one's entry of `origin` is added to its predictions."""
-    zeros, targets = np.broadcast_to(0.0, (len(block), len(coef))), np.arange(len(coef))
-    x = with_full(block.x, full)
-    problem = Regression(x, zeros, block.weights, origin, targets.astype(np.int64))
+def _products(origin: Floats, coef: Floats, full: Ints, of_y: bool, block: Block) -> Floats:
+    """Unless `of_y` the targets are zeros, so their `origin` is added to the predictions."""
+    y = block.y if of_y else np.broadcast_to(0.0, (len(block), len(coef)))
+    x, targets = with_full(block.x, full), np.arange(len(coef), dtype=np.int64)
+    problem = Regression(x, y, block.weights, origin, targets)
     return np.column_stack(current_backend().gradient(problem, coef))
 
 
@@ -50,18 +50,24 @@ class ScaledHessian(NamedTuple):
     scale: Floats
     most_steps: int = MOST_STEPS
 
+    def _pass(self, origin: Floats, coef: Floats, *, of_y: bool) -> Floats:
+        centring, lopsided = self.centring, self.centring.lopsided
+        spread = np.sqrt(centring.squares[lopsided] / centring.weight)
+        full = lopsided[np.abs(origin[lopsided]) > _MOST_UNSHIFTED * spread]
+        return self.source.run(functools.partial(_products, origin, coef, full, of_y), operator.add)
+
+    def rhs(self) -> Floats:
+        """X' W y in float64, not scaled."""
+        zero = np.zeros((len(self.centring.targets), len(self.scale)))
+        return -self._pass(self.centring.origin, zero, of_y=True)[:, :-1]
+
     def times(self, rows: Floats) -> tuple[Floats, Floats]:
         """H v, and v' H v. The second is a sum of squares, so it is right even when tiny."""
         centring, coef, d = self.centring, rows * self.scale, len(self.scale)
         # About the rounded means alone, dependent columns would differ by a constant.
         origin = np.append(centring.origin[:d], -np.einsum("ij,j", coef, centring.offset[:d]))
-        lopsided = centring.lopsided
-        spread = np.sqrt(centring.squares[lopsided] / centring.weight)
-        full = lopsided[np.abs(origin[lopsided]) > _MOST_UNSHIFTED * spread]
-        visit = functools.partial(_products, origin, coef, full)
-        sums = self.source.run(visit, operator.add)
-        penalty = centring.alpha * coef
-        return (sums[:, :d] + penalty) * self.scale, sums[:, d] + (penalty * coef).sum(axis=1)
+        sums, penalty = self._pass(origin, coef, of_y=False), centring.alpha * coef
+        return (sums[:, :d] + penalty) * self.scale, sums[:, d] + row_dots(penalty, coef)
 
     def negligible(self, rows: Floats) -> Floats:
         """For each v, the largest |X v| at which its columns count as dependent."""

@@ -15,6 +15,7 @@ from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._limits import fits_in_memory
 from gramfit._options import Options
+from gramfit._tables import shape_of
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
@@ -59,13 +60,14 @@ def _measure_rows(source: TransposedSource) -> Equations:
 
 
 def _measure_in_place(rows: WideRows, centring: Centring) -> Equations | None:
-    """The same with no copies: multiply, and then take differences, if few bits cancel."""
+    """The same as X is stored: multiply, and then take differences, if few bits cancel."""
     d = len(centring.spread)
     means = np.linalg.norm(centring.origin[:d]) * math.sqrt(centring.weight)
-    if rows.whole is None or means > math.sqrt(MOST_CANCELLED / 2 * centring.squares[:d].sum()):
+    most = math.sqrt(MOST_CANCELLED / 2 * centring.squares[:d].sum())
+    if means > most or (x := rows.turned) is None:
         return None
     rows.source.passes += 1
-    turned = Rows(rows.whole.T, np.empty((d, 0)), None)
+    turned = Rows(x, np.empty((d, 0)), None)
     sums = current_backend().moments(turned, np.zeros(len(rows.used)), centre=False)
     if not rows.intercept:
         return equations_of_gram(sums.cross, sums.squares, d)
@@ -165,8 +167,10 @@ def _expand(rows: WideRows, multipliers: Doubled, slack: Floats) -> tuple[Floats
     coef = np.empty((k, rows.source.schema.n_features))
     predicted = doubled.scale(multipliers, slack)
     rows.source.passes += 1
-    for part, values in rows.columns() if rows.whole is None else [(slice(None), rows.whole)]:
-        turned = Rows(values.T, np.empty((values.shape[1], 0)), None)
+    whole = rows.turned
+    parts = ((part, x.T) for part, x in rows.columns()) if whole is None else [(np.s_[:], whole)]
+    for part, x in parts:
+        turned = Rows(x, np.empty((shape_of(x)[0], 0)), None)
         sums, coef[:, part] = backend.residual_sums(
             turned, np.zeros(count), models, np.full(k, -1, dtype=np.int64), keep=True
         )
@@ -185,6 +189,8 @@ def _by_one_product(
     if factored.whitened or len(factor.dropped) or factored.contraction > RSS_GOAL:
         return None
     dual, d = factor.solve(fitted.hi), len(centring.spread)
+    if rows.entries is not None and len(dual) * rows.entries.nnz < d * len(rows.used):
+        return None  # a residual on the entries costs less than writing the columns out
     multipliers = np.c_[-dual.sum(axis=1), dual] if rows.intercept else dual
     coef = np.empty((len(dual), d))
     rows.source.passes += 1

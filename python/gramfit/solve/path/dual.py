@@ -11,14 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, dense, parts_of, shape_of
-from gramfit._types import Floats, Mixed, Sparse, Table
+from gramfit._tables import columns_of, dense, shape_of
+from gramfit._types import Floats, Table
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block
 from gramfit.data.sources.transposed import WideRows
 from gramfit.moments.equations import Centring, rounding_noise, row_norms
-from gramfit.moments.state import State
 from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.path.folds import Sample
 from gramfit.solve.solution import GOAL, Line, Solution
@@ -60,14 +59,21 @@ class Dual:
         self._centring, d = centring, len(centring.spread)
         self._rows = rows = WideRows.of(sample.source, intercept=centring.intercept)
         self._root = root = np.sqrt(rows.weights)
-        kernel, size = self._sparse_kernel(sample.state) or self._dense_kernel()
+        raw, centred = sample.state.squares_about(mean=False)[:d].sum(), centring.squares[:d].sum()
+        # Stored entries are centred after they are multiplied, unless that would cancel.
+        self._stored = (
+            rows.turned if rows.entries is not None and raw <= _MOST_CANCELLED * centred else None
+        )
+        kernel, size = (
+            self._dense_kernel() if self._stored is None else self._sparse_kernel(self._stored)
+        )
         if centring.intercept:
             # The constant is not shrunk. As the top eigenvector it is easily told from the others.
             kernel += np.outer(root, root * (2 * size / centring.weight))
         shrunk = len(root) - centring.intercept
         self._values, self._vectors = (part[:shrunk] for part in current_backend().eigh(kernel))
-        centred = rows.y - centring.origin[d:, None] - centring.offset[d:, None]
-        self._y = times(centred * root, self._vectors.T)
+        y = rows.y - centring.origin[d:, None] - centring.offset[d:, None]
+        self._y = times(y * root, self._vectors.T)
         self._rounding = 3 * rounding_noise(d, 1)
         self._noise = size * self._rounding
 
@@ -85,18 +91,9 @@ class Dual:
         kernel = functools.reduce(np.add, (_gram(values.T) for _, values in self._columns()))
         return kernel, _norm(kernel)
 
-    def _sparse_kernel(self, state: State) -> tuple[Floats, float] | None:
-        """The same from the stored entries, centred afterwards. None if that would cancel."""
-        rows, centring, root = self._rows, self._centring, self._root
-        d, parts = len(centring.spread), parts_of(rows.source.features(slice(None)))
-        if len(parts) > 1 or not isinstance(parts[0], Sparse):
-            return None
-        if state.squares_about(mean=False)[:d].sum() > _MOST_CANCELLED * centring.squares[:d].sum():
-            return None
-        rows.source.passes += 1
-        part = parts[0]
-        matrix = part.matrix[rows.used + part.rows.start][:, part.columns.start : part.columns.stop]
-        kernel = _gram(Mixed((Sparse.of(matrix.T.tocsr()),)))
+    def _sparse_kernel(self, turned: Table) -> tuple[Floats, float]:
+        self._rows.source.passes += 1
+        kernel, centring, root = _gram(turned), self._centring, self._root
         kernel *= root
         kernel *= root[:, None]
         size = _norm(kernel)
@@ -127,7 +124,16 @@ class Dual:
         shrunk = self._inverses(alphas)[:, None] * (self._y[:, None] if paired else self._y)
         multipliers, d = times(shrunk, self._vectors), len(self._centring.spread)
         coefs = np.empty((*shrunk.shape[:2], d))
-        for part, values in self._columns():
+        if self._stored is not None:
+            self._rows.source.passes += 1
+            flat = (multipliers * self._root).reshape(-1, len(self._root))
+            sums = current_backend().project(
+                self._stored, 0 * self._root, flat, np.zeros(len(flat))
+            )
+            coefs[:] = (sums - np.outer(flat.sum(axis=1), self._centring.origin[:d])).reshape(
+                coefs.shape
+            )
+        for part, values in self._columns() if self._stored is None else ():
             coefs[..., part] = times(multipliers, values)
         coefs[..., self._centring.squares[:d] == 0] = 0
         return coefs

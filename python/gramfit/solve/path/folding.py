@@ -10,7 +10,7 @@ import numpy as np
 from gramfit._tables import parts_of, row_size, rows_of, spans
 from gramfit._types import Array, Ints, Sparse, Table
 from gramfit.data.bad_values import labels_of
-from gramfit.data.source import Block, MappedSource, Source
+from gramfit.data.source import Block, MappedSource, Schema, Source
 
 # A fold's number, or the name of its label.
 Fold = int | str
@@ -81,9 +81,8 @@ def deal(start: int, stop: int, folds: int) -> Array:
     """
     runs = np.arange(start // folds, -(-stop // folds), dtype=np.uint64)
     firsts = (_hashed(runs) % np.uint64(folds)).astype(np.int64)
-    positions = np.arange(start, stop)
-    turned = firsts[positions // folds - start // folds] + positions
-    return np.asarray(turned - turned // folds * folds)  # several times faster than %
+    turned = (firsts[:, None] + np.arange(folds)).ravel()[start % folds :][: stop - start]
+    return np.asarray(turned - folds * (turned >= folds))  # several times faster than %
 
 
 def dealt(folds: int, block: Block) -> Iterator[Folded]:
@@ -130,12 +129,22 @@ def _outside(folding: Folding, fold: Fold, block: Block) -> list[Block]:
     return [block.only(~np.concatenate(members)) if members else block]
 
 
-class Outside(MappedSource):
-    """All the rows, with weight 0 for those of a fold."""
+class SameFeatures(MappedSource):
+    """The rows and features of `whole`. `change` gives one block, with other weights or targets."""
 
-    def __init__(self, whole: Source, folding: Folding, fold: Fold) -> None:
-        super().__init__(whole, partial(_outside, folding, fold), None)
-        self.n_rows, self._whole = whole.n_rows, whole
+    def __init__(
+        self, whole: Source, change: Callable[[Block], list[Block]], schema: Schema | None = None
+    ) -> None:
+        super().__init__(whole, change, schema)
+        self.n_rows, self._whole, self._change = whole.n_rows, whole, change
+
+    def whole(self) -> Block | None:
+        return None if (block := self._whole.whole()) is None else self._change(block)[0]
 
     def features(self, columns: slice) -> Table:
         return self._whole.features(columns)
+
+
+def outside(whole: Source, folding: Folding, fold: Fold) -> Source:
+    """All the rows, with weight 0 for those of a fold."""
+    return SameFeatures(whole, partial(_outside, folding, fold))

@@ -11,14 +11,22 @@ import numpy as np
 from gramfit._errors import InputError
 from gramfit._limits import check_memory, fits_in_memory
 from gramfit._tables import columns_of, side_by_side
-from gramfit._types import Ints, Mixed, Table
+from gramfit._types import Ints, Mixed
 from gramfit.data.bad_values import raise_for_bad_value
-from gramfit.data.source import Block, MappedSource, Schema, Source
+from gramfit.data.source import Block, Schema, Source
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.moments.measure import measure, measure_by_code, measure_columns
 from gramfit.moments.state import State, merge
 from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE
-from gramfit.solve.path.folding import Fold, Folded, Folding, Outside, inside, take_rows
+from gramfit.solve.path.folding import (
+    Fold,
+    Folded,
+    Folding,
+    SameFeatures,
+    inside,
+    outside,
+    take_rows,
+)
 
 # Shorter copies of wide data would spend their time merging d by d sums.
 _LEAST_ROWS_PER_COLUMN = 4
@@ -59,18 +67,6 @@ def sample_of(source: Source, advice: str, *, gram: bool | None = None) -> Sampl
     return Sample(source.run(visit, merge), source)
 
 
-class _Targets(MappedSource):
-    """Some columns of y."""
-
-    def __init__(self, whole: Source, chosen: Ints) -> None:
-        schema = replace(whole.schema, n_targets=len(chosen), target_names=None)
-        super().__init__(whole, partial(_narrow_targets, chosen, schema), schema)
-        self.n_rows, self._whole = whole.n_rows, whole
-
-    def features(self, columns: slice) -> Table:
-        return self._whole.features(columns)
-
-
 def _narrow_targets(chosen: Ints, schema: Schema, block: Block) -> list[Block]:
     columns = (columns_of(block.y, slice(j, j + 1)) for j in chosen)
     return [replace(block, y=side_by_side(*columns), schema=schema)]
@@ -81,7 +77,9 @@ def with_targets(sample: Sample, chosen: Ints) -> Sample:
     d, state = sample.source.schema.n_features, sample.state
     kept, by_column = np.r_[:d, d + chosen], ("mean", "mean_error", "cross", "squares", "varies")
     state = replace(state, **{name: getattr(state, name)[kept] for name in by_column})
-    return Sample(state, _Targets(sample.source, chosen))
+    schema = replace(sample.source.schema, n_targets=len(chosen), target_names=None)
+    narrow = partial(_narrow_targets, chosen, schema)
+    return Sample(state, SameFeatures(sample.source, narrow, schema))
 
 
 class Splits:
@@ -100,7 +98,7 @@ class Splits:
         for fold, state in self._states.items():
             rest = reduce(merge, head + ([tails.pop()] if tails else []))
             rows = self._source, self._folding, fold
-            yield Split(Sample(rest, Outside(*rows)), Sample(state, inside(*rows)))
+            yield Split(Sample(rest, outside(*rows)), Sample(state, inside(*rows)))
             head = [reduce(merge, head, state)] if fold != next(reversed(self._states)) else []
 
 

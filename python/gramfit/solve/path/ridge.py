@@ -26,6 +26,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import Centring, Equations
+from gramfit.solve.exact.costs import affordable_steps
 from gramfit.solve.exact.plan import solve_source, solve_state
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.factor.rank import factorise
@@ -118,13 +119,13 @@ class RidgeProblem:
 
     @property
     def suits_dual(self) -> bool:
-        """For rows with no Gram matrix. Sparse ones are quicker to refit by conjugate gradients."""
+        """For rows with no Gram matrix. Large sparse ones are quicker to refit by iteration."""
         state, source = self.sample
-        at_hand = source.n_rows is not None and not source.is_mixed()
         return (
-            at_hand
+            source.n_rows is not None
             and 1 < state.n_rows <= source.schema.n_features
             and fits_in_memory(state.n_rows)
+            and not affordable_steps(source)
         )
 
     def known_solution(self, alpha: float) -> Solution | None:

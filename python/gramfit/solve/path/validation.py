@@ -64,14 +64,13 @@ def check_split(split: Split) -> Split:
 def _wide_rss(problem: RidgeProblem, test: Sample, alphas: Floats) -> Floats:
     centring, state, d = problem.centring, test.state, len(problem.centring.spread)
     rss, inexact = np.empty((len(alphas), len(centring.targets))), np.ones(len(alphas), np.bool_)
-    if problem.suits_dual:
+    if problem.suits_dual and not problem.sample.source.is_mixed():
         rss = test.source.run(partial(problem.dual.test_rss, alphas), np.add)
         squares = state.squares + state.weight * (state.mean - centring.origin) ** 2
         moved = 2 * np.sqrt(squares[:d].sum() + LEAST_NORMAL) * problem.dual.errors(alphas)
         inexact = ~(moved <= RSS_GOAL * np.sqrt(rss)).all(axis=1)
     if inexact.any():
-        coefs = np.array([problem.refit(alpha).coef for alpha in alphas[inexact]])
-        rss[inexact] = rss_from_rows(centring, test, coefs)
+        rss[inexact] = rss_from_rows(centring, test, problem.coefs(alphas[inexact]))
     return rss
 
 
