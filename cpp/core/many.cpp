@@ -5,6 +5,8 @@
 #include <stdexcept>
 #include <utility>
 
+#include "core/residual.hpp"
+
 namespace gramfit {
 namespace {
 
@@ -68,9 +70,10 @@ class Batch {
     double* const target = state(to);
     for (Index j = lane; j < size_; j += lanes_) target[j] = source[j];
   }
-  const double* solve(const SolveRule& rule, Index i) const {
-    loops.solve(rule, state(i), scratch_.data(), results_.data());
-    return results_.data();
+  const double* solve(const SolveRule& rule, Index i, Index slot = 0) const {
+    double* const results = results_.data() + slot * rule.width * lanes_;
+    loops.solve(rule, state(i), scratch_.data(), results);
+    return results;
   }
 
   // Between the lanes of vectors, and rows of a matrix. Lanes past its end are empty states.
@@ -204,7 +207,7 @@ Index state_size(LaneShape shape) { return 2 + 2 * shape.cols + lane_row_start(s
 Index result_width(LaneShape shape, bool intercept, int level) {
   const Index k = shape.cols - shape.features, params = k * (shape.features + intercept);
   const Index details = k + 2 + 3 * shape.cols + lane_row_start(shape, shape.features);
-  return 3 + k + params + (level > 0) * params + (level > 1) * details;
+  return 3 + 2 * k + params + (level > 0) * params + (level > 1) * details;
 }
 
 void sort_codes(Context context, const Index* codes, Index rows, Index count, Index* order,
@@ -307,7 +310,7 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
     const Index base = starts.first ? tile.back.start : tile.ends.start - starts.length + 1;
     return LaneRun{base, tile.back, tile.ends.start};
   };
-  BatchPlan plan{rule.shape, parts, kSuffixes + 1, out.cols, count, 0};
+  BatchPlan plan{rule.shape, parts, kSuffixes + 1, kSlots * out.cols, count, 0};
   for (const Tile& tile : tiles) {
     plan.steps += (tile.ends.stop - tile.ends.start) * (3 + rule.shape.features);
     if (tile.back.start == tile.back.stop) continue;
@@ -346,9 +349,13 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
       };
       if (own == 0) batch.gather(rows, ends, slot);
       // Rows that are in order share cache lines, so each slot fetches for one tile.
-      for (Index lane = rows.order ? 0 : slot % width; lane < later;
-           lane += rows.order ? 1 : width) {
+      if (const Index lane = slot % width; !rows.order && lane < later) {
         fetcher.fetch(tiles[first + width + lane].ends.start + slot, 1);
+      }
+      for (Index lane = 0; rows.order && lane < later; ++lane) {
+        const Tile& next = tiles[first + width + lane];
+        fetcher.fetch(next.ends.start + slot, 1);
+        if (slot < next.back.stop - next.back.start) fetcher.fetch(next.back.start + slot, 1);
       }
       batch.add(kPrefix, own, kPrefix);
       Index window = kPrefix;
@@ -368,13 +375,25 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
         batch.shrink(window, growth, kWindow);
         window = kWindow;
       }
-      const double* results = batch.solve(rule, window);
-      each_window([&](Index lane, Index) {
-        batch.store(results, lane, out, batch.row_of[lane][own]);
-        const bool fitted = results[lane] >= rule.least_rows;
-        if (fitted) rank[lane] = std::min(rank[lane], results[width + lane]);
-        error[lane] = std::max(error[lane], results[2 * width + lane]);
-      });
+      for (Index lane = 0; lane < lanes; ++lane) {
+        __builtin_prefetch(out[batch.row_of[lane][own]] + out.cols - 1, 1);
+      }
+      const double* results = batch.solve(rule, window, own);
+      if (own < kSlots - 1 && slot < end - 1) continue;
+      // Results wait until the gathered rows are used up, so that their places are in cache.
+      results -= own * out.cols * width;
+      for (Index lane = 0; lane < lanes; ++lane) {
+        const Index count = lesser(own + 1, ends[lane].run.stop - ends[lane].base - (slot - own));
+        double least = rank[lane], most = error[lane];
+        for (Index s = 0; s < count; ++s) {
+          const double* result = results + s * out.cols * width;
+          batch.store(result, lane, out, batch.row_of[lane][s]);
+          if (result[lane] >= rule.least_rows) least = std::min(least, result[width + lane]);
+          most = std::max(most, result[2 * width + lane]);
+        }
+        rank[lane] = least;
+        error[lane] = most;
+      }
     }
     for (Index lane = 0; lane < lanes; ++lane) {
       worst[first + lane][0] = error[lane];
@@ -384,7 +403,7 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
 }
 
 void predict_many(Context context, const Table& x, const Index* codes, Matrix models,
-                  Matrix centres, bool intercept, Matrix out) {
+                  Matrix centres, Matrix remainders, bool intercept, Matrix out) {
   const Index d = x.cols, strip = 1 + kStripNumbers / (d + 1), chunk = 32 * strip;
   const Buffer origin(d);
   const auto predict = [&](const double* row, Index code, double* to) {
@@ -393,6 +412,12 @@ void predict_many(Context context, const Table& x, const Index* codes, Matrix mo
     const double *model = models[code], *centre = centres.rows ? centres[code] : origin.data();
     for (Index t = 0; t < out.cols; ++t, model += d) {
       const double constant = intercept ? *model++ : 0;
+      if (remainders.rows) {
+        double hi = constant, lo = remainders[code][t];
+        for (Index j = 0; j < d; ++j) add_product(hi, lo, row[j], model[j], 0);
+        to[t] = hi + lo;
+        continue;
+      }
       double sum = 0;
       for (Index j = 0; j < d; ++j) sum += (row[j] - centre[j]) * model[j];
       to[t] = constant + sum;

@@ -71,7 +71,8 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
 
 // Predicts row i by row codes[i] of `models`, or as NaN if that is negative. For each target, a
 // model has a constant if `intercept`, then slopes of x less the same row of `centres`, if any.
+// With `remainders` in their place, the sum starts from that, and is taken in double-double.
 void predict_many(Context context, const Table& x, const Index* codes, Matrix models,
-                  Matrix centres, bool intercept, Matrix out);
+                  Matrix centres, Matrix remainders, bool intercept, Matrix out);
 
 }  // namespace gramfit

@@ -1,6 +1,8 @@
 // The pass of iterative refinement, in double-double arithmetic.
 #pragma once
 
+#include <cmath>
+
 #include "core/context.hpp"
 #include "core/rows.hpp"
 
@@ -11,6 +13,12 @@ inline void add_exactly(double& hi, double& lo, double term_hi, double term_lo) 
   const double error = (hi - (sum - from_term)) + (term_hi - from_term) + (lo + term_lo);
   hi = sum + error;
   lo = error - (hi - sum);
+}
+
+// Adds a (hi + lo) to a sum in double-double.
+inline void add_product(double& sum_hi, double& sum_lo, double a, double hi, double lo) {
+  const double product = a * hi;
+  add_exactly(sum_hi, sum_lo, product, std::fma(a, hi, -product) + a * lo);
 }
 
 // With z = [x | y] - origin, each model has the residual r = z[target] - z . coef - constant. Its

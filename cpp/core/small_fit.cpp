@@ -75,12 +75,6 @@ bool whiten_terms(Context context, bool intercept, SmallFitLimits limits, SmallF
   return context.kernels.dot(out.terms[0], out.terms[0], size) < 1 / limits.least_sum;
 }
 
-// Adds a (hi + lo) to a sum in double-double.
-void add_product(double& sum_hi, double& sum_lo, double a, double hi, double lo) {
-  const double product = a * hi;
-  add_exactly(sum_hi, sum_lo, product, std::fma(a, hi, -product) + a * lo);
-}
-
 }  // namespace
 
 bool fit_small(Context context, const Rows& rows, bool intercept, double alpha, const double* start,

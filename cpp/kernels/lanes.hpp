@@ -122,8 +122,10 @@ class LaneSolver {
   GRAMFIT_INLINE void solve(Vec* out) {
     const Index k = p_ - d_, terms = d_ + rule_.intercept;
     Vec* const params = out + 3 + k;
-    Vec* const errors = params + k * terms;
-    Vec* const details = rule_.width > 3 + k + 2 * k * terms ? errors + k * terms : nullptr;
+    Vec* const remainders = params + k * terms;
+    Vec* const errors = remainders + k;
+    const Index more = rule_.width - (errors - out);
+    Vec* const details = more > k * terms ? errors + k * terms : nullptr;
     Vec* const triangle = details ? details + k + 2 + 3 * p_ : nullptr;
     const bool ridge = rule_.alpha > 0;
     read();
@@ -135,7 +137,7 @@ class LaneSolver {
     invert();
     const Vec df = ridge ? splat(1) : room_ - rank;
     Vec constant_variance{};
-    if (rule_.intercept && rule_.width > 3 + k + k * terms) constant_variance = at_zero();
+    if (rule_.intercept && more > 0) constant_variance = at_zero();
     for (Index t = d_; t < p_; ++t) size_[t] = scaled_norm(row(t));
     if constexpr (kExtended<Real>) {
       if (!ridge && any(lost_)) share_out(df, &constant_variance, triangle);
@@ -163,9 +165,10 @@ class LaneSolver {
       const Vec total = rule_.centred ? spread_[t] : pick(has_constant_, spread_[t], squares_[t]);
       out[3 + t - d_] = pick(fitted & nonzero(total), 1 - rss / total, nan);
       if (rule_.intercept) *own++ = pick(fitted, high(residual_of_mean(t)), nan);
+      remainders[t - d_] = rule_.intercept ? remainder(t, own[-1]) : Vec{};
       for (Index j = 0; j < d_; ++j) own[j] = pick(fitted, high(coef[j]), nan);
       if (details) details[t - d_] = rss;
-      if (rule_.width <= 3 + k + k * terms) continue;
+      if (more == 0) continue;
       const Vec noise = pick(fitted & above(df, Vec{}), rss / df, nan);
       if (rule_.intercept) *own_errors++ = square_root(noise * constant_variance);
       for (Index j = 0; j < d_; ++j) {
@@ -311,6 +314,16 @@ class LaneSolver {
     Real rest = mean_[i];
     for (Index j = 0, end = lesser(i, d_); j < end; ++j) rest = fma(-row(i)[j], mean_[j], rest);
     return rest;
+  }
+
+  // How far the line of the rounded parameters passes below the means.
+  GRAMFIT_INLINE Vec remainder(Index t, Vec intercept) const {
+    const auto mean = [&](Index j) GRAMFIT_LAMBDA {
+      return Pair{high(state_[2 + j]), high(state_[2 + p_ + j])};
+    };
+    Pair rest = mean(t) - widen<Pair>(intercept);
+    for (Index j = 0; j < d_; ++j) rest = rest - widen<Pair>(high(row(t)[j])) * mean(j);
+    return high(rest);
   }
 
   // The variance of the intercept, for a noise of 1.

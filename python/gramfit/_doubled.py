@@ -64,3 +64,8 @@ def total(a: Doubled) -> Doubled:
         hi, error = exact_sum(hi[..., :half], hi[..., half:])
         lo = lo + error.sum(axis=-1)
     return exact_sum(hi[..., 0], lo)
+
+
+def affine(constant: Floats, coef: Floats, x: Floats) -> Doubled:
+    """The constant plus the sum of coef * x over the last axis."""
+    return add(total(exact_product(coef, x)), widen(constant))

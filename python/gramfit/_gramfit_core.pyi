@@ -252,6 +252,7 @@ class Engine:
         codes: Ints,
         models: Floats,
         centres: Floats | None,
+        remainders: Floats | None,
         intercept: bool,
         k: int,
         /,

@@ -110,7 +110,9 @@ def test_the_ladder_gets_the_fading_weights(either_backend, rng):
     a, gap = rng.standard_normal((2, 30))
     X, y = np.column_stack([a, a + 3e-11 * gap]), gap + rng.standard_normal(30)
     fits = fit_rolling(X, y, halflife=8, min_rows=30)
-    assert_promise(fits, 29, X, y, slice(30), 0.5 ** (np.arange(30)[::-1] / 8))
+    assert_promise(fits, 29, X, y, slice(30), fading := 0.5 ** (np.arange(30)[::-1] / 8))
+    expected = gramfit.fit(X, y, weights=fading).predict(X)[29]
+    assert fits.predict(X)[29] == pytest.approx(expected, abs=1e-4)
 
 
 def test_threads_change_no_bit(native, rng):
@@ -162,6 +164,16 @@ def test_a_forecast_has_seen_no_row_of_its_time(either_backend, panel, window):
     fitted = fits.intercept + fits.coef[:, 0] * panel.x
     assert_allclose(fits.predict(panel), fitted)
     assert_allclose(fits.residuals(panel), panel.y - fitted, atol=1e-12)
+
+
+@pytest.mark.parametrize("d", [1, 2])
+@pytest.mark.parametrize("options", [{"window": 9}, {"halflife": 4, "min_rows": 9}], ids=str)
+def test_predictions_keep_their_digits_beside_large_means(backend, rng, d, options):
+    X, y = np.round(rng.standard_normal((60, d)) * 1024) / 1024, rng.standard_normal((60, 2))
+    near, far = fit_rolling(X, y, **options), fit_rolling(X + 2.0**40, y, **options)
+    far = pickle.loads(pickle.dumps(far))
+    assert_allclose(far.residuals(X + 2.0**40, y), near.residuals(X, y), atol=1e-11)
+    assert_allclose(far.forecast(X + 2.0**40), near.forecast(X), atol=1e-11)
 
 
 def test_without_times_a_forecast_is_by_the_row_before(backend, rng):

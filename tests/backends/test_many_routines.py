@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from gramfit.backends.many import DETAILS, Shape, SolveRule, Tiles, result_columns
+from gramfit.backends.many import DETAILS, Lines, Shape, SolveRule, Tiles, result_columns
 from gramfit.backends.protocol import Rows
 from gramfit.backends.reference import ReferenceBackend
 from gramfit.backends.settings import current_backend
@@ -77,8 +77,8 @@ def windows(backend, ends=(3, 6, 1, 3), window=3, middles=STATES, out=(6, 7)):
         lambda backend: windows(backend, ends=(6, 6, 4, 6)),
         lambda backend: backend.time_windows(np.arange(3), np.array([0, 4]), 1, 1),
         lambda backend: backend.time_windows(np.arange(3), np.array([0, 3]), 0, 1),
-        lambda backend: backend.predict_many(ROWS.x, np.arange(6), np.ones((5, 3)), None, True, 1),
-        lambda backend: backend.predict_many(ROWS.x, np.arange(6), np.ones((6, 2)), None, True, 1),
+        lambda backend: backend.predict_many(ROWS.x, np.arange(6), Lines(np.ones((5, 3)), True), 1),
+        lambda backend: backend.predict_many(ROWS.x, np.arange(6), Lines(np.ones((6, 2)), True), 1),
     ],
 )
 def test_bad_arguments_are_refused(native, call):

@@ -109,9 +109,11 @@ const Check fading_check("windows of time that fade, and their predictions", [](
     }
   }
   const Matrix models = out.block(0, 4, kManyRows, 4);
-  predict_many(trial.context, rows.rows.x, codes.data(), models, {}, true, predicted);
-  for (Index i = 0; i < kManyRows; ++i) {
-    if (codes[i] >= 0) trial.expect("a prediction", predicted[i][0], plane.y[i], 1e-6);
+  for (const Matrix remainders : {Matrix{}, out.block(0, 8, kManyRows, 1)}) {
+    predict_many(trial.context, rows.rows.x, codes.data(), models, {}, remainders, true, predicted);
+    for (Index i = 0; i < kManyRows; ++i) {
+      if (codes[i] >= 0) trial.expect("a prediction", predicted[i][0], plane.y[i], 1e-6);
+    }
   }
 });
 

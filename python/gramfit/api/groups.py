@@ -122,6 +122,7 @@ def fit_each_group(problem: Problem) -> tuple[Fits, State]:
     many.warn_of_fits(batch, table, lost_rank, "groups", partial(describe, groups))
     problem.warn_of_notes()
     fields |= many.fields_of(batch, table)
+    del fields["remainder"]  # groups predict about their means
     fields |= {"n_dropped": totals[:, :1], "log_weight": totals[:, 1:]}
     names = _set_names(problem, len(groups.parts) or 1)
     fits = Fits(batch.schema, batch.options, problem.design, fields, groups, names, alone=alone)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit._checks import check_count, check_flag, check_number
+from gramfit._doubled import affine
 from gramfit._errors import InputError, InputTypeError, Name, Option
 from gramfit._options import Options
 from gramfit._tables import columns_of, dense, shape_of
@@ -128,7 +129,10 @@ def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> N
         if growth := windows.growth:
             fading = growth.at(places, end) / growth.fraction[end]
             own = own._replace(weights=fading if own.weights is None else own.weights * fading)
-        many.fit_alone(batch, table, row, own)
+        if fit := many.fit_alone(batch, table, row, own):
+            line = fit._record.solution.line
+            hi, lo = affine(line.intercept, line.coef, line.centre)
+            table[row, batch.columns["remainder"]] = (line.level - hi) - lo
 
 
 def _lacking(

@@ -58,9 +58,10 @@ def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, sli
     `error` bounds the relative error, and is infinite if it cannot. `triangle` holds the rows of
     L D L', with D on the diagonal. The row of a dropped column that varies is a null vector, which
     ends in -1 less its `Factor.slack`. With a penalty, it is the Gram matrix instead.
+    `remainder` is how far the line of the rounded `params` passes below the means.
     """
     p, params = d + k, k * (d + intercept)
-    sizes = {"n_rows": 1, "rank": 1, "error": 1, "r2": k, "params": params}
+    sizes = {"n_rows": 1, "rank": 1, "error": 1, "r2": k, "params": params, "remainder": k}
     if level >= STDERR:
         sizes["stderr"] = params
     if level >= DETAILS:
@@ -68,6 +69,18 @@ def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, sli
         sizes |= {"squares": p, "triangle": d * (d + 1) // 2}
     stops = np.cumsum(list(sizes.values())).tolist()
     return {name: slice(stop - sizes[name], stop) for name, stop in zip(sizes, stops, strict=True)}
+
+
+class Lines(NamedTuple):
+    """For each fit and target, a constant if `intercept`, then slopes.
+
+    Either of the last two keeps the digits of a prediction where x is far from zero.
+    """
+
+    models: Floats
+    intercept: bool
+    centres: Floats | None = None  # are taken from x first
+    remainders: Floats | None = None  # are added, in double-double
 
 
 class Tiles(NamedTuple):
@@ -172,9 +185,6 @@ class ManyFits(Protocol):
         """
 
     def predict_many(
-        self, x: Table, codes: Ints, models: Floats, centres: Floats | None, intercept: bool, k: int
+        self, x: Table, codes: Ints, lines: Lines, k: int
     ) -> Floats:
-        """(n, k): row i by row codes[i] of `models`, or NaN if that is negative.
-
-        For each target, a model has a constant if `intercept`, then slopes of x less its centre.
-        """
+        """(n, k): row i by line codes[i], or NaN if that is negative."""

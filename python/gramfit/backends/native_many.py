@@ -4,7 +4,7 @@ import numpy as np
 
 from gramfit._gramfit_core import Engine
 from gramfit._types import Floats, Ints, Table
-from gramfit.backends.many import Growth, Shape, SolveRule, Tiles
+from gramfit.backends.many import Growth, Lines, Shape, SolveRule, Tiles
 from gramfit.backends.protocol import Rows
 
 
@@ -57,9 +57,9 @@ class NativeManyFits:
         return self.engine.time_windows(times, edges[:-1], edges[1:], span, longest)
 
     def predict_many(
-        self, x: Table, codes: Ints, models: Floats, centres: Floats | None, intercept: bool, k: int
+        self, x: Table, codes: Ints, lines: Lines, k: int
     ) -> Floats:
         codes = np.require(codes, np.int64, ["C", "A"])
-        return self.engine.predict_many(
-            x, codes, _by_rows(models), None if centres is None else _by_rows(centres), intercept, k
-        )
+        centres, rests = (None if own is None else _by_rows(own) for own in lines[2:])
+        models = _by_rows(lines.models)
+        return self.engine.predict_many(x, codes, models, centres, rests, lines.intercept, k)

@@ -6,6 +6,7 @@ import numpy as np
 
 from gramfit._errors import InputError, Option
 from gramfit._types import Array, DataLike, Floats, Ints
+from gramfit.backends.many import Lines
 from gramfit.backends.settings import current_backend
 from gramfit.data.bad_values import drop_missing, raise_for_bad_value
 from gramfit.data.groups import short_pieces, written_out
@@ -13,23 +14,18 @@ from gramfit.data.source import Block, Schema
 from gramfit.data.sources.memory import block_spans, open_features
 
 
-class Lines(NamedTuple):
-    """For each fit and target, a constant if `intercept`, then slopes of x less its `centres`."""
-
-    models: Floats
-    centres: Floats | None
-    intercept: bool
-    # (fits, 1 + d): a line that is not 0 at just those rows that have a level which the fit lacks.
-    lacking: Floats | None
+class Predictor(NamedTuple):
+    lines: Lines
+    lacking: Lines | None  # not 0 at just those rows that have a level which the fit lacks
 
 
-def _predict(lines: Lines, block: Block, codes: Array, advice: str | None, unseen: str) -> Floats:
+def _predict(fits: Predictor, block: Block, codes: Array, advice: str | None, unseen: str) -> Floats:
     backend, x, k = current_backend(), written_out(block.x), block.schema.n_targets
-    values = backend.predict_many(x, codes, lines.models, lines.centres, lines.intercept, k)
+    values = backend.predict_many(x, codes, fits.lines, k)
     if not np.isfinite(values).all():
         raise_for_bad_value(block if advice else drop_missing(block), advice or "")
-    if lines.lacking is not None:
-        lacks = np.abs(backend.predict_many(x, codes, lines.lacking, None, True, 1)[:, 0]) > 0
+    if fits.lacking is not None:
+        lacks = np.abs(backend.predict_many(x, codes, fits.lacking, 1)[:, 0]) > 0
         if unseen == "raise" and lacks.any():
             row = int(lacks.argmax())
             raise InputError(
@@ -44,7 +40,7 @@ def _predict(lines: Lines, block: Block, codes: Array, advice: str | None, unsee
 
 
 def predict_many(
-    lines: Lines, schema: Schema, X: DataLike, codes: Array, advice: str | None, unseen: str
+    fits: Predictor, schema: Schema, X: DataLike, codes: Array, advice: str | None, unseen: str
 ) -> Floats:
     """(n, k): row i by fit codes[i], or NaN if that is -1. A missing value raises with `advice`."""
     reader = open_features(X, schema)
@@ -58,7 +54,7 @@ def predict_many(
         no_targets = np.empty((rows.stop - rows.start, 0))
         for piece in short_pieces(Block(reader.read(rows), no_targets, None, schema, rows.start)):
             own = codes[piece.first_row :][: len(piece)]
-            found.append(_predict(lines, piece, own, advice, unseen))
+            found.append(_predict(fits, piece, own, advice, unseen))
     return found[0] if len(found) == 1 else np.concatenate(found)
 
 

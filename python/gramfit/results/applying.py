@@ -22,7 +22,7 @@ from gramfit.data.sources.opening import is_lazy, open_source
 from gramfit.data.sources.table import Chunk, TableSource
 from gramfit.design.protocol import Design
 from gramfit.design.rows import as_rows
-from gramfit.inference.predict_many import Lines, predict_many
+from gramfit.inference.predict_many import Predictor, predict_many
 
 
 class Request(NamedTuple):
@@ -34,7 +34,7 @@ class Request(NamedTuple):
 class Applied(NamedTuple):
     design: Design
     schema: Schema
-    lines: Lines
+    predictor: Predictor
 
     def open(
         self, data: DataLike, y: DataLike, groups: DataLike, names: Sequence[str], request: Request
@@ -73,7 +73,7 @@ class Applied(NamedTuple):
             # A level may be unseen only because its rows were dropped.
             unseen = "nan" if request.residuals else request.unseen
             X, advice = self.design.regressors(X, request.missing, unseen)
-        values = predict_many(self.lines, schema, X, codes, advice, lacking)
+        values = predict_many(self.predictor, schema, X, codes, advice, lacking)
         if request.residuals:
             targets = Reader(y, "y")
             if set(targets.names or ()) == set(schema.target_names or "?"):

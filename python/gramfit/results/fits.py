@@ -14,6 +14,7 @@ from gramfit._checks import check_choice
 from gramfit._errors import InputError
 from gramfit._options import Options
 from gramfit._types import Array, DataLike, Floats, Ints
+from gramfit.backends.many import Lines
 from gramfit.data.groups import describe, sets_of
 from gramfit.data.label_values import objects
 from gramfit.data.levels import Levels
@@ -23,7 +24,7 @@ from gramfit.data.sources.opening import is_lazy
 from gramfit.design.categories import CategoryDesign
 from gramfit.design.plain import PLAIN
 from gramfit.design.protocol import Design
-from gramfit.inference.predict_many import Lines, earlier_fits
+from gramfit.inference.predict_many import Predictor, earlier_fits
 from gramfit.results import saving
 from gramfit.results.applying import Applied, Request, by_group
 from gramfit.results.fit import Fit
@@ -168,8 +169,9 @@ class Fits:
             lines[:, :, 0] = levels_at_means(lines[:, :, 1:], fields["mean"], fields["mean_error"])
             models = lines.reshape(models.shape)
             centres = fields["mean"][:, : self._schema.n_features]
-        lacking = fields["lacking"].astype(np.float64) if "lacking" in fields else None
-        return Applied(self._design, self._schema, Lines(models, centres, intercept, lacking))
+        own = Lines(models, intercept, centres, fields.get("remainder"))
+        lacking = Lines(fields["lacking"].astype(np.float64), True) if "lacking" in fields else None
+        return Applied(self._design, self._schema, Predictor(own, lacking))
 
     def _by_own_fit(self, X: DataLike, request: Request, y: DataLike, groups: DataLike) -> Any:
         if self._groups is not None:

@@ -167,6 +167,7 @@ FITS: Layout = {
     "lacking": Values("lacking", "fits 1+d", default=None),
     "hidden": Values("hidden", "fits t", FLAG, None),
     # Only windows have these, so only pickles hold them.
+    "remainder": Values("remainder", "fits k", default=None),
     "series": Values("series", "fits", default=None, convert=lambda codes: codes.astype(int)),
     "tied": Values("tied", "places", FLAG, None),
     "unordered": Values("unordered", "0", FLAG, None),

@@ -5,10 +5,10 @@ import itertools
 
 import numpy as np
 
-from gramfit._doubled import exact_sum
+from gramfit._doubled import affine, exact_sum
 from gramfit._tables import dense, spans
 from gramfit._types import Floats, Ints, Table
-from gramfit.backends.many import Growth, Shape, SolveRule, Tiles, merge_ranges
+from gramfit.backends.many import Growth, Lines, Shape, SolveRule, Tiles, merge_ranges
 from gramfit.backends.protocol import Rows
 from gramfit.backends.reference.many_solve import TRACE, Solver, entries_of
 from gramfit.backends.reference.reals import Real
@@ -164,15 +164,16 @@ class ReferenceManyFits:
         return first, np.array(tiles[:-1], np.int64)
 
     def predict_many(
-        self, x: Table, codes: Ints, models: Floats, centres: Floats | None, intercept: bool, k: int
+        self, x: Table, codes: Ints, lines: Lines, k: int
     ) -> Floats:
-        out = np.full((len(codes), k), np.nan)
+        (models, intercept, centres, remainders), out = lines, np.full((len(codes), k), np.nan)
         known = np.flatnonzero(codes >= 0)
         for part in spans(len(known), _NUMBERS_AT_ONCE // (models.shape[1] + 1)):
             index = known[part]
             own = models[codes[index]].reshape(len(index), k, -1)
             with np.errstate(all="ignore"):
                 values = dense(x, index) - (0 if centres is None else centres[codes[index]])
-                out[index] = (own[:, :, int(intercept) :] * values[:, None]).sum(axis=2)
-                out[index] += own[:, :, 0] if intercept else 0
+                constants = own[:, :, 0] if intercept else np.zeros(1)
+                hi, lo = affine(constants, own[:, :, int(intercept) :], values[:, None])
+                out[index] = hi + (lo if remainders is None else lo + remainders[codes[index]])
         return out

@@ -7,6 +7,7 @@ docs/accuracy.md derives the bounds.
 
 import numpy as np
 
+from gramfit._doubled import affine
 from gramfit._types import Array, Floats, Ints
 from gramfit.backends.many import Shape, SolveRule, result_columns
 from gramfit.backends.reference.reals import Real
@@ -152,6 +153,12 @@ class Solver:
             rss = rss + coef[:, i] * (coef[:, i] * self.gram[i, i] + (half + half))
         return rss
 
+    def _remainder(self, intercept: Floats, coef: Floats) -> Floats:
+        d = self.shape.features
+        mean, rest = np.split(self.state.high[2 : 2 + 2 * len(self.squares)], 2)
+        hi, lo = affine(intercept, coef.swapaxes(1, 2), mean[:d].T)
+        return np.asarray((mean[d:] - hi) - lo + (rest[d:] - (coef * rest[:d]).sum(axis=1)))
+
     def solve(self) -> Floats:
         rule, (d, k, parts), squares = self.rule, self.shape, self.squares
         alpha, features, targets = rule.alpha, squares[:d], squares[d:]
@@ -207,11 +214,13 @@ class Solver:
         bounds = inverse_norm * share * change / promised + rule.rss_share * of_rss
         error = np.maximum(rule.rank_noise * inverse_norm, rule.noise * bounds.max(axis=0))
 
-        variance = np.where(dependent, np.nan, variance)
-        if rule.intercept:
-            coef = np.concatenate([self._residuals_of_mean().high[d:, None], coef], axis=1)
-            variance = np.vstack([at_zero, variance])
+        variance, remainder = np.where(dependent, np.nan, variance), np.zeros(rss.shape)
         fitted, p = self.count >= rule.least_rows, d + k
+        if rule.intercept:
+            intercept = np.where(fitted, self._residuals_of_mean().high[d:], np.nan)
+            remainder = self._remainder(intercept, coef)
+            coef = np.concatenate([intercept[:, None], coef], axis=1)
+            variance = np.vstack([at_zero, variance])
         noise = np.where(fitted & (df > 0), rss / df, np.nan)
         fields = {
             "n_rows": self.count,
@@ -219,6 +228,7 @@ class Solver:
             "error": np.where(fitted, np.where(self.sound & (error < np.inf), error, np.inf), 0),
             "r2": np.where(fitted & (self.total != 0), 1 - rss / self.total, np.nan),
             "params": np.where(fitted, coef, np.nan),
+            "remainder": remainder,
             "stderr": np.sqrt(noise[:, None] * variance),
             "rss": rss,
             "weight": self.weight,
