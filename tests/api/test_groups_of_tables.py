@@ -156,6 +156,18 @@ def test_a_frame_joins_back_to_its_input(rng, kind):
     assert len(rows.merge(fit_groups(rows, "y", "key").to_frame(), on="key")) == 20
 
 
+def test_streamed_groups_keep_their_categorical_type(frame, tmp_path):
+    kind = pd.CategoricalDtype(["c", "unused", "b", "a"], ordered=True)
+    frame = frame.astype({"sector": kind}).sort_values("sector", ignore_index=True)
+    frame[:100].to_parquet(tmp_path / "1.parquet")
+    frame[100:].to_parquet(tmp_path / "2.parquet")
+    for table in (dd.from_pandas(frame, 3), gramfit.scan(tmp_path / "*.parquet")):
+        found = fit_groups(table, formula="y ~ x", groups="sector").to_frame()
+        pd.testing.assert_frame_equal(
+            found, fit_groups(frame, formula="y ~ x", groups="sector").to_frame()
+        )
+
+
 def test_what_is_not_known_is_null(rng):
     fits = gramfit.fit_rolling(*easy(rng, 9, 1), 4)
     assert fits.to_frame("polars")["x0"].null_count() == 3

@@ -131,6 +131,7 @@ CLOCKS = {
     "objects": list(DAYS.date),
     "polars": pl.Series(list(DAYS.date)),
     "text": [str(day) for day in DAYS.date],
+    "offsets": [f"{day + pd.Timedelta(hours=i % 3)}+0{i % 3}:00" for i, day in enumerate(DAYS)],
     "elapsed": DAYS - DAYS[0],
 }
 SPANS = ["7d", "1w", "6d1h", datetime.timedelta(7), np.timedelta64(168, "h"), pd.Timedelta("7D")]
@@ -216,6 +217,22 @@ def test_a_row_that_lacks_its_time_is_in_no_window(either_backend, panel):
     fits, rest = fit_rolling(panel, missing="drop", **options), panel.drop(50)
     assert_allclose(np.delete(fits.params, 50, 0), fit_rolling(rest, **options).params)
     assert np.isnan(fits.forecast(panel)[50])
+
+
+@pytest.mark.parametrize("lazy", [False, True])
+def test_a_table_in_another_order_is_not_forecast(either_backend, panel, lazy):
+    table = pl.from_pandas(panel)
+    fits = fit_rolling(table, formula="y ~ x", window=8, groups="stock", time="day")
+    fits = pickle.loads(pickle.dumps(fits))
+    for other, message in (
+        (table.sort("stock", maintain_order=True), "row 1 is of another group"),
+        (table[np.arange(240).reshape(-1, 3)[:, ::-1].ravel()], "row 0 is of another group"),
+        (table.sort("day", descending=True, maintain_order=True), "row 6 is out of time order"),
+    ):
+        for use in (fits.forecast, fits.predict, fits.residuals):
+            with pytest.raises(ValueError, match=message):
+                use(other.lazy() if lazy else other)
+    assert_array_equal(fits.forecast(table.select("x")), fits.forecast(table))
 
 
 def test_rows_out_of_order_are_named(panel):

@@ -46,7 +46,7 @@ def runs(backend, order=None, start=0, stop=6, shape=SHAPE):
     return backend.run_moments(ROWS, order, np.array([start]), np.array([stop]), shape)
 
 
-def windows(backend, ends=(3, 6, 1, 3), window=3, middles=STATES, out=(6, 7)):
+def windows(backend, ends=(3, 6, 1, 3), window=3, middles=STATES, out=(6, 8)):
     tiles = Tiles(*(np.array([end]) for end in ends), window)
     backend.solve_windows(ROWS, None, tiles, middles, RULE._replace(level=0), SHAPE, np.zeros(out))
 
@@ -72,7 +72,7 @@ def windows(backend, ends=(3, 6, 1, 3), window=3, middles=STATES, out=(6, 7)):
         lambda backend: windows(backend, window=0),
         lambda backend: windows(backend, window=2**62),
         lambda backend: windows(backend, middles=STATES[:0]),
-        lambda backend: windows(backend, out=(5, 7)),
+        lambda backend: windows(backend, out=(5, 8)),
         lambda backend: windows(backend, out=(6, 6)),
         lambda backend: windows(backend, ends=(6, 6, 4, 6)),
         lambda backend: backend.time_windows(np.arange(3), np.array([0, 4]), 1, 1),

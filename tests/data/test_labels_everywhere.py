@@ -117,12 +117,20 @@ def fit(data, formula=None, **options):
     return gramfit.fit(data, "y", **options)
 
 
+def fit_groups(data):
+    if isinstance(data, list):  # groups take batches as a stream, which has one schema
+        first, *_ = tables = [pa.table(each) for each in data]
+        parts = [part for own in tables for part in own.cast(first.schema).to_batches()]
+        data = pa.RecordBatchReader.from_batches(first.schema, parts)
+    return gramfit.fit_groups(data, formula="y ~ x", groups="g")
+
+
 ROLES = {
     "category": lambda data: fit(data, categorical="g"),
     "formula term": lambda data: fit(data, "y ~ x + C(g)"),
     "effect and cluster": lambda data: fit(data, absorb="g", cov="cluster", clusters="g"),
     "crossed effect": lambda data: fit(data, "y ~ x | g:year"),
-    "group": lambda data: gramfit.fit_groups(data, formula="y ~ x", groups="g"),
+    "group": fit_groups,
 }
 
 
@@ -156,8 +164,6 @@ def cases():
     for (i, role), (j, kind), (k, source) in itertools.product(
         *map(enumerate, (ROLES, LABELS, SOURCES))
     ):
-        if (role, source) == ("group", "batches"):
-            continue  # fit_groups takes tables
         if source == "CSV and Parquet" or (i + j + k) % len(ROLES) == 0:
             backend = "numpy" if (j + k) % 2 else "auto"
             yield pytest.param(role, kind, source, backend, id=f"{role}-{kind}-{source}")

@@ -27,6 +27,7 @@ from gramfit.data.sources.memory import MemorySource
 from gramfit.data.times import is_duration, nanoseconds, tick_of, times_of
 from gramfit.moments.state import State, merge
 from gramfit.results.fits import Fits
+from gramfit.results.row_order import RowOrder
 from gramfit.solve.groups import measure_all
 from gramfit.solve.many import Batch
 from gramfit.solve.solution import GOAL
@@ -297,4 +298,8 @@ def fit_rolling(
     if not stderr:
         fields.pop("stderr", None)
     index = _pandas_index(X, y, weights, groups, time)
-    return Fits(schema, options, problem.design, fields, index=index)
+    named = {role: own for role, own in problem.roles.named.items() if role in ("groups", "time")}
+    order = RowOrder(
+        named, series.groups.levels.names if series.groups and "groups" in named else ()
+    )
+    return Fits(schema, options, problem.design, fields, index=index, order=order)

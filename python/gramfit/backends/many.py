@@ -184,7 +184,5 @@ class ManyFits(Protocol):
         places. Its windows all hold its first place, and start at most `longest` apart.
         """
 
-    def predict_many(
-        self, x: Table, codes: Ints, lines: Lines, k: int
-    ) -> Floats:
+    def predict_many(self, x: Table, codes: Ints, lines: Lines, k: int) -> Floats:
         """(n, k): row i by line codes[i], or NaN if that is negative."""

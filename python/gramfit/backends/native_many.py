@@ -56,9 +56,7 @@ class NativeManyFits:
     def time_windows(self, times: Ints, edges: Ints, span: int, longest: int) -> tuple[Ints, Ints]:
         return self.engine.time_windows(times, edges[:-1], edges[1:], span, longest)
 
-    def predict_many(
-        self, x: Table, codes: Ints, lines: Lines, k: int
-    ) -> Floats:
+    def predict_many(self, x: Table, codes: Ints, lines: Lines, k: int) -> Floats:
         codes = np.require(codes, np.int64, ["C", "A"])
         centres, rests = (None if own is None else _by_rows(own) for own in lines[2:])
         models = _by_rows(lines.models)

@@ -378,6 +378,9 @@ def unite(sets: Sequence[Levels]) -> Codes:
     first, *_ = sets = [own for own in sets if len(own)] or sets
     if all(own.data is first.data for own in sets):
         return Codes(np.tile(np.arange(len(first), dtype=np.int32), len(sets)), first)
+    if first.declared is not None and all(own.declared == first.declared for own in sets):
+        codes, levels = unite([replace(own, declared=None) for own in sets])
+        return Codes(codes, replace(levels, declared=first.declared, ordered=first.ordered))
     families, spelt = {own.family for own in sets}, any(own.spelt for own in sets)
     if first.parts and len(families) == 1:
         return cross([join(column) for column in zip(*(own.parts for own in sets), strict=True)])

@@ -10,7 +10,7 @@ import numpy as np
 from gramfit._errors import InputError, InputTypeError, Name
 from gramfit._types import Array
 from gramfit.data.columns import Column
-from gramfit.data.label_values import are_numerals
+from gramfit.data.label_values import are_numerals, meaning_of
 from gramfit.data.levels import Codes, Levels
 
 _SECOND = 10**9
@@ -61,7 +61,7 @@ def _parsed(levels: Levels) -> Array:
         numbers = [float(name) if re.search(r"[.eE]", name) else int(name) for name in levels.names]
         return np.array(numbers)
     # The name of an instant is in UTC, and that of a date is as in ISO 8601.
-    names = [re.sub(r"(Z|\+00:?00)$", "", name) for name in levels.names]
+    names = [key[1] if type(key := meaning_of(name)) is tuple else name for name in levels.names]
     names = [_QUARTER.sub(lambda at: f"{at[1]}-{3 * int(at[2]) - 2:02}", name) for name in names]
     for name in names:
         if not re.fullmatch(r"\d{4}-\d\d(-\d\d([T ][\d:.]+)?)?", name):

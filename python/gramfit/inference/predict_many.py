@@ -19,7 +19,9 @@ class Predictor(NamedTuple):
     lacking: Lines | None  # not 0 at just those rows that have a level which the fit lacks
 
 
-def _predict(fits: Predictor, block: Block, codes: Array, advice: str | None, unseen: str) -> Floats:
+def _predict(
+    fits: Predictor, block: Block, codes: Array, advice: str | None, unseen: str
+) -> Floats:
     backend, x, k = current_backend(), written_out(block.x), block.schema.n_targets
     values = backend.predict_many(x, codes, fits.lines, k)
     if not np.isfinite(values).all():

@@ -15,7 +15,7 @@ from gramfit.data.groups import describe, grouped
 from gramfit.data.label_sets import columns_of_set, open_sets
 from gramfit.data.levels import Levels, about, compact, recode
 from gramfit.data.reader import Reader
-from gramfit.data.roles import Roles
+from gramfit.data.roles import Roles, Sets
 from gramfit.data.source import Schema
 from gramfit.data.sources.memory import check_indexes
 from gramfit.data.sources.opening import is_lazy, open_source
@@ -23,6 +23,7 @@ from gramfit.data.sources.table import Chunk, TableSource
 from gramfit.design.protocol import Design
 from gramfit.design.rows import as_rows
 from gramfit.inference.predict_many import Predictor, predict_many
+from gramfit.results.row_order import RowOrder
 
 
 class Request(NamedTuple):
@@ -37,7 +38,13 @@ class Applied(NamedTuple):
     predictor: Predictor
 
     def open(
-        self, data: DataLike, y: DataLike, groups: DataLike, names: Sequence[str], request: Request
+        self,
+        data: DataLike,
+        y: DataLike,
+        groups: DataLike,
+        names: Sequence[str],
+        request: Request,
+        optional: Mapping[str, Sets] | None = None,
     ) -> tuple[TableSource, Roles]:
         """What is not given is in the columns that held it at the fit. `names` held the groups."""
         schema, formula = self.schema, self.design.state() is not None
@@ -54,6 +61,9 @@ class Applied(NamedTuple):
             if not all(table.has(column) for own in sets.values() for column in own):
                 raise InputError(f"Give groups, or a table with the column(s) {list_names(names)}.")
             roles = roles.adding("groups", {n: [*map(table.find, own)] for n, own in sets.items()})
+        for role, wanted in (optional or {}).items():
+            if all(table.has(column) for own in wanted.values() for column in own):
+                roles = roles.adding(role, wanted)
         needs = None
         if table.n_rows is None:
             needs = self.design.needs(schema, target=request.residuals and y is None)
@@ -83,25 +93,44 @@ class Applied(NamedTuple):
             np.subtract(dense(targets.read(slice(0, len(values)))), values, out=values)
         return values[:, 0] if schema.single_target else values
 
-    def by_position(self, data: DataLike, codes: Array, request: Request, y: DataLike) -> Floats:
-        """Row i by fit codes[i]."""
-        table, roles = self.open(data, y, None, (), request)
+    def by_position(
+        self,
+        data: DataLike,
+        codes: Array,
+        request: Request,
+        y: DataLike,
+        order: RowOrder,
+        series: Array,
+    ) -> Floats:
+        """Row i by fit codes[i]. The fitted row there was in the group series[i]."""
+        table, roles = self.open(data, y, None, (), request, order.columns)
+        each = partial(_at_positions, self, roles, codes, request, order, series)
         if table.n_rows is not None:
-            chunk = table.first()
-            return self.of_rows(chunk.table, roles.values(chunk).get("y"), codes, request, "nan")
+            return each(table.first(), whole=True)[0]
         table.numbered = True
-        found = table.run(partial(_at_positions, self, roles, codes, request), add)
+        found = table.run(each, add)
         if (count := sum(map(len, found))) != len(codes):
             raise InputError(f"X has {count:,} rows, but {len(codes):,} were fitted.")
         return np.concatenate(found)
 
 
 def _at_positions(
-    applied: Applied, roles: Roles, codes: Array, request: Request, chunk: Chunk
+    applied: Applied,
+    roles: Roles,
+    codes: Array,
+    request: Request,
+    order: RowOrder,
+    series: Array,
+    chunk: Chunk,
+    *,
+    whole: bool = False,
 ) -> list[Floats]:
-    own = codes[chunk.first_row :][: chunk.n_rows]
+    rows = slice(None) if whole else slice(chunk.first_row, chunk.first_row + chunk.n_rows)
     with chunk.placed():
-        return [applied.of_rows(chunk.table, roles.values(chunk).get("y"), own, request, "nan")]
+        given = roles.values(chunk)
+        values = applied.of_rows(chunk.table, given.get("y"), codes[rows], request, "nan")
+        order.check(given, series[rows])
+    return [values]
 
 
 def _fit_of_each_row(

@@ -30,6 +30,7 @@ from gramfit.results.applying import Applied, Request, by_group
 from gramfit.results.fit import Fit
 from gramfit.results.group_record import levels_at_means, record_of
 from gramfit.results.page import short_html
+from gramfit.results.row_order import RowOrder
 
 
 def _distinct(names: Iterable[str]) -> list[str]:
@@ -61,13 +62,14 @@ class Fits:
         *,
         alone: dict[int, Fit] | None = None,
         index: Any = None,
+        order: RowOrder | None = None,
     ) -> None:
         """docs/format.md lists the `fields`. `alone` holds the groups fitted one by one."""
         if design is PLAIN and schema.categories:
             design = CategoryDesign(schema)
         self._schema, self._options, self._design, self._fields = schema, options, design, fields
         self._groups, self._set_names = groups, tuple(set_names)
-        self._alone, self._index = alone or {}, index
+        self._alone, self._index, self._order = alone or {}, index, order or RowOrder({}, ())
         for values in fields.values():
             values.flags.writeable = False
 
@@ -187,7 +189,8 @@ class Fits:
                 "X has another pandas index than the fitted rows, and a window belongs to a row by "
                 "its position. Pass the same rows in the same order."
             )
-        return self._applied.by_position(X, codes, request, y)
+        series = self._fields.get("series", np.broadcast_to(0, len(self)))
+        return self._applied.by_position(X, codes, request, y, self._order, series)
 
     def _missing(self, missing: str | None) -> str:
         if missing is None:

@@ -15,6 +15,7 @@ from gramfit.data.source import Schema
 from gramfit.design.plain import PLAIN
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
+from gramfit.results.row_order import RowOrder
 from gramfit.storage import layout
 from gramfit.storage.fields import Fields, require
 from gramfit.storage.levels import read_levels, write_levels
@@ -73,7 +74,17 @@ def read_fits(
 
 
 def changed(fits: Fits, **changes: Any) -> Fits:
-    names = "schema", "options", "design", "fields", "groups", "set_names", "alone", "index"
+    names = (
+        "schema",
+        "options",
+        "design",
+        "fields",
+        "groups",
+        "set_names",
+        "alone",
+        "index",
+        "order",
+    )
     return Fits(**{name: getattr(fits, f"_{name}") for name in names} | changes)
 
 
@@ -81,7 +92,7 @@ def split_objects(fits: Fits) -> tuple[Fits, dict[str, Any]]:
     """For a pickle: the fits less the Python objects that a file cannot hold, and those."""
     sets = [] if fits._groups is None else sets_of(fits._groups)
     if not any(own.family == "objects" or own.binary for own in sets):
-        return fits, {"index": fits._index}
+        return fits, {"index": fits._index, "order": tuple(fits._order)}
     return changed(fits, groups=None), {"labels": [(own.values, own.zone) for own in sets]}
 
 
@@ -95,4 +106,5 @@ def with_objects(fits: Fits, held: dict[str, Any]) -> Fits:
     if sets := [_encoded(values, zone) for values, zone in held.get("labels", ())]:
         groups = Levels(tuple(sets)) if len(sets) > 1 else sets[0].levels[sets[0].codes]
     alone = held.get("alone", fits._alone)
-    return changed(fits, groups=groups, alone=alone, index=held.get("index"))
+    order = RowOrder(*held["order"]) if "order" in held else None
+    return changed(fits, groups=groups, alone=alone, index=held.get("index"), order=order)

@@ -163,9 +163,7 @@ class ReferenceManyFits:
             tiles.append(following[tiles[-1]])
         return first, np.array(tiles[:-1], np.int64)
 
-    def predict_many(
-        self, x: Table, codes: Ints, lines: Lines, k: int
-    ) -> Floats:
+    def predict_many(self, x: Table, codes: Ints, lines: Lines, k: int) -> Floats:
         (models, intercept, centres, remainders), out = lines, np.full((len(codes), k), np.nan)
         known = np.flatnonzero(codes >= 0)
         for part in spans(len(known), _NUMBERS_AT_ONCE // (models.shape[1] + 1)):

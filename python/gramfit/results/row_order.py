@@ -1,0 +1,47 @@
+"""Whether a table has its rows in the order of the fitted ones, which windows belong to."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._errors import InputError
+from gramfit._types import Array, DataLike, Ints
+from gramfit.backends.settings import current_backend
+from gramfit.data.groups import grouped
+from gramfit.data.label_sets import open_sets
+from gramfit.data.levels import compact, recode
+from gramfit.data.roles import Sets
+from gramfit.data.times import times_of
+
+
+class RowOrder(NamedTuple):
+    columns: Mapping[str, Sets]  # that held the groups and the time
+    groups: Sequence[str]  # the name of each series, if columns held them
+
+    def _strangers(self, labels: DataLike, series: Array) -> Ints:
+        sets = open_sets(labels, "groups", len(series)).values()
+        codes, levels = compact(grouped([column.labels() for column in sets]))
+        known = {name: i for i, name in enumerate(self.groups)}
+        found = recode(codes, np.array([known.get(name, -1) for name in levels.names], np.int32))
+        return np.flatnonzero((found != series) & (found >= 0) & (series >= 0))
+
+    def _too_early(self, time: DataLike, series: Array) -> Ints:
+        (column,) = open_sets(time, "time", len(series)).values()
+        codes = np.where(column.gaps(), -1, series)
+        order, _ = current_backend().sort_codes(codes, int(codes.max(initial=0)) + 1)
+        times, codes = times_of(column)[order], codes[order]
+        return np.asarray(order[1:][(times[1:] < times[:-1]) & (codes[1:] == codes[:-1])])
+
+    def check(self, given: Mapping[str, DataLike], series: Array) -> None:
+        """`given` is by role. `series` has the group of the fitted row at each position."""
+        for role, find, fault in (
+            ("groups", self._strangers, "is of another group than the fitted row there"),
+            ("time", self._too_early, "is out of time order"),
+        ):
+            if role in given and len(rows := find(given[role], series)):
+                raise InputError(
+                    f"The table at row {rows[0]} {fault}, and a window belongs to a row by its "
+                    "position. Pass the fitted rows in the same order.",
+                    row=int(rows[0]),
+                )
