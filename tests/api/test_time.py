@@ -160,6 +160,16 @@ def test_lags_go_by_time_within_units(rng, term, made):
     assert_allclose(fit.score(data), fit.r2)
 
 
+def test_the_first_period_predicts_nan_though_it_has_no_effect():
+    data = pd.DataFrame({"firm": np.arange(12) // 4, "year": np.arange(12) % 4})
+    data["x"] = np.arange(12.0) ** 2
+    data["y"] = 2 * data.groupby("firm").x.shift() + data.year
+    fit = gramfit.fit_formula("y ~ lag(x) | year", data.fillna(0), unit="firm", time="year")
+    assert_allclose(fit.predict(data), data.y)
+    with pytest.raises(ValueError, match="level '4' of 'year'"):
+        fit.predict(data.assign(year=data.year + 1))
+
+
 def test_lags_on_the_left_and_among_instruments(rng):
     data = panel(rng, firms=30)
     fit = gramfit.fit_formula("diff(y) ~ C(year) | diff(x) ~ lag(x, 2)", data, **PANEL)

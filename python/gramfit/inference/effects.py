@@ -96,13 +96,14 @@ def predict_absorbed(
     sets = open_sets(labels, "absorb", len(sums), schema.absorb_names)
     owners, sizes, shifts = _blocks(absorbed, schema)
     values, null = (split(table, sizes) for table in (absorbed.values, absorbed.null))
+    wanted = ~np.isnan(sums[:, 0])  # A row with no lag is NaN whatever its levels.
     for j, ((name, column), lookup) in enumerate(zip(sets.items(), absorbed.lookups, strict=True)):
         codes, levels = column.labels()
         if missing == "raise":
             _refuse(codes < 0, f"has no label in the absorbed set {name!r}", "missing", name)
         with about(f"The absorbed set {name!r}", name):
             places = recode(codes, lookup.find(levels, codes))
-        if unseen == "raise" and (new := (places < 0) & (codes >= 0)).any():
+        if unseen == "raise" and (new := (places < 0) & (codes >= 0) & wanted).any():
             label = levels[codes[[new.argmax()]]].names[0]
             fault = f"has the level {label!r} of {name!r}, which no fitted row has"
             if absorbed.n_singletons:
