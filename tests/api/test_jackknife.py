@@ -136,6 +136,15 @@ def test_a_cluster_that_all_but_decides_a_term_warns(rng):
     np.testing.assert_allclose(fit.stderr, exact_errors(X, y, clusters), rtol=1e-3)
 
 
+@pytest.mark.parametrize("effects", ["", " | firm", " | firm + year"])
+@pytest.mark.parametrize("value", [1e11, 1e14, 1e30])
+def test_a_value_that_dwarfs_the_other_clusters_is_refused(rng, effects, value):
+    data = panel(rng)
+    data.loc[0, "z"] = value
+    with pytest.raises(ValueError, match="largest values of 'z'"):
+        gramfit.fit_formula("y ~ x + z" + effects, data, cov="CR3", clusters="state")
+
+
 @pytest.mark.parametrize(
     ("formula", "clusters", "message"),
     [

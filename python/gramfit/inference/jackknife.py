@@ -5,13 +5,14 @@ scores. Leaving it out moves the coefficients by -(T - H)^-1 s. T is the identit
 """
 
 import math
+import operator
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._errors import Message, Option
+from gramfit._errors import InputError, Message, Option, list_names
 from gramfit._limits import TooLargeError
 from gramfit._options import Options
 from gramfit._tables import spans
@@ -21,6 +22,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.data.source import Block, Schema, Source
 from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.accuracy import least_error
+from gramfit.inference.basis import Basis, directions
 from gramfit.inference.clustered import check_count
 from gramfit.inference.lone import MARGIN
 from gramfit.inference.record import Record
@@ -30,6 +32,7 @@ from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
 from gramfit.inference.scores import CarefulScores, Scores
 from gramfit.moments.equations import Equations
 from gramfit.moments.sums import gram_of
+from gramfit.moments.within import WithinSource
 from gramfit.solve.groups import sum_groups
 from gramfit.solve.many import Batch
 
@@ -41,6 +44,8 @@ _WIDEST = 64
 _INFLUENTIAL = 0.9
 # With more rounding in the quick pass, a term that rests on a lone direction could pass unseen.
 _MOST_ROUNDING = 1e-11
+# Below this share of its column's spread, a value is lost in the moments.
+_DWARFED = 1e-6
 
 
 def _whitened(scores: Scores, refitted: Refitted | None, schema: Schema, block: Block) -> Block:
@@ -91,6 +96,34 @@ def _rounding(record: Record) -> float:
     return MARGIN * max(record.solution.factor_error, record.noise)
 
 
+def _dwarfed_less_others(scaled: Floats, block: Block) -> Floats:
+    """For each scaled feature, a difference of counts among the values that are not zero."""
+    sizes = np.abs(current_backend().project(block.x, 0 * scaled[0], scaled, 0 * scaled[:, 0]))
+    present = (sizes > 0) & (block.weights is None or block.weights > 0)
+    return np.asarray((np.where(sizes < _DWARFED, 1.0, -1.0) * present).sum(axis=1))
+
+
+def _check_outliers(record: Record, basis: Basis, lone: Floats, source: Source) -> None:
+    """A feature that one cluster dwarfs passes for lone, yet the others' fit depends on it."""
+    terms = directions(basis.of_terms()[basis.intercept :])[0]
+    suspects = np.flatnonzero(overlaps(replace(record, lone_rows=lone), terms) > _rounding(record))
+    if not len(suspects):
+        return
+    scaled = np.diag(math.sqrt(record.weight) / basis.factor.scale)[suspects]
+    given = source.parent if isinstance(source, WithinSource) else source
+    assert isinstance(given, Source)
+    rows = DerivedSource(given, 3 * len(suspects))
+    if len(found := suspects[rows.run(partial(_dwarfed_less_others, scaled), operator.add) > 0]):
+        names = list_names([record.schema.labels()[j] for j in found])
+        raise InputError(
+            Option("cov", "CR3"),
+            f" cannot leave out the cluster with the largest values of {names}, which are "
+            "millions of times the rest. Check them, as they may stand for missing ones, or use ",
+            Option("cov", "cluster"),
+            ".",
+        )
+
+
 class Jackknife(Sandwich):
     def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
         basis, k, refitted = (
@@ -124,13 +157,15 @@ class Jackknife(Sandwich):
         matrices = [root_of(own.T) if careful else gram_of(own) for own in shifts.swapaxes(0, 1)]
         lone = np.vstack([np.empty((0, d)), *(own for each in found for own in each.lone)])
         lone, least = lone[:, : basis.size], min(each.least for each in found)
+        if len(lone := lone[np.abs(lone).max(axis=1) > _rounding(record)]):
+            _check_outliers(record, basis, lone, source)
         return Meat(
             [Part(np.array(matrices), None)],
             magnitude=np.sqrt(record.solution.rss / least),
             residual_gain=1 / least,
             leverage_error=record.noise / least,
             clusters=(count,),
-            lone_rows=lone[np.abs(lone).max(axis=1) > _rounding(record)],
+            lone_rows=lone,
         )
 
     def is_surely_lone(self, record: Record) -> bool:
