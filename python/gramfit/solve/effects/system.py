@@ -69,9 +69,10 @@ class System:
         self._sizes = [sizes[owner] for owner in owners]
         self._own = [j for j, owner in enumerate(owners) if owner == first]
         self._rest = [j for j, owner in enumerate(owners) if owner != first]
-        starts = np.searchsorted(cells.codes[first], np.arange(sizes[first] + 1, dtype=np.int32))
+        codes = cells.codes[first]
+        starts = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
         self._stars = Stars(
-            starts.astype(np.int64),
+            starts,
             tuple(cells.codes[owners[j]] for j in self._rest),
             [self._sizes[j] for j in self._rest],
             cells.weights,
