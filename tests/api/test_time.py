@@ -128,8 +128,8 @@ def test_a_term_of_one_period_has_no_error(rng, effects):
 
 
 @pytest.mark.parametrize("form", [lambda p: p, lambda p: p.astype(str), lambda p: p.start_time])
-@pytest.mark.parametrize("frequency", ["M", "Q"])
-def test_months_and_quarters(rng, frequency, form):
+@pytest.mark.parametrize("frequency", ["M", "Q", "Y"])
+def test_months_quarters_and_years(rng, frequency, form):
     data = panel(rng).query("period < 5")
     times = form(pd.period_range("2020-11", periods=5, freq=frequency)[data.period])
     fit = gramfit.fit_formula("y ~ lag(x)", data.assign(year=times), cov="DK", **PANEL)

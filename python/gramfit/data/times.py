@@ -57,7 +57,7 @@ def nanoseconds(name: str, duration: Any) -> Fraction:
 def _parsed(levels: Levels) -> Array:
     if levels.values.dtype != object:
         return levels.values
-    if levels.is_text and are_numerals(levels.names):
+    if are_numerals(levels.names):  # as yearly periods are
         numbers = [float(name) if re.search(r"[.eE]", name) else int(name) for name in levels.names]
         return np.array(numbers)
     # The name of an instant is in UTC, and that of a date is as in ISO 8601.
