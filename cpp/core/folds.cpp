@@ -9,14 +9,29 @@ namespace gramfit {
 namespace {
 
 // A copy has this many numbers, or for wide data enough rows to outweigh the merging of its sums.
-constexpr Index kCopiedNumbers = 1 << 15;
+constexpr Index kCopiedNumbers = 1 << 14;
 constexpr Index kLeastRowsPerColumn = 6;
-constexpr Index kRowsAhead = 16;
 
 template <int Bytes>
 void copy_values(Column from, const Index* rows, Index count, char* to) {
   for (Index i = 0; i < count; ++i) {
     std::memcpy(to + i * Bytes, from.data + rows[i] * from.stride, Bytes);
+  }
+}
+
+// On short rows a call of memcpy costs more than the copy. The last piece may overlap the others.
+inline void copy_row(const char* from, Index bytes, char* to) {
+  if (bytes < 16 || bytes > 256) return static_cast<void>(std::memcpy(to, from, bytes));
+  for (Index at = 0; at < bytes - 16; at += 16) std::memcpy(to + at, from + at, 16);
+  std::memcpy(to + bytes - 16, from + bytes - 16, 16);
+}
+
+// Memory gives rows in order several times faster than it gives those of one fold.
+void fetch_in_order(const Table& table, Index first, Index stop) {
+  if (!is_row_major(table) || table.first.stride != table.cols * table.column_stride) return;
+  const volatile char* data = table.first.data;
+  for (Index at = first * table.first.stride; at < stop * table.first.stride; at += 64) {
+    [[maybe_unused]] const char byte = data[at];
   }
 }
 
@@ -33,11 +48,9 @@ class RowCopy {
     if (is_row_major(table_)) {
       const Index bytes = table_.cols * table_.column_stride;
       char* to = reinterpret_cast<char*>(storage_.data());
+      const Column from = table_.first;
       for (Index i = 0; i < count; ++i) {
-        const char* ahead =
-            table_.first.data + rows[lesser(i + kRowsAhead, count - 1)] * table_.first.stride;
-        for (Index at = 0; at < bytes; at += 64) __builtin_prefetch(ahead + at);
-        std::memcpy(to + i * bytes, table_.first.data + rows[i] * table_.first.stride, bytes);
+        copy_row(from.data + rows[i] * from.stride, bytes, to + i * bytes);
       }
       return {count, table_.cols, {to, bytes, table_.first.dtype}, table_.column_stride, nullptr};
     }
@@ -84,6 +97,7 @@ class FoldSummer {
     for (Index row = first; row < stop; ++row) {
       if (const Index code = codes[row]; 0 <= code && code < folds) members_[code].push_back(row);
     }
+    fetch_in_order(rows_.x, first, stop);
     for (Index fold = 0; fold < folds; ++fold) {
       const auto count = static_cast<Index>(members_[fold].size());
       for (Index done = 0; done < count; done += most_rows_) {

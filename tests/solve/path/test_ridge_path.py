@@ -146,6 +146,12 @@ def test_neither_x_is_copied_nor_a_square_matrix_made_for_wide_data():
     assert peak_growth(setup, work) < 500_000 * 16 * 8 / 4
 
 
+def test_a_row_has_one_fold_however_the_rows_are_cut():
+    cuts = [0, 7, 30_000, 30_001, 36_100, 160_000]
+    parts = [deal(cuts[i], cuts[i + 1], 3) for i in range(len(cuts) - 1)]
+    np.testing.assert_array_equal(np.concatenate(parts), deal(0, cuts[-1], 3))
+
+
 @pytest.mark.parametrize("folds", [2, 5, 12])
 def test_folds_are_even_and_follow_no_period(folds):
     tests = [test for _, test in dealt_splits(60_001, folds)]

@@ -15,7 +15,9 @@ from gramfit.data.source import Block, MappedSource, Schema, Source
 # A fold's number, or the name of its label.
 Fold = int | str
 # Folds are worked out for this many rows at once.
-_PIECE_ROWS = 1 << 17
+_PIECE_ROWS = 1 << 18
+# The deal repeats after this many runs, a prime, since hashing them all takes as long as a fit.
+_PERIOD = 12_007
 # The rows of a fold are copied together, this many numbers at a time: 2 MB.
 _COPIED_NUMBERS = 1 << 18
 
@@ -79,8 +81,10 @@ def deal(start: int, stop: int, folds: int) -> Array:
     Each run of `folds` rows gives one row to every fold, starting at one that a hash of the run's
     number picks. So the folds are even, and each spans the data however that is sorted.
     """
+    if stop - start > (period := _PERIOD * folds):
+        return np.resize(deal(start, start + period, folds), stop - start)
     runs = np.arange(start // folds, -(-stop // folds), dtype=np.uint64)
-    firsts = (_hashed(runs) % np.uint64(folds)).astype(np.int64)
+    firsts = (_hashed(runs % np.uint64(_PERIOD)) % np.uint64(folds)).astype(np.int64)
     turned = (firsts[:, None] + np.arange(folds)).ravel()[start % folds :][: stop - start]
     return np.asarray(turned - folds * (turned >= folds))  # several times faster than %
 
