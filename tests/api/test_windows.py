@@ -221,8 +221,9 @@ def test_a_row_that_lacks_its_time_is_in_no_window(either_backend, panel):
 
 @pytest.mark.parametrize("lazy", [False, True])
 def test_a_table_in_another_order_is_not_forecast(either_backend, panel, lazy):
-    table = pl.from_pandas(panel)
+    table = pl.from_pandas(panel).cast({"stock": pl.Enum(["secret", "a", "b", "c"])})
     fits = fit_rolling(table, formula="y ~ x", window=8, groups="stock", time="day")
+    assert b"secret" not in pickle.dumps(fits)
     fits = pickle.loads(pickle.dumps(fits))
     for other, message in (
         (table.sort("stock", maintain_order=True), "row 1 is of another group"),

@@ -298,8 +298,5 @@ def fit_rolling(
     if not stderr:
         fields.pop("stderr", None)
     index = _pandas_index(X, y, weights, groups, time)
-    named = {role: own for role, own in problem.roles.named.items() if role in ("groups", "time")}
-    order = RowOrder(
-        named, series.groups.levels.names if series.groups and "groups" in named else ()
-    )
+    order = RowOrder.of(problem.roles, series.groups)
     return Fits(schema, options, problem.design, fields, index=index, order=order)

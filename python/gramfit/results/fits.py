@@ -69,7 +69,7 @@ class Fits:
             design = CategoryDesign(schema)
         self._schema, self._options, self._design, self._fields = schema, options, design, fields
         self._groups, self._set_names = groups, tuple(set_names)
-        self._alone, self._index, self._order = alone or {}, index, order or RowOrder({}, ())
+        self._alone, self._index, self._order = alone or {}, index, order or RowOrder({}, {})
         for values in fields.values():
             values.flags.writeable = False
 

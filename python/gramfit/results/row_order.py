@@ -1,6 +1,6 @@
 """Whether a table has its rows in the order of the fitted ones, which windows belong to."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -10,20 +10,29 @@ from gramfit._types import Array, DataLike, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.data.groups import grouped
 from gramfit.data.label_sets import open_sets
-from gramfit.data.levels import compact, recode
-from gramfit.data.roles import Sets
+from gramfit.data.levels import Codes, compact, recode, used
+from gramfit.data.roles import Roles, Sets
 from gramfit.data.times import times_of
 
 
 class RowOrder(NamedTuple):
     columns: Mapping[str, Sets]  # that held the groups and the time
-    groups: Sequence[str]  # the name of each series, if columns held them
+    groups: Mapping[str, int]  # the series of each name, if columns held them
+
+    @classmethod
+    def of(cls, roles: Roles, groups: Codes | None) -> "RowOrder":
+        columns = {role: own for role, own in roles.named.items() if role in ("groups", "time")}
+        if groups is None or "groups" not in columns:
+            return cls(columns, {})
+        present = np.flatnonzero(used(groups))
+        return cls(columns, dict(zip(groups.levels[present].names, present.tolist(), strict=True)))
 
     def _strangers(self, labels: DataLike, series: Array) -> Ints:
         sets = open_sets(labels, "groups", len(series)).values()
         codes, levels = compact(grouped([column.labels() for column in sets]))
-        known = {name: i for i, name in enumerate(self.groups)}
-        found = recode(codes, np.array([known.get(name, -1) for name in levels.names], np.int32))
+        found = recode(
+            codes, np.array([self.groups.get(name, -1) for name in levels.names], np.int32)
+        )
         return np.flatnonzero((found != series) & (found >= 0) & (series >= 0))
 
     def _too_early(self, time: DataLike, series: Array) -> Ints:
