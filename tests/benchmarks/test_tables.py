@@ -24,7 +24,7 @@ def run(race, work, goal, rounds=7):
     at = fit.terms.index("a")
     np.testing.assert_allclose(fit.params[at], coef["a"], rtol=1e-6)
     # For CR3, fereg scales the variance by G / (G - 1), and we by its inverse.
-    factor = 1 - 1 / fit.n_clusters if "CR3" in work.label else 1
+    factor = 1 - 1 / min(fit.n_clusters) if "CR3" in work.label else 1
     np.testing.assert_allclose(fit.stderr[at], factor * stderr["a"], rtol=0.03)
 
 
