@@ -5,10 +5,12 @@ A generated part stands between `<!-- figures: NAME -->` and `<!-- end -->`. NAM
 """
 
 import re
+import sys
 import textwrap
 from pathlib import Path
 
-from gramfit.bench.record import as_table, load
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+from support.record import as_table, load
 
 ROOT = Path(__file__).resolve().parents[1]
 SAVED = ROOT / "docs/benchmarks.json"

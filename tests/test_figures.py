@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gramfit.bench.record import Row, load, merge
+from support.record import Row, load, merge
 
 ROOT = Path(__file__).resolve().parents[1]
 figures = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/figures.py")))

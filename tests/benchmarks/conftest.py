@@ -15,8 +15,8 @@ import threadpoolctl
 
 import gramfit
 from gramfit.bench.problems import generate
-from gramfit.bench.record import Row, as_table, merge
 from gramfit.bench.timing import PAUSE, time_call
+from support.record import Row, as_table, merge
 
 SAVED = Path(__file__).resolve().parents[2] / "docs/benchmarks.json"
 LIBRARIES = """numpy scipy pandas polars scikit-learn scikit-learn-intelex statsmodels tabmat glum

@@ -97,7 +97,7 @@ def test_tall_folds(race, problem, search):
     X, y = problem(shape := Shape(500_000, 32))
     label, rival = f"cost of {search.__name__}, {shape}", {"one fit": partial(gramfit.fit, X, y)}
     penalties = ALPHAS if search is gramfit.ridge_cv else 100
-    path = race(label, partial(search, X, y, penalties, folds=5), rival, at_most=3)
+    path = race(label, partial(search, X, y, penalties, folds=5), rival, at_most=2)
     assert path.cv_mse.min() == pytest.approx(1, rel=0.1)
 
 

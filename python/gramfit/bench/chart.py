@@ -6,7 +6,7 @@ import numpy as np
 
 from gramfit._atomic import atomic_write
 from gramfit._errors import missing_extra
-from gramfit.bench.record import rounded
+from gramfit.bench.timing import rounded
 
 try:
     from matplotlib.figure import Figure

@@ -22,3 +22,8 @@ def race(rivals: Mapping[str, Call], rounds: int) -> dict[str, float]:
         call()
     times = [[time_call(call) for call in rivals.values()] for _ in range(rounds)]
     return dict(zip(rivals, map(statistics.median, zip(*times, strict=True)), strict=True))
+
+
+def rounded(value: float) -> str:
+    """Three digits, with no exponent."""
+    return f"{float(f'{value:.3g}'):,g}"

@@ -5,11 +5,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from gramfit._atomic import atomic_write
-
-
-def rounded(value: float) -> str:
-    """Three digits, with no exponent."""
-    return f"{float(f'{value:.3g}'):,g}"
+from gramfit.bench.timing import rounded
 
 
 class Row(NamedTuple):
