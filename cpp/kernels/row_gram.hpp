@@ -47,9 +47,24 @@ __attribute__((noinline)) void sum_group(const RowGramJob& job, Index first, Str
     kept[v] = job.panels.data + column / kPanelWidth * job.panels.stride + column % kPanelWidth;
   }
   const Index step = job.x.first.stride, count = job.panels.rows;
-  const bool keep = job.x.cols > kGroupWidth;
+  // A sum that is kept in memory would stall every row. If the registers are too few for all of
+  // them and the operands, the rotations get a sweep of their own.
+  constexpr bool kTwoSweeps = Vectors == 2 && 2 * (kHalf + 3) + kWidth + 5 > GRAMFIT_REGISTERS;
+  const bool keep = kTwoSweeps || job.x.cols > kGroupWidth;
+  const auto multiply = [&](const Vec(&z)[Vectors], auto by) GRAMFIT_LAMBDA {
+    constexpr int s = by.value;
+    const Vec low = rotated<s>(z[0], Lanes{});
+    own[0][s] = fma(low, z[0], own[0][s]);
+    if constexpr (Vectors == 2) {
+      if constexpr (0 < s && s < kHalf) mixed[kWidth - s] = fma(low, z[1], mixed[kWidth - s]);
+      const Vec high = rotated<s>(z[1], Lanes{});
+      own[1][s] = fma(high, z[1], own[1][s]);
+      mixed[s] = fma(high, z[0], mixed[s]);
+    }
+  };
   const double *const root = job.root, *const target = job.target;
   const char* row = job.x.first.data + job.row * step + first * sizeof(T);
+  if constexpr (kTwoSweeps) stream.step = ceil_div(stream.step, 2);
   for (Index i = 0; i < count; ++i, row += step) {
     stream.advance<Vectors * sizeof(T) * kWidth>();
     Vec z[Vectors];
@@ -64,17 +79,14 @@ __attribute__((noinline)) void sum_group(const RowGramJob& job, Index first, Str
       GRAMFIT_UNROLL
       for (int v = 0; v < Vectors; ++v) store(kept[v] + i * kPanelWidth, z[v]);
     }
-    unrolled<kHalf + 1>([&](auto by) GRAMFIT_LAMBDA {
-      constexpr int s = by.value;
-      const Vec low = rotated<s>(z[0], Lanes{});
-      own[0][s] = fma(low, z[0], own[0][s]);
-      if constexpr (Vectors == 2) {
-        if constexpr (0 < s && s < kHalf) mixed[kWidth - s] = fma(low, z[1], mixed[kWidth - s]);
-        const Vec high = rotated<s>(z[1], Lanes{});
-        own[1][s] = fma(high, z[1], own[1][s]);
-        mixed[s] = fma(high, z[0], mixed[s]);
-      }
-    });
+    unrolled<kTwoSweeps ? 1 : kHalf + 1>([&](auto by) GRAMFIT_LAMBDA { multiply(z, by); });
+  }
+  if constexpr (kTwoSweeps) {
+    for (Index at = 0; at < count * kPanelWidth; at += kPanelWidth) {
+      stream.advance<kCacheLine>();
+      const Vec z[2] = {held(load(kept[0] + at)), held(load(kept[1] + at))};
+      unrolled<kHalf>([&](auto by) GRAMFIT_LAMBDA { multiply(z, Count<by.value + 1>{}); });
+    }
   }
   GRAMFIT_UNROLL
   for (int v = 0; v < Vectors; ++v) {
