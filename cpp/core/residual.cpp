@@ -7,8 +7,10 @@
 namespace gramfit {
 namespace {
 
-constexpr Index kStripBytes = 36 << 10;
+constexpr Index kStripBytes = 40 << 10;
 constexpr Index kLeastStrip = 64;
+// Compensated sums read a strip four times, and gain more from keeping it in L1.
+constexpr Index kLeastCompensatedStrip = 32;
 // Bounds the memory of the partial sums, and the time between looks for Ctrl-C.
 constexpr Index kModelsPerPass = 16;
 
@@ -58,6 +60,15 @@ void pack(const Kernels& kernels, const Rows& rows, Index row, Index count,
   kernels.pack_strip(rows.y, row, count, nullptr, present, columns_of(hi, d, rows.y.cols));
 }
 
+// The same predictions, from features that are not centred.
+void put_origin_in(const double* origin, Index d, ExactModel& model) {
+  for (Index j = 0; j < d; ++j) {
+    const double product = -origin[j] * model.coef_hi[j];
+    add_exactly(model.constant_hi, model.constant_lo, product,
+                std::fma(-origin[j], model.coef_hi[j], -product));
+  }
+}
+
 // From the sums of w r x[j] to those of w r z[j]. The sum of w r follows the d features.
 void take_origin_off(const double* origin, Index d, double* hi, double* lo) {
   for (Index j = 0; j < d; ++j) {
@@ -75,9 +86,11 @@ void residual_sums(Context context, const Rows& all, const double* all_origin,
   const Index d = all.x.cols, width = kernels.width, size = (d + 2) * 2 * width;
   for (Index first = 0; first < hi.rows; first += kModelsPerPass) {
     const Index batch = lesser(kModelsPerPass, hi.rows - first);
-    const Narrowed own(all, all_origin, &models[first], batch);
+    Narrowed own(all, all_origin, &models[first], batch);
+    for (Index m = 0; compensated && m < batch; ++m) put_origin_in(all_origin, d, own.models[m]);
     const Rows& rows = own.rows;
-    const Walk walk(rows.count(), (compensated ? 1 : 2) * rows.cols(), kStripBytes, kLeastStrip);
+    const Walk walk(rows.count(), 2 * rows.cols(), kStripBytes,
+                    compensated ? kLeastCompensatedStrip : kLeastStrip);
     PerWorker<Scratch> scratches(context.team);
     const auto compute = [&](Index chunk, int worker, double* slot) {
       Scratch& scratch = scratches.get(worker, rows.cols(), walk.strip);

@@ -24,7 +24,7 @@ inline void add_product(double& sum_hi, double& sum_lo, double a, double hi, dou
 // With z = [x | y] - origin, each model has the residual r = z[target] - z . coef - constant. Its
 // row of hi + lo, zeros at first, becomes the sums of w r z[j] for each feature, of w r, and of
 // w r r. If `residuals` has rows, each model's r goes there too. With `compensated`, r and w r are
-// taken in float64, and only the sums keep twice the digits.
+// rounded to float64, the coefficients' low parts are ignored, and sums keep about 86 bits.
 void residual_sums(Context context, const Rows& rows, const double* origin,
                    const std::vector<ExactModel>& models, Matrix hi, Matrix lo, Matrix residuals,
                    bool compensated = false);

@@ -46,7 +46,6 @@ GRAMFIT_INLINE Vec pick(Bits mask, Vec a, Vec b = Vec{}) {
 // 1 / a where `mask` is set, else 0.
 GRAMFIT_INLINE Vec reciprocal(Vec a, Bits mask) { return pick(mask, 1 / a); }
 GRAMFIT_INLINE Vec larger(Vec a, Vec b) { return pick(above(b, a), b, a); }
-GRAMFIT_INLINE Vec magnitude(Vec a) { return larger(a, -a); }
 
 // Exact if a is a multiple of b's last place, and else off by a rounding of b.
 GRAMFIT_INLINE Pair quick_sum(Vec a, Vec b) {

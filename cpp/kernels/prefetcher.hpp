@@ -28,12 +28,18 @@ class Prefetcher {
  public:
   // `loops` inner loops will follow, of `iterations` each.
   Prefetcher(Lookahead ahead, Index loops, Index iterations)
-      : span_(ahead.spans), end_(ahead.spans + ahead.count), iterations_(iterations) {
-    Index bytes = 0;
+      : span_(ahead.spans), end_(ahead.spans + ahead.count) {
+    replan(loops, iterations);
+  }
+
+  // The same, for what has not been fetched yet.
+  void replan(Index loops, Index iterations) {
+    Index bytes = -done_;
     for (const Span* span = span_; span != end_; ++span) bytes += span->bytes;
     // The end of a span wastes part of a loop, so plan on fewer loops than there are.
-    const Index usable = loops > ahead.count ? loops - ahead.count + 1 : 1;
+    const Index spans = end_ - span_, usable = loops > spans ? loops - spans + 1 : 1;
     step_ = lesser(ceil_div(bytes, usable * iterations + 1), kLinesPerIteration * kCacheLine);
+    iterations_ = iterations;
   }
 
   GRAMFIT_INLINE Stream next() {
@@ -52,7 +58,7 @@ class Prefetcher {
  private:
   const Span* span_;
   const Span* end_;
-  Index iterations_;
+  Index iterations_ = 0;
   Index step_ = 0;
   Index done_ = 0;
 };

@@ -121,47 +121,86 @@ void exact_residual(Strip hi, Strip lo, Index features, const double* weights, E
   add_to(totals + (features + 1) * 2 * kWidth, squares);
 }
 
-// As `exact_residual`, for half of its work, from a strip `x` that is not centred. r and w r are
-// taken in float64, with no low parts of the model, and only their sums are compensated. Those are
-// of w r x[j], so the caller takes the origin off them. `residual` has two columns: r and w r.
-void compensated_residual(Strip x, const double* origin, Index features, const double* weights,
-                          ExactModel model, double* residual, double* totals, Lookahead lookahead) {
-  const auto centred = [&](Index j, Index i) {
-    return load(x.data + j * x.stride + i) - origin[j];
-  };
-  double* const weighted = residual + x.stride;
-  Pair plain{}, squares{};
-  for (Index i = 0; i < x.rows; i += 2 * kWidth) {
-    Vec r[2];
+struct Factors {
+  Vec a;
+  Vec b;
+};
+
+// For each n below N, calls add_up(n, the sum of a * b over factors(n, k) for k below `count`).
+// A sum starts from four times the total size of its terms. So it never halves or doubles, each
+// change in it is exact, and what a term loses takes two operations to find, not eight.
+template <int N, class Term, class AddUp>
+GRAMFIT_INLINE void offset_dots(Index count, Prefetcher& ahead, Term factors, AddUp add_up) {
+  Vec start[N] = {}, hi[N], lo[N] = {};
+  Stream stream = ahead.next();
+  for (Index k = 0; k < count; ++k) {
+    stream.advance();
     GRAMFIT_UNROLL
-    for (int v = 0; v < 2; ++v) {
-      r[v] = splat(-model.constant_hi);
-      if (model.target >= 0) r[v] += centred(model.target, i + v * kWidth);
-    }
-    for (Index j = 0; j < features; ++j) {
-      const Vec coef = splat(-model.coef_hi[j]);
-      GRAMFIT_UNROLL
-      for (int v = 0; v < 2; ++v) r[v] = fma(centred(j, i + v * kWidth), coef, r[v]);
-    }
-    GRAMFIT_UNROLL
-    for (int v = 0; v < 2; ++v) {
-      const Index at = i + v * kWidth;
-      const Vec scaled = r[v] * load(weights + at);
-      store(residual + at, r[v]);
-      store(weighted + at, scaled);
-      add_to(plain, Pair{scaled, Vec{}});
-      squares.hi = fma(scaled, r[v], squares.hi);
+    for (int n = 0; n < N; ++n) {
+      const auto [a, b] = factors(n, k);
+      start[n] = fma(magnitude(a), magnitude(b), start[n]);
     }
   }
-  Prefetcher ahead(lookahead, features, x.rows / kWidth);
-  for (Index j = 0; j < features; ++j) {
-    Stream stream = ahead.next();
-    Pair total{};
-    for (Index i = 0; i < x.rows; i += kWidth) {
-      stream.advance();
-      add_to(total, exact_product(load(x.data + j * x.stride + i), load(weighted + i)));
+  GRAMFIT_UNROLL
+  for (int n = 0; n < N; ++n) hi[n] = start[n] *= 4;
+  stream = ahead.next();
+  for (Index k = 0; k < count; ++k) {
+    stream.advance();
+    GRAMFIT_UNROLL
+    for (int n = 0; n < N; ++n) {
+      const auto [a, b] = factors(n, k);
+      const Vec next = fma(a, b, hi[n]), lost = fma(a, b, hi[n] - next);
+      lo[n] += kFused ? lost : lost + exact_product(a, b).lo;
+      hi[n] = next;
     }
-    add_to(totals + j * 2 * kWidth, total);
+  }
+  GRAMFIT_UNROLL
+  for (int n = 0; n < N; ++n) add_up(n, Pair{hi[n] - start[n], lo[n]});
+}
+
+// As `exact_residual`, for half of its work, from a strip `x` whose features are not centred.
+// So the caller puts their origin into the constant, and takes it off the sums of w r x[j]. The
+// coefficients have no low parts, and r and w r are rounded to float64: they are the two columns of
+// `residual`.
+void compensated_residual(Strip x, const double* origin, Index features, const double* weights,
+                          ExactModel model, double* residual, double* totals, Lookahead lookahead) {
+  constexpr int kColumns = 4;
+  const Index vectors = x.rows / kWidth;
+  const auto entry = [x](Index j, Index i)
+                         GRAMFIT_LAMBDA { return held(load(x.data + j * x.stride + i)); };
+  double* const weighted = residual + x.stride;
+  // Each half of the work fetches half of the next strip.
+  Prefetcher ahead(lookahead, 4 * (x.rows / kStripStep), features);
+  Pair plain{}, squares{};
+  for (Index i = 0; i < x.rows; i += kStripStep) {
+    const auto factors = [&](int v, Index j) GRAMFIT_LAMBDA {
+      return Factors{entry(j, i + v * kWidth), splat(model.coef_hi[j])};
+    };
+    offset_dots<kStripVectors>(features, ahead, factors, [&](int v, Pair fitted) GRAMFIT_LAMBDA {
+      const Index at = i + v * kWidth;
+      add_to(fitted, {splat(model.constant_hi), splat(model.constant_lo)});
+      Pair target{};
+      if (model.target >= 0) {
+        target = exact_sum(entry(model.target, at), splat(-origin[model.target]));
+      }
+      const Vec r = (target.hi - fitted.hi) + (target.lo - fitted.lo);
+      const Vec scaled = r * load(weights + at);
+      store(residual + at, r);
+      store(weighted + at, scaled);
+      add_to(plain, Pair{scaled, Vec{}});
+      squares.hi = fma(scaled, r, squares.hi);
+    });
+  }
+  ahead.replan(2 * ceil_div(features, kColumns), vectors);
+  for (Index j = 0; j < features; j += kColumns) {
+    const auto factors = [&](int c, Index k) GRAMFIT_LAMBDA {
+      return Factors{entry(j + c, k * kWidth), load(weighted + k * kWidth)};
+    };
+    const auto add_up = [&](int c, Pair total)
+                            GRAMFIT_LAMBDA { add_to(totals + (j + c) * 2 * kWidth, total); };
+    with_count<kColumns>(features - j, [&](auto count) GRAMFIT_LAMBDA {
+      offset_dots<count.value>(vectors, ahead, factors, add_up);
+    });
   }
   add_to(totals + features * 2 * kWidth, plain);
   add_to(totals + (features + 1) * 2 * kWidth, squares);

@@ -155,6 +155,8 @@ GRAMFIT_INLINE std::uint32_t nan_lanes(Vec value) {
 #endif
 }
 
+GRAMFIT_INLINE Vec magnitude(Vec value) { return (Vec)((Bits)value & ~(Bits)splat(-0.0)); }
+
 GRAMFIT_INLINE Vec square_root(Vec value) {
   for (int lane = 0; lane < kWidth; ++lane) value[lane] = __builtin_sqrt(value[lane]);
   return value;

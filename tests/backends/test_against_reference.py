@@ -123,7 +123,7 @@ def test_compensated_sums_are_exact_for_the_residuals_that_they_keep(native, rng
     hi = rng.standard_normal((2, d + 1))
     arguments = rows, origin, Doubled(hi, 0 * hi), np.array([d + 1, -1])
     ours, residuals = current_backend().residual_sums(*arguments, keep=True, compensated=True)
-    assert_allclose(residuals, reference.residual_sums(*arguments, keep=True)[1], atol=1e-13 * d)
+    assert_allclose(residuals, reference.residual_sums(*arguments, keep=True)[1], rtol=1e-15)
     given = rows._replace(y=residuals.T), np.r_[origin[:d], 0, 0], Doubled(0 * hi, 0 * hi)
     expected = reference.residual_sums(*given, np.array([d, d + 1]))[0]
     gap = (ours.hi - expected.hi) + (ours.lo - expected.lo)

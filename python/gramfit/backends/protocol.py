@@ -229,8 +229,8 @@ class Backend(CsvBackend, EffectsBackend, LabelsBackend, ManyFits, Protocol):
         """In double-double, take r = z[target] - z[:d] . model[:d] - model[d].
 
         A target is a column of z, or -1 for zeros. Returns the (m, d + 2) sums of w r z[:d], w r
-        and w r r, and with `keep` the (m, n) residuals. With `compensated`, r and w r may be
-        rounded to float64, and the sums may be taken about zero before the origin comes off them.
+        and w r r, and with `keep` the (m, n) residuals. With `compensated`, the coefficients, r and
+        w r may be rounded to float64, and sums may be taken about zero, to about 86 bits.
         """
 
     def fit_small(

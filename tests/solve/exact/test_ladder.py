@@ -227,11 +227,19 @@ def passes(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("condition", "noise", "kind"),
-    [(1e3, 1e-3, "float64"), (1e4, 1, "compensated"), (1e4, 1e-11, "doubled")],
+    ("condition", "noise", "shift", "kind"),
+    [
+        (1e3, 1e-3, 0, "float64"),
+        (1e4, 1, 0, "compensated"),
+        (1e7, 1, 0, "compensated"),
+        (1e4, 1, 1e10, "doubled"),
+    ],
 )
-def test_refinement_takes_the_cheapest_arithmetic_that_will_do(rng, passes, condition, noise, kind):
+def test_refinement_takes_the_cheapest_arithmetic_that_will_do(
+    rng, passes, condition, noise, shift, kind
+):
     X, y = correlated(rng, 9000, 4, condition, noise)
+    X += shift
     fit = gramfit.fit(X, y, cov=None)
     assert set(passes) == {kind}
     assert_promise(fit, X, y)

@@ -152,3 +152,8 @@ def test_easy_problems_are_never_warned_of(route):
 def test_many_rows(route):
     for seed in SEEDS[::8]:
         assert fault_of(draw(seed, n=12_000, d=3), route.solve)[0] is None
+
+
+@pytest.mark.parametrize("route", ["auto"], indirect=True)
+def test_rounding_in_the_constant_does_not_pass_for_a_term_of_a_dependence(route):
+    assert fault_of(draw(100151, n=6, d=8), route.solve) == (None, False)

@@ -173,10 +173,12 @@ class Residuals(NamedTuple):
     run: Callable[[Source, Centring, Doubled, Ints], tuple[Floats, Floats, Floats]]
     in_residuals: float
     in_products: float
+    of_itself: float = 0.0  # the last rounding of r, which is not relative to its terms
 
     def floors(self, factor: Factor, coef: Floats, residual: Floats) -> tuple[Floats, Floats]:
         """The errors that no step removes: of the fitted values, and of RSS."""
         fitted = self.in_residuals * (residual + row_norms(coef * factor.scale))
+        fitted += self.of_itself * residual
         products = self.in_products * math.sqrt(factor.inverse_norm) * residual
         return fitted + products, 2 * residual * fitted + RSS_ROUNDING * residual**2
 
@@ -212,6 +214,8 @@ def refine(
         # The step lowers RSS + penalty by size^2, so RSS falls by that plus the penalty's rise.
         penalty = (centring.alpha * step * (2 * models.hi[:, :-1] + step)).sum(axis=1)
         rss = np.maximum(before - size**2 - penalty, 0)
+        # The constant's error counts too: through rounding in the means, it leaks into the step.
+        size = np.hypot(size, math.sqrt(centring.weight) * mean)
         contraction = np.minimum(np.maximum(factored.contraction, size / (last + LEAST_NORMAL)), 1)
         coef, residual = moved.hi[:, :-1], np.sqrt(np.abs(before))
         floor, rss_floor = residuals.floors(factor, coef, residual)
@@ -233,8 +237,8 @@ def _cheaper_residuals(
     # Compensated sums are taken about zero, so their rounding grows with the means.
     squares = np.where(centring.squares[:d] > 0, centring.squares[:d], np.inf)
     means = float((np.abs(centring.origin[:d]) / np.sqrt(squares / centring.weight)).max())
-    compensated = functools.partial(residual_pass, compensated=True)
-    cheaper = [Residuals(compensated, (8 + d) * EPS, DOUBLED_ROUNDING * (1 + means))]
+    lost = ((1024 + d) * EPS) ** 2 * (1 + means)
+    cheaper = [Residuals(functools.partial(residual_pass, compensated=True), lost, lost, 4 * EPS)]
     # The float64 pass takes what the rounded means leave off its sums, which must not cancel.
     left = np.abs(coef * centring.offset[:d]).sum(axis=1) + np.abs(centring.offset[d:])
     if (centring.weight * left**2 <= rss).all():
