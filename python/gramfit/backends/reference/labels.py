@@ -1,6 +1,6 @@
 """Labels in NumPy and dictionaries."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,19 +8,23 @@ import numpy as np
 from gramfit._types import Array, Ints
 from gramfit.backends.labels import Texts, utf8
 
+_LISTED_AT_ONCE = 1 << 14
 
-def _listed(column: Any) -> list[Any]:
+
+def _listed(column: Any) -> Iterator[Any]:
+    """As Python objects, a few at a time."""
     if isinstance(column, Texts):
-        return column.split()
-    if isinstance(column, np.ndarray):
-        return list(column.tolist())
-    return list(column.to_pylist() if hasattr(column, "to_pylist") else column.to_list())
+        yield from column.split()
+        return
+    method = next(name for name in ("to_pylist", "to_list", "tolist") if hasattr(column, name))
+    for start in range(0, len(column), _LISTED_AT_ONCE):
+        yield from getattr(column[start : start + _LISTED_AT_ONCE], method)()
 
 
 def _code(texts: Iterable[str | bytes | None]) -> tuple[Array, Texts]:
     places: dict[bytes, int] = {}
-    codes = [-1 if text is None else places.setdefault(utf8(text), len(places)) for text in texts]
-    return np.array(codes, np.int32), Texts.of(list(places))
+    codes = (-1 if text is None else places.setdefault(utf8(text), len(places)) for text in texts)
+    return np.fromiter(codes, np.int32), Texts.of(list(places))
 
 
 class ReferenceLabels:
@@ -40,7 +44,7 @@ class ReferenceLabels:
         return _code(texts) if set(map(type, texts)) <= {str, type(None)} else None
 
     def label_finder(self, levels: Texts | Ints) -> Callable[[Any], Array]:
-        known = _listed(levels)
+        known = list(_listed(levels))
         places = {level: j for j, level in enumerate(known)}
         if len(places) < len(known):
             raise ValueError("levels must be distinct")
