@@ -116,7 +116,9 @@ def test_a_rounded_dependence_has_no_terms_below_its_gap_or_its_error(monkeypatc
 def test_what_centring_a_residual_leaves_is_no_gap(monkeypatch, intercept):
     centring, factor = orthogonal([1, 1], [1, 1])
     models, none = doubled.widen(np.array([[1.0, 1, 0, 0]])), np.zeros(1)
-    monkeypatch.setattr(dependent, "refine", lambda *_: Estimate(models, none + 1e-48, none, none))
+    monkeypatch.setattr(
+        dependent, "refine", lambda *_, **__: Estimate(models, none + 1e-48, none, none)
+    )
     factored, centring = Factored(factor, none, 0.0, 1e-14), replace(centring, intercept=intercept)
     assert bool(dependent.refine_expansion(None, centring, factored)[1][0]) != intercept
 

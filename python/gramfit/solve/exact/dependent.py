@@ -13,7 +13,14 @@ from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring, Equations, row_norms
-from gramfit.solve.exact.refine import DOUBLED_ROUNDING, RSS_GOAL, Estimate, refine, residual_pass
+from gramfit.solve.exact.refine import (
+    DOUBLED_ROUNDING,
+    RSS_GOAL,
+    Estimate,
+    models_of,
+    refine,
+    residual_pass,
+)
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm, sensitivity
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
@@ -80,9 +87,14 @@ def _regress_dropped(
     coef, scale = factor.dependences()[rows], factor.scale[dropped]
     # Most dependences have whole coefficients. Started from those, refinement ends in one pass.
     near = np.abs(coef - np.rint(coef)) * factor.scale <= factored.unseen * scale[:, None]
-    estimate = refine(
-        source, centring, factored, np.where(near, np.rint(coef), coef), dropped, goal
-    )
+    coef, origin = np.where(near, np.rint(coef), coef), centring.origin
+    start = models_of(centring, coef, dropped)
+    # Their intercept is whole too, which the means give only to their rounding.
+    total = doubled.total(doubled.widen(np.c_[coef * origin[: coef.shape[1]], -origin[dropped]]))
+    constant = total.hi - np.rint(total.hi) + total.lo
+    close = np.abs(constant - start.hi[:, -1]) <= factored.unseen * scale / centring.weight**0.5
+    start.hi[close, -1] = constant[close]
+    estimate = refine(source, centring, factored, coef, dropped, goal, start=start)
     size = np.maximum(row_norms(estimate.coef * centring.spread) / scale, EPS)
     errors = 4 * estimate.error * size / (centring.spread / factor.scale).max()
     expansion = estimate.coef[:, factor.kept] / factor.units[rows]

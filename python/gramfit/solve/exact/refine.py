@@ -199,10 +199,11 @@ def refine(
     targets: Ints,
     goal: float,
     residuals: Residuals = _DOUBLED,
+    start: Doubled | None = None,
 ) -> Estimate:
     """Improve `coef` until its error is below `goal`, or stops falling.
 
-    Each target is a column of [X | y].
+    Each target is a column of [X | y]. `start` adds constants to `coef`, if the means should not.
     """
     factor, gain = factored.factor, _gain(centring, factored.factor)
 
@@ -226,7 +227,7 @@ def refine(
         estimate = Estimate.of(centring, own, moved, rss, left * gain, rss_error)
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
-    return iterate(step_from, models_of(centring, coef, targets), goal, MOST_STEPS)
+    return iterate(step_from, start or models_of(centring, coef, targets), goal, MOST_STEPS)
 
 
 def _cheaper_residuals(
