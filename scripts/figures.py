@@ -18,40 +18,28 @@ PAGES = [ROOT / "docs/performance.md", ROOT / "README.md"]
 PART = re.compile(r"(<!-- figures: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 HEADLINES = [
-    "fit, 2M × 32",
-    "fit, 20k × 2048",
+    "unit + year, text labels, pandas, 1.9M rows",
+    "i(year, treated), pandas, 1.9M rows",
+    "instruments, pandas, 1.9M rows",
+    "Parquet file, text labels",
     "ridge with 5 categories, 1M × 15",
-    "2 absorbed sets at random, 2M × 5",
     "lasso path, 200k × 200",
-    "windows of 250, 1M × 5",
-]
-# The chart has these, the headlines and every loss.
-CHARTED = [
-    "fit, 5M × 8",
-    "fit, 500k × 128",
-    "fit, 100k × 512",
-    "fit, 2M × 32 float32",
-    "fit, 500k × 128 float32",
-    "ridge on one-hot CSR, 1M × 1450",
-    "CSR, coefficients only, 500k × 2000",
-    "CSR, standard errors, 500k × 2000",
-    "2 absorbed sets on a ring, 1M × 5",
-    "lasso path with 5 folds, 200k × 200",
-    "non-negative, 200k × 100",
-    "20,000 unsorted groups, 2M × 5",
+    "one beta by ticker",
+    "residuals by date",
+    "fit, 2M × 32",
+    "fit, 2M × 32 correlated",
+    "AVX2 forced, 2M × 32",
+    "AVX2 forced, 2M × 32 correlated",
+    "fit, 20k × 2048",
 ]
 
 
 def machines(rows):
-    return "; ".join(dict.fromkeys(f"{row.cpu} ({row.isa}, {row.threads} threads)" for row in rows))
+    return "; ".join(dict.fromkeys(f"{row.cpu}, with {row.threads} threads" for row in rows))
 
 
 def tally(rows):
-    goals = [row for row in rows if row.goal is not None]
-    return (
-        f"Of {len(rows)} measured workloads, gramfit loses {sum(row.lost for row in rows)}. "
-        f"It misses {sum(row.missed for row in goals)} of {len(goals)} goals."
-    )
+    return f"Of {len(rows)} workloads, gramfit loses {sum(row.lost for row in rows)}."
 
 
 def paragraph(text):
@@ -64,13 +52,13 @@ def part(name, rows, versions):
         return "\n\n".join(
             [
                 "![gramfit's speed-up on the main workloads, and every loss](images/speed.png)",
-                paragraph(f"{tally(rows)} Losses and misses are in bold below."),
-                paragraph(f"Measured on {machines(rows)}, with {libraries}."),
+                paragraph(f"{tally(rows)} Those are in bold below."),
+                paragraph(f"Measured on {machines(rows)}. The libraries are {libraries}."),
             ]
         )
     if name == "headlines":
         own = [row for label in HEADLINES for row in rows if row.label == label]
-        table = [as_table(own, leave_out=("goal", "CPU"))] if own else []
+        table = [as_table(own)] if own else []
         return "\n\n".join(
             [*table, paragraph(f"Measured on {machines(own or rows)}. {tally(rows)}")]
         )
@@ -96,12 +84,12 @@ def write(saved, pages, chart):
         raise SystemExit(f"{pages[0].name} has no marker for: {', '.join(sorted(homeless))}")
     for page, text in zip(pages, texts, strict=True):
         page.write_text(filled(text, rows, versions), encoding="utf-8")
-    shown = [row for row in rows if row.lost or row.label in HEADLINES + CHARTED]
+    shown = [row for row in rows if row.lost or row.label in HEADLINES]
     shown.sort(key=lambda row: topics.index(row.topic))
     draw_speed_ups({row.label: {row.peer: row.ratio} for row in shown}, machines(shown), chart)
 
 
 if __name__ == "__main__":
     if not SAVED.exists():
-        raise SystemExit('No figures are saved. Run make bench ARGS="-m target --save" first.')
+        raise SystemExit('No figures are saved. Run make bench ARGS="-m manual --save" first.')
     write(SAVED, PAGES, ROOT / "docs/images/speed.png")

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from support.record import Row, load, merge
+from support.record import Row, as_table, load, merge
 
 ROOT = Path(__file__).resolve().parents[1]
 figures = SimpleNamespace(**runpy.run_path(str(ROOT / "scripts/figures.py")))
@@ -24,7 +24,8 @@ def test_the_page_matches_the_saved_rows(page):
 def test_each_file_of_benchmarks_has_one_place():
     topics = figures.topics_of(figures.PAGES[0].read_text(encoding="utf-8"))
     for path in (ROOT / "tests/benchmarks").glob("test_*.py"):
-        assert topics.count(path.stem.removeprefix("test_")) == 1
+        shown = "mark.manual" in path.read_text(encoding="utf-8")
+        assert topics.count(path.stem.removeprefix("test_")) == shown
 
 
 def test_a_run_replaces_its_own_rows_and_keeps_the_rest(tmp_path):
@@ -34,13 +35,13 @@ def test_a_run_replaces_its_own_rows_and_keeps_the_rest(tmp_path):
     assert load(path) == ([again, other], {"numpy": "2", "glum": "3"})
 
 
-def test_losses_and_missed_goals_are_shown(tmp_path):
+def test_the_manual_shows_losses_and_a_run_shows_missed_goals(tmp_path):
     rows = [
         WIN,
         WIN._replace(label="slow", ratio=0.8, goal=None),
         WIN._replace(label="short", ratio=4.4),
-        WIN._replace(topic="options", label="dear", ratio=5, cost=True),
-        WIN._replace(topic="options", label="cheap", ratio=0.9, cost=True),
+        WIN._replace(topic="tables", label="dear", ratio=5, cost=True),
+        WIN._replace(topic="tables", label="cheap", ratio=0.9, cost=True),
         Row("streaming", "peak", 1234, "MB", None, None, None, True, 600, "Some CPU", "avx2", 2),
     ]
     saved, chart = tmp_path / "a.json", tmp_path / "a.png"
@@ -51,15 +52,20 @@ def test_losses_and_missed_goals_are_shown(tmp_path):
     figures.write(saved, pages, chart)
     text, readme = (page.read_text(encoding="utf-8") for page in pages)
     for line in [
-        "| fit, 2M × 32 | 10 ms | NumPy | 5× | 4.5× | Some CPU |",
-        "| slow | 10 ms | NumPy | **0.8×, a loss** |  |",
+        "| fit, 2M × 32 | 10 ms | NumPy | 5× |\n",
+        "| slow | 10 ms | NumPy | **0.8×, a loss** |\n",
+        "| dear | 10 ms | NumPy | costs 5× |\n",
+        "Of 6 workloads, gramfit loses 1.",
+        "Some CPU",
+    ]:
+        assert text.count(line) == 1
+    for line in [
         "| short | 10 ms | NumPy | 4.4× | **4.5×, missed** |",
         "| dear | 10 ms | NumPy | costs 5× | **at most 4.5×, missed** |",
         "| cheap | 10 ms | NumPy | costs 0.9× | at most 4.5× |",
         "| peak | 1,230 MB |  |  | **at most 600 MB, missed** |",
-        "Of 6 measured workloads, gramfit loses 1. It misses 3 of 5 goals.",
     ]:
-        assert text.count(line) == 1
+        assert line in as_table(rows, goals=True)
     assert "| fit, 2M × 32 | 10 ms | NumPy | 5× |\n" in readme
     assert chart.read_bytes().startswith(b"\x89PNG")
 

@@ -27,12 +27,14 @@ ROWS = []
 
 
 def pytest_addoption(parser):
-    parser.addoption("--save", action="store_true", help=f"merge the rows into docs/{SAVED.name}")
+    parser.addoption(
+        "--save", action="store_true", help=f"merge the manual's rows into docs/{SAVED.name}"
+    )
     parser.addoption("--scale", type=float, default=1, help="a factor on the workloads' rows")
 
 
 def pytest_configure(config):
-    config.addinivalue_line("markers", "target: the benchmarks that the manual must show")
+    config.addinivalue_line("markers", "manual: the benchmarks that the manual shows")
     config.addinivalue_line("markers", "slow: takes minutes, or gigabytes")
     if config.getoption("save", False):
         if config.getoption("scale") != 1:
@@ -66,7 +68,7 @@ def pytest_runtest_call(item):
     rows = [Row(**fields) for name, fields in item.user_properties if name == "row"]
     assert not {row.label for row in rows} & {row.label for row in ROWS}, "labels must differ"
     ROWS.extend(rows)
-    if item.config.getoption("save", False):
+    if item.config.getoption("save", False) and item.get_closest_marker("manual"):
         merge(SAVED, rows, versions())
     return result
 
@@ -129,4 +131,4 @@ def race(benchmark, report):
 
 def pytest_terminal_summary(terminalreporter):
     if ROWS:
-        terminalreporter.write_line(as_table(ROWS, leave_out=("CPU",)))
+        terminalreporter.write_line(as_table(ROWS, goals=True))

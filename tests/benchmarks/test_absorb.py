@@ -4,14 +4,14 @@ import pytest
 from gramfit.bench.workloads.panels import at_random, on_a_ring
 
 pytest.importorskip("within")
-TARGET, SLOW = pytest.mark.target, pytest.mark.slow
+MANUAL, SLOW = pytest.mark.manual, pytest.mark.slow
 
 
 @pytest.mark.parametrize(
     ("panel", "sets", "times", "goal"),
     [
-        pytest.param(at_random, 2, 1, 3, marks=TARGET),
-        pytest.param(on_a_ring, 2, 1, 2, marks=TARGET),
+        pytest.param(at_random, 2, 1, 3, marks=MANUAL),
+        pytest.param(on_a_ring, 2, 1, 2, marks=MANUAL),
         (at_random, 3, 1, None),
         (on_a_ring, 3, 1, None),
         pytest.param(at_random, 2, 10, None, marks=SLOW),

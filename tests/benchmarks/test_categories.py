@@ -4,7 +4,7 @@ import pytest
 import gramfit
 from gramfit.bench.workloads import categories
 
-pytestmark = pytest.mark.target
+pytestmark = pytest.mark.manual
 
 
 def test_frame(race, scale):

@@ -39,7 +39,7 @@ def test_gradient(race, problem, shape, goal):
     np.testing.assert_allclose(found * len(X), rival["NumPy"](), rtol=1e-8)
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_full_batch(race, problem):
     X, y = problem(TALL)
     ours = partial(gramfit.descend, X, y, lr=0.1, max_epochs=200, **PLAIN)

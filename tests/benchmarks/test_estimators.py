@@ -30,7 +30,7 @@ def many_targets():
     return X, Y + rng.standard_normal(Y.shape)
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_a_small_fit(race):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((1000, 10))
@@ -48,14 +48,13 @@ def test_a_small_fit(race):
     ],
     ids=["leave-one-out", "an alpha each"],
 )
-@pytest.mark.target
+@pytest.mark.manual
 def test_many_targets(race, many_targets, label, name, options):
     label += ", 10k × 500, 1,000 targets"
     ours, twin = race_twins(race, label, name, options, many_targets, at_least=2, rounds=3)
     np.testing.assert_allclose(ours.coef_, twin.coef_, atol=1e-9)
 
 
-@pytest.mark.target
 def test_many_targets_in_float32(race):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((30_000, 768), dtype=np.float32)
@@ -66,7 +65,6 @@ def test_many_targets_in_float32(race):
     np.testing.assert_allclose(ours.coef_, twin.coef_, atol=1e-3)
 
 
-@pytest.mark.target
 def test_balanced_one_hot_columns(race):
     """scikit-learn's best case: its conjugate gradients reach its tolerance in a few steps."""
     rng, n = np.random.default_rng(0), 200_000

@@ -15,6 +15,7 @@ from support.problems import conditioned
 from support.realistic import with_all_dummies
 
 GOALS = dict(zip(SHAPES, [5.5, 4.5, 2.5, 1.7, 1.3, 2.2, 1.3], strict=True))
+CORRELATED = [shape._replace(condition=1000) for shape in SHAPES[:4]]
 WIDTHS = [2, 3, 4, 12, 13, 16, 48, 50, 96, 100, 288, 300]
 
 
@@ -32,12 +33,19 @@ def fit_with(X, y, **settings):
 
 
 @pytest.mark.parametrize("shape", SHAPES, ids=str)
-@pytest.mark.target
+@pytest.mark.manual
 def test_fit(race, problem, shape):
     X, y = problem(shape)
     fit = race(f"fit, {shape}", partial(gramfit.fit, X, y), peers(X, y), at_least=GOALS[shape])
     assert_finds_the_noise(fit)
     assert fit.passes == 1
+
+
+@pytest.mark.parametrize("shape", CORRELATED, ids=str)
+@pytest.mark.manual
+def test_correlated(race, problem, shape):
+    X, y = problem(shape)
+    assert_finds_the_noise(race(f"fit, {shape}", partial(gramfit.fit, X, y), peers(X, y)))
 
 
 @pytest.mark.parametrize("d", WIDTHS)
@@ -46,7 +54,6 @@ def test_width(race, problem, d):
     assert_finds_the_noise(race(f"fit, {shape}", partial(gramfit.fit, X, y), peers(X, y), rounds=5))
 
 
-@pytest.mark.target
 def test_one_column(race, problem):
     X, y = problem(shape := Shape(20_000_000, 1))
     rival = {"NumPy": partial(normal_equations, X, y)}
@@ -62,7 +69,6 @@ LAYOUTS = {
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("shape", SHAPES[:4], ids=str)
-@pytest.mark.target
 def test_layout(race, problem, shape, layout):
     """The peers get a Fortran array, which spares them the conversion of a frame."""
     X, y = problem(shape)
@@ -79,14 +85,15 @@ def test_two_threads(race, problem, shape):
     )
 
 
-@pytest.mark.parametrize("shape", SHAPES[:4], ids=str)
+@pytest.mark.parametrize("shape", [*SHAPES[:4], *CORRELATED[1:3]], ids=str)
+@pytest.mark.manual
 def test_avx2(race, problem, shape):
     """Run with OPENBLAS_CORETYPE=Haswell to hold NumPy to the same instructions."""
     if "avx2" not in gramfit.info()["available_isas"]:
         pytest.skip("this CPU has no AVX2")
     X, y = problem(shape)
     ours, rival = partial(fit_with, X, y, isa="avx2"), {"NumPy": partial(normal_equations, X, y)}
-    assert_finds_the_noise(race(f"AVX2, {shape}", ours, rival, at_least=1, isa="avx2"))
+    assert_finds_the_noise(race(f"AVX2 forced, {shape}", ours, rival, at_least=1, isa="avx2"))
 
 
 @pytest.mark.parametrize("shape", SHAPES[:3], ids=str)
@@ -128,7 +135,7 @@ def test_wide(race, problem):
     np.testing.assert_allclose(fit.predict(X), y, atol=1e-8)
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_wide_ridge(race, problem):
     X, y = problem(shape := Shape(2000, 30_000))
     rival = {"NumPy, n × n form": lambda: np.linalg.solve(X @ X.T + np.eye(len(X)), y) @ X}

@@ -11,14 +11,14 @@ import gramfit
 from gramfit.bench.workloads.many import GROUPS, WINDOWS, groups, windows
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_groups(race, scale):
     work = groups(scale)
     fits = race(work.label, work.ours, work.peers, at_least=3, rounds=3)
     np.testing.assert_allclose(fits.params, work.peers["NumPy bincount"](), atol=1e-8)
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_windows(race, scale):
     label, (X, y), ours, peers, _ = windows(scale)
     fits = race(label, ours, peers, at_least=8, rounds=3)
@@ -75,6 +75,7 @@ def returns():
 
 
 @pytest.mark.parametrize(("groups", "goal"), [(None, 1), ("ticker", 1.5)])
+@pytest.mark.manual
 def test_one_beta(race, returns, groups, goal):
     beta = pl.rolling_cov("x0", "y", window_size=200) / pl.col("x0").rolling_var(200)
     peer = partial(returns.select, beta.over(groups) if groups else beta)
@@ -85,6 +86,7 @@ def test_one_beta(race, returns, groups, goal):
     np.testing.assert_allclose(fits.coef[:, 0], peer().to_series(), atol=1e-8)
 
 
+@pytest.mark.manual
 def test_half_life(race, returns):
     ols = pytest.importorskip("polars_ols")
     options = ols.RLSKwargs(half_life=60)
@@ -98,6 +100,7 @@ def test_half_life(race, returns):
     np.testing.assert_allclose(fits.params[-1], fit.params, atol=1e-9)
 
 
+@pytest.mark.manual
 def test_residuals_by_date(race, returns):
     ols = pytest.importorskip("polars_ols")
 

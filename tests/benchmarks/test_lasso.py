@@ -4,7 +4,7 @@ import pytest
 from gramfit.bench.workloads import lasso
 from support.optimality import violation
 
-pytestmark = pytest.mark.target
+pytestmark = pytest.mark.manual
 
 
 def test_tall_path(race, scale):

@@ -35,13 +35,7 @@ OPTIONS = {
 }
 
 
-@pytest.mark.parametrize(
-    "option",
-    [
-        pytest.param(name, marks=[pytest.mark.target] if OPTIONS[name][1] else [])
-        for name in OPTIONS
-    ],
-)
+@pytest.mark.parametrize("option", OPTIONS)
 @pytest.mark.parametrize("shape", NARROW, ids=str)
 def test_option(race, problem, shape, option):
     (X, y), (make, cost) = problem(shape), OPTIONS[option]
@@ -52,7 +46,6 @@ def test_option(race, problem, shape, option):
 
 
 @pytest.mark.parametrize("shape", SHAPES[2:5], ids=str)
-@pytest.mark.target
 def test_no_standard_errors(race, problem, shape):
     default = partial(gramfit.fit, *problem(shape))
     goal = 1.25 if shape.d < 512 else 1.5
@@ -64,7 +57,6 @@ def test_no_standard_errors(race, problem, shape):
 
 @pytest.mark.parametrize("condition", [30, 1e3, 1e6])
 @pytest.mark.parametrize("shape", SHAPES[2:5], ids=str)
-@pytest.mark.target
 def test_no_standard_errors_on_hard_data(race, problem, shape, condition):
     rng, d = np.random.default_rng(1), shape.d
     mixing = np.geomspace(1, 1 / condition, d)[:, None] * np.linalg.qr(rng.normal(size=(d, d)))[0]

@@ -83,6 +83,7 @@ ESTIMATORS = {
 
 
 @pytest.mark.parametrize("label", ESTIMATORS)
+@pytest.mark.manual
 def test_estimator(race, label):
     (make, options, goal), name = ESTIMATORS[label], label.partition(",")[0]
     ours, twin = (getattr(module, name)(**options) for module in (gramfit.sklearn, linear_model))

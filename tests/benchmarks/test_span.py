@@ -29,7 +29,6 @@ def work_and_span(call):
 @pytest.mark.parametrize(
     ("n", "d"), [(5_000_000, 8), (2_000_000, 32), (500_000, 128), (100_000, 512), (20_000, 2048)]
 )
-@pytest.mark.target
 def test_work_over_span(problem, report, monkeypatch, n, d):
     X, y = problem(Shape(n, d))
     expected = gramfit.fit(X, y).coef

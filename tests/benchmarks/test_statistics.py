@@ -27,7 +27,7 @@ def test_summary(race, problem, cov, goal):
     assert "x31" in text
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_small_fits_with_tests(race, problem):
     X, y = problem(Shape(60, 5))
     design = sm.add_constant(X)

@@ -39,7 +39,7 @@ def with_pandas(path):
 
 
 @pytest.mark.parametrize(
-    "path", [pytest.param("csv", marks=pytest.mark.target), "parquet"], indirect=True
+    "path", [pytest.param("csv", marks=pytest.mark.manual), "parquet"], indirect=True
 )
 def test_file(race, problem, path):
     fit = race(
@@ -92,7 +92,7 @@ def test_a_billion_rows(benchmark, report):
     assert (np.abs(fit.coef - coef) < 5 * fit.stderr[1:]).all()
 
 
-@pytest.mark.target
+@pytest.mark.manual
 def test_dask(race, problem):
     X, y = (da.from_array(a, chunks=(100_000, -1)[: a.ndim], name=False) for a in problem(TALL))
     rival = {"dask.array.linalg.lstsq": lambda: da.linalg.lstsq(X, y)[0].compute()}

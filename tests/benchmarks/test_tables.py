@@ -13,8 +13,7 @@ import gramfit
 from gramfit.bench.workloads import tables
 from gramfit.bench.workloads.workload import quietly
 
-pytestmark = pytest.mark.target
-SMALL = 0.013
+MANUAL, SMALL = pytest.mark.manual, 0.013
 EFFECTS, CLUSTERED = "y ~ a + b + c | unit + year", {"cov": "cluster", "clusters": "unit"}
 
 
@@ -29,6 +28,7 @@ def run(race, work, goal, rounds=7):
 
 
 @pytest.mark.parametrize("name", tables.MODELS)
+@pytest.mark.manual
 def test_panel(race, scale, name):
     run(race, tables.workload(tables.MODELS[name], scale), 2)
 
@@ -39,12 +39,14 @@ def test_large_panel(race, scale, name):
     run(race, tables.workload(tables.MODELS[name], 10 * scale), 2, rounds=3)
 
 
-@pytest.mark.parametrize("name", ["integers", "text", "crossed", "two-way", "interacted"])
+@pytest.mark.parametrize(
+    "name", [pytest.param("integers", marks=MANUAL), "text", "crossed", "two-way", "interacted"]
+)
 def test_small_panel(race, name):
     run(race, tables.workload(tables.MODELS[name], SMALL), 1, rounds=11)
 
 
-@pytest.mark.parametrize("name", ["integers", "text"])
+@pytest.mark.parametrize("name", ["integers", pytest.param("text", marks=MANUAL)])
 @pytest.mark.parametrize("way", [{"library": "polars"}, {"shuffled": True}], ids=str)
 def test_other_frames(race, scale, name, way):
     run(race, tables.workload(tables.MODELS[name], scale, **way), 2)
@@ -72,6 +74,7 @@ def files(scale, tmp_path_factory):
 
 
 @pytest.mark.parametrize(("kind", "read"), [("CSV", pl.read_csv), ("Parquet", pl.read_parquet)])
+@pytest.mark.manual
 def test_file_with_effects(race, files, kind, read):
     def in_memory():
         return gramfit.fit_formula(EFFECTS, read(files[kind]), **CLUSTERED)
@@ -82,6 +85,7 @@ def test_file_with_effects(race, files, kind, read):
     np.testing.assert_allclose(fit.stderr, in_memory().stderr, rtol=1e-9)
 
 
+@pytest.mark.manual
 def test_parquet_out_of_core(race, files):
     stream = pytest.importorskip("hdfe_stream").feols_stream
     path = str(files["Parquet"])
@@ -92,6 +96,7 @@ def test_parquet_out_of_core(race, files):
     np.testing.assert_allclose(fit.coef, [coef[name] for name in "abc"], rtol=1e-6)
 
 
+@pytest.mark.manual
 def test_plain_csv(race, files):
     def theirs():
         z = pl.read_csv(files["CSV"], columns=["a", "b", "c", "y"]).with_columns(one=1.0)
@@ -111,6 +116,7 @@ rows.select("unit", "year", "y", prediction=found).write_csv(sys.argv[3])
 """
 
 
+@pytest.mark.manual
 def test_predict_command(race, files, tmp_path):
     rows, model = tmp_path / "rows.parquet", tmp_path / "model"
     frame = pl.concat([pl.read_parquet(files["Parquet"])] * 2)

@@ -44,12 +44,11 @@ class Row(NamedTuple):
             "peer": self.peer or "",
             "ratio": f"**{ratio}, a loss**" if self.lost else ratio,
             "goal": f"**{goal}, missed**" if self.missed else goal,
-            "CPU": self.cpu,
         }
 
 
-def as_table(rows: list[Row], leave_out: tuple[str, ...] = ()) -> str:
-    headings = [name for name in rows[0].cells() if name not in leave_out]
+def as_table(rows: list[Row], *, goals: bool = False) -> str:
+    headings = [name for name in rows[0].cells() if goals or name != "goal"]
     rule = ["---:" if name in ("gramfit", "ratio", "goal") else "---" for name in headings]
     body = ([row.cells()[name] for name in headings] for row in rows)
     return "\n".join(f"| {' | '.join(line)} |" for line in (headings, rule, *body))
