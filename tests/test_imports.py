@@ -9,10 +9,13 @@ from support.interpreter import run_python
 PACKAGE = Path(gramfit.__file__).parent
 LAYERS = [
     "backends",
-    "data",
+    "columns",
+    "sources",
     "design",
     "moments",
     "solve",
+    "effects",
+    "many",
     "inference",
     "results",
     "storage",
@@ -80,5 +83,5 @@ def test_a_plain_fit_loads_no_rarer_solver_or_slow_module():
     """
     loaded = set(run_python(code).split())
     assert "gramfit.solve.exact.ladder" in loaded
-    solvers = "exact.cg", "exact.wide", "lasso.problem", "effects.fitting"
-    assert not loaded & {"html", "shutil", *(f"gramfit.solve.{name}" for name in solvers)}
+    solvers = "solve.exact.cg", "solve.exact.wide", "solve.lasso.problem", "effects.fitting"
+    assert not loaded & {"html", "shutil", *(f"gramfit.{name}" for name in solvers)}

@@ -18,8 +18,8 @@ from sklearn.utils.estimator_checks import check_dataframe_column_names_consiste
 import gramfit
 from gramfit import sklearn as ours
 from gramfit.backends.settings import current_backend
-from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn import GradientDescentRegressor, LinearRegression, Ridge, RidgeCV
+from gramfit.sources.memory import MemorySource
 from support.memory import peak_growth
 from support.mixed import scattered
 from support.problems import conditioned, easy, exact_fit, promise_error

@@ -13,10 +13,10 @@ from sklearn.pipeline import make_pipeline
 
 import gramfit
 from gramfit import sklearn as ours
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn._lasso import _dual_gaps
 from gramfit.solve.path.folds import sample_of
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.memory import MemorySource
 from support.optimality import Conditions
 
 pytestmark = pytest.mark.usefixtures("either_backend")

@@ -1,5 +1,5 @@
 // A checked view of a mixed table. Its rows come as (parts, y, weights, full), and a part as a
-// tuple that starts with its kind: see gramfit.backends.native_mixed.
+// tuple that starts with its kind: see gramfit.backends.native.mixed.
 #pragma once
 
 #include <deque>

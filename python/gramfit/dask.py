@@ -8,7 +8,7 @@ from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.driver import check_formula
 from gramfit.api.fitting import fit_table
-from gramfit.data.categories import Categorical
+from gramfit.columns.categories import Categorical
 from gramfit.results.fit import Fit
 
 __all__ = ["fit"]
@@ -54,6 +54,6 @@ def fit(
         raise missing_extra("dask", "gramfit.dask.fit")
     check_formula(formula, y=y)
     arguments = dict(locals())
-    from gramfit.data.sources.dask.table import DaskTable
+    from gramfit.sources.dask.table import DaskTable
 
     return fit_table(DaskTable(X), arguments, Options.of(arguments))

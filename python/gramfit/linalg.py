@@ -5,7 +5,7 @@ import numpy as np
 from gramfit._tables import dense, spans
 from gramfit._types import DataLike, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.reader import Reader
+from gramfit.columns.reader import Reader
 
 __all__ = ["cho_solve", "cholesky", "eigh", "pinv"]
 

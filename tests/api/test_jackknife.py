@@ -162,7 +162,7 @@ def test_refusals(rng, formula, clusters, message):
 
 
 def test_moments_that_memory_cannot_hold_are_refused(rng, monkeypatch):
-    monkeypatch.setattr("gramfit.solve.many.memory_bytes", lambda: 1000)
+    monkeypatch.setattr("gramfit.many.solve.memory_bytes", lambda: 1000)
     with pytest.raises(TooLargeError, match="for each cluster"):
         gramfit.fit_formula("y ~ x", panel(rng), cov="CR3", clusters="firm")
 

@@ -198,7 +198,7 @@ def sources(data, folder):
 @pytest.mark.parametrize("formula", ["y ~ x + kind | firm", "diff(y) ~ lag(x) + lag(kind) | firm"])
 @pytest.mark.parametrize("dated", [False, True])
 def test_every_source(rng, tmp_path, monkeypatch, formula, cov, dated):
-    monkeypatch.setattr("gramfit.data.sources.held.BUDGET", 0)
+    monkeypatch.setattr("gramfit.sources.held.BUDGET", 0)
     data = panel(rng, firms=12)
     data["year"] = as_dates(data.year) if dated else data.year.astype("Int64")
     data.loc[3, "year"] = data.loc[40, "firm"] = data.loc[60, "x"] = None

@@ -9,7 +9,7 @@ import pytest
 
 import gramfit
 from gramfit.cli import by_group
-from gramfit.data.sources.files import FileTable
+from gramfit.sources.files import FileTable
 from support.problems import exact_fit
 
 

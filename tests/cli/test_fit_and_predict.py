@@ -14,7 +14,7 @@ import pytest
 import gramfit
 from gramfit.cli import picture
 from gramfit.cli.main import main
-from gramfit.data.sources.memory import MemorySource
+from gramfit.sources.memory import MemorySource
 
 X = np.array([[1, 4], [2, 1], [3, 5], [4, 2], [5, 9], [6, 3.5]])
 Y = np.array([2, 5, 6, 9, 8.5, 13])

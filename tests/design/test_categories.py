@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
 from gramfit import _limits
-from gramfit.data.sources import memory
+from gramfit.sources import memory
 from support.categories import NAMED, SIZES, assert_same_fit, dummies, houses
 from support.memory import peak_growth
 

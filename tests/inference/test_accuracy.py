@@ -108,7 +108,7 @@ def test_a_mean_that_is_rounded_by_much_of_a_weak_direction(rng, cov):
 
 @pytest.mark.parametrize("cov", ["HC0", "HC1", "HC2", "HC3", "cluster"])
 def test_a_quiet_group_beside_a_loud_one(rng, cov, tmp_path, monkeypatch):
-    monkeypatch.setattr("gramfit.data.sources.derived._PIECE_NUMBERS", 1 << 15)
+    monkeypatch.setattr("gramfit.sources.derived._PIECE_NUMBERS", 1 << 15)
     loud, groups = np.arange(40.0)[:, None] % 2, np.arange(40) % 7
     y = rng.standard_normal(40) * np.where(loud[:, 0], 1, 2e-7)
     exact = exact_errors(loud, y, None, True, groups, LARGE)[1][cov]

@@ -51,8 +51,8 @@ def test_findings_name_each_fault_and_no_other(rng):
 
 @pytest.mark.filterwarnings("ignore:acorr_breusch_godfrey currently:FutureWarning")
 def test_autocorrelation_agrees_with_statsmodels_across_pieces_and_gaps(rng, monkeypatch):
-    monkeypatch.setattr("gramfit.data.sources.derived._PIECE_NUMBERS", 1)
-    monkeypatch.setattr("gramfit.data.sources.derived._LEAST_PIECE_ROWS", 16)
+    monkeypatch.setattr("gramfit.sources.derived._PIECE_NUMBERS", 1)
+    monkeypatch.setattr("gramfit.sources.derived._LEAST_PIECE_ROWS", 16)
     X, y = uneven(rng)
     X[:, 1] = X[:, 1].cumsum()
     Y = np.column_stack([y, y + rng.standard_normal(len(y)).cumsum()])
@@ -106,7 +106,7 @@ def test_targets_are_tested_apart_and_in_pieces(rng, monkeypatch):
     X, y = uneven(rng, 3000)
     Y = np.column_stack([y, X[:, 0] + rng.standard_normal(3000)])
     alone = [check(X, column) for column in Y.T]
-    monkeypatch.setattr("gramfit.data.sources.derived._PIECE_NUMBERS", 1)
+    monkeypatch.setattr("gramfit.sources.derived._PIECE_NUMBERS", 1)
     both = check(pd.DataFrame(X), pd.DataFrame(Y))
     for name in ("reset_pvalue", "breusch_pagan_pvalue"):
         assert_close(getattr(both, name), [getattr(each, name) for each in alone])

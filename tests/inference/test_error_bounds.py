@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.data.sources.memory import MemorySource
+from gramfit.effects.absorbed import Absorbed
 from gramfit.inference import accuracy
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.scores import CarefulScores, QuickScores
-from gramfit.solve.effects.absorbed import Absorbed
+from gramfit.sources.memory import MemorySource
 from support.covariances import KINDS, options_of
 
 pytestmark = pytest.mark.usefixtures("either_backend")

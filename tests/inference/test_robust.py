@@ -11,9 +11,9 @@ import statsmodels.api as sm
 import gramfit
 from gramfit._options import Options
 from gramfit.api.fitting import fit_source
-from gramfit.data.source import Source
-from gramfit.data.sources.memory import MemorySource
 from gramfit.inference import clustered
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Source
 from support.memory import peak_growth
 from support.statistics import assert_close, assert_same_statistics, uneven, with_constant
 
@@ -83,7 +83,7 @@ def test_long_data_is_read_in_pieces(rng, monkeypatch, cov):
     X, y = uneven(rng, 60_000, 8)
     options = options_for(cov, np.arange(len(y)) % 50)
     whole = gramfit.fit(X, y, **options)
-    monkeypatch.setattr("gramfit.data.sources.derived._PIECE_NUMBERS", 1 << 14)
+    monkeypatch.setattr("gramfit.sources.derived._PIECE_NUMBERS", 1 << 14)
     assert_close(gramfit.fit(X, y, **options).cov, whole.cov)
 
 
@@ -91,7 +91,7 @@ def test_memory_does_not_grow_with_the_rows():
     setup = """
         X, y = rng.standard_normal((400_000, 8)), rng.standard_normal(400_000)
         groups = np.arange(len(y)) % 50
-        gramfit.data.sources.derived._PIECE_NUMBERS = 1 << 16
+        gramfit.sources.derived._PIECE_NUMBERS = 1 << 16
     """
     work = """
         gramfit.fit(X, y, cov="cluster", clusters=groups)

@@ -9,13 +9,13 @@ from gramfit._checks import check_number
 from gramfit._errors import ConvergenceWarning, DivergenceError, RankWarning, warn
 from gramfit._types import DataLike, Floats
 from gramfit.backends.protocol import CONVERGED, DIVERGED
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import MemorySource
 from gramfit.results.descent import Descent
 from gramfit.solve.descent.options import DescentOptions, is_auto
 from gramfit.solve.descent.run import Outcome, run_descent
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.solution import Line
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema
 
 
 def check_rates(lrs: Iterable[float]) -> Floats:

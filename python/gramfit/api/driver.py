@@ -20,14 +20,7 @@ from gramfit._errors import (
 )
 from gramfit._options import Options
 from gramfit._types import DataLike
-from gramfit.data.categories import category_keys
-from gramfit.data.coding import encode, levels_in, unite_levels
-from gramfit.data.roles import Roles
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.opening import open_source
-from gramfit.data.sources.table import TableSource
+from gramfit.columns.categories import category_keys
 from gramfit.design.categories import choose_terms, learn_levels, narrow_levels
 from gramfit.design.plain import ColumnLearner
 from gramfit.design.protocol import (
@@ -43,6 +36,13 @@ from gramfit.design.stages import Stages
 from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
 from gramfit.moments.state import State
 from gramfit.moments.verified import Verified
+from gramfit.sources.coding import encode, levels_in, unite_levels
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.opening import open_source
+from gramfit.sources.roles import Roles
+from gramfit.sources.source import Schema, Source
+from gramfit.sources.table import TableSource
 
 if TYPE_CHECKING:
     from gramfit.design.learning import FormulaLearner

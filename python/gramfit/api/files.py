@@ -12,12 +12,12 @@ from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.driver import check_formula
 from gramfit.api.fitting import fit_table
-from gramfit.data.categories import category_keys
+from gramfit.columns.categories import category_keys
 from gramfit.results.fit import Fit
 
 if TYPE_CHECKING:
-    from gramfit.data.formats.opening import Paths
-    from gramfit.data.sources.files import FileTable
+    from gramfit.sources.files import FileTable
+    from gramfit.sources.formats.opening import Paths
 
 _STAGES = "endogenous", "instruments"
 _LABELS = "clusters", "absorb", "groups", "unit", "time"
@@ -57,8 +57,8 @@ def _sets(table: "FileTable", keys: list[Column]) -> list[str]:
 
 def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable", dict[str, Any]]:
     """From the arguments of `fit_file`: the table, and the driver's, with exact names."""
-    from gramfit.data.formats.table import ReadOptions
-    from gramfit.data.sources.files import FileTable
+    from gramfit.sources.files import FileTable
+    from gramfit.sources.formats.table import ReadOptions
 
     target, weights = arguments["target"], arguments["weights"]
     check_formula(arguments["formula"], target=target, features=arguments["features"])
@@ -126,8 +126,8 @@ def scan(
     sheet : str or int, optional
         A workbook's sheet, by name or by position from 0. By default, the first visible table.
     """
-    from gramfit.data.formats.table import ReadOptions
-    from gramfit.data.sources.files import FileTable
+    from gramfit.sources.files import FileTable
+    from gramfit.sources.formats.table import ReadOptions
 
     return FileTable(paths, ReadOptions.of(locals()))
 

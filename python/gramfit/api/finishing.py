@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from gramfit._options import Options
-from gramfit.data.dropped import warn_of_harm
-from gramfit.data.source import Schema, Source
+from gramfit.effects.absorbed import Absorbed
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.record import Record
 from gramfit.inference.statistics import check_frequencies, with_robust_errors
 from gramfit.moments.state import State
-from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.solution import Solution
+from gramfit.sources.dropped import warn_of_harm
+from gramfit.sources.source import Schema, Source
 
 
 def record_of(

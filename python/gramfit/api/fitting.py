@@ -12,15 +12,15 @@ from gramfit._types import DataLike
 from gramfit.api.driver import Problem, open_problem
 from gramfit.api.finishing import finish
 from gramfit.backends.settings import hold_backend
-from gramfit.data.categories import Categorical
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.memory import MemorySource
+from gramfit.columns.categories import Categorical
 from gramfit.design.protocol import Narrowed, Reduced
 from gramfit.inference.record import Record
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.solve.exact.plan import solve_source, solve_state
 from gramfit.solve.solution import Solution
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema, Source
 
 
 def fit_source(
@@ -32,7 +32,7 @@ def fit_source(
     """Fit any Source. It must already drop missing values if `options` asks for that."""
     with hold_backend():
         if options.absorbed:
-            from gramfit.solve.effects.fitting import absorb  # loads on first use
+            from gramfit.effects.fitting import absorb  # loads on first use
 
             options = replace(options, intercept=False)  # the effects hold the constant
             effects = absorb(source, options, narrowed, reduced)

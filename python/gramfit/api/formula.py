@@ -4,7 +4,7 @@ from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.fitting import fit_table
-from gramfit.data.categories import Categorical
+from gramfit.columns.categories import Categorical
 from gramfit.results.fit import Fit
 
 

@@ -7,10 +7,10 @@ import numpy as np
 from gramfit._limits import check_memory
 from gramfit._types import DataLike, Floats
 from gramfit.backends.protocol import Sums
-from gramfit.data.bad_values import FILL_ADVICE, raise_for_bad_value
-from gramfit.data.source import Block
-from gramfit.data.sources.memory import NO_TARGETS, MemorySource
 from gramfit.moments.sums import add_sums, sum_block
+from gramfit.sources.bad_values import FILL_ADVICE, raise_for_bad_value
+from gramfit.sources.memory import NO_TARGETS, MemorySource
+from gramfit.sources.source import Block
 
 
 def _checked_sums(origin: Floats, block: Block) -> Sums:

@@ -13,16 +13,16 @@ from gramfit.api.driver import Problem
 from gramfit.backends.many import DETAILS
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend, hold_backend
-from gramfit.data.categories import Categorical
-from gramfit.data.groups import Dummies, describe, groups_in
-from gramfit.data.levels import Levels, used
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.memory import MemorySource
+from gramfit.columns.categories import Categorical
+from gramfit.columns.levels import Levels, used
+from gramfit.many.groups import numbered, places_in, solve_groups, sum_groups
+from gramfit.many.rows import Dummies, describe, groups_in
+from gramfit.many.solve import Batch
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
-from gramfit.solve.groups import numbered, places_in, solve_groups, sum_groups
-from gramfit.solve.many import Batch
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Block, Source
 
 # The most numbers of a streamed table that are held for the ladder.
 _HELD_NUMBERS = 1 << 23

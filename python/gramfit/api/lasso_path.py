@@ -12,14 +12,14 @@ from gramfit._progress import progress_bar
 from gramfit._types import DataLike
 from gramfit.api.ridge_path import best_fit, check_alphas, open_rows, split_into
 from gramfit.backends.settings import hold_backend
-from gramfit.data.bad_values import DROP_ADVICE
-from gramfit.data.categories import Categorical
+from gramfit.columns.categories import Categorical
 from gramfit.results.fit import per_target
 from gramfit.results.paths import LassoPath
 from gramfit.solve.lasso import search
 from gramfit.solve.lasso.penalty import limits_of
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folds import Sample, Splits, sample_of
+from gramfit.sources.bad_values import DROP_ADVICE
 
 _LEAST_SHARE = 1e-3
 

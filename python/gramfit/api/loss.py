@@ -11,10 +11,10 @@ import numpy as np
 from gramfit._checks import check_number, check_real
 from gramfit._tables import dense, spans
 from gramfit._types import DataLike, Floats
-from gramfit.data.bad_values import FILL_ADVICE, raise_for_bad_value
-from gramfit.data.reader import Reader
-from gramfit.data.sources.memory import MemorySource
+from gramfit.columns.reader import Reader
 from gramfit.solve.surface import gradient_pass
+from gramfit.sources.bad_values import FILL_ADVICE, raise_for_bad_value
+from gramfit.sources.memory import MemorySource
 
 _NUMBERS_AT_ONCE = 1 << 16
 

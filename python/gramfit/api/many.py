@@ -16,17 +16,17 @@ from gramfit.api.fitting import fit_source
 from gramfit.backends.many import DETAILS, STDERR
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import note_size
-from gramfit.data import precision
-from gramfit.data.dropped import warn_of_harm
-from gramfit.data.groups import Dummies, written_out
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import MemorySource
+from gramfit.columns import precision
 from gramfit.inference.constant import spans_constant
+from gramfit.many.rows import Dummies, written_out
+from gramfit.many.solve import Batch
 from gramfit.moments.checks import check_state
 from gramfit.moments.state import State
 from gramfit.results.fit import Fit
-from gramfit.solve.many import Batch
 from gramfit.solve.solution import GOAL, PROMISE, digits_of
+from gramfit.sources.dropped import warn_of_harm
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema
 
 # The ladder takes the worst fits only, so that time stays linear. A call costs about as much as
 # this many rows. There is time for a thousand calls, and for this many times the rows besides.

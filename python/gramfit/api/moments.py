@@ -13,12 +13,12 @@ from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.fitting import fit_state
-from gramfit.data.categories import Categorical, category_keys
-from gramfit.data.sources.chunks import is_blank, open_chunk
+from gramfit.columns.categories import Categorical, category_keys
 from gramfit.design.categories import choose_terms
 from gramfit.moments.checks import check_state
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.results.fit import Fit
+from gramfit.sources.chunks import is_blank, open_chunk
 from gramfit.storage.pickles import pack, restore
 from gramfit.storage.saving import write
 

@@ -14,8 +14,6 @@ from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import measure
 from gramfit.moments.state import merge
@@ -25,6 +23,8 @@ from gramfit.solve.factor.rank import factor_of_gram
 from gramfit.solve.factor.spectrum import spectrum
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import PROMISE, warn_of_error
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.memory import MemorySource
 
 # Asymmetry, negative curvature or slope along a flat direction below this share is rounding.
 _ROUNDING = 1e-6

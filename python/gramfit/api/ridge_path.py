@@ -15,10 +15,7 @@ from gramfit._types import DataLike, Floats
 from gramfit.api.driver import Problem, check_formula, open_problem
 from gramfit.api.fitting import fit_of, fit_state
 from gramfit.backends.settings import hold_backend
-from gramfit.data.bad_values import DROP_ADVICE
-from gramfit.data.categories import Categorical
-from gramfit.data.coding import encode
-from gramfit.data.sources.derived import DerivedSource
+from gramfit.columns.categories import Categorical
 from gramfit.design.categories import choose_terms
 from gramfit.results.fit import Fit, per_target
 from gramfit.results.paths import RidgePath
@@ -29,6 +26,9 @@ from gramfit.solve.path.folds import Sample, Splits, measure_folds
 from gramfit.solve.path.ridge import RidgeProblem
 from gramfit.solve.path.validation import held_out_mse
 from gramfit.solve.solution import Solution
+from gramfit.sources.bad_values import DROP_ADVICE
+from gramfit.sources.coding import encode
+from gramfit.sources.derived import DerivedSource
 
 
 def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:

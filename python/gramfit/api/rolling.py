@@ -18,20 +18,20 @@ from gramfit.api import many
 from gramfit.backends.many import PARAMS, STDERR
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend, hold_backend
-from gramfit.data.bad_values import DROP_ADVICE
-from gramfit.data.categories import Categorical
-from gramfit.data.groups import Dummies, describe, dummies_in, groups_in, written_out
-from gramfit.data.levels import Codes, compact, join
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.times import is_duration, nanoseconds, tick_of, times_of
+from gramfit.columns.categories import Categorical
+from gramfit.columns.levels import Codes, compact, join
+from gramfit.columns.times import is_duration, nanoseconds, tick_of, times_of
+from gramfit.many.groups import measure_all
+from gramfit.many.rows import Dummies, describe, dummies_in, groups_in, written_out
+from gramfit.many.solve import Batch
+from gramfit.many.windows import Windows, check_windows, solve_windows
 from gramfit.moments.state import State, merge
 from gramfit.results.fits import Fits
 from gramfit.results.row_order import RowOrder
-from gramfit.solve.groups import measure_all
-from gramfit.solve.many import Batch
 from gramfit.solve.solution import GOAL
-from gramfit.solve.windows import Windows, check_windows, solve_windows
+from gramfit.sources.bad_values import DROP_ADVICE
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Block, Source
 
 _NOT_GIVEN: Any = ...
 

@@ -5,10 +5,10 @@ from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
 from gramfit.api.fitting import fit_table
-from gramfit.data.categories import Categorical
-from gramfit.data.sources.batches import Batches, BatchTable, SetNames
-from gramfit.data.sources.opening import is_lazy
+from gramfit.columns.categories import Categorical
 from gramfit.results.fit import Fit
+from gramfit.sources.batches import Batches, BatchTable, SetNames
+from gramfit.sources.opening import is_lazy
 
 
 @answers_spellings

@@ -16,9 +16,10 @@ from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.api.driver import Problem
 from gramfit.api.finishing import finish, record_of, with_covariance
-from gramfit.data.dropped import warn_of_harm
-from gramfit.data.source import Schema, Source
 from gramfit.design.stages import Stages
+from gramfit.effects.absorbed import Absorbed
+from gramfit.effects.fitting import Absorption, absorb
+from gramfit.effects.recombined import Recombination, picking
 from gramfit.inference import accuracy
 from gramfit.inference.instruments import classical_tests
 from gramfit.inference.record import Record
@@ -26,14 +27,13 @@ from gramfit.inference.statistics import with_robust_errors
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.measure import measure
-from gramfit.moments.recombined import Recombination, picking
 from gramfit.moments.state import State, merge
-from gramfit.solve.effects.absorbed import Absorbed
-from gramfit.solve.effects.fitting import Absorption, absorb
 from gramfit.solve.exact.plan import solve_state
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.solution import GOAL, PROMISE, Solution, warn_of_dependence, warn_of_error
 from gramfit.solve.two_stage import Positions, SecondStage, solve_second_stage
+from gramfit.sources.dropped import warn_of_harm
+from gramfit.sources.source import Schema, Source
 
 _WEAK = "the instruments are too weak, or the columns too nearly dependent."
 _ONE_PASS = (

@@ -11,11 +11,11 @@ from gramfit._tables import spans
 from gramfit._types import Array
 from gramfit.api.driver import Problem
 from gramfit.api.groups import fit_each_group
-from gramfit.data.dropped import by_column
-from gramfit.data.groups import sets_of
-from gramfit.data.label_sets import check_sets
-from gramfit.data.label_values import lookalikes, name_of, objects, scalars
+from gramfit.columns.label_sets import check_sets
+from gramfit.columns.label_values import lookalikes, name_of, objects, scalars
+from gramfit.many.rows import sets_of
 from gramfit.results.fits import Fits
+from gramfit.sources.dropped import by_column
 
 # Options of one fit, each with the values that leave it off.
 _NOT_BY_GROUP: dict[str, tuple[object, ...]] = {

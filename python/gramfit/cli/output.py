@@ -18,7 +18,7 @@ from gramfit._atomic import atomic_write
 from gramfit._tables import spans
 from gramfit._types import Array
 from gramfit.cli.messages import printable
-from gramfit.data.ahead import map_ahead
+from gramfit.sources.ahead import map_ahead
 
 # Their text stays in the cache.
 _ROWS_AT_ONCE = 1 << 15

@@ -9,11 +9,11 @@ import numpy as np
 from gramfit._errors import missing_extra
 from gramfit._tables import dense, rows_of
 from gramfit._types import DataLike, Floats
-from gramfit.data.categories import columns_in
-from gramfit.data.label_values import objects, scalars
-from gramfit.data.levels import Codes
-from gramfit.data.source import Source
+from gramfit.columns.categories import columns_in
+from gramfit.columns.label_values import objects, scalars
+from gramfit.columns.levels import Codes
 from gramfit.results.fit import Fit
+from gramfit.sources.source import Source
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _MOST_ROWS = 50_000

@@ -10,10 +10,10 @@ import numpy as np
 from gramfit.api.loading import load
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.messages import say
-from gramfit.data.source import Schema
-from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
+from gramfit.sources.source import Schema
+from gramfit.sources.table import Chunk, Needs, TableSource
 
 
 def add_parser(subparsers: Subparsers) -> None:
@@ -72,8 +72,8 @@ def _rows(
 
 def run(args: argparse.Namespace) -> None:
     from gramfit.cli.output import write_table
-    from gramfit.data.formats.table import ReadOptions
-    from gramfit.data.sources.files import FileTable
+    from gramfit.sources.files import FileTable
+    from gramfit.sources.formats.table import ReadOptions
 
     if not isinstance(fit := load(args.model), Fit | Fits):
         raise ValueError(f"{args.model} holds Moments, not a model. Call its fit(), and save that.")

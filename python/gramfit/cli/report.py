@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from gramfit.data.dropped import by_column
 from gramfit.inference.statistics import why_no_inference
 from gramfit.results.fit import Fit
+from gramfit.sources.dropped import by_column
 
 _PER_TARGET = ("r2", "r2_within", "r2_adjusted", "rss", "mse", "sigma", "f_statistic", "f_pvalue")
 _LIKELIHOOD = ("loglik", "aic", "bic")

@@ -5,13 +5,13 @@ from functools import partial
 
 from gramfit._errors import InputError
 from gramfit._types import DataLike, Floats
-from gramfit.data.roles import Roles
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.chunks import source_of
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.opening import open_source
-from gramfit.data.sources.table import Chunk, Needs, TableSource
 from gramfit.design.protocol import Design
+from gramfit.sources.chunks import source_of
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.opening import open_source
+from gramfit.sources.roles import Roles
+from gramfit.sources.source import Schema, Source
+from gramfit.sources.table import Chunk, Needs, TableSource
 
 
 def _open(design: Design, schema: Schema, roles: Roles, drop: bool, chunk: Chunk) -> MemorySource:

@@ -9,17 +9,17 @@ from gramfit._errors import InputError, Message, Option, warn
 from gramfit._limits import TooLargeError, fits_in_memory
 from gramfit._options import Options
 from gramfit._types import DataLike, Table
-from gramfit.data.bad_values import NAN_ADVICE, raise_for_bad_value
-from gramfit.data.coding import coded_schema, describe_largest, encode, levels_in, unite_levels
-from gramfit.data.label_values import lookalikes
-from gramfit.data.levels import Levels
-from gramfit.data.reader import Reader
-from gramfit.data.source import Block, Schema, Source
-from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.sources.memory import MemorySource, open_features
+from gramfit.columns.label_values import lookalikes
+from gramfit.columns.levels import Levels
+from gramfit.columns.reader import Reader
 from gramfit.design.plain import PlainDesign
 from gramfit.design.protocol import Fitted
 from gramfit.design.rows import as_rows
+from gramfit.sources.bad_values import NAN_ADVICE, raise_for_bad_value
+from gramfit.sources.coding import coded_schema, describe_largest, encode, levels_in, unite_levels
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.memory import MemorySource, open_features
+from gramfit.sources.source import Block, Schema, Source
 
 # Up to this many levels even a fit with a term for each row is quick.
 _FEW_LEVELS = 512

@@ -20,9 +20,9 @@ from gramfit._limits import TooLargeError, memory_bytes
 from gramfit._options import Options
 from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Flags, Indicators, Mixed, Part, Sparse
-from gramfit.data.columns import Column
-from gramfit.data.label_values import name_of
-from gramfit.data.precision import computed_from
+from gramfit.columns.column import Column
+from gramfit.columns.label_values import name_of
+from gramfit.columns.precision import computed_from
 from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
 from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
 from gramfit.design.values import as_frame, unwrapped

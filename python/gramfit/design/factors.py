@@ -12,9 +12,9 @@ from formulaic.parser.types import Factor
 
 from gramfit._errors import InputTypeError
 from gramfit._types import Array, Flags
-from gramfit.data.columns import Column
-from gramfit.data.levels import Codes, Levels
-from gramfit.data.libraries import NUMBERS, as_series
+from gramfit.columns.column import Column
+from gramfit.columns.levels import Codes, Levels
+from gramfit.columns.libraries import NUMBERS, as_series
 from gramfit.design.values import unwrapped
 
 

@@ -17,15 +17,11 @@ import pandas as pd
 from gramfit._errors import InputError, InputTypeError, Option, list_names
 from gramfit._tables import dense
 from gramfit._types import DataLike, Flags, Mixed
-from gramfit.data.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
-from gramfit.data.columns import Column, Named, require_columns
-from gramfit.data.levels import Levels, about, used
-from gramfit.data.libraries import CATEGORIES, DATES, DURATIONS, NUMBERS, TEXT
-from gramfit.data.precision import computed_from, hide_their_product
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.table import Needs, TableSource
-from gramfit.data.timeline import Timeline
+from gramfit.columns.column import Column, Named, require_columns
+from gramfit.columns.levels import Levels, about, used
+from gramfit.columns.libraries import CATEGORIES, DATES, DURATIONS, NUMBERS, TEXT
+from gramfit.columns.precision import computed_from, hide_their_product
+from gramfit.columns.timeline import Timeline
 from gramfit.design import coding
 from gramfit.design.allowed import Scope
 from gramfit.design.categories import cannot_mark
@@ -60,6 +56,10 @@ from gramfit.design.syntax import (
 )
 from gramfit.design.term_map import plain_name, with_plain_names
 from gramfit.design.values import Values, as_frame, find_gaps, has_rows, rows_in, take
+from gramfit.sources.bad_values import DROP_ADVICE, FILL_ADVICE, NAN_ADVICE
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema
+from gramfit.sources.table import Needs, TableSource
 
 NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
 _LABELS = TEXT, CATEGORIES, NUMBERS, DATES, DURATIONS

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from gramfit._types import Ints
-from gramfit.data.source import Schema
 from gramfit.design.formula import FormulaDesign
 from gramfit.design.stages import Stages, with_targets
 from gramfit.design.syntax import Terms, code_of, factors_of, uses
+from gramfit.sources.source import Schema
 
 
 def _columns_of(design: FormulaDesign, terms: Terms) -> Ints:

@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 
 from gramfit._types import DataLike, Flags
-from gramfit.data.columns import Column, open_column, open_frame, require_columns
-from gramfit.data.label_sets import crossed
-from gramfit.data.levels import Codes
-from gramfit.data.libraries import CATEGORIES
-from gramfit.data.roles import Roles
-from gramfit.data.sources.memory import NO_TARGETS, MemorySource, check_indexes
-from gramfit.data.sources.table import Chunk
-from gramfit.data.views import Numbers, gaps_of
+from gramfit.columns.column import Column, open_column, open_frame, require_columns
+from gramfit.columns.label_sets import crossed
+from gramfit.columns.levels import Codes
+from gramfit.columns.libraries import CATEGORIES
+from gramfit.columns.views import Numbers, gaps_of
+from gramfit.sources.memory import NO_TARGETS, MemorySource, check_indexes
+from gramfit.sources.roles import Roles
+from gramfit.sources.table import Chunk
 
 
 def as_series(column: Column, *, number: bool) -> pd.Series:

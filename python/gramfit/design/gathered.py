@@ -9,13 +9,13 @@ from typing import Any
 import pandas as pd
 
 from gramfit._types import DataLike
-from gramfit.data.columns import Column, open_column, require_columns
-from gramfit.data.levels import Codes, join
-from gramfit.data.libraries import CATEGORIES, TEXT
-from gramfit.data.sources.held import find_row
-from gramfit.data.sources.table import Chunk, MemoryTable, TableSource
+from gramfit.columns.column import Column, open_column, require_columns
+from gramfit.columns.levels import Codes, join
+from gramfit.columns.libraries import CATEGORIES, TEXT
 from gramfit.design.frame import as_series
 from gramfit.design.stages import named_columns
+from gramfit.sources.held import find_row
+from gramfit.sources.table import Chunk, MemoryTable, TableSource
 
 
 def _coded(labels: Codes, holds: str) -> Column:

@@ -9,19 +9,19 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from gramfit._options import Options
-from gramfit.data.bad_values import DROP_ADVICE
-from gramfit.data.levels import Levels
-from gramfit.data.roles import Roles
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.chunks import open_placed
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.table import Chunk, TableSource
+from gramfit.columns.levels import Levels
 from gramfit.design import coding
 from gramfit.design.factors import Categories, Factors, Matched, as_numbers
 from gramfit.design.formula import SIDES, FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.design.protocol import GrowingSource, Settled
 from gramfit.design.streamed import Census, census_of
+from gramfit.sources.bad_values import DROP_ADVICE
+from gramfit.sources.chunks import open_placed
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.roles import Roles
+from gramfit.sources.source import Block, Source
+from gramfit.sources.table import Chunk, TableSource
 
 
 def _encode(

@@ -16,16 +16,10 @@ import pandas as pd
 from gramfit._errors import InputError, InputTypeError, Name, list_names
 from gramfit._options import Options
 from gramfit._types import DataLike
-from gramfit.data.bad_values import DROP_ADVICE, labels_of, raise_for_bad_value
-from gramfit.data.categories import Keys
-from gramfit.data.label_sets import crossed, open_sets
-from gramfit.data.levels import Levels, about, used
-from gramfit.data.libraries import TEXT
-from gramfit.data.roles import SLOPES, Roles
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.chunks import open_placed, source_of
-from gramfit.data.sources.memory import NO_TARGETS, MemorySource
-from gramfit.data.sources.table import Chunk, Needs, TableSource
+from gramfit.columns.categories import Keys
+from gramfit.columns.label_sets import crossed, open_sets
+from gramfit.columns.levels import Levels, about, used
+from gramfit.columns.libraries import TEXT
 from gramfit.design import coding, slips
 from gramfit.design.categories import warn_of_lookalikes
 from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
@@ -40,6 +34,12 @@ from gramfit.design.stages import Stages
 from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
 from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, stated_reference, uses
 from gramfit.design.values import has_rows
+from gramfit.sources.bad_values import DROP_ADVICE, labels_of, raise_for_bad_value
+from gramfit.sources.chunks import open_placed, source_of
+from gramfit.sources.memory import NO_TARGETS, MemorySource
+from gramfit.sources.roles import SLOPES, Roles
+from gramfit.sources.source import Schema, Source
+from gramfit.sources.table import Chunk, Needs, TableSource
 
 
 def _bind(sides: Mapping[str, Terms], frame: Frame, scope: Mapping[str, Any]) -> dict[str, Any]:

@@ -5,14 +5,8 @@ from collections.abc import Mapping, Sequence
 from gramfit._errors import InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike
-from gramfit.data.bad_values import NAN_ADVICE
-from gramfit.data.categories import Keys, position_of
-from gramfit.data.columns import require_columns
-from gramfit.data.roles import INSTRUMENTS, Roles
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.chunks import open_chunk, open_placed, source_of
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.table import Chunk, Needs, TableSource
+from gramfit.columns.categories import Keys, position_of
+from gramfit.columns.column import require_columns
 from gramfit.design.protocol import Design, Explained, Fitted, TermLevels
 from gramfit.design.stages import (
     Stages,
@@ -22,6 +16,12 @@ from gramfit.design.stages import (
     with_targets,
     without,
 )
+from gramfit.sources.bad_values import NAN_ADVICE
+from gramfit.sources.chunks import open_chunk, open_placed, source_of
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.roles import INSTRUMENTS, Roles
+from gramfit.sources.source import Schema, Source
+from gramfit.sources.table import Chunk, Needs, TableSource
 
 
 class PlainDesign:

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from gramfit._options import Options
 from gramfit._types import DataLike, Flags, Ints
-from gramfit.data.roles import Roles
-from gramfit.data.source import Block, MappedSource, Schema, Source
-from gramfit.data.sources.table import Needs, TableSource
+from gramfit.sources.roles import Roles
+from gramfit.sources.source import Block, MappedSource, Schema, Source
+from gramfit.sources.table import Needs, TableSource
 
 if TYPE_CHECKING:
     from gramfit.design.stages import Stages

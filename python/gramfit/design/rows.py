@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence, Sized
 import numpy as np
 
 from gramfit._types import DataLike
-from gramfit.data.sparse import is_sparse
+from gramfit.columns.sparse import is_sparse
 
 
 def _is_scalar(value: object) -> bool:

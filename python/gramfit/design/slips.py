@@ -10,8 +10,8 @@ from typing import Any
 
 from gramfit._errors import InputError, InputTypeError
 from gramfit._options import Options
-from gramfit.data.columns import Column
-from gramfit.data.libraries import DATES, DURATIONS
+from gramfit.columns.column import Column
+from gramfit.columns.libraries import DATES, DURATIONS
 from gramfit.design.syntax import Terms, code_of, identifier, uses
 
 _NUMERAL = re.compile(r"[\s$€£+-]*\.?\d[\d.,\s]*([eE][+-]?\d+)?%?\s*")

@@ -8,12 +8,12 @@ import numpy as np
 
 from gramfit._errors import InputError, Name, list_names
 from gramfit._types import DataLike, Ints, Mixed
-from gramfit.data.coding import coded_schema
-from gramfit.data.columns import as_array, open_frame
-from gramfit.data.reader import check_dimensions, check_length
-from gramfit.data.source import Schema
-from gramfit.data.sparse import is_sparse, open_sparse
+from gramfit.columns.column import as_array, open_frame
+from gramfit.columns.reader import check_dimensions, check_length
+from gramfit.columns.sparse import is_sparse, open_sparse
 from gramfit.design.protocol import Design
+from gramfit.sources.coding import coded_schema
+from gramfit.sources.source import Schema
 
 
 class Stages(NamedTuple):

@@ -13,10 +13,8 @@ from formulaic.transforms import TRANSFORMS
 
 from gramfit._errors import InputError, list_names
 from gramfit._options import Options
-from gramfit.data.columns import Column, open_column
-from gramfit.data.levels import Levels, about, cross, present
-from gramfit.data.roles import Roles
-from gramfit.data.sources.table import Chunk, TableSource
+from gramfit.columns.column import Column, open_column
+from gramfit.columns.levels import Levels, about, cross, present
 from gramfit.design import coding
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.factors import Categories, Factors
@@ -24,6 +22,8 @@ from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.design.gathered import copied
 from gramfit.design.sketches import STATEFUL, Sketch, sketch_of
+from gramfit.sources.roles import Roles
+from gramfit.sources.table import Chunk, TableSource
 
 
 class Census(NamedTuple):

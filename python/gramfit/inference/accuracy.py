@@ -10,12 +10,12 @@ import numpy as np
 from gramfit._tables import dense
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
 from gramfit.moments.equations import row_norms
 from gramfit.moments.sums import gram_of
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Source
 
 # The relative error that a standard error stays within.
 PROMISE = 1e-6

@@ -10,13 +10,13 @@ import numpy as np
 from gramfit._errors import InputError, Option
 from gramfit._types import Array, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import labels_of
-from gramfit.data.levels import Codes, Levels, compact, unite
-from gramfit.data.parts import add_parts
-from gramfit.data.source import Block, Source
+from gramfit.columns.levels import Codes, Levels, compact, unite
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Part
 from gramfit.inference.scores import Scores, Summed
+from gramfit.sources.bad_values import labels_of
+from gramfit.sources.parts import add_parts
+from gramfit.sources.source import Block, Source
 
 
 class LabelSums(NamedTuple):

@@ -7,9 +7,9 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Schema
 from gramfit.moments.state import State
 from gramfit.solve.factor.triangular import Factor
+from gramfit.sources.source import Schema
 
 # The share of their spread that columns may keep in a sum that counts as constant.
 _LEFT = 1e-12

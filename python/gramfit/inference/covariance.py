@@ -8,7 +8,6 @@ from gramfit._errors import InputError, Option
 from gramfit._options import NO_COVARIANCE, Options
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
 from gramfit.inference import accuracy
 from gramfit.inference.clustered import one_way
 from gramfit.inference.heteroskedastic import Heteroskedastic
@@ -19,6 +18,7 @@ from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Sandwich
 from gramfit.inference.scores import Scores
 from gramfit.inference.two_way import two_way
+from gramfit.sources.source import Source
 
 
 class Covariance(Protocol):

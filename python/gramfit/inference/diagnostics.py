@@ -10,9 +10,6 @@ import numpy as np
 from gramfit._tables import columns_of, dense, side_by_side
 from gramfit._types import Floats, Mixed
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.source import Block, Schema, Source
-from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.basis import Basis
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.scores import residuals
@@ -25,6 +22,9 @@ from gramfit.solve.exact.refine import refine
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor import rank
 from gramfit.solve.solution import GOAL
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Schema, Source
 
 # Sums of squares come from the factor alone, so it is whitened sooner than a fit's is.
 _MOST_CONTRACTION = 1e-7

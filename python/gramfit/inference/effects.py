@@ -8,16 +8,16 @@ import numpy as np
 from gramfit._errors import InputError, Name, Option, list_names
 from gramfit._types import Array, DataLike, Floats
 from gramfit.backends.effects import split
-from gramfit.data.columns import open_column, open_frame
-from gramfit.data.label_sets import columns_of_set, crossed, open_sets
-from gramfit.data.levels import about, recode
-from gramfit.data.source import Schema
+from gramfit.columns.column import open_column, open_frame
+from gramfit.columns.label_sets import columns_of_set, crossed, open_sets
+from gramfit.columns.levels import about, recode
 from gramfit.design.rows import as_rows
+from gramfit.effects.absorbed import Absorbed
+from gramfit.effects.slope_variables import numbers_of, slope_owners
 from gramfit.inference.predict import predict
 from gramfit.inference.record import Record
-from gramfit.moments.slopes import numbers_of, slope_owners
-from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.solution import Line
+from gramfit.sources.source import Schema
 
 # Far above the error in a null vector, and far below its entries.
 _NULL_SLACK = 1e-6

@@ -7,11 +7,11 @@ from functools import partial
 import numpy as np
 
 from gramfit._types import Floats
-from gramfit.data.source import Block, Source
 from gramfit.inference.lone import each_row
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Part, Sandwich
 from gramfit.inference.scores import CarefulScores, Scores
+from gramfit.sources.source import Block, Source
 
 
 def _total(scores: Scores, copies: bool, block: Block) -> Floats:

@@ -11,17 +11,17 @@ from gramfit._errors import InputError, Option
 from gramfit._tables import spans
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import labels_of
-from gramfit.data.levels import Codes, Levels, compact, join, trimmed
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.derived import DerivedSource
-from gramfit.data.timeline import Timeline
+from gramfit.columns.levels import Codes, Levels, compact, join, trimmed
+from gramfit.columns.timeline import Timeline
 from gramfit.inference.clustered import LabelSums, add_sums, combine, places_of
 from gramfit.inference.lone import Owners, each_row
 from gramfit.inference.newey_west import Windows
 from gramfit.inference.record import Record, lags_for
 from gramfit.inference.sandwich import Meat, Sandwich
 from gramfit.inference.scores import Scores
+from gramfit.sources.bad_values import labels_of
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Source
 
 _NUMBERS_AT_ONCE = 1 << 18
 

@@ -19,8 +19,7 @@ from gramfit._tables import spans
 from gramfit._types import Flags, Floats
 from gramfit.backends.many import PARAMS
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Schema, Source
-from gramfit.data.sources.derived import DerivedSource
+from gramfit.effects.within import WithinSource
 from gramfit.inference.accuracy import least_error
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.clustered import check_count
@@ -30,11 +29,12 @@ from gramfit.inference.refitted import Refitted, refitted_effects
 from gramfit.inference.roots import root_of
 from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
 from gramfit.inference.scores import CarefulScores, Scores
+from gramfit.many.groups import sum_groups
+from gramfit.many.solve import Batch
 from gramfit.moments.equations import Equations
 from gramfit.moments.sums import gram_of
-from gramfit.moments.within import WithinSource
-from gramfit.solve.groups import sum_groups
-from gramfit.solve.many import Batch
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Schema, Source
 
 _NUMBERS_AT_ONCE = 1 << 18
 # Wider rows come in pieces no shorter, or merging the moments of their clusters would take longest.

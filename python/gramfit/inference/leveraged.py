@@ -13,13 +13,13 @@ import numpy as np
 from gramfit._tables import dense
 from gramfit._types import Flags, Floats, Mixed
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
 from gramfit.inference.heteroskedastic import magnitude_of
 from gramfit.inference.record import Record
 from gramfit.inference.roots import root_of
 from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
 from gramfit.inference.scores import CarefulScores, QuickScores, Scores
 from gramfit.moments.equations import EPS
+from gramfit.sources.source import Block, Source
 
 # With more rounding, a row that is merely far out passes for one that moves a single term.
 _MOST_ROUNDING = 1e-9

@@ -18,10 +18,10 @@ import numpy as np
 from gramfit._types import Floats
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.record import Record
 from gramfit.inference.scores import CarefulScores, Scores, with_constant
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Source
 
 # For each row of a block, the number of its cluster, or NaN if it stands for several.
 Owners = Callable[[Block], Floats]

@@ -14,13 +14,13 @@ import numpy as np
 from gramfit._tables import dense
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import labels_of
-from gramfit.data.source import Block, MappedSource, Schema, T
-from gramfit.data.sources.derived import DerivedSource
+from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.lone import GOLDEN, MARGIN, Owners, tags_of
 from gramfit.inference.record import Record
-from gramfit.moments.within import Demeaning, WithinSource
+from gramfit.sources.bad_values import labels_of
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, MappedSource, Schema, T
 
 # Rows at these shares of each block show that most features are not lone, which spares them a pass.
 _SAMPLE = np.sort(np.arange(1024) * GOLDEN % 1)

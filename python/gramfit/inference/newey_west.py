@@ -16,12 +16,12 @@ from gramfit._errors import InputError, Option
 from gramfit._tables import rows_of
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
-from gramfit.data.sources.derived import DerivedSource
 from gramfit.inference.lone import Owners, each_row
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Part
 from gramfit.inference.scores import Scores
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Source
 
 
 class _Stretch(NamedTuple):

@@ -8,12 +8,12 @@ import numpy as np
 from gramfit._types import DataLike, Floats
 from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import FILL_ADVICE, drop_missing, raise_for_bad_value
-from gramfit.data.source import Block, Schema, Source
-from gramfit.data.sources.memory import block_spans, open_features
 from gramfit.moments.measure import measure_columns
 from gramfit.moments.state import State, merge
 from gramfit.solve.solution import Line
+from gramfit.sources.bad_values import FILL_ADVICE, drop_missing, raise_for_bad_value
+from gramfit.sources.memory import block_spans, open_features
+from gramfit.sources.source import Block, Schema, Source
 
 
 def predict(line: Line, schema: Schema, X: DataLike, advice: str | None = FILL_ADVICE) -> Floats:

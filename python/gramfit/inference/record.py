@@ -8,13 +8,13 @@ import numpy as np
 from gramfit._cached import cached_property
 from gramfit._options import Options
 from gramfit._types import Floats, Ints, readonly
-from gramfit.data.source import Schema
+from gramfit.effects.absorbed import Absorbed
 from gramfit.inference.basis import Basis
 from gramfit.inference.instruments import Instrumented
 from gramfit.moments.equations import Centring, rounding_noise, unevenness
-from gramfit.solve.effects.absorbed import Absorbed
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.solution import Solution
+from gramfit.sources.source import Schema
 
 
 def lags_for(options: Options, n_periods: int) -> int:

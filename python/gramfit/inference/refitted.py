@@ -14,17 +14,17 @@ from gramfit._options import Options
 from gramfit._tables import dense
 from gramfit._types import Floats, Indicators, Mixed
 from gramfit.backends.effects import split
-from gramfit.data.levels import Levels
-from gramfit.data.source import Block, Schema, Source
+from gramfit.columns.levels import Levels
+from gramfit.effects.fitting import absorb
+from gramfit.effects.panel import absorbed_sets
+from gramfit.effects.slope_variables import read_slopes, slope_owners
+from gramfit.effects.within import Demeaning, Placer, WithinSource
 from gramfit.inference.record import Record
 from gramfit.moments.measure import measure
-from gramfit.moments.panel import absorbed_sets
-from gramfit.moments.slopes import read_slopes, slope_owners
 from gramfit.moments.state import merge
-from gramfit.moments.within import Demeaning, Placer, WithinSource
-from gramfit.solve.effects.fitting import absorb
 from gramfit.solve.exact.plan import solve_state
 from gramfit.solve.factor.triangular import Factor
+from gramfit.sources.source import Block, Schema, Source
 
 # Each row costs the square of this, and each cluster its cube.
 _MOST_COLUMNS = 500

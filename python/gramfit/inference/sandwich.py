@@ -14,7 +14,7 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
+from gramfit.effects.within import WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
 from gramfit.inference.lone import Owners, lone_directions
@@ -23,7 +23,7 @@ from gramfit.inference.record import Record
 from gramfit.inference.roots import squares_of
 from gramfit.inference.scores import CarefulScores, Scores, quick_scores
 from gramfit.moments.equations import EPS, row_norms
-from gramfit.moments.within import WithinSource
+from gramfit.sources.source import Source
 
 # An eigenvalue this far below the largest one, or the classical variance, is only rounding.
 _SINGULAR_BELOW = 1e-13

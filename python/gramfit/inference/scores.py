@@ -16,19 +16,19 @@ from gramfit._tables import columns_of, dense, shape_of, spans
 from gramfit._types import Array, Floats, Table
 from gramfit.backends.protocol import Rows, ScoreWeights, Sums
 from gramfit.backends.settings import current_backend
-from gramfit.data.levels import Codes
-from gramfit.data.source import Block, Source, T
-from gramfit.data.sources.derived import DerivedSource
+from gramfit.columns.levels import Codes
+from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
 from gramfit.inference.record import Record
 from gramfit.inference.roots import add_roots, root_of
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.moments.sums import gram_of
-from gramfit.moments.within import Demeaning, WithinSource
 from gramfit.solve.exact.refine import refine
 from gramfit.solve.factor.rank import Factored
 from gramfit.solve.solution import LAST_DIGIT
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Source, T
 
 _NUMBERS_AT_ONCE = 1 << 18
 

@@ -14,7 +14,6 @@ from gramfit._errors import InputError, RankWarning, advice, list_names, warn
 from gramfit._limits import check_memory
 from gramfit._tables import dense, spans
 from gramfit._types import DataLike, Flags, Floats
-from gramfit.data.sources.memory import block_spans, open_features
 from gramfit.inference.accuracy import PROMISE
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.covariance import covariance_of
@@ -22,6 +21,7 @@ from gramfit.inference.predict import predict
 from gramfit.inference.record import Record
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.solve.solution import warn_of_error
+from gramfit.sources.memory import block_spans, open_features
 
 _ROW_NUMBERS = 1 << 18
 # Far above the rounding in a sum of weights.

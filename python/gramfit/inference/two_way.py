@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._types import Array, Floats
-from gramfit.data.levels import Codes, Levels, compact, join
-from gramfit.data.parts import add_parts
-from gramfit.data.source import Block, Source
+from gramfit.columns.levels import Codes, Levels, compact, join
 from gramfit.inference import clustered
 from gramfit.inference.clustered import LabelSums
 from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat
 from gramfit.inference.scores import Scores
+from gramfit.sources.parts import add_parts
+from gramfit.sources.source import Block, Source
 
 # A table over all pairs of labels may take this many bytes for each key.
 _TABLE_BYTES = 16

@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gramfit.data.dropped import by_column
-from gramfit.data.source import Schema
 from gramfit.moments.measure import TINY
 from gramfit.moments.state import State
+from gramfit.sources.dropped import by_column
+from gramfit.sources.source import Schema
 
 # Leaves room for products of sums, and for the splitting in double-double arithmetic.
 _HUGE = 1e280

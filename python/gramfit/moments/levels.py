@@ -7,11 +7,11 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._types import Array
-from gramfit.data.coding import check_terms, coded_schema, encode, levels_in, unite_levels
-from gramfit.data.source import Block, Schema
-from gramfit.data.sources.chunks import column_order, join_schemas
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
+from gramfit.sources.chunks import column_order, join_schemas
+from gramfit.sources.coding import check_terms, coded_schema, encode, levels_in, unite_levels
+from gramfit.sources.source import Block, Schema
 
 
 class Accumulated(NamedTuple):

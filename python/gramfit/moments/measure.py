@@ -11,12 +11,12 @@ from gramfit._tables import dense, row_size, rows_of, shape_of, spans
 from gramfit._types import Flags, Floats, Ints, Mixed
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import DROP_ADVICE, drop_missing, raise_for_bad_value
-from gramfit.data.dropped import check_target_gaps
-from gramfit.data.source import Block
 from gramfit.moments.rounding import Rounding
 from gramfit.moments.state import State
 from gramfit.moments.sums import sum_columns
+from gramfit.sources.bad_values import DROP_ADVICE, drop_missing, raise_for_bad_value
+from gramfit.sources.dropped import check_target_gaps
+from gramfit.sources.source import Block
 
 # Sums of squares below this may have lost terms to underflow.
 TINY = 1e-280

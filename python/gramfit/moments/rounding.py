@@ -6,7 +6,7 @@ import numpy as np
 
 from gramfit._tables import shape_of
 from gramfit._types import Floats, readonly
-from gramfit.data.precision import (
+from gramfit.columns.precision import (
     DOUBLE,
     SINGLE,
     coarser,
@@ -14,7 +14,7 @@ from gramfit.data.precision import (
     roundoff_by_value,
     roundoff_of_long_integers,
 )
-from gramfit.data.source import Block, Source
+from gramfit.sources.source import Block, Source
 
 # A value that was computed has been rounded a few times. This allows one unit in its last place.
 ROUNDINGS = 2

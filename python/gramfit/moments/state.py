@@ -6,8 +6,8 @@ import numpy as np
 
 from gramfit._doubled import exact_sum
 from gramfit._types import Flags, Floats, Ints, readonly
-from gramfit.data.dropped import add_gaps
 from gramfit.moments.rounding import Rounding, merge_rounding
+from gramfit.sources.dropped import add_gaps
 
 
 @readonly

@@ -8,7 +8,7 @@ from gramfit._tables import columns_of, shape_of, spans
 from gramfit._types import Array, Floats, Mixed
 from gramfit.backends.protocol import Rows, Sums
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block
+from gramfit.sources.source import Block
 
 # Keeps the rows that a kernel packs in cache.
 _COLUMNS_AT_ONCE = 256

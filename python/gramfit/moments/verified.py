@@ -8,11 +8,11 @@ import numpy as np
 
 from gramfit._types import Floats
 from gramfit.backends.protocol import Sums
-from gramfit.data.source import Block, MappedSource, Source
 from gramfit.moments.equations import EPS
 from gramfit.moments.measure import TINY
 from gramfit.moments.state import State
 from gramfit.moments.sums import add_sums, sum_columns
+from gramfit.sources.source import Block, MappedSource, Source
 
 T = TypeVar("T")
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._errors import InputError, list_names
 from gramfit._types import Floats
-from gramfit.data.label_values import name_of
+from gramfit.columns.label_values import name_of
 from gramfit.design.protocol import TermLevels
 from gramfit.inference.statistics import why_no_inference
 from gramfit.plot._axes import Axes, axes_or_new, label_axes, shortened

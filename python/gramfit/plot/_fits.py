@@ -8,14 +8,14 @@ from gramfit._checks import check_choice, check_count
 from gramfit._tables import columns_of, dense, spans
 from gramfit._types import DataLike, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.bad_values import raise_for_bad_value
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import MemorySource
 from gramfit.plot._axes import MODEL_COLOUR, Axes, axes_or_new, is_3d, label_axes, plain_legend
 from gramfit.plot._cloud import MOST_DOTS, cell_of, draw_cloud, edges_of, sample_rows
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
 from gramfit.solve.solution import Line
+from gramfit.sources.bad_values import raise_for_bad_value
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema
 
 _ROWS_AT_ONCE = 1 << 18
 _MOST_DOTS_IN_SPACE = 1500

@@ -10,20 +10,20 @@ import numpy as np
 from gramfit._errors import InputError, Name, Option, list_names
 from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Floats
-from gramfit.data.bad_values import NAN_ADVICE
-from gramfit.data.groups import describe, grouped
-from gramfit.data.label_sets import columns_of_set, open_sets
-from gramfit.data.levels import Levels, about, compact, recode
-from gramfit.data.reader import Reader
-from gramfit.data.roles import Roles, Sets
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import check_indexes
-from gramfit.data.sources.opening import is_lazy, open_source
-from gramfit.data.sources.table import Chunk, TableSource
+from gramfit.columns.label_sets import columns_of_set, open_sets
+from gramfit.columns.levels import Levels, about, compact, recode
+from gramfit.columns.reader import Reader
 from gramfit.design.protocol import Design
 from gramfit.design.rows import as_rows
-from gramfit.inference.predict_many import Predictor, predict_many
+from gramfit.many.predict import Predictor, predict_many
+from gramfit.many.rows import describe, grouped
 from gramfit.results.row_order import RowOrder
+from gramfit.sources.bad_values import NAN_ADVICE
+from gramfit.sources.memory import check_indexes
+from gramfit.sources.opening import is_lazy, open_source
+from gramfit.sources.roles import Roles, Sets
+from gramfit.sources.source import Schema
+from gramfit.sources.table import Chunk, TableSource
 
 
 class Request(NamedTuple):

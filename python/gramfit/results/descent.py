@@ -5,10 +5,10 @@ from typing import Any
 
 from gramfit._errors import DivergenceError
 from gramfit._types import DataLike, Floats
-from gramfit.data.source import Schema
 from gramfit.inference.predict import predict
 from gramfit.results.fit import per_target
 from gramfit.solve.solution import Line
+from gramfit.sources.source import Schema
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,10 +13,7 @@ from gramfit._cached import cached_property
 from gramfit._checks import check_choice, check_flag
 from gramfit._errors import InputError
 from gramfit._types import Array, DataLike, Floats
-from gramfit.data.columns import open_frame
-from gramfit.data.source import Source
-from gramfit.data.sources.memory import check_indexes
-from gramfit.data.sources.opening import is_lazy
+from gramfit.columns.column import open_frame
 from gramfit.design.applying import predict_lazily, rows_to_check
 from gramfit.design.categories import CategoryDesign
 from gramfit.design.plain import PLAIN
@@ -37,6 +34,9 @@ from gramfit.results.wald import WaldTest
 from gramfit.solve.factor.rank import factor_of_gram
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import digits_of
+from gramfit.sources.memory import check_indexes
+from gramfit.sources.opening import is_lazy
+from gramfit.sources.source import Source
 
 Method = TypeVar("Method", bound=Callable[..., Any])
 

@@ -15,22 +15,22 @@ from gramfit._errors import InputError
 from gramfit._options import Options
 from gramfit._types import Array, DataLike, Floats, Ints
 from gramfit.backends.many import Lines
-from gramfit.data.groups import describe, sets_of
-from gramfit.data.label_values import objects
-from gramfit.data.levels import Levels
-from gramfit.data.libraries import as_series
-from gramfit.data.source import Schema
-from gramfit.data.sources.opening import is_lazy
+from gramfit.columns.label_values import objects
+from gramfit.columns.levels import Levels
+from gramfit.columns.libraries import as_series
 from gramfit.design.categories import CategoryDesign
 from gramfit.design.plain import PLAIN
 from gramfit.design.protocol import Design
-from gramfit.inference.predict_many import Predictor, earlier_fits
+from gramfit.many.predict import Predictor, earlier_fits
+from gramfit.many.rows import describe, sets_of
 from gramfit.results import saving
 from gramfit.results.applying import Applied, Request, by_group
 from gramfit.results.fit import Fit
 from gramfit.results.group_record import levels_at_means, record_of
 from gramfit.results.page import short_html
 from gramfit.results.row_order import RowOrder
+from gramfit.sources.opening import is_lazy
+from gramfit.sources.source import Schema
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

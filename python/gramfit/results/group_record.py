@@ -6,11 +6,11 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Array, Floats
-from gramfit.data.source import Schema
 from gramfit.inference.record import Record
 from gramfit.moments.equations import rounding_noise
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import Line, Solution
+from gramfit.sources.source import Schema
 
 
 def _factor(triangle: Floats, squares: Floats, inverse_norm: float) -> Factor:

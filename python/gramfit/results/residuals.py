@@ -7,14 +7,14 @@ import numpy as np
 
 from gramfit._tables import dense
 from gramfit._types import DataLike, Floats
-from gramfit.data.columns import open_column
-from gramfit.data.label_sets import columns_of_set
-from gramfit.data.roles import Roles
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import MemorySource, check_indexes
-from gramfit.data.sources.opening import open_source
-from gramfit.data.sources.table import Chunk, Needs
+from gramfit.columns.column import open_column
+from gramfit.columns.label_sets import columns_of_set
 from gramfit.design.applying import find_target, needs_by_row
+from gramfit.sources.memory import MemorySource, check_indexes
+from gramfit.sources.opening import open_source
+from gramfit.sources.roles import Roles
+from gramfit.sources.source import Schema
+from gramfit.sources.table import Chunk, Needs
 
 if TYPE_CHECKING:
     from gramfit.results.fit import Fit

@@ -8,11 +8,11 @@ import numpy as np
 from gramfit._errors import InputError
 from gramfit._types import Array, DataLike, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.data.groups import grouped
-from gramfit.data.label_sets import open_sets
-from gramfit.data.levels import Codes, compact, recode, used
-from gramfit.data.roles import Roles, Sets
-from gramfit.data.times import times_of
+from gramfit.columns.label_sets import open_sets
+from gramfit.columns.levels import Codes, compact, recode, used
+from gramfit.columns.times import times_of
+from gramfit.many.rows import grouped
+from gramfit.sources.roles import Roles, Sets
 
 
 class RowOrder(NamedTuple):

@@ -10,9 +10,7 @@ import numpy as np
 from gramfit._errors import list_names
 from gramfit._options import Options
 from gramfit._types import Floats
-from gramfit.data.dropped import by_column
-from gramfit.data.label_values import name_of
-from gramfit.data.source import Schema
+from gramfit.columns.label_values import name_of
 from gramfit.design.protocol import Design
 from gramfit.inference.record import Record, lags_for
 from gramfit.inference.statistics import (
@@ -24,6 +22,8 @@ from gramfit.inference.statistics import (
     why_no_inference,
 )
 from gramfit.results.page import Page, Section, Summary, format_number, format_pvalue
+from gramfit.sources.dropped import by_column
+from gramfit.sources.source import Schema
 
 Format = Callable[[float], str]
 

@@ -15,11 +15,11 @@ from gramfit._bounds import Bounds
 from gramfit._checks import check_flag
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats, Ints
-from gramfit.data.columns import refuse_gpu
-from gramfit.data.reader import numbers_only
-from gramfit.data.source import Schema
+from gramfit.columns.column import refuse_gpu
+from gramfit.columns.reader import numbers_only
 from gramfit.inference.predict import predict
 from gramfit.solve.solution import Line
+from gramfit.sources.source import Schema
 from gramfit.storage.pickles import pack_estimator, restore_estimator
 
 

@@ -11,9 +11,9 @@ from gramfit import _errors
 from gramfit._checks import check_count, check_flag
 from gramfit._types import DataLike
 from gramfit.api.descent import Wording, descend_source
-from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn._base import LinearEstimator
 from gramfit.solve.descent.options import DescentOptions
+from gramfit.sources.memory import MemorySource
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -14,10 +14,7 @@ from gramfit._types import DataLike, Floats
 from gramfit.api.fitting import fit_state
 from gramfit.api.ridge_path import check_alphas, fit_sample
 from gramfit.backends.settings import hold_backend
-from gramfit.data.bad_values import FILL_ADVICE, raise_for_bad_value
-from gramfit.data.source import Schema
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sparse import is_sparse
+from gramfit.columns.sparse import is_sparse
 from gramfit.moments.equations import Equations
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
@@ -34,6 +31,9 @@ from gramfit.solve.exact.small import solve_small
 from gramfit.solve.factor.spectrum import spectrum
 from gramfit.solve.path.folds import Sample, sample_of, suits_gram
 from gramfit.solve.path.ridge import RidgeProblem
+from gramfit.sources.bad_values import FILL_ADVICE, raise_for_bad_value
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema
 
 if TYPE_CHECKING:
     from typing_extensions import Self

@@ -13,11 +13,11 @@ from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, proces
 
 from gramfit._checks import check_count
 from gramfit._types import DataLike, Ints
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn._base import Data, LinearEstimator
 from gramfit.solve.path.folding import contiguous
 from gramfit.solve.path.folds import Sample, Split, measure_folds, sample_of
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.memory import MemorySource
 
 
 class Folds(NamedTuple):

@@ -19,8 +19,6 @@ from gramfit._checks import check_choice, check_count, check_flag, check_number
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas, fit_sample
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.equations import Centring, Equations
 from gramfit.sklearn._descent import ConvergenceWarning
 from gramfit.sklearn._exact import Penalised
@@ -31,6 +29,8 @@ from gramfit.solve.lasso.working_set import descents
 from gramfit.solve.path.dual import times
 from gramfit.solve.path.edges import warn_of_edges
 from gramfit.solve.path.folds import Sample, Split, sample_of
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.memory import MemorySource
 
 if TYPE_CHECKING:
     from typing_extensions import Self

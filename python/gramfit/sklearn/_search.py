@@ -12,8 +12,6 @@ from gramfit._checks import check_choice, check_flag
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.sources.memory import MemorySource
 from gramfit.sklearn._base import Data
 from gramfit.sklearn._descent import ConvergenceWarning
 from gramfit.sklearn._exact import Penalised, Ridge
@@ -24,6 +22,8 @@ from gramfit.solve.path.folds import Split, sample_of
 from gramfit.solve.path.leave_one_out import leave_one_out
 from gramfit.solve.path.ridge import RidgeProblem
 from gramfit.solve.path.validation import check_split, held_out_mse
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.memory import MemorySource
 
 if TYPE_CHECKING:
     from typing_extensions import Self

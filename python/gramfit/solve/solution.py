@@ -11,9 +11,9 @@ from gramfit._errors import AccuracyWarning, Message, RankWarning, list_names, w
 from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Schema
 from gramfit.moments.equations import Centring
 from gramfit.solve.factor.triangular import Factor
+from gramfit.sources.source import Schema
 
 # The relative error that the coefficients stay within, and the goal that leaves a margin for it.
 PROMISE = 1e-9

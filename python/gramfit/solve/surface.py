@@ -12,9 +12,9 @@ from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Iterates, QuadraticForm, Regression, StepRule, StopRule
 from gramfit.backends.reference.descent import descend
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
 from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.factor.lanczos import largest_eigenvalue
+from gramfit.sources.source import Block, Source
 
 
 class Surface(ABC):

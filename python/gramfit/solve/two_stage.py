@@ -18,8 +18,6 @@ from gramfit._errors import InputError, hold_warnings, list_names
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Schema, Source
-from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Equations, rounding_noise, row_norms
 from gramfit.moments.measure import measure
 from gramfit.moments.state import State, merge
@@ -29,6 +27,8 @@ from gramfit.solve.exact.refine import Estimate, Step
 from gramfit.solve.factor.least_norm import least_norm
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, LAST_DIGIT, Line, Solution
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Schema, Source
 
 # A prediction that is not this many times its own error identifies nothing.
 _LEAST_SIGNAL = 16

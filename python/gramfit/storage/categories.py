@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from gramfit.data.coding import coded_schema
-from gramfit.data.label_values import meaning_of, name_of, scalars
-from gramfit.data.levels import Levels
-from gramfit.data.source import Schema
+from gramfit.columns.label_values import meaning_of, name_of, scalars
+from gramfit.columns.levels import Levels
+from gramfit.sources.coding import coded_schema
+from gramfit.sources.source import Schema
 from gramfit.storage.container import DamagedError
 
 _NUMBERS, _BOOLEANS, _TIMES = "numbers", "booleans", "times"

@@ -1,8 +1,8 @@
 """The fields that hold absorbed effects."""
 
-from gramfit.data.source import Schema
-from gramfit.moments.slopes import slope_owners
-from gramfit.solve.effects.absorbed import Absorbed
+from gramfit.effects.absorbed import Absorbed
+from gramfit.effects.slope_variables import slope_owners
+from gramfit.sources.source import Schema
 from gramfit.storage import layout
 from gramfit.storage.fields import Fields, require
 from gramfit.storage.levels import read_levels, write_levels

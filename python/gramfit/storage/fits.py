@@ -8,14 +8,14 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Array
-from gramfit.data.columns import open_column
-from gramfit.data.groups import sets_of
-from gramfit.data.levels import Codes, Levels
-from gramfit.data.source import Schema
+from gramfit.columns.column import open_column
+from gramfit.columns.levels import Codes, Levels
 from gramfit.design.plain import PLAIN
+from gramfit.many.rows import sets_of
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 from gramfit.results.row_order import RowOrder
+from gramfit.sources.source import Schema
 from gramfit.storage import layout
 from gramfit.storage.fields import Fields, require
 from gramfit.storage.levels import read_levels, write_levels

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 
 from gramfit._errors import InputError, within
-from gramfit.data.source import Schema
 from gramfit.design.allowed import MODULES, UFUNCS, ufunc_name
 from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
 from gramfit.design.evaluate import Evaluator
@@ -22,6 +21,7 @@ from gramfit.design.formula import SIDES, FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
+from gramfit.sources.source import Schema
 from gramfit.storage.container import VERSION, DamagedError
 from gramfit.storage.fits import changed
 from gramfit.storage.layout import FORMULA

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from gramfit.data.label_values import in_numpy, name_of
-from gramfit.data.levels import Codes, Levels, trimmed
+from gramfit.columns.label_values import in_numpy, name_of
+from gramfit.columns.levels import Codes, Levels, trimmed
 from gramfit.storage.container import DamagedError
 from gramfit.storage.fields import Fields
 

@@ -9,7 +9,6 @@ import numpy as np
 from gramfit._bounds import Bounds
 from gramfit._errors import missing_extra
 from gramfit._options import Options
-from gramfit.data.source import Schema
 from gramfit.inference.instruments import Instrumented
 from gramfit.inference.record import Record
 from gramfit.moments.levels import Accumulated
@@ -21,6 +20,7 @@ from gramfit.results.fits import Fits
 from gramfit.results.page import Summary
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import Line, Solution
+from gramfit.sources.source import Schema
 from gramfit.storage import layout, migration
 from gramfit.storage.categories import with_categories
 from gramfit.storage.container import DamagedError, read_container

@@ -4,7 +4,6 @@ import os
 from functools import singledispatch
 
 from gramfit._atomic import atomic_write
-from gramfit.data.source import Schema
 from gramfit.moments.levels import Accumulated
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
@@ -13,6 +12,7 @@ from gramfit.results.page import Summary
 from gramfit.results.saving import save
 from gramfit.solve.lasso.penalty import limits_of
 from gramfit.solve.solution import Line
+from gramfit.sources.source import Schema
 from gramfit.storage import layout
 from gramfit.storage.categories import describe_categories
 from gramfit.storage.container import write_container

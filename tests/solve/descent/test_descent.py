@@ -71,7 +71,7 @@ def test_defaults_reach_the_exact_fit(rng, batch_size, options):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.longdouble])
 def test_wide_data_steps_on_its_rows(rng, monkeypatch, dtype):
-    monkeypatch.setattr("gramfit.data.sources.memory._COPIED_NUMBERS", 500)
+    monkeypatch.setattr("gramfit.sources.memory._COPIED_NUMBERS", 500)
     X, y = easy(rng, 40, 60)
     X = X.astype(dtype)
     assert_same_model(gramfit.descend(X, y, alpha=20, tol=1e-12), gramfit.fit(X, y, alpha=20))

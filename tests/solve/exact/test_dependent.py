@@ -7,7 +7,6 @@ import pytest
 
 import gramfit
 from gramfit import _doubled as doubled
-from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.measure import measure
 from gramfit.moments.state import merge
@@ -17,6 +16,7 @@ from gramfit.solve.factor.least_norm import least_norm
 from gramfit.solve.factor.rank import Factored, by_whitening
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL
+from gramfit.sources.memory import MemorySource
 from support.hard import with_warnings
 from support.problems import exact_fit, promise_error
 

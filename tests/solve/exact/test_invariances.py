@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gramfit
-from gramfit.data.sources import memory
 from gramfit.solve.exact import ladder
+from gramfit.sources import memory
 from support.problems import assert_promise, conditioned, exact_fit, promise_error
 
 

@@ -5,8 +5,8 @@ import pytest
 import scipy.sparse
 
 from gramfit._options import Options
-from gramfit.data.sources.memory import MemorySource
 from gramfit.solve.exact import plan
+from gramfit.sources.memory import MemorySource
 
 
 def names(X, **options):

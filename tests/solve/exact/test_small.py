@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
 from gramfit._options import Options
-from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.measure import _SAMPLE_ROWS
 from gramfit.solve.exact.small import solve_small
+from gramfit.sources.memory import MemorySource
 from support.problems import conditioned, exact_fit
 
 pytestmark = pytest.mark.usefixtures("native")

@@ -6,8 +6,8 @@ import scipy.sparse as sp
 from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
-from gramfit.data.sources.transposed import WideRows
 from gramfit.solve.exact import plan, unwhitened
+from gramfit.sources.transposed import WideRows
 from support.plans import watch
 
 

@@ -11,8 +11,8 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import gramfit
-from gramfit.data.sources.memory import MemorySource
 from gramfit.solve.path.folding import deal
+from gramfit.sources.memory import MemorySource
 from support.folds import dealt_splits
 from support.hard import draw, with_warnings
 from support.memory import peak_growth

@@ -22,9 +22,9 @@ from gramfit.backends.protocol import (
 )
 from gramfit.backends.reference.descent import descend
 from gramfit.backends.settings import current_backend
-from gramfit.data.sources.memory import MemorySource
 from gramfit.solve.descent.shuffle import epoch_order, independent_rows
 from gramfit.solve.surface import Surface
+from gramfit.sources.memory import MemorySource
 
 # One native call takes at most this many rows, and this many numbers for each model, so that its
 # list of rows is small and Ctrl-C is soon seen.

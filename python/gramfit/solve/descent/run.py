@@ -20,8 +20,6 @@ from gramfit.backends.protocol import (
     StopRule,
 )
 from gramfit.backends.settings import note_size
-from gramfit.data.bad_values import FILL_ADVICE
-from gramfit.data.sources.memory import MemorySource
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import Centring, Equations
 from gramfit.moments.measure import measure, measure_columns
@@ -36,6 +34,8 @@ from gramfit.solve.descent.stopping import (
     row_conditioning,
 )
 from gramfit.solve.surface import GramSurface, RowSurface, Surface
+from gramfit.sources.bad_values import FILL_ADVICE
+from gramfit.sources.memory import MemorySource
 
 # Building the Gram matrix costs about one gradient pass for this many columns.
 _COLUMNS_PER_PASS = 20

@@ -11,7 +11,6 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._types import Flags, Floats
-from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Equations, rounding_noise, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.descent.options import DescentOptions
@@ -21,6 +20,7 @@ from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.solution import PROMISE
 from gramfit.solve.surface import Surface
+from gramfit.sources.source import Source
 
 # The relative error of a converged run is at most this many times `tol`.
 _ERROR_OVER_TOL = 100

@@ -17,7 +17,6 @@ from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
-from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
@@ -41,6 +40,7 @@ from gramfit.solve.exact.refine import (
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
 from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_dependence, warn_of_error
+from gramfit.sources.source import Source
 
 _MOST_ROUNDS = 6
 # The probe has a part of about 1 along each eigenvector. It is solved once none of this size can be

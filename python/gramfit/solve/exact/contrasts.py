@@ -8,10 +8,10 @@ holds the matrix along those sums, and nearly all of a first solution's error li
 import numpy as np
 
 from gramfit._types import Floats, Ints, readonly
-from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.triangular import POWER_STEPS, Factor
+from gramfit.sources.source import Source
 
 
 @readonly

@@ -3,8 +3,8 @@
 from gramfit._tables import row_size, shape_of
 from gramfit._types import Indicators, Mixed, Sparse
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
-from gramfit.data.sources.transposed import thin_part
+from gramfit.sources.source import Source
+from gramfit.sources.transposed import thin_part
 
 # Rough nanoseconds on one core.
 _MULTIPLY_ADD = 1 / 15

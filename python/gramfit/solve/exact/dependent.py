@@ -11,7 +11,6 @@ import numpy as np
 from gramfit import _doubled as doubled
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Centring, Equations, row_norms
 from gramfit.solve.exact.refine import (
     DOUBLED_ROUNDING,
@@ -26,6 +25,7 @@ from gramfit.solve.factor.least_norm import hidden_sensitivity, least_norm, sens
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, Factored, prune_expansion
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, LAST_DIGIT
+from gramfit.sources.source import Source
 
 # A gap below the first counts as zero. Refining to the second measures gaps that small.
 _EXACT_BELOW = 1e-20

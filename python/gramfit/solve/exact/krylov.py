@@ -10,10 +10,10 @@ from gramfit._tables import with_full
 from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
 from gramfit.moments.equations import Centring, row_norms
 from gramfit.solve.conjugate import ConjugateGradients, row_dots
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
+from gramfit.sources.source import Block, Source
 
 # As far as one solve can shrink a residual before rounding makes it untrue.
 REDUCTION = 1e-13

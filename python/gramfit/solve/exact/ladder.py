@@ -11,7 +11,6 @@ import numpy as np
 from gramfit._errors import Message, advice, list_names
 from gramfit._options import Options
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Schema, Source
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.contrasts import Contrasts
@@ -39,6 +38,7 @@ from gramfit.solve.solution import (
     warn_of_dependence,
     warn_of_error,
 )
+from gramfit.sources.source import Schema, Source
 
 # Up to this many numbers, refining to the last digit costs less than the call's own overhead.
 _SMALL = 1 << 15

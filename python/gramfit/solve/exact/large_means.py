@@ -13,7 +13,6 @@ import numpy as np
 from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._types import Floats, Ints
-from gramfit.data.source import Source
 from gramfit.moments.equations import Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.refine import (
@@ -27,6 +26,7 @@ from gramfit.solve.exact.refine import (
 )
 from gramfit.solve.factor.rank import plain_factor
 from gramfit.solve.solution import GOAL, Line
+from gramfit.sources.source import Source
 
 
 def solve_about_means(state: State, source: Source | None, alpha: float) -> Estimate | None:

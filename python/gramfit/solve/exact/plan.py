@@ -14,7 +14,6 @@ from gramfit._errors import advice
 from gramfit._limits import check_memory, fits_in_memory
 from gramfit._options import Options
 from gramfit.backends.settings import note_size
-from gramfit.data.source import Schema, Source
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import rounding_noise
 from gramfit.moments.measure import measure, measure_columns
@@ -24,6 +23,7 @@ from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.single import measure_if_easy, solve_single
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.solution import Solution
+from gramfit.sources.source import Schema, Source
 
 WAY_OUT = advice("Fit with {solver}, or use gramfit.descend: neither needs such a matrix.", "cg")
 # Up to this width the d by d form is quick whatever the rows, and it tells more about the columns.

@@ -17,11 +17,11 @@ from gramfit._tables import with_full
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Regression, Rows
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.solve.factor.rank import Factored
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, warn_of_error
+from gramfit.sources.source import Block, Source
 
 # A tenth of the promise on RSS.
 RSS_GOAL = 1e-7

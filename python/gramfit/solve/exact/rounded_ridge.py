@@ -5,12 +5,12 @@ import math
 import numpy as np
 
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.refine import Estimate, models_of
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.triangular import Factor
+from gramfit.sources.source import Source
 
 # Rounding that moves the scaled coefficients by less than this share of y is left in them.
 _NEGLIGIBLE = 1e-4

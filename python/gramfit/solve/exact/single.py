@@ -10,7 +10,6 @@ import numpy as np
 from gramfit._options import Options
 from gramfit._tables import rows_of
 from gramfit._types import Floats
-from gramfit.data.source import Block, Source
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure_single
 from gramfit.moments.state import State
@@ -23,6 +22,7 @@ from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, Line, Solution
+from gramfit.sources.source import Block, Source
 
 # float32's rounding, in units of float64's.
 _COARSER = 2.0**29

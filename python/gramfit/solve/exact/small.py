@@ -9,8 +9,7 @@ from gramfit._options import Options
 from gramfit._types import Array
 from gramfit.backends.protocol import SmallFitLimits
 from gramfit.backends.settings import current_backend
-from gramfit.data.precision import roundoff_by_type
-from gramfit.data.source import Source
+from gramfit.columns.precision import roundoff_by_type
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import _SAMPLE_ROWS, MOST_CANCELLED, TINY
 from gramfit.moments.rounding import Rounding
@@ -21,6 +20,7 @@ from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.factor.triangular import POWER_STEPS, Factor
 from gramfit.solve.solution import LAST_DIGIT, Line, Solution
+from gramfit.sources.source import Source
 
 # A product or ratio of three such sums is still in the range that the ladder accepts.
 _LEAST_SUM = TINY ** (1 / 3)

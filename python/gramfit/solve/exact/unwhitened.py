@@ -9,7 +9,6 @@ from dataclasses import replace
 import numpy as np
 
 from gramfit._types import Flags, Floats
-from gramfit.data.source import Source
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.state import State
 from gramfit.solve.exact.dependent import is_unresolved, refine_expansion, zeros_matter
@@ -27,6 +26,7 @@ from gramfit.solve.factor.rank import (
     usable_factor,
 )
 from gramfit.solve.solution import GOAL
+from gramfit.sources.source import Source
 
 # Below this many multiplications, whitening is quick, and it makes the better factor.
 _QUICK_WHITENING = 1e9

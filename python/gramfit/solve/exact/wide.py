@@ -19,9 +19,6 @@ from gramfit._tables import shape_of
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
-from gramfit.data.sources.memory import MemorySource
-from gramfit.data.sources.transposed import TransposedSource, WideRows
 from gramfit.moments.equations import EPS, Centring, Equations, row_norms
 from gramfit.moments.measure import MOST_CANCELLED, measure
 from gramfit.moments.rounding import Rounding
@@ -43,6 +40,9 @@ from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import Factored, equations_of_gram, factorise, plain_factor
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_dependence, warn_of_error
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Source
+from gramfit.sources.transposed import TransposedSource, WideRows
 
 # A row with this much slack already has no effect, and more would overflow.
 _MOST_SLACK = 1e250

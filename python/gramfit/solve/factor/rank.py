@@ -10,11 +10,11 @@ from gramfit._tables import side_by_side
 from gramfit._types import Floats, Ints, readonly
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Source
 from gramfit.moments.equations import EPS, Centring, Equations, rounding_noise, row_norms
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.factor.rounded import may_be_rounding, without_rounded
 from gramfit.solve.factor.triangular import Factor, estimate_inverse_norm
+from gramfit.sources.source import Block, Source
 
 # A column this near the span of the others, relative to its spread, is dependent. The promise
 # goes to 1e-10, and rounding in the factor is near 1e-15.

@@ -13,7 +13,6 @@ from gramfit._doubled import Doubled
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import LassoPoints, LassoProgram
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.solve.exact.refine import (
     DOUBLED_ROUNDING,
@@ -28,6 +27,7 @@ from gramfit.solve.exact.refine import (
 )
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.lasso.penalty import Penalty
+from gramfit.sources.source import Source
 
 # A coefficient that is within its error of zero or a bound is put there, up to this error.
 _MOST_SNAPPED = 1e-12

@@ -6,9 +6,9 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
-from gramfit.data.source import Schema
 from gramfit.moments.equations import Centring
 from gramfit.moments.state import State
+from gramfit.sources.source import Schema
 
 
 class Penalty(NamedTuple):

@@ -9,7 +9,6 @@ from gramfit._cached import cached_property
 from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Schema, Source
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.state import State
 from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, MOST_CONTRACTION, is_small
@@ -20,6 +19,7 @@ from gramfit.solve.lasso.gram import Care, Points, gram_path
 from gramfit.solve.lasso.penalty import Penalty
 from gramfit.solve.lasso.working_set import descents, working_path
 from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_error
+from gramfit.sources.source import Schema, Source
 
 Advance = Callable[[int], object]
 # Coefficients are kept in float64, so refinement can ask for no more.

@@ -13,14 +13,14 @@ from gramfit._tables import dense, pick_columns, row_size
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block, Schema, Source, T
-from gramfit.data.sources.derived import pieces
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure
 from gramfit.moments.state import merge
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.lasso.gram import Care, Points, gram_path
 from gramfit.solve.lasso.penalty import Penalty
+from gramfit.sources.derived import pieces
+from gramfit.sources.source import Block, Schema, Source, T
 
 # Besides the columns in use, a working set holds this many, and this share of their number.
 _LEAST_SPARE, _SPARE_SHARE = 256, 0.5

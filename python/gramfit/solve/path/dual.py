@@ -15,12 +15,12 @@ from gramfit._tables import columns_of, dense, shape_of
 from gramfit._types import Floats, Table
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block
-from gramfit.data.sources.transposed import WideRows
 from gramfit.moments.equations import Centring, rounding_noise, row_norms
 from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.path.folds import Sample
 from gramfit.solve.solution import GOAL, Line, Solution
+from gramfit.sources.source import Block
+from gramfit.sources.transposed import WideRows
 
 # Centring after multiplying may cancel this factor of the sums of squares.
 _MOST_CANCELLED = 4

@@ -9,8 +9,8 @@ import numpy as np
 
 from gramfit._tables import parts_of, row_size, rows_of, spans
 from gramfit._types import Array, Ints, Sparse, Table
-from gramfit.data.bad_values import labels_of
-from gramfit.data.source import Block, MappedSource, Schema, Source
+from gramfit.sources.bad_values import labels_of
+from gramfit.sources.source import Block, MappedSource, Schema, Source
 
 # A fold's number, or the name of its label.
 Fold = int | str

@@ -12,8 +12,6 @@ from gramfit._errors import InputError
 from gramfit._limits import check_memory, fits_in_memory
 from gramfit._tables import columns_of, side_by_side
 from gramfit._types import Ints, Mixed
-from gramfit.data.bad_values import raise_for_bad_value
-from gramfit.data.source import Block, Schema, Source
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.moments.measure import measure, measure_by_code, measure_columns
 from gramfit.moments.state import State, merge
@@ -27,6 +25,8 @@ from gramfit.solve.path.folding import (
     outside,
     take_rows,
 )
+from gramfit.sources.bad_values import raise_for_bad_value
+from gramfit.sources.source import Block, Schema, Source
 
 # Shorter copies of wide data would spend their time merging d by d sums.
 _LEAST_ROWS_PER_COLUMN = 4

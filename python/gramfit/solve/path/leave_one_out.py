@@ -13,12 +13,12 @@ import numpy as np
 from gramfit._tables import dense, rows_of, spans
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Block
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.path.dual import LeftOut, times
 from gramfit.solve.path.ridge import RidgeProblem, Segment
 from gramfit.solve.solution import warn_of_error
+from gramfit.sources.source import Block
 
 # A tile of residuals stays in cache, and has enough rows for the products to share among threads.
 _TILE_NUMBERS = 1 << 19

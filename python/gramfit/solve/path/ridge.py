@@ -23,7 +23,6 @@ from gramfit._limits import check_memory, fits_in_memory
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.data.source import Source
 from gramfit.moments.checks import check_state
 from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.exact.costs import affordable_steps
@@ -34,6 +33,7 @@ from gramfit.solve.factor.spectrum import inverse_root
 from gramfit.solve.path.dual import Dual, times
 from gramfit.solve.path.folds import Sample, with_targets
 from gramfit.solve.solution import GOAL, Line, Solution
+from gramfit.sources.source import Source
 
 # The largest (alpha - base) max(t). It costs three of the sixteen digits.
 _MOST_SHIFT = 1e3

@@ -1,0 +1,1 @@
+"""The columns of any library as typed views: numbers, labels and times."""

@@ -1,0 +1,163 @@
+"""One argument, such as X, as a table of numbers that is read a range of rows at a time."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from gramfit._errors import InputError, InputTypeError, Message, Option, list_names
+from gramfit._tables import columns_of, rows_of, shape_of, side_by_side
+from gramfit._types import DataLike, Mixed, Table
+from gramfit.columns import libraries
+from gramfit.columns.column import Column, as_array, open_column, open_frame, require_columns
+from gramfit.columns.sparse import is_sparse, is_sparse_series, join_series, open_sparse
+from gramfit.columns.views import IN_PLACE
+
+# Joining chunks shorter than this costs less than a call for each.
+_LEAST_CHUNK = 16384
+_CONVERT = "Convert it to real numbers"
+_AS_CATEGORY = Message(
+    "fit, ridge_cv and lasso_cv take it as a category if ",
+    Option("categorical"),
+    " names it or its type is categorical. Else convert it to numbers",
+)
+_ADVICE = {
+    libraries.DATES: "Convert it to numbers, such as days since a start",
+    libraries.DURATIONS: "Convert it to numbers, such as seconds",
+    libraries.COMPLEX: "Fit the real and imaginary parts as separate columns",
+    libraries.RECORDS: "Pass a frame, or use numpy.lib.recfunctions.structured_to_unstructured",
+}
+
+
+def open_numbers(data: DataLike, argument: str, name: str | int | None = None) -> Column:
+    """Refuses a column that holds anything else. One with no value at all may have any type."""
+    subject = argument if name is None else f"{argument} column {name!r}"
+    column = open_column(data, subject)
+    if column.holds == libraries.NUMBERS:
+        return column
+    if not isinstance(column.data, np.ndarray) and column[:1].gaps().all() and column.gaps().all():
+        return open_column(np.broadcast_to(np.nan, len(column)))
+    if len(column.shape) == 2 and column.shape[1] > 1 and column.data.dtype == object:
+        for j, values in enumerate(column.data.T):
+            open_numbers(values, argument, j)
+    fault, advice = f"{subject} holds {column.holds}. ", _ADVICE.get(column.holds, _CONVERT)
+    if argument == "X" and column.holds in (libraries.TEXT, libraries.CATEGORIES):
+        advice = _AS_CATEGORY
+    raise InputTypeError(fault, advice, ", or leave it out.", column=name)
+
+
+@contextlib.contextmanager
+def numbers_only(advice: str) -> Iterator[None]:
+    """For a caller that takes no categories: its own advice replaces that of `open_numbers`."""
+    try:
+        yield
+    except InputTypeError as error:
+        if Option("categorical") not in error.options:
+            raise
+        raise InputTypeError(error.args[0].parts[0], advice, column=error.column) from None
+
+
+def check_dimensions(argument: str, data: DataLike, shape: tuple[int, ...]) -> None:
+    if len(shape) not in (1, 2):
+        raise InputError(
+            f"{argument} must have 1 or 2 dimensions, with a row for each observation; "
+            f"got {type(data).__name__} of shape {shape}."
+        )
+
+
+def check_length(argument: str, n_rows: int, in_x: int) -> None:
+    if n_rows != in_x:
+        raise InputError(f"X has {in_x} rows but {argument} has {n_rows}. They must be equal.")
+
+
+class Reader:
+    """An array, or the `wanted` columns of a frame in that order."""
+
+    names: tuple[str, ...] | None = None
+    cuts: Sequence[int] = ()  # rows that a read should not cross, if it is to avoid a copy
+    categorical: tuple[int, ...] = ()  # see `data.categories`
+    _mixed: Mixed | None = None
+    _runs: Sequence["Reader"] = ()  # of adjacent columns, if some are sparse or categories
+
+    def __init__(self, data: DataLike, argument: str, wanted: Sequence[str] | None = None) -> None:
+        self._argument, self._columns = argument, list[Column]()
+        if type(data) is np.ndarray and data.ndim == 2 and data.dtype in IN_PLACE:
+            self.flat, self._array, self.copied_cols = False, open_column(data), 0
+            self.n_rows, self.n_cols = data.shape
+            return
+        if isinstance(data, Mixed) or (argument == "X" and is_sparse(data)):
+            self._open_mixed(data, wanted)
+            return
+        if frame := open_frame(data, argument):
+            self.flat = frame.flat  # it was given with one dimension
+            self._open_columns(frame.columns, list(frame.columns) if frame.flat else wanted)
+            return
+        array = as_array(data, argument)
+        check_dimensions(argument, data, array.shape)
+        self.flat = array.ndim == 1
+        self._array = open_numbers(array[:, None] if self.flat else array, argument)
+        self.n_rows, self.n_cols = self._array.shape
+        self.copied_cols = 0 if self._array.chunk_starts() else self.n_cols
+
+    def _open_mixed(self, data: DataLike, wanted: Sequence[str] | None) -> None:
+        self.flat = is_sparse(data) and data.ndim == 1
+        if not isinstance(data, Mixed):
+            check_dimensions(self._argument, data, data.shape)
+            data = Mixed((open_sparse(data, self._argument),))
+        if wanted and data.names and tuple(wanted) != tuple(data.names):
+            raise InputError(f"{self._argument} must have the columns {list_names(wanted)}.")
+        self._mixed, self.names, self.copied_cols = data, data.names and tuple(data.names), 0
+        self.n_rows, self.n_cols = shape_of(data)
+
+    def _open_columns(self, given: dict[str, DataLike], wanted: Sequence[str] | None) -> None:
+        argument, names = self._argument, tuple(wanted or given)
+        require_columns(argument, given, names)
+        if not names:
+            raise InputError(f"{argument} has no columns.")
+        self.names = None if self.flat and names == ("",) else names
+        for name in names:
+            column = open_numbers(given[name], argument, name if self.names else None)
+            self._columns.append(column)
+            if len(shape := column.shape) != 1 or shape != self._columns[0].shape:
+                fault = f"{argument} column {name!r} must have one value for each row."
+                raise InputError(fault, column=name)
+        self.n_rows, self.n_cols = len(self._columns[0]), len(names)
+        if argument == "X" and any(is_sparse_series(column.data) for column in self._columns):
+            self._join(list(_sparse_runs(dict(zip(names, self._columns, strict=True)))))
+            return
+        layouts = []
+        for j, column in enumerate(self._columns):
+            if starts := column.chunk_starts():
+                layouts.append(starts)
+                if len(starts) == 2:  # NumPy slices its view faster than a library would
+                    self._columns[j] = open_column(column.numbers())
+        cuts = sorted(set(itertools.chain.from_iterable(layouts)))
+        self.copied_cols = self.n_cols - len(layouts)
+        if (len(cuts) - 2) * _LEAST_CHUNK <= self.n_rows:
+            self.cuts = cuts
+        else:
+            self.copied_cols += sum(len(starts) > 2 for starts in layouts)
+
+    def _join(self, runs: Sequence["Reader"]) -> None:
+        self._runs, self.cuts = runs, sorted({cut for run in runs for cut in run.cuts})
+        self.copied_cols = sum(run.copied_cols for run in runs)
+
+    def read(self, rows: slice, columns: slice = slice(None)) -> Table:
+        if self._mixed is not None:
+            return rows_of(columns_of(self._mixed, columns), rows)
+        if self._runs:
+            return columns_of(side_by_side(*(run.read(rows) for run in self._runs)), columns)
+        try:
+            if self._columns:
+                return tuple(column[rows].numbers() for column in self._columns[columns])
+            return self._array[rows, columns].numbers()
+        except (TypeError, ValueError, OverflowError) as error:
+            fault = f"{self._argument} holds a value that is not a number: {error}."
+            raise InputTypeError(fault) from error
+
+
+def _sparse_runs(columns: dict[str, Column]) -> Iterator[Reader]:
+    for sparse, names in itertools.groupby(columns, lambda k: is_sparse_series(columns[k].data)):
+        run = {name: columns[name] for name in names}
+        yield Reader(Mixed((join_series([c.data for c in run.values()]),)) if sparse else run, "X")

@@ -1,1 +1,0 @@
-"""Arrays, frames, batches and files, each as a Source of row blocks."""

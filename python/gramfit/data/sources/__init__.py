@@ -1,1 +1,0 @@
-"""Memory, batches, files and Dask, each as a Source of row blocks."""

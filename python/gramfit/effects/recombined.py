@@ -1,0 +1,106 @@
+"""Rows whose columns are picked from those of other rows, or are linear combinations of them."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gramfit._tables import columns_of, dense, shape_of, side_by_side
+from gramfit._types import Floats, Ints, Mixed, Table, readonly
+from gramfit.backends.settings import current_backend
+from gramfit.effects.within import WithinSource
+from gramfit.moments.state import State
+from gramfit.sources.derived import DerivedSource
+from gramfit.sources.source import Block, Schema, Source
+
+
+@readonly
+class Recombination:
+    """Column j of the new [X | y] is column `picked[j]` of the old one, whose width is w.
+
+    From w on, column w + i is ([X | y] - origin) @ combinations[i].
+    """
+
+    schema: Schema
+    picked: Ints
+    combinations: Floats
+
+    def _extend(self, values: Floats, origin: Floats | float = 0.0) -> Floats:
+        """A linear function of each old column, on the last axis, as that of the new ones."""
+        if len(self.combinations):
+            made = np.einsum("...j,ij->...i", values - origin, self.combinations)
+            values = np.concatenate([values, made], axis=-1)
+        return values.take(self.picked, axis=-1)
+
+    def means(self, origin: Floats, mean: Floats, mean_error: Floats) -> tuple[Floats, Floats]:
+        return self._extend(mean, origin), self._extend(mean_error)
+
+    def _block(self, origin: Floats, block: Block) -> Block:
+        table = side_by_side(block.x, block.y)
+        if len(self.combinations):
+            zeros = np.zeros(len(self.combinations))
+            made = current_backend().project(table, origin, self.combinations, zeros)
+            table = side_by_side(table, tuple(made))
+        x, y = (_picked(table, own) for own in np.split(self.picked, [self.schema.n_features]))
+        return replace(block, x=x, y=dense(y) if isinstance(y, Mixed) else y, schema=self.schema)
+
+    def _whole(self, origin: Floats, block: Block) -> Iterator[Block]:
+        yield self._block(origin, block)
+
+    def source(self, source: Source, origin: Floats) -> Source:
+        """Effects are linear too, so they are recombined beside the raw rows and stay to be taken
+        off as those are read.
+        """
+        if not isinstance(source, WithinSource):
+            width = len(self.picked) if self.schema.n_targets > 1 else len(self.combinations) + 1
+            return DerivedSource(source, width, partial(self._block, origin), self.schema)
+        old = source.demeaning
+        explained = old.explained
+        combinations = self.combinations if explained is None else self.combinations * ~explained
+        own = replace(self, combinations=combinations)
+        if explained is not None:
+            explained = np.append(explained, np.zeros(len(combinations), np.bool_))[self.picked]
+        demeaning = replace(
+            old,
+            origin=own._extend(old.origin, old.origin),
+            layers=tuple(map(own._extend, old.layers)),
+            explained=explained if explained is not None and explained.any() else None,
+        )
+        raw = source.parent
+        assert isinstance(raw, Source)
+        return WithinSource(raw.map(partial(own._whole, old.origin), self.schema), demeaning)
+
+    def state(self, state: State) -> State:
+        """For picked columns alone, whose features were features."""
+        own, features = self.picked, self.picked[: self.schema.n_features]
+        if rounding := state.rounding:
+            norms = None if rounding.norms is None else rounding.norms[features]
+            rounding = replace(rounding, roundoff=rounding.roundoff[features], norms=norms)
+        return replace(
+            state,
+            mean=state.mean[own],
+            mean_error=state.mean_error[own],
+            cross=state.cross[np.ix_(own, features)] if state.cross.size else state.cross[own],
+            squares=state.squares[own],
+            varies=state.varies[own],
+            gaps=None,
+            rounding=rounding if rounding and rounding.roundoff.any() else None,
+        )
+
+
+def picking(schema: Schema, columns: Ints, width: int) -> Recombination:
+    return Recombination(schema, columns, np.empty((0, width)))
+
+
+def _picked(table: Table, columns: Ints) -> Table:
+    """Views of the runs of adjacent columns, side by side."""
+    if not len(columns):
+        return np.empty((shape_of(table)[0], 0))
+    cuts = [0, *(np.flatnonzero(np.diff(columns) != 1) + 1), len(columns)]
+    runs = (slice(columns[a], columns[b - 1] + 1) for a, b in itertools.pairwise(cuts))
+    picked = side_by_side(*(columns_of(table, run) for run in runs))
+    parts = picked.parts if isinstance(picked, Mixed) else ()
+    plain = [part for part in parts if isinstance(part, tuple | np.ndarray)]
+    return side_by_side(*plain) if parts and len(plain) == len(parts) else picked

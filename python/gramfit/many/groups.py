@@ -1,0 +1,163 @@
+"""The moments of every group, as a pass whose results merge, and their solutions."""
+
+from functools import partial, reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from gramfit._types import Floats, Ints
+from gramfit.backends.many import merge_ranges
+from gramfit.backends.protocol import Rows
+from gramfit.backends.settings import current_backend
+from gramfit.columns.levels import Levels, compact, recode, trimmed, unite
+from gramfit.columns.precision import coarser
+from gramfit.many.rows import Dummies, dummies_in, groups_in, short_pieces, written_out
+from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut
+from gramfit.moments.measure import measure, measure_columns
+from gramfit.moments.state import State, merge
+from gramfit.solve.solution import GOAL
+from gramfit.sources.bad_values import labels_of
+from gramfit.sources.source import Block, Source
+
+
+class Sums(NamedTuple):
+    """Of the groups that have a row among some rows."""
+
+    groups: Levels
+    states: Floats
+    totals: Floats  # (groups, 2): the rows dropped, and the sum of the logarithms of the weights
+
+
+class Survey(NamedTuple):
+    """The result of a pass. A group may be in several of the `sums`, until they are `united`."""
+
+    sums: tuple[Sums, ...]
+    state: State | None  # of all the rows, in the first pass
+    dummies: frozenset[Dummies]
+    roundoff: Floats | None = None  # of the features, as they came
+    blocks: int = 1
+
+
+def _run_length(batch: Batch) -> int:
+    """Long enough that the states of all runs are small beside X."""
+    return max(RUN, 8 * batch.schema.n_features)
+
+
+def _states(batch: Batch, parts: int, rows: Rows, order: Ints, start: Ints, stop: Ints) -> Floats:
+    backend, shape, run = current_backend(), batch.shape(parts), _run_length(batch)
+    middle = np.minimum(start + run, stop)
+    states = backend.run_moments(rows, order, start, middle, shape)
+    if len(long := np.flatnonzero(middle < stop)):
+        starts, stops, _, first = cut(middle[long], stop[long], run)
+        runs, merge = backend.run_moments(rows, order, starts, stops, shape), batch.merge(parts)
+        states[long] = merge(states[long], merge_ranges(merge, runs, first[:-1], first[1:]))
+    return states
+
+
+def _totals(block: Block, order: Ints, start: Ints) -> Floats:
+    totals = np.zeros((len(start), 2))
+    if (weights := block.weights) is not None and len(start):
+        if block.dropped_rows is not None:
+            totals[:, 0] = np.add.reduceat(block.dropped_rows[order], start, dtype=np.int64)
+        if weights.dtype != np.bool_:
+            logs = np.log(weights + (weights == 0), dtype=np.float64)
+            totals[:, 1] = np.add.reduceat(logs[order], start)
+    return totals
+
+
+def places_in(block: Block, known: Levels, places: Ints) -> Ints:
+    """For each row, the entry of `places` for its group among those `known`."""
+    codes, levels = compact(groups_in(block))
+    return recode(codes, recode(known.find(levels, codes), places))
+
+
+def _sums(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Sums:
+    """With 0 `parts` there are no moments. `only` numbers the groups to sum, and others -1."""
+    if only is None:
+        codes, groups = compact(groups_in(block))
+    else:
+        codes, groups = places_in(block, *only), Levels(np.arange(only[1].max() + 1))
+    order, edges = current_backend().sort_codes(codes, len(groups))
+    present = np.flatnonzero(np.diff(edges))
+    start, stop = edges[present], edges[present + 1]
+    batch.check_groups(len(present))
+    states = np.empty((len(present), 0))
+    if parts:
+        rows = block.rows._replace(x=written_out(block.x))
+        states = _states(batch, parts, rows, order, start, stop)
+    return Sums(groups[present], states, _totals(block, order, start))
+
+
+def _united(batch: Batch, parts: int, sums: tuple[Sums, ...]) -> Sums:
+    if len(sums) == 1:
+        return sums[0]
+    codes, groups = trimmed(unite([each.groups for each in sums]))
+    batch.check_groups(len(groups))
+    order, edges = current_backend().sort_codes(codes, len(groups))
+    states = np.concatenate([each.states for each in sums])
+    totals = np.concatenate([each.totals for each in sums])[order]
+    united, start, stop = states[order[edges[:-1]]], edges[:-1] + 1, edges[1:]
+    if parts and len(again := np.flatnonzero(start < stop)):
+        # A group's later states follow each other among those that are not a group's first.
+        later, merge = states[np.delete(order, edges[:-1])], batch.merge(parts)
+        ranges = start[again] - again - 1, stop[again] - again - 1
+        united[again] = merge(united[again], merge_ranges(merge, later, *ranges))
+    return Sums(groups, united, np.add.reduceat(totals, edges[:-1]) if len(groups) else totals)
+
+
+def _merged(batch: Batch, parts: int, a: Survey, b: Survey) -> Survey:
+    """Sums wait until they are as many as those already united, so that time stays linear."""
+    sums = a.sums + b.sums
+    if sum(len(each.groups) for each in sums[1:]) >= len(sums[0].groups):
+        sums = (_united(batch, parts, sums),)
+    state = merge(a.state, b.state) if a.state and b.state else a.state or b.state
+    return Survey(
+        sums, state, a.dummies | b.dummies, coarser(a.roundoff, b.roundoff), a.blocks + b.blocks
+    )
+
+
+def measure_all(batch: Batch, block: Block) -> State:
+    """Raises for a bad value. With no intercept, the products show if a constant is spanned."""
+    return measure_columns(block) if batch.options.intercept else measure(block)
+
+
+def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Survey:
+    labels_of(block, "groups")  # raises if a row has none
+    state, dummies = None if only else measure_all(batch, block), dummies_in(block.x)
+    each = (Survey((_sums(batch, parts, only, own),), None, dummies) for own in short_pieces(block))
+    return reduce(partial(_merged, batch, parts), each)._replace(
+        state=state, roundoff=batch.roundoff(block.rows, max(parts, 1))
+    )
+
+
+def sum_groups(
+    batch: Batch, source: Source, parts: int, only: tuple[Levels, Ints] | None = None
+) -> Survey:
+    """One pass. The result has one Sums, in which the groups are sorted."""
+    found: Survey = source.run(partial(_survey, batch, parts, only), partial(_merged, batch, parts))
+    sums = _united(batch, parts, found.sums)
+    if (np.diff(order := sums.groups.sorting()) < 0).any():
+        sums = Sums(sums.groups[order], sums.states[order], sums.totals[order])
+    return found._replace(sums=(sums,))
+
+
+def numbered(chosen: Ints, count: int) -> Ints:
+    """The place of each of `count` groups among those chosen, or -1."""
+    places = np.full(count, -1)
+    places[chosen] = np.arange(len(chosen))
+    return places
+
+
+def _solved(batch: Batch, survey: Survey, parts: int) -> Floats:
+    rule = batch.rule(parts, 2 * _run_length(batch) + survey.blocks, survey.roundoff)
+    return current_backend().solve_moments(survey.sums[0].states, rule, batch.shape(parts))
+
+
+def solve_groups(batch: Batch, source: Source, survey: Survey, parts: int) -> Floats:
+    """The table. Groups that miss their bounds in these `parts` are read again, with more."""
+    table, groups = _solved(batch, survey, parts), survey.sums[0].groups
+    for more in range(parts + 1, MOST_PARTS + 1) if source.rereadable else ():
+        if len(hard := np.flatnonzero(batch.field(table, "error") > GOAL)):
+            again = sum_groups(batch, source, more, (groups, numbered(hard, len(table))))
+            table[hard] = _solved(batch, again, more)
+    return table

@@ -1,0 +1,1 @@
+"""Any table as blocks of rows, with the roles that its columns play."""

@@ -1,0 +1,135 @@
+"""Chunks of rows that arrive apart, and must have the same columns."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from gramfit._errors import InputError, Name, Option, list_names
+from gramfit._types import DataLike
+from gramfit.columns.categories import Keys
+from gramfit.columns.column import open_frame
+from gramfit.sources.memory import MemorySource
+from gramfit.sources.source import Block, MappedSource, Schema, Source
+from gramfit.sources.table import Chunk, TableSource
+
+Names = tuple[str, ...] | None
+
+
+def _check_columns(argument: str, count: int, names: Names, known_count: int, known: Names) -> None:
+    if names and known and names != known:
+        present, expected = set(names), set(known)
+        faults = []
+        if absent := [name for name in known if name not in present]:
+            faults.append(f"lacks the column(s) {list_names(absent)}")
+        if extra := [name for name in names if name not in expected]:
+            faults.append(f"has the new column(s) {list_names(extra)}")
+        if faults:
+            raise InputError(
+                f"{argument} {' and '.join(faults)}. All rows must have the same columns.",
+                column=(absent + extra)[0],
+            )
+    if count != known_count:
+        raise InputError(
+            f"{argument} has {count} column(s), but earlier rows have {known_count}. "
+            "All rows must have the same columns."
+        )
+
+
+def join_schemas(known: Schema, new: Schema) -> Schema:
+    """The columns of both, in the order of `known`. Those with no names match by position."""
+    if new == known:
+        return known
+    _check_columns("X", new.n_features, new.feature_names, known.n_features, known.feature_names)
+    _check_columns("y", new.n_targets, new.target_names, known.n_targets, known.target_names)
+    joined = replace(
+        known,
+        feature_names=known.feature_names or new.feature_names,
+        target_names=known.target_names or new.target_names,
+    )
+    order = column_order(joined, new)
+    if odd := sorted({order.index(j) for j in new.categorical} ^ {*known.categorical}):
+        raise InputError(
+            f"X has {list_names([joined.labels()[j] for j in odd])} as categories in some rows and "
+            "as numbers in others. Give all rows the same ",
+            Option("categorical"),
+            ".",
+        )
+    return joined
+
+
+def column_order(joined: Schema, schema: Schema) -> list[int]:
+    """Where each column of [X | y] in `joined` stands in `schema`."""
+    order: list[int] = []
+    for count, wanted, names in (
+        (schema.n_features, joined.feature_names, schema.feature_names),
+        (schema.n_targets, joined.target_names, schema.target_names),
+    ):
+        places = {name: j for j, name in enumerate(names or (), len(order))}
+        if wanted and names:
+            order += [places[name] for name in wanted]
+        else:
+            order += range(len(order), len(order) + count)
+    return order
+
+
+def is_blank(X: DataLike, y: DataLike) -> bool:
+    """Whether it is empty as [] is, whose shape says nothing about the columns."""
+    empty = not X if isinstance(X, list | tuple) else getattr(X, "shape", None) in ((0,), (0, 0))
+    return empty and np.shape(y)[:1] == (0,)
+
+
+def open_chunk(
+    known: Schema | None,
+    X: DataLike,
+    y: DataLike,
+    weights: DataLike = None,
+    *,
+    categorical: Keys = (),
+    drop: bool = False,
+    **labels: DataLike,
+) -> MemorySource:
+    """Open rows that must have the `known` columns, if any are known yet."""
+    if known and known.categorical:
+        by_name = (frame := open_frame(X, "X")) and not frame.flat
+        categorical = [*categorical, *(known.key(j) if by_name else j for j in known.categorical)]
+    chunk = MemorySource(X, y, weights, categorical=categorical, drop=drop, **labels)
+    if known is None or chunk.schema == known:
+        return chunk
+    for role in {role for role, _ in known.label_sets}.symmetric_difference(labels):
+        raise InputError(Name(role), " has labels for some rows and none for others.")
+    return MemorySource(X, y, weights, drop=drop, like=join_schemas(known, chunk.schema), **labels)
+
+
+Opening = Callable[[Chunk], MemorySource]
+
+
+def open_placed(opening: Opening, chunk: Chunk) -> MemorySource:
+    """With messages that say where the chunk stands in its table."""
+    with chunk.placed():
+        source = opening(chunk)
+    if chunk.place or chunk.locate:
+        source.place(chunk.first_row, chunk.find_row)
+    return source
+
+
+def _blocks(opening: Opening, chunk: Chunk) -> Iterator[Block]:
+    return open_placed(opening, chunk).blocks()
+
+
+class _ChunkSource(MappedSource):
+    def __init__(self, table: TableSource, opening: Opening, schema: Callable[[], Schema]) -> None:
+        super().__init__(table, partial(_blocks, opening), None)
+        self._get_schema = schema
+
+    @property
+    def schema(self) -> Schema:  # type: ignore[override]
+        return self._get_schema()
+
+
+def source_of(table: TableSource, opening: Opening, schema: Callable[[], Schema]) -> Source:
+    """The rows that `opening` makes of each chunk, which have the columns of `schema`."""
+    if table.n_rows is not None:
+        return open_placed(opening, table.first())
+    return _ChunkSource(table, opening, schema)

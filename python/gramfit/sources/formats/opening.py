@@ -1,0 +1,106 @@
+"""From paths to files. A file's first bytes tell its format, whatever its name."""
+
+import glob
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from urllib.parse import unquote
+
+from gramfit._errors import InputError, Option
+from gramfit.sources.formats.columnar import TypedFile, arrow_stream, feather, parquet, stata
+from gramfit.sources.formats.delimited import DelimitedFile
+from gramfit.sources.formats.table import Key, ReadOptions, TableFile
+
+Paths = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
+
+_TYPED = {
+    b"PAR1": parquet,
+    b"ARROW1": feather,
+    b"\xff\xff\xff\xff": arrow_stream,
+    b"<stata_d|[f-s][\0-\2]\1": stata,
+}
+_NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
+_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
+_FOREIGN = {
+    b"BZh91AY|\xfd7zXZ|[(]\xb5/\xfd": "compressed, but not by gzip. Unpack it first",
+    b"\x93NUMPY": "a NumPy array. Open it with numpy.load, and use gramfit.fit",
+}
+
+
+def _natural(path: str) -> list[str | int]:
+    """Sorts 2.csv before 10.csv."""
+    return [int(part) if i % 2 else part for i, part in enumerate(re.split("([0-9]+)", path))]
+
+
+def _expand(paths: Paths) -> Iterator[str]:
+    for given in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
+        if not isinstance(given, str | os.PathLike):
+            raise TypeError(f"paths must be a path or a list of paths; got {type(given).__name__}.")
+        path = os.path.expanduser(given)
+        yield from (
+            [path] if os.path.exists(path) else sorted(glob.glob(path), key=_natural) or [path]
+        )
+
+
+def _open_folder(folder: str, options: ReadOptions) -> Iterator[TableFile]:
+    """Parquet files, each with the columns that its path gives, as in year=2024/0.parquet."""
+    if logs := [name for name in _LOGS if os.path.isdir(os.path.join(folder, name))]:
+        fault = f"{folder} is a table of {_LOGS[logs[0]]}, whose log says which files are stale. "
+        raise InputError(fault, "Read it with a library for that format.")
+    found = sorted(glob.glob("**", root_dir=folder, recursive=True), key=_natural)
+    # Names that start with _ are a writer's own, unless a log further down is among them.
+    names = [n.replace(os.sep, "/") for n in found]
+    names = [n for n in names if not re.search(r"(^|/)_(?!delta_log)[^=/]*(/|$)", n)]
+    paths = {n: path for n in names if os.path.isfile(path := os.path.join(folder, n))}
+    if not paths or not all(_start(path).startswith(b"PAR1") for path in paths.values()):
+        raise InputError(
+            f"{folder} is a folder, but not one of Parquet files alone. Name its files, or a "
+            f"pattern such as {os.path.join(folder, '*.csv')}."
+        )
+    pairs = (re.findall("([^/=]+)=([^/]*)/", name) for name in paths)
+    keys = [{unquote(k): None if v == _NO_VALUE else unquote(v) for k, v in own} for own in pairs]
+    words = {k for own in keys for k, v in own.items() if v and not _NUMBER.fullmatch(v)}
+    for path, own in zip(paths.values(), keys, strict=True):
+        yield TypedFile(path, options, parquet, {k: (v, k not in words) for k, v in own.items()})
+
+
+def _start(path: str) -> bytes:
+    if os.path.exists(path) and not os.path.isfile(path):
+        raise ValueError(f"{path} is a pipe or a device, which cannot be read twice. Use a file.")
+    with open(path, "rb") as file:
+        return file.read(8)
+
+
+def _open(path: str, options: ReadOptions, keys: Sequence[Key]) -> Iterable[TableFile]:
+    if os.path.isdir(path):
+        return _open_folder(path, options)
+    if not (start := _start(path)):
+        raise ValueError(f"{path} is empty.")
+    for magic, read in _TYPED.items():
+        if re.match(magic, start):
+            return [TypedFile(path, options, read, {})]
+    if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        from gramfit.sources.formats.workbook import open_sheet
+
+        return [open_sheet(path, options, keys)]
+    for magic, what in _FOREIGN.items():
+        if re.match(magic, start):
+            raise ValueError(f"{path} is {what}.")
+    return [DelimitedFile(path, options, keys)]
+
+
+def open_files(paths: Paths, options: ReadOptions, keys: Sequence[Key]) -> list[TableFile]:
+    """Open paths and wildcard patterns. `keys` are columns that each file should have.
+
+    A file counts once, however many of them match it.
+    """
+    files: dict[str, TableFile] = {}
+    for file in (file for path in _expand(paths) for file in _open(path, options, keys)):
+        files.setdefault(os.path.normcase(os.path.realpath(file.path)), file)
+    if not files:
+        raise ValueError("paths is empty. Name at least one file.")
+    if all(isinstance(file, TypedFile) for file in files.values()):
+        for name in filter(vars(options).get, ("skip_rows", "skip_footer", "totals")):
+            raise InputError(Option(name), " is for text and sheets. Filter these rows first.")
+    return list(files.values())
