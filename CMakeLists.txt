@@ -53,7 +53,7 @@ if(GRAMFIT_SANITIZE)
 endif()
 
 find_package(Threads REQUIRED)
-file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*.cpp)
+file(GLOB core_sources CONFIGURE_DEPENDS cpp/core/*/*.cpp)
 add_library(core STATIC ${core_sources})
 target_link_libraries(core PUBLIC Threads::Threads)
 

@@ -1,4 +1,4 @@
-#include "core/csv.hpp"
+#include "core/base/csv.hpp"
 
 #include "bindings/engine.hpp"
 

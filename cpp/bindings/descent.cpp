@@ -1,6 +1,6 @@
 // The arguments are the named tuples of gramfit.backends.protocol. Tuples cannot change, so the
 // arrays in them outlive the call.
-#include "core/descent.hpp"
+#include "core/solvers/descent.hpp"
 
 #include "bindings/engine.hpp"
 

@@ -1,11 +1,11 @@
-#include "core/effects.hpp"
+#include "core/effects/effects.hpp"
 
 #include <limits>
 
 #include "bindings/engine.hpp"
 #include "bindings/mixed_view.hpp"
-#include "core/cells.hpp"
-#include "core/schur.hpp"
+#include "core/effects/cells.hpp"
+#include "core/effects/schur.hpp"
 
 namespace gramfit::bindings {
 namespace {

@@ -3,7 +3,7 @@
 
 #include "bindings/interpreter.hpp"
 #include "bindings/views.hpp"
-#include "core/context.hpp"
+#include "core/base/context.hpp"
 
 namespace gramfit::bindings {
 

@@ -1,4 +1,4 @@
-#include "core/labels.hpp"
+#include "core/base/labels.hpp"
 
 #include <algorithm>
 #include <cmath>

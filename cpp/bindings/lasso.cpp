@@ -1,7 +1,7 @@
-#include "core/lasso.hpp"
+#include "core/solvers/lasso.hpp"
 
 #include "bindings/engine.hpp"
-#include "core/column_products.hpp"
+#include "core/dense/column_products.hpp"
 
 namespace gramfit::bindings {
 namespace {

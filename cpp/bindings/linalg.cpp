@@ -1,8 +1,8 @@
 #include "bindings/engine.hpp"
-#include "core/cholesky.hpp"
-#include "core/eigen.hpp"
-#include "core/product.hpp"
-#include "core/qr.hpp"
+#include "core/linalg/cholesky.hpp"
+#include "core/linalg/eigen.hpp"
+#include "core/linalg/product.hpp"
+#include "core/linalg/qr.hpp"
 
 namespace gramfit::bindings {
 namespace {

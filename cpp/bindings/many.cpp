@@ -1,4 +1,4 @@
-#include "core/many.hpp"
+#include "core/solvers/many.hpp"
 
 #include "bindings/engine.hpp"
 

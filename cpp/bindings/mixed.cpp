@@ -1,5 +1,5 @@
 // The passes over a mixed table.
-#include "core/mixed.hpp"
+#include "core/mixed/mixed.hpp"
 
 #include "bindings/engine.hpp"
 #include "bindings/mixed_view.hpp"

@@ -6,7 +6,7 @@
 #include <string>
 
 #include "bindings/views.hpp"
-#include "core/mixed.hpp"
+#include "core/mixed/mixed.hpp"
 
 namespace gramfit::bindings {
 

@@ -1,8 +1,8 @@
 #include <string>
 
 #include "bindings/engine.hpp"
-#include "core/pool.hpp"
-#include "core/probes.hpp"
+#include "core/base/probes.hpp"
+#include "core/threads/pool.hpp"
 
 // threadpoolctl recognises the library by this symbol.
 extern "C" __attribute__((visibility("default"))) void gramfit_core_marker() {}

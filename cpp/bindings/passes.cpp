@@ -1,12 +1,12 @@
 #include "bindings/engine.hpp"
-#include "core/folds.hpp"
-#include "core/gaps.hpp"
-#include "core/lagged.hpp"
-#include "core/moments.hpp"
-#include "core/residual.hpp"
-#include "core/rowwise.hpp"
-#include "core/scores.hpp"
-#include "core/small_fit.hpp"
+#include "core/dense/folds.hpp"
+#include "core/dense/gaps.hpp"
+#include "core/dense/lagged.hpp"
+#include "core/dense/moments.hpp"
+#include "core/dense/residual.hpp"
+#include "core/dense/rowwise.hpp"
+#include "core/dense/scores.hpp"
+#include "core/solvers/small_fit.hpp"
 
 namespace gramfit::bindings {
 namespace {

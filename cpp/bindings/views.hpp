@@ -7,7 +7,7 @@
 
 #include <vector>
 
-#include "core/rows.hpp"
+#include "core/base/rows.hpp"
 
 namespace gramfit::bindings {
 

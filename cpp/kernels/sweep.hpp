@@ -109,7 +109,7 @@ bool sweep_vectors(const SweepJob& job, Index left) {
   return sweep_lanes<V, kVectors, 0, 0>(job, left);
 }
 
-// `sweep` of core/schur.hpp for a run of stars. It adds to `out`.
+// `sweep` of core/effects/schur.hpp for a run of stars. It adds to `out`.
 bool sweep_stars(const SweepJob& job) {
   if (job.cols * 8 <= Index{sizeof(ShortVec)}) return sweep_vectors<ShortVec, 1>(job, 0);
   constexpr int kMost = kWidth == 2 ? 4 : 3;

@@ -9,7 +9,7 @@
 #include <string>
 #include <vector>
 
-#include "core/context.hpp"
+#include "core/base/context.hpp"
 
 namespace gramfit::selftest {
 

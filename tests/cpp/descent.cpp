@@ -1,4 +1,4 @@
-#include "core/descent.hpp"
+#include "core/solvers/descent.hpp"
 
 #include <array>
 

@@ -1,9 +1,9 @@
-#include "core/effects.hpp"
+#include "core/effects/effects.hpp"
 
 #include <numeric>
 
-#include "core/cells.hpp"
-#include "core/schur.hpp"
+#include "core/effects/cells.hpp"
+#include "core/effects/schur.hpp"
 #include "samples.hpp"
 
 namespace gramfit::selftest {

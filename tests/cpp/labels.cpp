@@ -1,5 +1,5 @@
 // Coding labels, in each layout.
-#include "core/labels.hpp"
+#include "core/base/labels.hpp"
 
 #include <map>
 

@@ -1,4 +1,4 @@
-#include "core/lagged.hpp"
+#include "core/dense/lagged.hpp"
 
 #include "samples.hpp"
 

@@ -1,6 +1,6 @@
-#include "core/lasso.hpp"
+#include "core/solvers/lasso.hpp"
 
-#include "core/column_products.hpp"
+#include "core/dense/column_products.hpp"
 #include "samples.hpp"
 
 namespace gramfit::selftest {

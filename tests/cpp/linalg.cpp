@@ -1,7 +1,7 @@
-#include "core/cholesky.hpp"
-#include "core/eigen.hpp"
-#include "core/product.hpp"
-#include "core/qr.hpp"
+#include "core/linalg/cholesky.hpp"
+#include "core/linalg/eigen.hpp"
+#include "core/linalg/product.hpp"
+#include "core/linalg/qr.hpp"
 #include "samples.hpp"
 
 namespace gramfit::selftest {

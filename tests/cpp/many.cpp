@@ -1,5 +1,5 @@
 // Groups and windows. The targets are exact planes in whole numbers, so every fit is known.
-#include "core/many.hpp"
+#include "core/solvers/many.hpp"
 
 #include "check.hpp"
 

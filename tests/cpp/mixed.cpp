@@ -1,8 +1,8 @@
 // The passes over a mixed table, on whole numbers, whose sums are exact.
-#include "core/mixed.hpp"
+#include "core/mixed/mixed.hpp"
 
 #include "check.hpp"
-#include "core/mixed_chunk.hpp"
+#include "core/mixed/mixed_chunk.hpp"
 
 namespace gramfit::selftest {
 namespace {

@@ -1,6 +1,6 @@
 // The passes behind missing values, robust errors and single precision.
-#include "core/gaps.hpp"
-#include "core/scores.hpp"
+#include "core/dense/gaps.hpp"
+#include "core/dense/scores.hpp"
 #include "samples.hpp"
 
 namespace gramfit::selftest {

@@ -1,10 +1,10 @@
 #include <numeric>
 
-#include "core/folds.hpp"
-#include "core/moments.hpp"
-#include "core/residual.hpp"
-#include "core/rowwise.hpp"
-#include "core/small_fit.hpp"
+#include "core/dense/folds.hpp"
+#include "core/dense/moments.hpp"
+#include "core/dense/residual.hpp"
+#include "core/dense/rowwise.hpp"
+#include "core/solvers/small_fit.hpp"
 #include "samples.hpp"
 
 namespace gramfit::selftest {

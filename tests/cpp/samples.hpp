@@ -2,7 +2,7 @@
 #pragma once
 
 #include "check.hpp"
-#include "core/rows.hpp"
+#include "core/base/rows.hpp"
 
 namespace gramfit::selftest {
 

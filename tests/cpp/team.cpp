@@ -2,9 +2,9 @@
 #include <thread>
 
 #include "check.hpp"
-#include "core/clock.hpp"
-#include "core/pipeline.hpp"
-#include "core/reduce.hpp"
+#include "core/base/reduce.hpp"
+#include "core/threads/clock.hpp"
+#include "core/threads/pipeline.hpp"
 
 namespace gramfit::selftest {
 namespace {
