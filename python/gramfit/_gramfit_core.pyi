@@ -182,7 +182,7 @@ class Engine:
         /,
     ) -> Floats: ...
     def descend_batches(
-        self, problem: Regression, batches: Minibatches, step: StepRule, state: BatchState, /
+        self, problem: Regression, batches: Minibatches, step: StepRule, moments: BatchState, /
     ) -> None: ...
     def mixed_moments(self, rows: MixedRows, origin: Floats, centre: bool, /) -> RawSums: ...
     def mixed_column_moments(
@@ -202,7 +202,7 @@ class Engine:
         size: int,
         mean_weight: float,
         step: StepRule,
-        state: BatchState,
+        moments: BatchState,
         /,
     ) -> None: ...
     def mixed_project(

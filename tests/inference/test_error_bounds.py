@@ -27,19 +27,19 @@ class Case:
         X[0, 0] += far
         options, self.weights = options_of(kind, np.arange(40) % 7), np.r_[weight, np.ones(39)]
         self.X, self.clusters = X, options.get("clusters")
-        self.record = gramfit.fit(X, self.y, weights=self.weights, refine=True, **options)._record
-        self.covariance, self.basis = covariance_of(self.record.options), self.record.basis()
+        self.results = gramfit.fit(X, self.y, weights=self.weights, refine=True, **options)._results
+        self.covariance, self.basis = covariance_of(self.results.options), self.results.basis()
         self.rows = self.basis.identified_directions()[0]
-        self.right = self.covariance.deviations(self.record, self.rows)[0]
+        self.right = self.covariance.deviations(self.results, self.rows)[0]
 
     def source(self, change=0):
         return MemorySource(self.X, self.y + change, self.weights, clusters=self.clusters)
 
-    def check(self, scores, record=None, change=0):
-        record = self.covariance.with_covariance(
-            record or self.record, self.basis, scores, self.source(change)
+    def check(self, scores, results=None, change=0):
+        results = self.covariance.with_covariance(
+            results or self.results, self.basis, scores, self.source(change)
         )
-        found, bound = self.covariance.deviations(record, self.rows)
+        found, bound = self.covariance.deviations(results, self.rows)
         error = np.abs(found / self.right - 1)
         assert error.max() > SIZE / 1000
         assert (error <= bound).all()
@@ -52,19 +52,19 @@ def case(request, rng):
 
 def spoil_factor(case, size):
     factor = replace(case.basis.factor, lower=case.basis.factor.lower * (1 + size / 2))
-    solution = replace(case.record.solution, factor=factor, factor_error=size)
-    return replace(case.record, solution=solution), replace(case.basis, factor=factor)
+    solution = replace(case.results.solution, factor=factor, factor_error=size)
+    return replace(case.results, solution=solution), replace(case.basis, factor=factor)
 
 
 @pytest.mark.parametrize(("kind", "far"), [*((kind, 0) for kind in KINDS[1:]), ("HC3", 40)])
 def test_an_error_in_the_factor(rng, kind, far):
-    record, basis = spoil_factor(case := Case(rng, kind, far), SIZE)
-    case.check(QuickScores(record, basis), record)
+    results, basis = spoil_factor(case := Case(rng, kind, far), SIZE)
+    case.check(QuickScores(results, basis), results)
 
 
 @pytest.mark.parametrize(("kind", "far"), [*((kind, 0) for kind in KINDS[1:]), ("HC3", 40)])
 def test_an_error_in_the_residuals(rng, kind, far):
-    scores = QuickScores((case := Case(rng, kind, far)).record, case.basis)
+    scores = QuickScores((case := Case(rng, kind, far)).results, case.basis)
     scores.residual_error = np.array([SIZE])
     case.check(scores, change=SIZE * np.eye(40)[0])
 
@@ -72,13 +72,13 @@ def test_an_error_in_the_residuals(rng, kind, far):
 def test_an_error_in_absorbed_effects(case):
     absorbed = Absorbed.__new__(Absorbed)
     vars(absorbed).update(rank=1, cluster_rank=1, score_error=np.array([SIZE]))
-    record = replace(case.record, absorbed=absorbed)
-    case.check(QuickScores(case.record, case.basis), record, SIZE * np.eye(40)[0])
+    results = replace(case.results, absorbed=absorbed)
+    case.check(QuickScores(case.results, case.basis), results, SIZE * np.eye(40)[0])
 
 
 def test_rounding_in_the_scores(case, monkeypatch):
     monkeypatch.setattr(accuracy, "least_error", lambda *_: SIZE)
-    scores = QuickScores(case.record, case.basis)
+    scores = QuickScores(case.results, case.basis)
     scores.to_basis = scores.to_basis * (1 + SIZE / 2)
     case.check(scores)
 
@@ -88,7 +88,7 @@ def test_rounding_in_their_sums(case):
         def in_basis(self, total, factor):
             return super().in_basis(total, factor) * (1 + SIZE)
 
-    scores = Rounded(case.record, case.basis)
+    scores = Rounded(case.results, case.basis)
     scores.rounding = SIZE
     case.check(scores)
 
@@ -99,9 +99,9 @@ def test_rounding_in_the_difference_of_careful_two_way_sums(rng, monkeypatch):
             return super().in_basis(total, factor) * (1 + SIZE / 2)
 
     case = Case(rng, "two-way")
-    scores = Rounded(case.record, case.basis, case.source())
+    scores = Rounded(case.results, case.basis, case.source())
     monkeypatch.setattr(accuracy, "least_error", lambda *_: 0)
-    monkeypatch.setattr(type(case.record), "noise", SIZE)
+    monkeypatch.setattr(type(case.results), "noise", SIZE)
     case.check(scores)
 
 
@@ -114,5 +114,5 @@ def test_an_error_in_a_leverage_near_one(rng):
             u[1:] += SIZE * np.outer(np.sign(u[1:] @ u[0]), u[0] / np.linalg.norm(u[0])) / 40**0.5
             return u, shift
 
-    record = replace(case.record, solution=replace(case.record.solution, factor_error=SIZE))
-    case.check(Turned(case.record, case.basis, case.source()), record)
+    results = replace(case.results, solution=replace(case.results.solution, factor_error=SIZE))
+    case.check(Turned(case.results, case.basis, case.source()), results)

@@ -251,7 +251,7 @@ def test_the_errors_kept_from_the_fit_are_those_of_a_copy(rng, cov, intercept):
     X, y, groups = rng.standard_normal((90, 4)), rng.standard_normal((90, 2)), np.arange(90) % 15
     fit = gramfit.fit(X, y, intercept=intercept, **options_for(cov, groups))
     copy = pickle.loads(pickle.dumps(fit))
-    assert fit._record.stderr is not None
-    assert copy._record.stderr is None
+    assert fit._results.stderr is not None
+    assert copy._results.stderr is None
     np.testing.assert_array_equal(fit.stderr, copy.stderr)
     assert not fit.stderr.flags.writeable

@@ -55,7 +55,7 @@ def names_in(thing):
 def fields_of(value):
     """Every field, however deep and however private, but not what is cached."""
     if isinstance(value, gramfit.Fit):
-        return fields_of(value._record)
+        return fields_of(value._results)
     if dataclasses.is_dataclass(value):
         names = [field.name for field in dataclasses.fields(value) if field.compare]
         return {name: fields_of(getattr(value, name)) for name in names}

@@ -272,6 +272,6 @@ def test_a_negative_sum_of_squares_is_refused(saved):
 
 def test_a_covariance_that_is_not_finite_has_no_f_test(either_backend, rng, tmp_path):
     fit = gramfit.fit(rng.normal(size=(20, 2)), rng.normal(size=20), cov="HC1")
-    fit._record.robust_cov[0, 1, 1] = np.nan
+    fit._results.robust_cov[0, 1, 1] = np.nan
     fit.save(tmp_path / "model")
     assert np.isnan(gramfit.load(tmp_path / "model").f_statistic)

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <limits>
 
-#include "core/solvers/face.hpp"
+#include "core/solvers/updated_cholesky.hpp"
 
 namespace gramfit {
 namespace {
@@ -30,14 +30,14 @@ class ActiveSet {
       : context_(context),
         p_(program),
         d_(program.gram.rows),
-        face_(context, program.gram, program.ridge),
+        factor_(context, program.gram, program.ridge),
         x_(start, start + d_),
         product_(d_),
         scale_(d_),
         side_(d_),
         column_(d_),
         step_(d_) {
-    for (Index j = 0; j < d_; ++j) scale_[j] = std::sqrt(face_.diagonal(j));
+    for (Index j = 0; j < d_; ++j) scale_[j] = std::sqrt(factor_.diagonal(j));
     multiply();
   }
 
@@ -60,20 +60,20 @@ class ActiveSet {
       bool optimal = true;
       for (Index j = 0; j < d_ && optimal; ++j) optimal = !(violation(j) > tolerance_);
       if (optimal) return steps;
-      const Index few = kFewChanges + face_.size() / 16;
+      const Index few = kFewChanges + factor_.size() / 16;
       for (int sweeps = 0; sweep(sweeps > 0) > few && sweeps < kMostSweeps; ++sweeps) ++steps;
     }
   }
 
   // See "Lasso and bounds" in docs/accuracy.md.
   double error(const double* probe, Index* tied) {
-    const Index free = face_.size();
+    const Index free = factor_.size();
     double squares = 0, inverse = inverse_norm(probe);
-    for (Index i = 0; i < free; ++i) squares += std::pow(std::max(violation(face_[i]), 0.0), 2);
+    for (Index i = 0; i < free; ++i) squares += std::pow(std::max(violation(factor_[i]), 0.0), 2);
     const double rounding = p_.noise * size_ + p_.linear_error;
     const double margin = tolerance_ + (rounding + std::sqrt(squares)) * (1 + std::sqrt(inverse));
     for (Index j = 0; j < d_; ++j) {
-      if (face_.has(j) || !(violation(j) > -margin)) continue;
+      if (factor_.has(j) || !(violation(j) > -margin)) continue;
       if (double length; try_append(j, &length)) {
         squares += std::pow(std::max(violation(j), 0.0), 2);
       } else {
@@ -81,8 +81,8 @@ class ActiveSet {
         if (violation(j) > 2 * tolerance_ * length) squares = kInfinity;
       }
     }
-    if (face_.size() > free) inverse = inverse_norm(probe);
-    face_.truncate(free);
+    if (factor_.size() > free) inverse = inverse_norm(probe);
+    factor_.truncate(free);
     return p_.noise * inverse < 0.5 ? inverse * (rounding + std::sqrt(squares)) : kInfinity;
   }
 
@@ -126,7 +126,7 @@ class ActiveSet {
 
   void multiply() {
     const Index tasks = ceil_div(d_, kProductCols);
-    context_.team.run(tasks, cost_of(face_.size() * d_), [&](Index task, int) {
+    context_.team.run(tasks, cost_of(factor_.size() * d_), [&](Index task, int) {
       const Index left = task * kProductCols, cols = lesser(kProductCols, d_ - left);
       for (Index j = left; j < left + cols; ++j) product_[j] = p_.ridge[j] * x_[j];
       for (Index j = 0; j < d_; ++j) {
@@ -144,8 +144,8 @@ class ActiveSet {
     Index changes = 0;
     context_.team.run(1, 0, [&](Index, int) {
       for (Index j = 0; j < d_; ++j) {
-        if ((face_.has(j) && !members_too) || !(violation(j) > tolerance_)) continue;
-        const double old = x_[j], curvature = face_.diagonal(j);
+        if ((factor_.has(j) && !members_too) || !(violation(j) > tolerance_)) continue;
+        const double old = x_[j], curvature = factor_.diagonal(j);
         const double above = old + descent(j, 1) / curvature;
         const double below = old + descent(j, -1) / curvature;
         const double best = std::max(above, std::min(below, p_.kink[j]));
@@ -163,15 +163,15 @@ class ActiveSet {
   // scaled norm of that dependence.
   bool try_append(Index j, double* length) {
     double square = 0, squares = 1;
-    context_.team.run(1, 0, [&](Index, int) { square = face_.project(j, column_.data()); });
-    std::copy_n(column_.begin(), face_.size(), step_.begin());
-    face_.backward(step_.data());
-    for (Index i = 0; i < face_.size(); ++i) {
-      squares += std::pow(step_[i] * scale_[face_[i]] / scale_[j], 2);
+    context_.team.run(1, 0, [&](Index, int) { square = factor_.project(j, column_.data()); });
+    std::copy_n(column_.begin(), factor_.size(), step_.begin());
+    factor_.backward(step_.data());
+    for (Index i = 0; i < factor_.size(); ++i) {
+      squares += std::pow(step_[i] * scale_[factor_[i]] / scale_[j], 2);
     }
     *length = std::sqrt(squares);
-    if (!(square > p_.noise * squares * face_.diagonal(j))) return false;
-    face_.append(j, column_.data(), square);
+    if (!(square > p_.noise * squares * factor_.diagonal(j))) return false;
+    factor_.append(j, column_.data(), square);
     return true;
   }
 
@@ -179,12 +179,12 @@ class ActiveSet {
   // try_append has just refused it.
   bool is_round_sum(Index j, double length) {
     std::copy_n(p_.gram[j], d_, column_.begin());
-    for (Index i = 0; i < face_.size(); ++i) {
-      if (std::abs(step_[i]) * scale_[face_[i]] < kLeastMultiple * scale_[j]) continue;
+    for (Index i = 0; i < factor_.size(); ++i) {
+      if (std::abs(step_[i]) * scale_[factor_[i]] < kLeastMultiple * scale_[j]) continue;
       int exponent;
       const double digits = std::rint(std::ldexp(std::frexp(step_[i], &exponent), kRoundBits));
       const double multiple = std::ldexp(digits, exponent - kRoundBits);
-      context_.kernels.axpy(-multiple, p_.gram[face_[i]], column_.data(), d_);
+      context_.kernels.axpy(-multiple, p_.gram[factor_[i]], column_.data(), d_);
     }
     double squares = 0;
     for (Index i = 0; i < d_; ++i) {
@@ -196,13 +196,13 @@ class ActiveSet {
   // Makes members of the variables that are between their stops. Returns those that cannot be.
   std::vector<Index> choose_face() {
     std::vector<Index> leaving, entering, dependent;
-    for (Index i = 0; i < face_.size(); ++i) {
-      if (position(face_[i]) % 2 == 0) leaving.push_back(i);
+    for (Index i = 0; i < factor_.size(); ++i) {
+      if (position(factor_[i]) % 2 == 0) leaving.push_back(i);
     }
-    face_.remove(leaving);
+    factor_.remove(leaving);
     for (Index j = 0; j < d_; ++j) {
       side_[j] = x_[j] > p_.kink[j] ? 1 : -1;
-      if (position(j) % 2 && !face_.has(j)) entering.push_back(j);
+      if (position(j) % 2 && !factor_.has(j)) entering.push_back(j);
     }
     // The smallest are the likeliest to leave again, which costs least at the end of the factor.
     const auto weight = [&](Index j) {
@@ -210,7 +210,7 @@ class ActiveSet {
     };
     std::stable_sort(entering.begin(), entering.end(),
                      [&](Index a, Index b) { return weight(a) > weight(b); });
-    for (const Index j : face_.append_clear(entering, kClear)) {
+    for (const Index j : factor_.append_clear(entering, kClear)) {
       if (double length; !try_append(j, &length)) dependent.push_back(j);
     }
     return dependent;
@@ -219,9 +219,9 @@ class ActiveSet {
   // Lowers `length` to where step_ first takes a member to its end. Returns its place, or -1.
   Index first_to_stop(double* length) const {
     Index first = -1;
-    for (Index i = 0; i < face_.size(); ++i) {
+    for (Index i = 0; i < factor_.size(); ++i) {
       if (step_[i] == 0) continue;
-      const double room = (end(face_[i], step_[i]) - x_[face_[i]]) / step_[i];
+      const double room = (end(factor_[i], step_[i]) - x_[factor_[i]]) / step_[i];
       if (room < *length) *length = room, first = i;
     }
     return first;
@@ -232,26 +232,28 @@ class ActiveSet {
   }
 
   void advance(double length, Index stopped) {
-    for (Index i = 0; i < face_.size(); ++i)
-      move(face_[i], length * step_[i], i == stopped, step_[i]);
+    for (Index i = 0; i < factor_.size(); ++i)
+      move(factor_[i], length * step_[i], i == stopped, step_[i]);
   }
 
   // Newton's step, as far as it can go. A member that it stops at leaves, and the rest go on. If
   // `bold`, all that it would take past their ends leave at once, though the objective may rise.
   void minimise_on_face(bool bold) {
     std::vector<double> rest(d_);  // minus the gradient, for the members
-    for (Index i = 0; i < face_.size(); ++i) rest[face_[i]] = descent(face_[i], side_[face_[i]]);
+    for (Index i = 0; i < factor_.size(); ++i)
+      rest[factor_[i]] = descent(factor_[i], side_[factor_[i]]);
     for (std::vector<Index> leaving;; leaving.clear()) {
-      for (Index i = 0; i < face_.size(); ++i) step_[i] = rest[face_[i]];
-      face_.forward(step_.data());
-      face_.backward(step_.data());
+      for (Index i = 0; i < factor_.size(); ++i) step_[i] = rest[factor_[i]];
+      factor_.forward(step_.data());
+      factor_.backward(step_.data());
       double length = 1, squares = 0;
       const Index stopped = first_to_stop(&length);
-      for (Index i = 0; i < face_.size(); ++i) squares += std::pow(step_[i] * scale_[face_[i]], 2);
+      for (Index i = 0; i < factor_.size(); ++i)
+        squares += std::pow(step_[i] * scale_[factor_[i]], 2);
       if (stopped >= 0 && bold && std::sqrt(squares) < size_) {
         std::fill(rest.begin(), rest.end(), 0.0);
-        for (Index i = 0; i < face_.size(); ++i) {
-          const Index j = face_[i];
+        for (Index i = 0; i < factor_.size(); ++i) {
+          const Index j = factor_[i];
           const double wanted = x_[j] + step_[i];
           move(j, step_[i], i == stopped, step_[i]);
           if (x_[j] == wanted && i != stopped) continue;
@@ -264,7 +266,7 @@ class ActiveSet {
         for (double& each : rest) each *= 1 - length;
         leaving.push_back(stopped);
       }
-      face_.remove(leaving);
+      factor_.remove(leaving);
     }
     multiply();
   }
@@ -274,19 +276,19 @@ class ActiveSet {
   void slide(Index j, bool fresh) {
     for (double norm; !try_append(j, &norm); fresh = false) {
       double slope = descent(j, side_[j]);
-      for (Index i = 0; i < face_.size(); ++i)
-        slope -= step_[i] * descent(face_[i], side_[face_[i]]);
+      for (Index i = 0; i < factor_.size(); ++i)
+        slope -= step_[i] * descent(factor_[i], side_[factor_[i]]);
       const bool level = !(std::abs(slope) > tolerance_ * norm * scale_[j]);
       const double way = (level ? p_.kink[j] - x_[j] : slope) > 0 ? 1 : -1;
       const double rest = std::min(std::max(p_.kink[j], p_.low[j]), p_.high[j]);
       const double goal = level ? rest : end(j, way);
       double length = std::abs(goal - x_[j]);
-      for (Index i = 0; i < face_.size(); ++i) step_[i] *= -way;
+      for (Index i = 0; i < factor_.size(); ++i) step_[i] *= -way;
       const Index stopped = first_to_stop(&length);
       // So far off, a curvature that rounding hides could turn the slope round.
-      const double curvature = p_.noise * norm * norm * face_.diagonal(j);
+      const double curvature = p_.noise * norm * norm * factor_.diagonal(j);
       if (!level && !(length * curvature < std::abs(slope))) {
-        if (fresh) face_.append(j, column_.data(), curvature);
+        if (fresh) factor_.append(j, column_.data(), curvature);
         return;
       }
       advance(length, stopped);
@@ -295,21 +297,21 @@ class ActiveSet {
         return;
       }
       move(j, way * length, false, way);
-      face_.remove({stopped});
+      factor_.remove({stopped});
     }
   }
 
   // Of the scaled matrix on the face, by power iteration.
   double inverse_norm(const double* probe) {
-    const Index n = face_.size();
+    const Index n = factor_.size();
     double* v = step_.data();
-    for (Index i = 0; i < n; ++i) v[i] = probe[face_[i]];
+    for (Index i = 0; i < n; ++i) v[i] = probe[factor_[i]];
     double norm = std::sqrt(context_.kernels.dot(v, v, n));
     for (int step = 0; step < kPowerSteps; ++step) {
-      for (Index i = 0; i < n; ++i) v[i] *= scale_[face_[i]] / norm;
-      face_.forward(v);
-      face_.backward(v);
-      for (Index i = 0; i < n; ++i) v[i] *= scale_[face_[i]];
+      for (Index i = 0; i < n; ++i) v[i] *= scale_[factor_[i]] / norm;
+      factor_.forward(v);
+      factor_.backward(v);
+      for (Index i = 0; i < n; ++i) v[i] *= scale_[factor_[i]];
       norm = std::sqrt(context_.kernels.dot(v, v, n));
     }
     return norm;
@@ -318,7 +320,7 @@ class ActiveSet {
   Context context_;
   const LassoProgram& p_;
   Index d_;
-  Face face_;
+  UpdatedCholesky factor_;
   std::vector<double> x_, product_, scale_, side_, column_, step_;
   double penalty_ = 0, size_ = 0, tolerance_ = 0;
 };

@@ -13,7 +13,7 @@ from gramfit.results.descent import Descent
 from gramfit.solve.descent.options import DescentOptions, is_auto
 from gramfit.solve.descent.run import Outcome, run_descent
 from gramfit.solve.exact.refine import models_of
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Schema
 
@@ -33,11 +33,13 @@ def _result(outcome: Outcome, schema: Schema, index: int) -> Descent:
     coef, status, epochs = iterates.coef[own], iterates.status[own], int(iterates.epochs[own].max())
     diverged = bool((status == DIVERGED).any())
     if diverged and not (np.abs(coef) < 1e100).all():
-        line = Line(coef, np.full(k, np.nan), np.zeros(d), np.full(k, np.nan))
+        predictor = LinearPredictor(coef, np.full(k, np.nan), np.zeros(d), np.full(k, np.nan))
     else:
-        line = Line.of(centring, models_of(centring, coef, centring.targets))
+        predictor = LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
     losses, converged = outcome.losses[:epochs, own].T.copy(), bool((status == CONVERGED).all())
-    return Descent(float(outcome.rates[index]), epochs, converged, diverged, losses, line, schema)
+    return Descent(
+        float(outcome.rates[index]), epochs, converged, diverged, losses, predictor, schema
+    )
 
 
 class Wording(NamedTuple):

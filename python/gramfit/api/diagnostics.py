@@ -26,16 +26,16 @@ def diagnose(
     """
     if not isinstance(fit, Fit):
         raise TypeError(f"diagnose needs a Fit, as gramfit.fit returns; got {type(fit).__name__}.")
-    record = fit._record
-    if record.instrumented:
+    results = fit._results
+    if results.instrumented:
         raise ValueError(
             "These tests are of least squares, and this fit has instruments. See its iv_tests."
         )
-    schema, options = record.schema, record.options
+    schema, options = results.schema, results.options
     if not schema.n_features:
         raise ValueError("This fit has only an intercept, so there is nothing to diagnose.")
     check_memory(schema.n_features, "Diagnose a fit of fewer columns.")
-    if record.weighted and weights is None and fit._design.weight_column is None:
+    if results.weighted and weights is None and fit._design.weight_column is None:
         raise ValueError("This fit is weighted. Pass the weights of these rows as weights=.")
     if not (source := fit._source(X, y, weights, progress=progress)).rereadable:
         raise ValueError("diagnose reads the rows several times, and these can be read only once.")

@@ -34,7 +34,7 @@ from gramfit.design.protocol import (
 )
 from gramfit.design.stages import Stages
 from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.moments.verified import Verified
 from gramfit.sources.coding import encode, levels_in, unite_levels
 from gramfit.sources.derived import DerivedSource
@@ -58,7 +58,9 @@ class Problem(NamedTuple):
     design: Design
     table: TableSource
     roles: Roles
-    state: State | None = None  # the moments, if the pass that found the levels took them too
+    moments: SampleMoments | None = (
+        None  # the moments, if the pass that found the levels took them too
+    )
     columns: Source | None = None  # the same rows, in which a category is still one column
     narrowed: Narrowed | None = None
     stages: Callable[[Schema], Stages] | None = None  # if some of the features are instruments
@@ -94,7 +96,9 @@ def _formula_learner() -> "type[FormulaLearner]":
     return FormulaLearner
 
 
-def with_terms(source: Source, options: Options, *, measure: bool) -> tuple[Source, State | None]:
+def with_terms(
+    source: Source, options: Options, *, measure: bool
+) -> tuple[Source, SampleMoments | None]:
     """The same rows with a term for each level of a category. Streamed levels take a pass.
 
     With `measure`, that pass takes the moments too, if the solver will want them.
@@ -109,18 +113,18 @@ def with_terms(source: Source, options: Options, *, measure: bool) -> tuple[Sour
         levels = [category.levels for category in known.schema.categories]
     else:
         levels = source.run(levels_in, partial(unite_levels, given))
-    schema = choose_terms(source.schema, levels, known.state.n_rows if known else 0, options)
+    schema = choose_terms(source.schema, levels, known.moments.n_rows if known else 0, options)
     coded = DerivedSource(source, 1, partial(encode, schema), schema)
     return coded, known and aligned(known, schema)
 
 
-def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, State]:
+def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, SampleMoments]:
     """The one pass finds a formula's levels and takes its moments."""
     if not measure:
         raise InputError("The categories of this formula need a pass of their own, and ", _ONCE)
     known = source.run(partial(accumulate, _WAY_OUT), merge_by_name)
-    settled, state = source.settle(), known.state
-    held = itertools.compress(known.schema.labels(), state.varies | (state.mean != 0))
+    settled, moments = source.settle(), known.moments
+    held = itertools.compress(known.schema.labels(), moments.varies | (moments.mean != 0))
     if lost := sorted(set(held).difference(settled.known)):
         raise InputTypeError(
             f"The levels in {list_names(lost)} differ in type. Give them one type."
@@ -179,13 +183,13 @@ def open_problem(
             options.check_row_order()
         if not table.rereadable:
             options.check_one_pass(_ONCE)
-    columns, state = source, None
+    columns, moments = source, None
     if isinstance(source, GrowingSource):
-        source, state = _settled(source, measure=measure)
+        source, moments = _settled(source, measure=measure)
     elif table.rereadable or measure or not finds_levels:
-        source, state = with_terms(source, options, measure=measure)
+        source, moments = with_terms(source, options, measure=measure)
     if held.if_changed:
-        source = Verified(source, held.if_changed, state)
+        source = Verified(source, held.if_changed, moments)
 
     def narrowed(fitted: Fitted) -> Source | None:
         if columns.schema.categorical:
@@ -199,4 +203,6 @@ def open_problem(
         return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
 
     design, roles = learner.design, learner.roles
-    return Problem(source, options, design, table, roles, state, columns, narrowed, stages, reduced)
+    return Problem(
+        source, options, design, table, roles, moments, columns, narrowed, stages, reduced
+    )

@@ -6,54 +6,58 @@ from gramfit._options import Options
 from gramfit.effects.absorbed import Absorbed
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.covariance import covariance_of
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.statistics import check_frequencies, with_robust_errors
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.solution import Solution
 from gramfit.sources.dropped import warn_of_harm
 from gramfit.sources.source import Schema, Source
 
 
-def record_of(
-    state: State, schema: Schema, options: Options, solution: Solution, absorbed: Absorbed | None
-) -> Record:
+def results_of(
+    moments: SampleMoments,
+    schema: Schema,
+    options: Options,
+    solution: Solution,
+    absorbed: Absorbed | None,
+) -> FitResults:
     centred_total = None
-    if not (options.intercept or absorbed) and spans_constant(state, schema, solution.factor):
-        centred_total = state.squares_about(mean=True)[schema.n_features :]
-    record = Record(
+    if not (options.intercept or absorbed) and spans_constant(moments, schema, solution.factor):
+        centred_total = moments.squares_about(mean=True)[schema.n_features :]
+    results = FitResults(
         schema,
         options,
         solution,
-        state.mean,
-        state.squares_about(mean=options.intercept),
-        state.weight,
-        state.log_weight,
-        state.n_rows,
-        state.n_dropped,
+        moments.mean,
+        moments.squares_about(mean=options.intercept),
+        moments.weight,
+        moments.log_weight,
+        moments.n_rows,
+        moments.n_dropped,
         passes=1,
-        mean_error=state.mean_error,
-        gaps=state.gaps,
+        mean_error=moments.mean_error,
+        gaps=moments.gaps,
         absorbed=absorbed,
         centred_total=centred_total,
     )
     if options.weight_kind == "frequency":
-        check_frequencies(record)
-    return record
+        check_frequencies(results)
+    return results
 
 
-def with_covariance(record: Record, source: Source) -> Record:
-    record = covariance_of(record.options).estimate(record, source)
-    return replace(record, passes=source.passes) if source.passes != record.passes else record
+def with_covariance(results: FitResults, source: Source) -> FitResults:
+    results = covariance_of(results.options).estimate(results, source)
+    return replace(results, passes=source.passes) if source.passes != results.passes else results
 
 
 def finish(
-    state: State,
+    moments: SampleMoments,
     schema: Schema,
     source: Source | None,
     options: Options,
     solution: Solution,
     absorbed: Absorbed | None = None,
-) -> Record:
-    warn_of_harm(state, schema)
-    record = record_of(state, schema, options, solution, absorbed)
-    return with_robust_errors(with_covariance(record, source) if source else record)
+) -> FitResults:
+    warn_of_harm(moments, schema)
+    results = results_of(moments, schema, options, solution, absorbed)
+    return with_robust_errors(with_covariance(results, source) if source else results)

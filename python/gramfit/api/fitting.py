@@ -14,10 +14,10 @@ from gramfit.api.finishing import finish
 from gramfit.backends.settings import hold_backend
 from gramfit.columns.categories import Categorical
 from gramfit.design.protocol import Narrowed, Reduced
-from gramfit.inference.record import Record
-from gramfit.moments.state import State
+from gramfit.inference.fit_results import FitResults
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.results.fit import Fit
-from gramfit.solve.exact.plan import solve_source, solve_state
+from gramfit.solve.exact.plan import solve_moments, solve_source
 from gramfit.solve.solution import Solution
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Schema, Source
@@ -37,21 +37,21 @@ def fit_source(
             options = replace(options, intercept=False)  # the effects hold the constant
             effects = absorb(source, options, narrowed, reduced)
             within, found = effects.source, effects.put_back(effects.solve(options), options)
-            return Fit(finish(effects.demeaned.state, within.schema, within, options, *found))
-        state, solution = solve_source(source, options)
-        return Fit(finish(state, source.schema, source, options, solution))
+            return Fit(finish(effects.demeaned.moments, within.schema, within, options, *found))
+        moments, solution = solve_source(source, options)
+        return Fit(finish(moments, source.schema, source, options, solution))
 
 
-def fit_state(
-    state: State,
+def fit_moments(
+    moments: SampleMoments,
     schema: Schema,
     source: Source | None,
     options: Options,
     solution: Solution | None = None,
 ) -> Fit:
     """Fit moments that are already known. `source` holds their rows, if they are at hand."""
-    solution = solution or solve_state(state, schema, source, options)
-    return Fit(finish(state, schema, source, options, solution))
+    solution = solution or solve_moments(moments, schema, source, options)
+    return Fit(finish(moments, schema, source, options, solution))
 
 
 def _fit_instrumented(problem: Problem) -> Fit:
@@ -60,27 +60,27 @@ def _fit_instrumented(problem: Problem) -> Fit:
     second, first, stages = fit_two_stages(problem)
     problem.warn_of_notes()
     first_stage = fit_of(problem._replace(design=stages.first[1]), first)
-    return Fit(fit_of(problem, second)._record, stages.second[1], first_stage)
+    return Fit(fit_of(problem, second)._results, stages.second[1], first_stage)
 
 
 def fit_problem(problem: Problem) -> Fit:
     if problem.stages:
         return _fit_instrumented(problem)
-    source, options, state = problem.source, problem.options, problem.state
+    source, options, moments = problem.source, problem.options, problem.moments
     fit = (
         fit_source(source, options, problem.narrowed, problem.reduced)
-        if state is None
-        else fit_state(state, source.schema, source, options)
+        if moments is None
+        else fit_moments(moments, source.schema, source, options)
     )
     problem.warn_of_notes()
-    return fit_of(problem, fit._record)
+    return fit_of(problem, fit._results)
 
 
-def fit_of(problem: Problem, record: Record) -> Fit:
+def fit_of(problem: Problem, results: FitResults) -> Fit:
     """With what it takes to read other tables as this one was read."""
     if (units := problem.table.units) is not None:
-        record = replace(record, schema=replace(record.schema, units=units))
-    return Fit(record, problem.design)
+        results = replace(results, schema=replace(results.schema, units=units))
+    return Fit(results, problem.design)
 
 
 def fit_table(data: DataLike, arguments: Mapping[str, Any], options: Options) -> Fit:

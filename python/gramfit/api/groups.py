@@ -18,7 +18,7 @@ from gramfit.columns.levels import Levels, used
 from gramfit.many.groups import numbered, places_in, solve_groups, sum_groups
 from gramfit.many.rows import Dummies, describe, groups_in
 from gramfit.many.solve import Batch
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 from gramfit.sources.memory import MemorySource
@@ -99,7 +99,7 @@ def _set_names(problem: Problem, count: int) -> tuple[str, ...]:
     return ("group",) if names == ("groups0",) else names
 
 
-def fit_each_group(problem: Problem) -> tuple[Fits, State]:
+def fit_each_group(problem: Problem) -> tuple[Fits, SampleMoments]:
     """Also returns the state of all the rows, which counts those that were dropped."""
     source = problem.source
     batch = Batch(many.schema_of(problem), problem.options, DETAILS)
@@ -108,13 +108,13 @@ def fit_each_group(problem: Problem) -> tuple[Fits, State]:
     # What is slow to read starts in double-double, which seldom has to read it again.
     parts = 0 if _suits_a_loop(source) else 1 if in_memory else 2
     survey = sum_groups(batch, source, parts)
-    (groups, _, totals), state = survey.sums[0], survey.state
-    assert state is not None
-    batch = many.check_rows(state, batch)
+    (groups, _, totals), moments = survey.sums[0], survey.moments
+    assert moments is not None
+    batch = many.check_rows(moments, batch)
     if parts:
-        table, width = solve_groups(batch, source, survey, parts), len(state.mean)
+        table, width = solve_groups(batch, source, survey, parts), len(moments.mean)
         most_rows = np.inf if in_memory else _HELD_NUMBERS / width * source.rereadable
-        chosen = many.hardest(batch, table, state.n_rows, most_rows)
+        chosen = many.hardest(batch, table, moments.n_rows, most_rows)
     else:
         table, chosen = np.tile(batch.no_fit, (len(groups), 1)), np.arange(len(groups))
     alone = _fit_each(batch, table, source, groups, chosen)
@@ -126,7 +126,7 @@ def fit_each_group(problem: Problem) -> tuple[Fits, State]:
     fields |= {"n_dropped": totals[:, :1], "log_weight": totals[:, 1:]}
     names = _set_names(problem, len(groups.parts) or 1)
     fits = Fits(batch.schema, batch.options, problem.design, fields, groups, names, alone=alone)
-    return fits, state
+    return fits, moments
 
 
 def fit_groups(

@@ -79,7 +79,9 @@ def lasso_cv(
         splits: Splits | tuple[()] = ()
         if folds is None:
             whole = (
-                Sample(problem.state, source) if problem.state else sample_of(source, DROP_ADVICE)
+                Sample(problem.moments, source)
+                if problem.moments
+                else sample_of(source, DROP_ADVICE)
             )
         else:
             whole, splits = split_into(problem, folds)
@@ -99,6 +101,6 @@ def lasso_cv(
     problem.warn_of_notes()
     path.l1s.flags.writeable = False
     coefs, intercepts = per_target(path.coefs, flat), per_target(path.intercepts, flat)
-    squares = whole.state.squares_about(mean=options.intercept)[: schema.n_features]
-    spread = np.sqrt(squares / whole.state.weight)
+    squares = whole.moments.squares_about(mean=options.intercept)[: schema.n_features]
+    spread = np.sqrt(squares / whole.moments.weight)
     return LassoPath(l1, best, path.l1s, coefs, intercepts, cv_mse, schema.labels(), spread)

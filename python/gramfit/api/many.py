@@ -20,8 +20,8 @@ from gramfit.columns import precision
 from gramfit.inference.constant import spans_constant
 from gramfit.many.rows import Dummies, written_out
 from gramfit.many.solve import Batch
-from gramfit.moments.checks import check_state
-from gramfit.moments.state import State
+from gramfit.moments.checks import check_moments
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.results.fit import Fit
 from gramfit.solve.solution import GOAL, PROMISE, digits_of
 from gramfit.sources.dropped import warn_of_harm
@@ -46,15 +46,15 @@ def schema_of(problem: Problem) -> Schema:
     return replace(problem.source.schema, units=problem.table.units)
 
 
-def check_rows(state: State, batch: Batch) -> Batch:
+def check_rows(moments: SampleMoments, batch: Batch) -> Batch:
     """Terms that span a constant over all the rows do so in each group and window."""
-    if not state.n_rows:
-        check_state(state, batch.schema, centred=True)
-    warn_of_harm(state, batch.schema)
-    note_size(state.n_rows * batch.schema.n_features)
+    if not moments.n_rows:
+        check_moments(moments, batch.schema, centred=True)
+    warn_of_harm(moments, batch.schema)
+    note_size(moments.n_rows * batch.schema.n_features)
     if batch.options.intercept:
         return batch
-    return replace(batch, centred=spans_constant(state, batch.schema, None))
+    return replace(batch, centred=spans_constant(moments, batch.schema, None))
 
 
 def take(rows: Rows, index: Ints) -> Rows:
@@ -106,15 +106,15 @@ def fit_alone(batch: Batch, table: Floats, i: int, rows: Rows) -> Fit | None:
         fields = {"n_rows": fit.n_rows, "r2": fit.r2, "params": fit.params, "rank": fit.rank or 0}
         if batch.level >= STDERR and not batch.options.alpha:
             fields["stderr"] = fit.stderr
-    record = fit._record
+    results = fit._results
     if batch.level >= DETAILS:
-        rest = 0.0 if record.mean_error is None else record.mean_error
-        fields |= {"mean": record.mean, "mean_error": rest, "squares": record.squares}
+        rest = 0.0 if results.mean_error is None else results.mean_error
+        fields |= {"mean": results.mean, "mean_error": rest, "squares": results.squares}
     doubted = any(isinstance(each, AccuracyWarning) for each in held)
-    fields["error"] = min(max(record.solution.error, 2 * PROMISE), 0.5) if doubted else 0.0
+    fields["error"] = min(max(results.solution.error, 2 * PROMISE), 0.5) if doubted else 0.0
     for name, values in fields.items():
         table[i, batch.columns[name]] = np.ravel(values, order="F")
-    return Fit(replace(record, schema=schema))
+    return Fit(replace(results, schema=schema))
 
 
 def lacking_levels(

@@ -12,10 +12,10 @@ from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
-from gramfit.api.fitting import fit_state
+from gramfit.api.fitting import fit_moments
 from gramfit.columns.categories import Categorical, category_keys
 from gramfit.design.categories import choose_terms
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.results.fit import Fit
 from gramfit.sources.chunks import is_blank, open_chunk
@@ -30,10 +30,12 @@ _accumulate, _merge = partial(accumulate, _WAY_OUT), partial(merge_accumulated, 
 
 def _checked(known: Accumulated) -> Accumulated:
     """Refuse sums that overflowed. More rows may yet cure too little weight, or tiny squares."""
-    schema, state = known
-    if state.n_rows and not (state.weight < _ORDINARY and state.squares.max() < _ORDINARY):
-        lenient = replace(state, weight=max(state.weight, 1), varies=np.zeros_like(state.varies))
-        check_state(lenient, schema, centred=True)
+    schema, moments = known
+    if moments.n_rows and not (moments.weight < _ORDINARY and moments.squares.max() < _ORDINARY):
+        lenient = replace(
+            moments, weight=max(moments.weight, 1), varies=np.zeros_like(moments.varies)
+        )
+        check_moments(lenient, schema, centred=True)
     return known
 
 
@@ -68,11 +70,11 @@ class Moments:
     @property
     def n_rows(self) -> int:
         """The rows added: those not dropped, and whose weight is not zero."""
-        return self._accumulated.state.n_rows if self._accumulated else 0
+        return self._accumulated.moments.n_rows if self._accumulated else 0
 
     @property
     def n_dropped(self) -> int:
-        return self._accumulated.state.n_dropped if self._accumulated else 0
+        return self._accumulated.moments.n_dropped if self._accumulated else 0
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -139,11 +141,11 @@ class Moments:
         )
         if self._accumulated is None:
             raise ValueError("There is nothing to fit: these Moments have no rows. Call update.")
-        schema, state = self._accumulated
+        schema, moments = self._accumulated
         if levels := [category.levels for category in schema.categories]:
-            schema = choose_terms(schema.columns, levels, state.n_rows, options)
-            state = aligned(self._accumulated, schema)
-        return fit_state(state, schema, None, options)
+            schema = choose_terms(schema.columns, levels, moments.n_rows, options)
+            moments = aligned(self._accumulated, schema)
+        return fit_moments(moments, schema, None, options)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file for `gramfit.load`, whole or not at all."""

@@ -16,8 +16,8 @@ from gramfit._types import DataLike, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import measure
-from gramfit.moments.state import merge
-from gramfit.solve.exact.plan import solve_state
+from gramfit.moments.sample_moments import merge
+from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.factor.least_norm import least_norm
 from gramfit.solve.factor.rank import factor_of_gram
 from gramfit.solve.factor.spectrum import spectrum
@@ -80,17 +80,17 @@ class Quadratic:
         if schema.n_targets != 1:
             raise ValueError(f"y must be one target; got {schema.n_targets} columns.")
         check_memory(schema.n_features, "Use gramfit.gradient, which needs no such matrix.")
-        state = source.run(partial(measure, advice=FILL_ADVICE), merge)
+        moments = source.run(partial(measure, advice=FILL_ADVICE), merge)
         with warnings.catch_warnings():
             # A flat direction is a property of a surface, not a fault.
             warnings.simplefilter("ignore", RankWarning)
-            solution = solve_state(state, schema, source, Options(intercept=False))
-        sums, n = Equations.of(state, intercept=False, alpha=0.0), state.weight
+            solution = solve_moments(moments, schema, source, Options(intercept=False))
+        sums, n = Equations.of(moments, intercept=False, alpha=0.0), moments.weight
         surface = cls(sums.gram / n, sums.rhs[0] / n, sums.centring.squares[-1] / (2 * n))
         # The rows settle these to more digits than H and b hold.
         if solution.factor is not None:
             surface.__dict__["eigenvalues"] = _frozen(spectrum(solution.factor) / n)
-        surface.__dict__["minimizer"] = _frozen(solution.line.coef[0])
+        surface.__dict__["minimizer"] = _frozen(solution.predictor.coef[0])
         return surface
 
     def __getstate__(self) -> dict[str, Any]:

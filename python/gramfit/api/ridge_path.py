@@ -13,7 +13,7 @@ from gramfit._errors import ConvergenceWarning, InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.driver import Problem, check_formula, open_problem
-from gramfit.api.fitting import fit_of, fit_state
+from gramfit.api.fitting import fit_moments, fit_of
 from gramfit.backends.settings import hold_backend
 from gramfit.columns.categories import Categorical
 from gramfit.design.categories import choose_terms
@@ -39,11 +39,11 @@ def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
 
 
 def fit_sample(sample: Sample, options: Options, solution: Solution | None = None) -> Fit:
-    state, source = sample
+    moments, source = sample
     with hold_backend():
         if not (solution or sample.has_gram):
-            state, solution = solve_source(source, options, state)
-        return fit_state(state, source.schema, source, options, solution)
+            moments, solution = solve_source(source, options, moments)
+        return fit_moments(moments, source.schema, source, options, solution)
 
 
 def open_rows(data: DataLike, arguments: Mapping[str, Any], penalised: Options) -> Problem:
@@ -74,13 +74,13 @@ def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
         _check_rows(folds, source.n_rows)
     measured = measure_folds(source, folding, DROP_ADVICE)
     if source.schema.categorical:  # a stream, whose one pass has found the levels too
-        schema, state = measured.whole
+        schema, moments = measured.whole
         levels = [category.levels for category in schema.categories]
-        schema = choose_terms(source.schema, levels, state.n_rows, problem.options)
+        schema = choose_terms(source.schema, levels, moments.n_rows, problem.options)
         source = DerivedSource(source, 1, partial(encode, schema), schema)
     whole, splits = measured.split(source, folding)
     if counted:
-        _check_rows(folds, whole.state.n_rows)
+        _check_rows(folds, whole.moments.n_rows)
     if len(splits) < 2:
         fault = (
             f" leaves {len(splits)} fold(s) with usable rows. Give labels that make two or more."
@@ -90,7 +90,7 @@ def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
 
 
 def best_fit(problem: Problem, whole: Sample, options: Options) -> Fit:
-    return fit_of(problem, fit_sample(whole, options)._record)
+    return fit_of(problem, fit_sample(whole, options)._results)
 
 
 def ridge_cv(

@@ -25,7 +25,7 @@ from gramfit.many.groups import measure_all
 from gramfit.many.rows import Dummies, describe, dummies_in, groups_in, written_out
 from gramfit.many.solve import Batch
 from gramfit.many.windows import Windows, check_windows, solve_windows
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.results.fits import Fits
 from gramfit.results.row_order import RowOrder
 from gramfit.solve.solution import GOAL
@@ -40,7 +40,7 @@ class _Series(NamedTuple):
     """Rows in their given order."""
 
     rows: Rows
-    state: State
+    moments: SampleMoments
     dummies: frozenset[Dummies]
     groups: Codes | None
     times: Array | None
@@ -49,7 +49,7 @@ class _Series(NamedTuple):
 
 
 def _series_of(batch: Batch, block: Block) -> _Series:
-    state, times, timeless = measure_all(batch, block), None, None
+    moments, times, timeless = measure_all(batch, block), None, None
     if len(clocks := block.sets("time")) > 1:
         raise InputError(Name("time"), f" must be one column; got {len(clocks)}.")
     if clocks:
@@ -58,7 +58,7 @@ def _series_of(batch: Batch, block: Block) -> _Series:
             raise InputError(f"time is missing at {block.locate(int(row))}. ", DROP_ADVICE)
     rows = block.rows._replace(x=written_out(block.x))
     groups = compact(groups_in(block)) if block.sets("groups") else None
-    return _Series(rows, state, dummies_in(block.x), groups, times, timeless, block.locate)
+    return _Series(rows, moments, dummies_in(block.x), groups, times, timeless, block.locate)
 
 
 def _copied(batch: Batch, block: Block) -> list[_Series]:
@@ -131,9 +131,9 @@ def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> N
             fading = growth.at(places, end) / growth.fraction[end]
             own = own._replace(weights=fading if own.weights is None else own.weights * fading)
         if fit := many.fit_alone(batch, table, row, own):
-            line = fit._record.solution.line
-            hi, lo = affine(line.intercept, line.coef, line.centre)
-            table[row, batch.columns["remainder"]] = (line.level - hi) - lo
+            predictor = fit._results.solution.predictor
+            hi, lo = affine(predictor.intercept, predictor.coef, predictor.centre)
+            table[row, batch.columns["remainder"]] = (predictor.level - hi) - lo
 
 
 def _lacking(
@@ -293,7 +293,7 @@ def fit_rolling(
         series = _read(Batch(schema, options, STDERR if stderr else PARAMS), problem.source)
         # With categories, the standard errors show which terms a window identifies.
         batch = Batch(schema, options, STDERR if stderr or series.dummies else PARAMS, least)
-        fields = _solve(many.check_rows(series.state, batch), series, lengths, timed=timed)
+        fields = _solve(many.check_rows(series.moments, batch), series, lengths, timed=timed)
     problem.warn_of_notes()
     if not stderr:
         fields.pop("stderr", None)

@@ -15,20 +15,20 @@ from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.api.driver import Problem
-from gramfit.api.finishing import finish, record_of, with_covariance
+from gramfit.api.finishing import finish, results_of, with_covariance
 from gramfit.design.stages import Stages
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.fitting import Absorption, absorb
 from gramfit.effects.recombined import Recombination, picking
 from gramfit.inference import accuracy
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import classical_tests
-from gramfit.inference.record import Record
 from gramfit.inference.statistics import with_robust_errors
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.measure import measure
-from gramfit.moments.state import State, merge
-from gramfit.solve.exact.plan import solve_state
+from gramfit.moments.sample_moments import SampleMoments, merge
+from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.solution import GOAL, PROMISE, Solution, warn_of_dependence, warn_of_error
 from gramfit.solve.two_stage import Positions, SecondStage, solve_second_stage
@@ -45,15 +45,17 @@ class _Rows(NamedTuple):
     """Rows with their moments, and with any effects taken off."""
 
     source: Source
-    state: State
+    moments: SampleMoments
     effects: Absorption | None
 
     def picked(self, schema: Schema, columns: Ints) -> "_Rows":
-        pick = picking(schema, columns, len(self.state.mean))
+        pick = picking(schema, columns, len(self.moments.mean))
         if self.effects is None:
-            return _Rows(pick.source(self.source, self.state.mean), pick.state(self.state), None)
+            return _Rows(
+                pick.source(self.source, self.moments.mean), pick.moments(self.moments), None
+            )
         effects = self.effects.picked(pick)
-        return _Rows(effects.source, effects.state, effects)
+        return _Rows(effects.source, effects.moments, effects)
 
     def with_effects(
         self, solution: Solution, options: Options
@@ -65,11 +67,11 @@ def _measured(problem: Problem, options: Options) -> _Rows:
     source = problem.source
     if options.absorbed:
         effects = absorb(source, options, problem.narrowed, problem.reduced)
-        return _Rows(effects.source, effects.state, effects)
+        return _Rows(effects.source, effects.moments, effects)
     check_memory(source.schema.n_features, "Absorb categories, or fit fewer columns.")
-    state = problem.state or source.run_first(measure, merge)
-    check_state(state, source.schema, centred=options.intercept)
-    return _Rows(source, state, None)
+    moments = problem.moments or source.run_first(measure, merge)
+    check_moments(moments, source.schema, centred=options.intercept)
+    return _Rows(source, moments, None)
 
 
 def _check_count(schema: Schema, stages: Stages) -> None:
@@ -106,44 +108,44 @@ def _projection(schema: Schema, at: Positions, second: SecondStage, width: int) 
     predicted[:, at.first] = second.predictors[inside]
     left = np.eye(width)[at.endogenous] - predicted
     targets = np.eye(k, width, width - k)
-    targets -= np.einsum("kp,pw->kw", second.solution.line.coef[:, inside], left)
+    targets -= np.einsum("kp,pw->kw", second.solution.predictor.coef[:, inside], left)
     columns = np.append(at.second, width + len(predicted) + np.arange(k))
     columns[np.flatnonzero(inside)] = width + np.arange(len(predicted))
     return Recombination(schema, columns, np.vstack([predicted, targets]))
 
 
 def _with_covariance(
-    record: Record, rows: _Rows, at: Positions, second: SecondStage
-) -> tuple[Record, Floats]:
+    results: FitResults, rows: _Rows, at: Positions, second: SecondStage
+) -> tuple[FitResults, Floats]:
     """Also gives the norm of the rounding in each target's residuals, as the scores see them."""
-    state, factor = rows.state, second.solution.factor
+    moments, factor = rows.moments, second.solution.factor
     assert factor is not None
-    projection = _projection(record.schema, at, second, len(state.mean))
-    origin = state.mean * record.options.intercept
-    mean, mean_error = projection.means(origin, state.mean, state.mean_error)
+    projection = _projection(results.schema, at, second, len(moments.mean))
+    origin = moments.mean * results.options.intercept
+    mean, mean_error = projection.means(origin, moments.mean, moments.mean_error)
     d = len(at.second)
-    squares = np.where(record.squares[:d] > 0, factor.scale**2, 0)
+    squares = np.where(results.squares[:d] > 0, factor.scale**2, 0)
     squares = np.append(squares, second.explained + second.solution.rss)
-    projected = replace(record, mean=mean, mean_error=mean_error, squares=squares)
+    projected = replace(results, mean=mean, mean_error=mean_error, squares=squares)
     projected = with_covariance(projected, projection.source(rows.source, origin))
-    raw = rows.effects.demeaned.before if rows.effects else state
-    norms = np.sqrt(raw.squares_about(mean=record.centred and record.centred_total is None))
+    raw = rows.effects.demeaned.before if rows.effects else moments
+    norms = np.sqrt(raw.squares_about(mean=results.centred and results.centred_total is None))
     rounding = EPS * row_norms(projection.combinations[-len(second.explained) :] * norms)
-    restored = replace(projected, mean=record.mean, mean_error=record.mean_error)
-    return replace(restored, squares=record.squares, stderr=None), rounding
+    restored = replace(projected, mean=results.mean, mean_error=results.mean_error)
+    return replace(restored, squares=results.squares, stderr=None), rounding
 
 
-def _gaps(state: State, schema: Schema, second: Schema) -> Ints | None:
+def _gaps(moments: SampleMoments, schema: Schema, second: Schema) -> Ints | None:
     """Those of the columns that the second stage has."""
-    if state.gaps is None:
+    if moments.gaps is None:
         return None
     places = {name: j for j, name in enumerate(schema.columns.labels())}
     features = [places[name] for name in second.columns.labels()]
-    gaps = np.append(state.gaps[features], state.gaps[len(places) :])
+    gaps = np.append(moments.gaps[features], moments.gaps[len(places) :])
     return gaps if gaps.any() else None
 
 
-def fit_two_stages(problem: Problem) -> tuple[Record, Record, Stages]:
+def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
     """The records of the fit and of its first stage."""
     assert problem.stages is not None
     options = (
@@ -151,7 +153,7 @@ def fit_two_stages(problem: Problem) -> tuple[Record, Record, Stages]:
     )
     _check_count(problem.source.schema, problem.stages(problem.source.schema))
     rows = _measured(problem, options)
-    schema, state = rows.source.schema, rows.state
+    schema, moments = rows.source.schema, rows.moments
     _check_count(schema, stages := problem.stages(schema))  # singletons may have taken levels
     at = Positions.of(schema.n_features, stages.endogenous, stages.excluded)
     first_rows = rows.picked(stages.first[0], np.append(at.first, at.endogenous))
@@ -161,24 +163,24 @@ def fit_two_stages(problem: Problem) -> tuple[Record, Record, Stages]:
     # Weak instruments magnify the first stage's error, so it may be solved again to its last digit.
     for own in (options, replace(options, refine=True)):
         with hold_warnings() as of_first:
-            first = solve_state(first_rows.state, stages.first[0], first_rows.source, own)
+            first = solve_moments(first_rows.moments, stages.first[0], first_rows.source, own)
         _check_instruments(first_rows, first, np.searchsorted(at.first, stages.excluded))
-        second, estimate = solve_second_stage(state, rows.source, options, at, first, row_error)
+        second, estimate = solve_second_stage(moments, rows.source, options, at, first, row_error)
         solution = second.solution
         enough = solution.error <= GOAL and solution.factor_error <= accuracy.PROMISE / 16
         if enough or not again or first.error <= EPS:
             break
 
-    targets = np.arange(schema.n_features, len(state.mean))
+    targets = np.arange(schema.n_features, len(moments.mean))
     structural = rows.picked(stages.second[0], np.append(at.second, targets))
     assert first.factor is not None
     assert solution.dependent is not None
     if solution.dependent.any():
         warn_of_dependence(stages.second[0], solution.dependent, solution.rank)
-    warn_of_harm(state, schema)
+    warn_of_harm(moments, schema)
     solution, absorbed = structural.with_effects(solution, options)
-    record = record_of(structural.state, stages.second[0], options, solution, absorbed)
-    record, rounding = _with_covariance(record, rows, at, second)
+    results = results_of(structural.moments, stages.second[0], options, solution, absorbed)
+    results, rounding = _with_covariance(results, rows, at, second)
 
     noisy = np.sqrt(solution.rss) > 16 * rounding
     of_errors = max(second.solution.factor_error, float((estimate.rss_error * noisy).max()) / 2)
@@ -191,15 +193,17 @@ def fit_two_stages(problem: Problem) -> tuple[Record, Record, Stages]:
 
     with hold_warnings() as more:
         found = first_rows.with_effects(first, options)
-        first_record = finish(first_rows.state, stages.first[0], first_rows.source, options, *found)
+        first_record = finish(
+            first_rows.moments, stages.first[0], first_rows.source, options, *found
+        )
     for warning in (each for each in (*of_first, *more) if isinstance(each, AccuracyWarning)):
         warn(f"In the first stage: {warning}", AccuracyWarning)
-    gram = Equations.of(state, intercept=options.intercept, alpha=0.0).gram
+    gram = Equations.of(moments, intercept=options.intercept, alpha=0.0).gram
     names = tuple(schema.labels()[j] for j in stages.excluded)
-    record = replace(
-        record,
-        gaps=_gaps(state, schema, stages.second[0]),
+    results = replace(
+        results,
+        gaps=_gaps(moments, schema, stages.second[0]),
         passes=rows.source.passes,
         instrumented=classical_tests(gram, first.factor, second, at, names),
     )
-    return with_robust_errors(record), first_record, stages
+    return with_robust_errors(results), first_record, stages

@@ -48,13 +48,13 @@ def _of_by(note: str) -> str:
 def _fit(problem: Problem) -> Fits:
     try:
         with hold_warnings() as held:
-            fits, state = fit_each_group(problem)
+            fits, moments = fit_each_group(problem)
     except ValueError as error:
         error.args = tuple(_of_by(own) if " in groups" in str(own) else own for own in error.args)
         raise
     for warning in held:
         warn(_of_by(str(warning)), type(warning))
-    if note := by_column(state, problem.source.schema):
+    if note := by_column(moments, problem.source.schema):
         warn(_of_by(note), UserWarning)
     for column, labels in zip(fits._set_names, sets_of(fits._levels()), strict=True):
         if labels.is_text and (twins := lookalikes(dict.fromkeys(labels.names))):

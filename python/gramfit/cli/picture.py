@@ -56,7 +56,7 @@ def draw(fit: Fit, source: Source, path: str, file: BinaryIO) -> None:
     d, k = source.schema.n_features, source.schema.n_targets
     X, y = sample_rows(source, min(_MOST_ROWS, _MOST_NUMBERS / (d + k)) / fit.n_rows)
     figure = Figure(figsize=(11, 4.5 * k), layout="constrained")
-    fit = Fit(fit._record)  # X has the columns that a formula made, and not those that it reads
+    fit = Fit(fit._results)  # X has the columns that a formula made, and not those that it reads
     for target, (left, right) in enumerate(figure.subplots(k, 2, squeeze=False)):
         plot.fit(fit, X, y, target=target, ax=left)
         plot.residuals(fit, X, y, target=target, ax=right)

@@ -78,7 +78,7 @@ def run(args: argparse.Namespace) -> None:
     if not isinstance(fit := load(args.model), Fit | Fits):
         raise ValueError(f"{args.model} holds Moments, not a model. Call its fit(), and save that.")
     schema, groups = (
-        (fit._record.schema, ()) if isinstance(fit, Fit) else (fit._schema, fit._set_names)
+        (fit._results.schema, ()) if isinstance(fit, Fit) else (fit._schema, fit._set_names)
     )
     output = None if args.output == "-" else args.output
     given, plain = schema.columns, fit._design.state() is None
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> None:
     assert needs is not None
     needs = needs._replace(labels=[*needs.labels, *groups])
     if plain and given.feature_names is None and isinstance(fit, Fit):
-        fit = Fit(replace(fit._record, schema=_named(schema)))
+        fit = Fit(replace(fit._results, schema=_named(schema)))
     table = FileTable(args.files, ReadOptions.of(vars(args)))
     table.expect([*needs.names, *(args.keep or ())])
     check_outputs([output], [args.model, *(file.path for file in table.files)])

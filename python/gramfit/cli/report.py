@@ -37,7 +37,7 @@ def _iv_tests(fit: Fit) -> dict[str, Any]:
 
 def report(fit: Fit, notes: Sequence[str]) -> dict[str, Any]:
     """With several targets, each value that depends on the target is a list."""
-    schema = fit._record.schema
+    schema = fit._results.schema
     targets, terms = schema.target_names or (), list(fit.terms)
     # A feature may be called "intercept" too. Keys must differ, and the feature keeps its name.
     while len(terms) > schema.n_features and terms[0] in fit.feature_names:
@@ -49,15 +49,15 @@ def report(fit: Fit, notes: Sequence[str]) -> dict[str, Any]:
         "n_rows": fit.n_rows,
         "n_dropped": fit.n_dropped,
         "n_singletons": fit.n_singletons,
-        "l1": fit._record.options.l1,
+        "l1": fit._results.options.l1,
         "rank": fit.rank,
         "dependent": fit.dependent,
         **{name: _statistic(fit, name) for name in (*_PER_TARGET, *_LIKELIHOOD, "df_resid")},
-        "cov": fit._record.options.cov if why_no_inference(fit._record) is None else None,
+        "cov": fit._results.options.cov if why_no_inference(fit._results) is None else None,
         **{name: _statistic(fit, name, terms) for name in _PER_TERM},
         "iv_tests": _iv_tests(fit),
         "condition": _statistic(fit, "condition"),
         "solver": fit.solver,
         "passes": fit.passes,
-        "notes": [*notes, dropped] if (dropped := by_column(fit._record, schema)) else notes,
+        "notes": [*notes, dropped] if (dropped := by_column(fit._results, schema)) else notes,
     }

@@ -6,7 +6,7 @@ from gramfit.columns.levels import Levels
 
 @readonly
 class Absorbed:
-    """A row's prediction is the Line's, plus the `values` of its levels.
+    """A row's prediction is the LinearPredictor's, plus the `values` of its levels.
 
     The data identifies it if (x - centre) @ null_slopes.T + the `null` of its levels is zero, on a
     scale of about 1. A table over the levels has a row for each, set after set. The rows of each

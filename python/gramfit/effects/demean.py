@@ -16,10 +16,10 @@ from gramfit.effects.nesting import Nesting, add_nesting, nested_sets, nesting_i
 from gramfit.effects.panel import Panel
 from gramfit.effects.structure import Structure
 from gramfit.effects.within import Demeaning, Summed, add_summed, total_sums
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.measure import measure_columns
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact.ladder import is_small
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, plain_factor
 from gramfit.solve.solution import GOAL
@@ -44,31 +44,31 @@ class Bounds(NamedTuple):
 
     @classmethod
     def of(
-        cls, state: State, errors: Floats, coef: Floats, rss: Floats, inverse_norm: float
+        cls, moments: SampleMoments, errors: Floats, coef: Floats, rss: Floats, inverse_norm: float
     ) -> "Bounds":
         """`errors` are relative to each column's norm."""
-        d, norms = coef.shape[1], np.sqrt(state.squares)
+        d, norms = coef.shape[1], np.sqrt(moments.squares)
         condition, residual = math.sqrt(inverse_norm), np.sqrt(rss)
         size, in_x = row_norms(coef * norms[:d]), float(np.linalg.norm(errors[:d]))
         left = errors[d:] * norms[d:] + np.abs(coef) @ (errors * norms)[:d]
         rounding = EPS * (norms[d:] + math.sqrt(d) * size)
         moved = inverse_norm * (in_x * left + EPS * residual) + condition * rounding
-        each = _SPREAD / math.sqrt(state.n_rows)
+        each = _SPREAD / math.sqrt(moments.n_rows)
         scores = left + min(each, 1) * (rounding + condition * in_x * residual)
         return cls(moved, left**2 + 2 * residual * rounding, scores, rounding)
 
 
 class Demeaned(NamedTuple):
     demeaning: Demeaning
-    before: State  # the means and squares of the rows that are not singletons
-    state: State  # the moments once the effects are off
+    before: SampleMoments  # the means and squares of the rows that are not singletons
+    moments: SampleMoments  # the moments once the effects are off
     errors: Floats  # for each column, the share of its norm that effects still explain
     nested: list[bool]  # for each set, whether it is nested in clusters
 
 
 class _First(NamedTuple):
     summed: Summed
-    columns: State | None
+    columns: SampleMoments | None
     nesting: Nesting
 
 
@@ -88,13 +88,13 @@ def _checking_pass(demeaning: Demeaning, block: Block) -> Summed:
     return demeaning.sums(*demeaning.placer.place(block), products=True)
 
 
-def norms_about(state: State, origin: Floats | float = 0.0) -> Floats:
+def norms_about(moments: SampleMoments, origin: Floats | float = 0.0) -> Floats:
     return np.hypot(
-        np.sqrt(np.maximum(state.squares, 0)), math.sqrt(state.weight) * (state.mean - origin)
+        np.sqrt(np.maximum(moments.squares, 0)), math.sqrt(moments.weight) * (moments.mean - origin)
     )
 
 
-def _state_within(before: State, summed: Summed, explained: Flags) -> State:
+def _state_within(before: SampleMoments, summed: Summed, explained: Flags) -> SampleMoments:
     """Moments about zero, which is the mean once the effects are off. Explained columns are 0."""
     left, zeros = ~explained, np.zeros(len(explained))
     return replace(
@@ -109,17 +109,17 @@ def _state_within(before: State, summed: Summed, explained: Flags) -> State:
     )
 
 
-def _is_enough(state: State, errors: Floats, options: Options) -> bool:
+def _is_enough(moments: SampleMoments, errors: Floats, options: Options) -> bool:
     """Whether a rough fit from the moments keeps the promise. Never if columns may be dependent."""
-    equations = Equations.of(state, intercept=False, alpha=options.alpha)
+    equations = Equations.of(moments, intercept=False, alpha=options.alpha)
     if errors.max() > GOAL or not (factored := plain_factor(equations)):
         return False
     centring, factor = equations.centring, factored.factor
     coef = factor.backward(factored.whitened_rhs)
     rss = centring.squares[centring.targets] - row_norms(factored.whitened_rhs) ** 2
-    bounds = Bounds.of(state, errors, coef, rss := np.maximum(rss, 0), factor.inverse_norm)
+    bounds = Bounds.of(moments, errors, coef, rss := np.maximum(rss, 0), factor.inverse_norm)
     # A robust standard deviation is about that of one row's residual.
-    allowed = _STDERR_GOAL * np.sqrt(rss / (state.n_rows if options.robust else 1))
+    allowed = _STDERR_GOAL * np.sqrt(rss / (moments.n_rows if options.robust else 1))
     return bool(
         centring.relative(bounds.coef, coef).max() <= GOAL and all(bounds.scores <= allowed)
     )
@@ -127,7 +127,7 @@ def _is_enough(state: State, errors: Floats, options: Options) -> bool:
 
 def demean(
     source: Source,
-    raw: State,
+    raw: SampleMoments,
     panel: Panel,
     structure: Structure,
     demeaning: Demeaning,
@@ -139,7 +139,7 @@ def demean(
         partial(_first_pass, demeaning, not panel.n_singletons), partial(_add_first, n_levels)
     )
     before, nested = first.columns or raw, nested_sets(first.nesting, len(panel.sizes))
-    check_state(before, schema, centred=True)
+    check_moments(before, schema, centred=True)
     before = replace(before, rounding=raw.rounding)
     spread = np.sqrt(np.where(before.varies, before.squares, 0))
     # A demeaned target may be tiny and still worth fitting, so it is zero only within rounding.
@@ -162,17 +162,17 @@ def demean(
         scale = np.where(explained, 1, norms)
         sums = total_sums(n_levels, summed.by_level).sums
         sums[:, explained] = 0
-        state, errors = _state_within(before, summed, explained), structure.errors(sums, scale)
+        moments, errors = _state_within(before, summed, explained), structure.errors(sums, scale)
         falling = (
             structure.system.converged
             and ((errors * scale < last / 4) & (errors > 256 * EPS)).any()
         )
         if step == _MOST_CORRECTIONS or not (options.refine and falling):
             break
-        if (step or not fine) and _is_enough(state, errors, options):
+        if (step or not fine) and _is_enough(moments, errors, options):
             break
         # Corrections are kept apart, since adding them to the effects would round them away.
         correction, last = structure.solve(sums, scale, _LAST_GOAL), errors * scale
         layers[1:] = [sum(layers[1:], correction)]
     demeaning = replace(demeaning, explained=explained if explained.any() else None)
-    return Demeaned(demeaning, before, state, errors, nested)
+    return Demeaned(demeaning, before, moments, errors, nested)

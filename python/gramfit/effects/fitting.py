@@ -19,12 +19,12 @@ from gramfit.effects.recombined import Recombination
 from gramfit.effects.structure import Structure
 from gramfit.effects.within import Demeaning, Placer, WithinSource
 from gramfit.moments.equations import EPS, Equations, unevenness
-from gramfit.moments.state import State
-from gramfit.solve.exact.plan import solve_state
+from gramfit.moments.sample_moments import SampleMoments
+from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, factorise
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import PROMISE, Line, Solution, warn_of_error
+from gramfit.solve.solution import PROMISE, LinearPredictor, Solution, warn_of_error
 from gramfit.sources.source import Block, Source
 
 _NEAR = "once the effects are taken off, the columns are too nearly dependent."
@@ -39,27 +39,32 @@ _SEEN_IN_MOMENTS = 1e-5
 _REFUSED_ERROR = 1e-4
 
 
-def _with_row_error(demeaned: Demeaned, d: int) -> State:
+def _with_row_error(demeaned: Demeaned, d: int) -> SampleMoments:
     """Columns that were dependent up to their own rounding must still pass for that."""
-    state = demeaned.state
-    left = state.squares[:d] > 0
-    shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(state.squares[:d][left])
+    moments = demeaned.moments
+    left = moments.squares[:d] > 0
+    shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(moments.squares[:d][left])
     row_error = (2 * EPS * shrunk + demeaned.errors[:d][left]).max(initial=0)
     row_error = min(float(row_error), DEPENDENT_BELOW / 8)
-    return replace(state, row_error=row_error, rounding=demeaned.before.feature_rounding())
+    return replace(moments, row_error=row_error, rounding=demeaned.before.feature_rounding())
 
 
 def _check(
     demeaned: Demeaned, solution: Solution, options: Options, *, converged: bool
 ) -> tuple[Solution, Floats]:
     """Add the error of demeaning to the solver's, and warn if the promise is not kept."""
-    state, errors, coef, rss = demeaned.state, demeaned.errors, solution.line.coef, solution.rss
-    equations = Equations.of(state, intercept=False, alpha=options.alpha)
+    moments, errors, coef, rss = (
+        demeaned.moments,
+        demeaned.errors,
+        solution.predictor.coef,
+        solution.rss,
+    )
+    equations = Equations.of(moments, intercept=False, alpha=options.alpha)
     factor = solution.factor or factorise(equations, None, 0.0).factor
-    bounds = Bounds.of(state, errors, coef, rss, factor.inverse_norm)
+    bounds = Bounds.of(moments, errors, coef, rss, factor.inverse_norm)
     in_y = 4 * EPS * norms_about(demeaned.before)[coef.shape[1] :]
     # That is of a typical row, however heavy a few are.
-    in_y /= np.sqrt(unevenness(state.weight, state.log_weight, state.n_rows))
+    in_y /= np.sqrt(unevenness(moments.weight, moments.log_weight, moments.n_rows))
     noisy = np.sqrt(rss) > _ROUNDING_MARGIN * bounds.rounding + in_y
     centring = equations.centring
     own = centring.relative(bounds.coef, coef).max() if coef.any() else 0.0
@@ -79,7 +84,7 @@ def _check(
     return replace(solution, error=error), bounds.scores * noisy
 
 
-def _null_slopes(before: State, factor: Factor | None, d: int) -> Floats:
+def _null_slopes(before: SampleMoments, factor: Factor | None, d: int) -> Floats:
     """A row for each combination of features that the effects explain, with terms of size 1."""
     if factor is None or factor.rank == d:
         return np.empty((0, d))
@@ -99,28 +104,28 @@ class Absorption(NamedTuple):
     structure: Structure
 
     @property
-    def state(self) -> State:
+    def moments(self) -> SampleMoments:
         return _with_row_error(self.demeaned, self.source.schema.n_features)
 
     def picked(self, pick: Recombination) -> "Absorption":
         """Some of the columns."""
-        demeaning, before, state, errors, nested = self.demeaned
+        demeaning, before, moments, errors, nested = self.demeaned
         source = pick.source(self.source, demeaning.origin)
         assert isinstance(source, WithinSource)
-        before, state, errors = pick.state(before), pick.state(state), errors[pick.picked]
-        demeaned = Demeaned(source.demeaning, before, state, errors, nested)
+        before, moments, errors = pick.moments(before), pick.moments(moments), errors[pick.picked]
+        demeaned = Demeaned(source.demeaning, before, moments, errors, nested)
         return self._replace(source=source, demeaned=demeaned)
 
     def explains(self, columns: Ints) -> bool:
         """Whether nothing but error is left of the sum of the features in each row of `columns`."""
         demeaned, d = self.demeaned, self.source.schema.n_features
-        norms = np.sqrt(demeaned.state.squares)
+        norms = np.sqrt(demeaned.moments.squares)
         error = (demeaned.errors + 2 * EPS) * norms + 2 * EPS * norms_about(demeaned.before)
         slack = _ROUNDING_MARGIN * error[columns].sum(axis=1)
         if rounding := demeaned.before.feature_rounding():
             slack += (rounding.roundoff * demeaned.before.norms(d))[columns].sum(axis=1)
         # The moments rule out most sums, but show none that is below the root of their rounding.
-        squares = demeaned.state.cross[columns[:, :, None], columns[:, None]].sum(axis=(1, 2))
+        squares = demeaned.moments.cross[columns[:, :, None], columns[:, None]].sum(axis=(1, 2))
         if (squares > (slack + _SEEN_IN_MOMENTS * norms[columns].sum(axis=1)) ** 2).any():
             return False
         sums = np.zeros((len(columns), d))
@@ -134,10 +139,10 @@ class Absorption(NamedTuple):
         return bool((self.source.run(visit, operator.add) <= slack**2).all())
 
     def solve(self, options: Options) -> Solution:
-        state, schema = self.state, self.source.schema
+        moments, schema = self.moments, self.source.schema
         if not schema.n_features:
-            return Solution.of_means(0 * state.mean, state.squares, EPS)
-        return solve_state(state, schema, self.source, options)
+            return Solution.of_means(0 * moments.mean, moments.squares, EPS)
+        return solve_moments(moments, schema, self.source, options)
 
     def put_back(self, solution: Solution, options: Options) -> tuple[Solution, Absorbed]:
         _, demeaned, panel, structure = self
@@ -148,7 +153,7 @@ class Absorption(NamedTuple):
         )
         converged = structure.system.converged
         solution, score_error = _check(demeaned, solution, options, converged=converged)
-        coef = solution.line.coef
+        coef = solution.predictor.coef
         null_slopes, k = _null_slopes(before, solution.factor, d), len(coef)
         models = np.hstack([-np.vstack([coef, null_slopes]), np.eye(k + len(null_slopes), k)])
         origin, zeros = np.zeros(d + k), np.zeros(len(models))
@@ -172,8 +177,8 @@ class Absorption(NamedTuple):
             np.concatenate(panel.shifts) if panel.shifts else None,
             tuple(demeaned.nested),
         )
-        line = Line(coef, np.zeros(k), centre[:d], centre[d:])
-        return replace(solution, line=line), absorbed
+        predictor = LinearPredictor(coef, np.zeros(k), centre[:d], centre[d:])
+        return replace(solution, predictor=predictor), absorbed
 
 
 def absorb(

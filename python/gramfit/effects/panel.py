@@ -13,10 +13,10 @@ from gramfit.backends.settings import current_backend
 from gramfit.columns.levels import Codes, Levels, compact, encode, join
 from gramfit.columns.precision import coarser, roundoff_by_value
 from gramfit.effects.slope_variables import read_slopes, shift_exactly, slope_owners, spread_of
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS
 from gramfit.moments.measure import measure_columns
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.sources.bad_values import labels_of
 from gramfit.sources.parts import add_parts
 from gramfit.sources.source import Block, Source
@@ -114,14 +114,14 @@ def _combine(parts: Sequence[_Part]) -> _Part:
 
 
 class _Counts(NamedTuple):
-    state: State
+    moments: SampleMoments
     parts: tuple[_Part, ...] = ()
     roundoffs: Floats | None = None  # of the slopes' variables, if any is coarser than float64
 
 
 def _count(frequency: bool, streamed: bool, block: Block) -> _Counts:
-    if not (state := measure_columns(block, scan=True)).n_rows:
-        return _Counts(state)
+    if not (moments := measure_columns(block, scan=True)).n_rows:
+        return _Counts(moments)
     # A row of frequency 2 is two rows.
     lone = block.weights <= 1 if frequency and block.weights is not None else None
     sets, slopes = absorbed_sets(block), tuple(read_slopes(block))
@@ -130,12 +130,12 @@ def _count(frequency: bool, streamed: bool, block: Block) -> _Counts:
     values = tuple(own.astype(np.float64) for own in slopes)
     cells = Cells(codes, block.weights, lone, slope_owners(block.schema), values)
     roundoffs = roundoff_by_value(slopes, block.weights) if slopes else None
-    return _Counts(state, (_part(cells, [own.levels for own in sets]),), roundoffs)
+    return _Counts(moments, (_part(cells, [own.levels for own in sets]),), roundoffs)
 
 
 def _add_counts(a: _Counts, b: _Counts) -> _Counts:
     parts = add_parts(_combine, a.parts, b.parts)
-    return _Counts(merge(a.state, b.state), parts, coarser(a.roundoffs, b.roundoffs))
+    return _Counts(merge(a.moments, b.moments), parts, coarser(a.roundoffs, b.roundoffs))
 
 
 @readonly
@@ -161,11 +161,11 @@ def _renumber(codes: Array, used: Flags) -> Array:
     return codes if used.all() else (np.cumsum(used, dtype=np.int32) - 1).take(codes)
 
 
-def find_panel(source: Source, *, frequency: bool) -> tuple[State, Panel]:
+def find_panel(source: Source, *, frequency: bool) -> tuple[SampleMoments, Panel]:
     """The means and squares of all the rows, singletons included, and the Panel."""
     count = partial(_count, frequency, source.n_rows is None)
-    state, parts, coarse = source.run(count, _add_counts)
-    check_state(state, source.schema, centred=True)
+    moments, parts, coarse = source.run(count, _add_counts)
+    check_moments(moments, source.schema, centred=True)
     _, cells, levels = parts[0] if len(parts) == 1 else _combine(parts)
     del parts
     sizes = list(map(len, levels))
@@ -189,6 +189,6 @@ def find_panel(source: Source, *, frequency: bool) -> tuple[State, Panel]:
     slopes = zip(cells.owners, cells.values, strict=True)
     shifts = [shift_exactly(cells.codes[j], left[j], values) for j, values in slopes]
     roundoffs = [EPS] * len(shifts) if coarse is None else np.maximum(coarse, EPS).tolist()
-    return state, Panel(
+    return moments, Panel(
         lookups, cells, totals[totals > 0], n_singletons, shifts, spreads, roundoffs
     )

@@ -11,7 +11,7 @@ from gramfit._tables import columns_of, dense, shape_of, side_by_side
 from gramfit._types import Floats, Ints, Mixed, Table, readonly
 from gramfit.backends.settings import current_backend
 from gramfit.effects.within import WithinSource
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Schema, Source
 
@@ -72,19 +72,21 @@ class Recombination:
         assert isinstance(raw, Source)
         return WithinSource(raw.map(partial(own._whole, old.origin), self.schema), demeaning)
 
-    def state(self, state: State) -> State:
+    def moments(self, moments: SampleMoments) -> SampleMoments:
         """For picked columns alone, whose features were features."""
         own, features = self.picked, self.picked[: self.schema.n_features]
-        if rounding := state.rounding:
+        if rounding := moments.rounding:
             norms = None if rounding.norms is None else rounding.norms[features]
             rounding = replace(rounding, roundoff=rounding.roundoff[features], norms=norms)
         return replace(
-            state,
-            mean=state.mean[own],
-            mean_error=state.mean_error[own],
-            cross=state.cross[np.ix_(own, features)] if state.cross.size else state.cross[own],
-            squares=state.squares[own],
-            varies=state.varies[own],
+            moments,
+            mean=moments.mean[own],
+            mean_error=moments.mean_error[own],
+            cross=moments.cross[np.ix_(own, features)]
+            if moments.cross.size
+            else moments.cross[own],
+            squares=moments.squares[own],
+            varies=moments.varies[own],
             gaps=None,
             rounding=rounding if rounding and rounding.roundoff.any() else None,
         )

@@ -11,7 +11,7 @@ from gramfit._errors import InputError, Option
 from gramfit._types import Array, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.columns.levels import Codes, Levels, compact, unite
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.sandwich import Meat, Part
 from gramfit.inference.scores import Scores, Summed
 from gramfit.sources.bad_values import labels_of
@@ -71,25 +71,25 @@ def _owners(known: Levels, index: int, block: Block) -> Floats:
     return places_of(known, sets[index]).astype(np.float64)
 
 
-def check_count(record: Record, count: int) -> None:
+def check_count(results: FitResults, count: int) -> None:
     if count < 2:
-        cov = Option("cov", record.options.cov)
+        cov = Option("cov", results.options.cov)
         raise InputError(cov, " needs at least 2 clusters, and all rows have one label.")
 
 
 def meat_of(
-    record: Record, scores: Scores, sets: Sequence[LabelSums], overlap: Floats | None = None
+    results: FitResults, scores: Scores, sets: Sequence[LabelSums], overlap: Floats | None = None
 ) -> Meat:
     counts = tuple(len(each.labels) for each in sets)
-    check_count(record, count := min(counts))
-    factor = math.sqrt(count / (count - 1) * (record.sample_size - 1) / record.df_clustered)
+    check_count(results, count := min(counts))
+    factor = math.sqrt(count / (count - 1) * (results.sample_size - 1) / results.df_clustered)
     parts = [
         Part(scores.in_basis(each.total(scores), factor), partial(_owners, each.labels, index))
         for index, each in enumerate(sets)
     ]
     return Meat(
         parts,
-        magnitude=factor * np.sqrt(record.solution.rss),
+        magnitude=factor * np.sqrt(results.solution.rss),
         residual_gain=factor,
         clusters=counts,
         overlap=None if overlap is None else scores.in_basis(overlap, factor),
@@ -100,6 +100,6 @@ def _block_sums(scores: Scores, block: Block) -> tuple[LabelSums, ...]:
     return label_sums(scores.sums(block, sets), sets)[0] if (sets := sets_of(block)) else ()
 
 
-def one_way(record: Record, scores: Scores, source: Source) -> Meat:
+def one_way(results: FitResults, scores: Scores, source: Source) -> Meat:
     sums = scores.run(source, partial(_block_sums, scores), add_sums)
-    return meat_of(record, scores, [combine(sums)])
+    return meat_of(results, scores, [combine(sums)])

@@ -7,7 +7,7 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.factor.triangular import Factor
 from gramfit.sources.source import Schema
 
@@ -17,42 +17,42 @@ _LEFT = 1e-12
 _BOOST = 1e-10
 
 
-def _dummies(state: State, d: int) -> Flags:
+def _dummies(moments: SampleMoments, d: int) -> Flags:
     """Which columns hold zeros and ones, as their mean is that of their squares."""
-    mean, squares = state.mean[:d], state.squares_about(mean=False)[:d] / state.weight
+    mean, squares = moments.mean[:d], moments.squares_about(mean=False)[:d] / moments.weight
     return np.asarray((mean > 0) & (np.abs(squares - mean) <= _BOOST * mean))
 
 
-def _from_dummies(state: State, d: int) -> Floats:
+def _from_dummies(moments: SampleMoments, d: int) -> Floats:
     """The regression of the constant on them."""
-    backend, mean, coef = current_backend(), state.mean[:d], np.zeros(d)
-    own = np.flatnonzero(_dummies(state, d))
+    backend, mean, coef = current_backend(), moments.mean[:d], np.zeros(d)
+    own = np.flatnonzero(_dummies(moments, d))
     if mean[own].sum() < 1 - _BOOST:
         return coef
-    gram = state.cross[np.ix_(own, own)] / state.weight + np.outer(mean[own], mean[own])
+    gram = moments.cross[np.ix_(own, own)] / moments.weight + np.outer(mean[own], mean[own])
     if (lower := backend.cholesky(gram, _BOOST * mean[own])) is not None:
         half = backend.solve_lower(lower, mean[None, own])
         coef[own] = backend.solve_lower(lower, half, transposed=True)[0]
     return coef
 
 
-def spans_constant(state: State, schema: Schema, factor: Factor | None) -> bool:
+def spans_constant(moments: SampleMoments, schema: Schema, factor: Factor | None) -> bool:
     """`factor` is of the uncentred Gram matrix. Without one, only dummies are added up.
 
     A category's are added up even without cross products, as conjugate gradients leave none.
     """
     d = schema.n_features
-    mean, spread = state.mean[:d], np.sqrt(np.maximum(state.squares_about(mean=True)[:d], 0))
+    mean, spread = moments.mean[:d], np.sqrt(np.maximum(moments.squares_about(mean=True)[:d], 0))
     if ((spread == 0) & (mean != 0)).any():
         return True
-    shares = np.where(_dummies(state, d), mean, 0)
+    shares = np.where(_dummies(moments, d), mean, 0)
     if any(abs(shares[own].sum() - 1) <= _BOOST for own in map(list, schema.term_map().values())):
         return True
-    if d < 2 or not state.cross.shape[1]:
+    if d < 2 or not moments.cross.shape[1]:
         return False
-    coef = factor.solve(state.weight * mean[None])[0] if factor else _from_dummies(state, d)
+    coef = factor.solve(moments.weight * mean[None])[0] if factor else _from_dummies(moments, d)
     if not coef @ mean > 0.5:
         return False
     # A column that is merely far from zero is near a constant too, so judge by centred moments.
-    left = current_backend().cross_product(state.cross[:d], coef[:, None])[:, 0] @ coef
+    left = current_backend().cross_product(moments.cross[:d], coef[:, None])[:, 0] @ coef
     return bool(left <= _LEFT * (np.abs(coef) @ spread) ** 2)

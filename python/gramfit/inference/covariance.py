@@ -10,11 +10,11 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.inference import accuracy
 from gramfit.inference.clustered import one_way
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.heteroskedastic import Heteroskedastic
 from gramfit.inference.in_time import DriscollKraay, within_units
 from gramfit.inference.leveraged import Leveraged
 from gramfit.inference.newey_west import in_row_order
-from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Sandwich
 from gramfit.inference.scores import Scores
 from gramfit.inference.two_way import two_way
@@ -24,58 +24,58 @@ from gramfit.sources.source import Source
 class Covariance(Protocol):
     """`rows` are unit vectors, or zero, in the Basis. The first axis of a result is the target."""
 
-    def estimate(self, record: Record, source: Source) -> Record:
+    def estimate(self, results: FitResults, source: Source) -> FitResults:
         """Add to the record what must be learnt from the rows."""
 
-    def deviations(self, record: Record, rows: Floats) -> tuple[Floats, Floats]:
+    def deviations(self, results: FitResults, rows: Floats) -> tuple[Floats, Floats]:
         """The standard deviation of the estimate along each row, and its relative error.
 
         Where all rows have the same, one column may stand for them.
         """
 
-    def between(self, record: Record, rows: Floats) -> Floats:
+    def between(self, results: FitResults, rows: Floats) -> Floats:
         """The covariances of those estimates."""
 
-    def wald(self, record: Record) -> Floats:
+    def wald(self, results: FitResults) -> Floats:
         """Wald's statistic for all slopes being zero."""
 
-    def test_df(self, record: Record) -> float:
+    def test_df(self, results: FitResults) -> float:
         """The degrees of freedom of t, and of the denominator of F."""
 
 
 class Classical:
     """In the Basis, sigma squared times the identity."""
 
-    def estimate(self, record: Record, source: Source) -> Record:
-        loose = record.solution.factor_error > accuracy.PROMISE
-        if loose and source.rereadable and record.options.refine and (basis := record.basis()):
-            return accuracy.refactor(record, basis, source)[0]
-        return record
+    def estimate(self, results: FitResults, source: Source) -> FitResults:
+        loose = results.solution.factor_error > accuracy.PROMISE
+        if loose and source.rereadable and results.options.refine and (basis := results.basis()):
+            return accuracy.refactor(results, basis, source)[0]
+        return results
 
-    def deviations(self, record: Record, rows: Floats) -> tuple[Floats, Floats]:
-        sigma = record.sigma[:, None]
-        return sigma, np.where(sigma > 0, record.solution.factor_error, 0.0)
+    def deviations(self, results: FitResults, rows: Floats) -> tuple[Floats, Floats]:
+        sigma = results.sigma[:, None]
+        return sigma, np.where(sigma > 0, results.solution.factor_error, 0.0)
 
-    def between(self, record: Record, rows: Floats) -> Floats:
-        return np.multiply.outer(record.sigma**2, current_backend().cross_product(rows.T, rows.T))
+    def between(self, results: FitResults, rows: Floats) -> Floats:
+        return np.multiply.outer(results.sigma**2, current_backend().cross_product(rows.T, rows.T))
 
-    def wald(self, record: Record) -> Floats:
-        explained = record.total - record.solution.rss
-        if record.instrumented:
-            constant = record.squares[record.schema.n_features :] - record.total
-            explained = record.instrumented.explained - constant
+    def wald(self, results: FitResults) -> Floats:
+        explained = results.total - results.solution.rss
+        if results.instrumented:
+            constant = results.squares[results.schema.n_features :] - results.total
+            explained = results.instrumented.explained - constant
         with np.errstate(all="ignore"):
-            return np.asarray(np.maximum(explained, 0) / record.sigma**2)
+            return np.asarray(np.maximum(explained, 0) / results.sigma**2)
 
-    def test_df(self, record: Record) -> float:
-        return record.df_resid
+    def test_df(self, results: FitResults) -> float:
+        return results.df_resid
 
 
 class Omitted(Classical):
     """cov=None. The factor may be too rough for standard errors, so none are taken from it."""
 
-    def estimate(self, record: Record, source: Source) -> Record:
-        return record
+    def estimate(self, results: FitResults, source: Source) -> FitResults:
+        return results
 
     def _refuse(self, *_: object, **__: object) -> NoReturn:
         raise InputError("This statistic is not available: ", NO_COVARIANCE)
@@ -84,16 +84,16 @@ class Omitted(Classical):
 
 
 class Clustered(Sandwich):
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
         if not (names := source.schema.cluster_names):
             raise InputError(Option("cov", "cluster"), " needs clusters: a label for each row.")
-        return (one_way if len(names) == 1 else two_way)(record, scores, source)
+        return (one_way if len(names) == 1 else two_way)(results, scores, source)
 
 
 class NeweyWest(Sandwich):
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
         timed = source.schema.set_names("time")
-        return (within_units if timed else in_row_order)(record, scores, source)
+        return (within_units if timed else in_row_order)(results, scores, source)
 
 
 _CASES: dict[str | None, Covariance] = {

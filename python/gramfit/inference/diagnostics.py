@@ -13,10 +13,10 @@ from gramfit.backends.settings import current_backend
 from gramfit.inference.basis import Basis
 from gramfit.inference.constant import spans_constant
 from gramfit.inference.scores import residuals
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.measure import measure
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.moments.sums import sum_columns
 from gramfit.solve.exact.refine import refine
 from gramfit.solve.exact.unwhitened import factor_of_rows
@@ -37,9 +37,11 @@ class _Regression(NamedTuple):
     factored: rank.Factored
 
     @classmethod
-    def of(cls, source: Source, state: State, *, intercept: bool) -> "_Regression":
-        equations = Equations.of(state, intercept=intercept, alpha=0.0)
-        return cls(equations.centring, factor_of_rows(state, equations, source, _MOST_CONTRACTION))
+    def of(cls, source: Source, moments: SampleMoments, *, intercept: bool) -> "_Regression":
+        equations = Equations.of(moments, intercept=intercept, alpha=0.0)
+        return cls(
+            equations.centring, factor_of_rows(moments, equations, source, _MOST_CONTRACTION)
+        )
 
     @property
     def rank(self) -> int:
@@ -111,15 +113,15 @@ class ResidualTests:
     def __init__(self, source: Source, *, intercept: bool, precision: bool) -> None:
         self.source, self.intercept, self.precision = source, intercept, precision
         d = source.schema.n_features
-        self.state = state = source.run(partial(measure, advice=FILL_ADVICE), merge)
-        check_state(state, source.schema, centred=intercept)
-        self.base = centring, factored = _Regression.of(source, state, intercept=intercept)
+        self.moments = moments = source.run(partial(measure, advice=FILL_ADVICE), merge)
+        check_moments(moments, source.schema, centred=intercept)
+        self.base = centring, factored = _Regression.of(source, moments, intercept=intercept)
         coef = factored.factor.backward(factored.whitened_rhs)
         estimate = refine(source, centring, factored, coef, centring.targets, GOAL)
         self.fitted, self.rss = (centring.origin, estimate.models.hi), estimate.rss
-        self.n = state.n_rows if precision else state.weight
+        self.n = moments.n_rows if precision else moments.weight
         self.df = self.n - intercept - factored.factor.rank
-        sizes = np.sqrt(np.abs(state.squares)) + math.sqrt(state.weight) * np.abs(state.mean)
+        sizes = np.sqrt(np.abs(moments.squares)) + math.sqrt(moments.weight) * np.abs(moments.mean)
         rounding = _ROUNDING * (np.abs(estimate.coef) @ sizes[:d] + sizes[d:])
         self.noisy = (np.sqrt(self.rss) > rounding) & (self.df > 0)
 
@@ -132,7 +134,7 @@ class ResidualTests:
         if not self.noisy[target] or base.explained[target] <= _ROUNDING**2 * base.total[target]:
             return math.nan
         derive = partial(_with_powers, *self.fitted, target, unit)
-        copied = 0 if self.state.stored else 2 * d
+        copied = 0 if self.moments.stored else 2 * d
         source = DerivedSource(self.source, copied + 6, derive, Schema(d + 2, 1, True))
         wider = _Regression.of(source, source.run(measure, merge), intercept=self.intercept)
         added = wider.rank - base.rank
@@ -177,8 +179,10 @@ class ResidualTests:
 
     def inflation(self) -> Floats:
         """About the means if the terms span a constant, as they would be with an intercept."""
-        factor, state = self.base.factored.factor, self.state
+        factor, moments = self.base.factored.factor, self.moments
         vif = (factor.forward(np.diag(factor.scale)) ** 2).sum(axis=1)
-        if not self.intercept and spans_constant(state, self.source.schema, factor):
-            vif = np.maximum(vif * state.squares_about(mean=True)[: len(vif)] / factor.scale**2, 1)
+        if not self.intercept and spans_constant(moments, self.source.schema, factor):
+            vif = np.maximum(
+                vif * moments.squares_about(mean=True)[: len(vif)] / factor.scale**2, 1
+            )
         return np.where(factor.dependent, np.inf, vif)

@@ -14,9 +14,9 @@ from gramfit.columns.levels import about, recode
 from gramfit.design.rows import as_rows
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.slope_variables import numbers_of, slope_owners
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.predict import predict
-from gramfit.inference.record import Record
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.source import Schema
 
 # Far above the error in a null vector, and far below its entries.
@@ -34,11 +34,13 @@ def _blocks(absorbed: Absorbed, schema: Schema) -> tuple[list[int], list[int], l
     return owners, sizes, [] if absorbed.shifts is None else split(absorbed.shifts, sizes[sets:])
 
 
-def effects_of(absorbed: Absorbed, schema: Schema, line: Line) -> dict[str, tuple[Array, Floats]]:
+def effects_of(
+    absorbed: Absorbed, schema: Schema, predictor: LinearPredictor
+) -> dict[str, tuple[Array, Floats]]:
     """For each set and slope, its levels, sorted, and (k, levels) values to add to x @ coef."""
     owners, sizes, shifts = _blocks(absorbed, schema)
     blocks, sets = split(absorbed.values.copy(), sizes), len(absorbed.lookups)
-    blocks[0] += line.level - line.coef @ line.centre
+    blocks[0] += predictor.level - predictor.coef @ predictor.centre
     for owner, slopes, shift in zip(owners[sets:], blocks[sets:], shifts, strict=True):
         blocks[owner] -= slopes * shift[:, None]
     found = {}
@@ -79,14 +81,21 @@ def _variable(name: str, column: DataLike, missing: str) -> Array:
 
 
 def predict_absorbed(
-    record: Record, X: DataLike, advice: str | None, labels: DataLike, missing: str, unseen: str
+    results: FitResults,
+    X: DataLike,
+    advice: str | None,
+    labels: DataLike,
+    missing: str,
+    unseen: str,
 ) -> Floats:
     """As `predict`, with the effects of each row's `labels`."""
-    absorbed, line, schema = record.absorbed, record.solution.line, record.schema
+    absorbed, predictor, schema = results.absorbed, results.solution.predictor, results.schema
     assert absorbed is not None
     k, p = schema.n_targets, len(absorbed.null_slopes)
-    level = np.append(line.level, np.zeros(p))
-    both = Line(np.vstack([line.coef, absorbed.null_slopes]), level, line.centre, level)
+    level = np.append(predictor.level, np.zeros(p))
+    both = LinearPredictor(
+        np.vstack([predictor.coef, absorbed.null_slopes]), level, predictor.centre, level
+    )
     sums = predict(both, replace(schema, n_targets=k + p, single_target=False), X, advice)
     if isinstance(labels, Mapping):
         labels = as_rows(labels, None, 0)  # one row may be scalars

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from gramfit._types import Floats
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import each_row
-from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Part, Sandwich
 from gramfit.inference.scores import CarefulScores, Scores
 from gramfit.sources.source import Block, Source
@@ -31,9 +31,9 @@ def magnitude_of(scores: Scores, matrices: Floats) -> Floats:
 class Heteroskedastic(Sandwich):
     corrected: bool = False  # for the degrees of freedom
 
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
-        copies = record.options.weight_kind == "frequency"
-        factor = math.sqrt(record.sample_size / record.df_resid) if self.corrected else 1.0
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
+        copies = results.options.weight_kind == "frequency"
+        factor = math.sqrt(results.sample_size / results.df_resid) if self.corrected else 1.0
         total = scores.run(source, partial(_total, scores, copies), scores.add)
         matrices = scores.in_basis(total, factor)
         parts = [Part(matrices, partial(each_row, copies))]

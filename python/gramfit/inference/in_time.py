@@ -14,9 +14,9 @@ from gramfit.backends.settings import current_backend
 from gramfit.columns.levels import Codes, Levels, compact, join, trimmed
 from gramfit.columns.timeline import Timeline
 from gramfit.inference.clustered import LabelSums, add_sums, combine, places_of
+from gramfit.inference.fit_results import FitResults, lags_for
 from gramfit.inference.lone import Owners, each_row
 from gramfit.inference.newey_west import Windows
-from gramfit.inference.record import Record, lags_for
 from gramfit.inference.sandwich import Meat, Sandwich
 from gramfit.inference.scores import Scores
 from gramfit.sources.bad_values import labels_of
@@ -26,12 +26,14 @@ from gramfit.sources.source import Block, Source
 _NUMBERS_AT_ONCE = 1 << 18
 
 
-def _meat(record: Record, scores: Scores, timeline: Timeline, sums: Floats, owners: Owners) -> Meat:
+def _meat(
+    results: FitResults, scores: Scores, timeline: Timeline, sums: Floats, owners: Owners
+) -> Meat:
     """`sums` is (k, width, rows of the timeline)."""
     if (count := timeline.n_periods) < 2:
-        cov = Option("cov", record.options.cov)
+        cov = Option("cov", results.options.cov)
         raise InputError(cov, " needs at least 2 periods, and all rows have one time.")
-    if (lags := lags_for(record.options, count)) >= count:
+    if (lags := lags_for(results.options, count)) >= count:
         raise InputError(Option("lags", lags), f" must be fewer than the {count:,} periods.")
     (rows, places), windows = timeline.laid_out(lags + 1), Windows(lags, scores)
 
@@ -42,9 +44,9 @@ def _meat(record: Record, scores: Scores, timeline: Timeline, sums: Floats, owne
         return padded
 
     pieces = map(piece, spans(places[-1] + 1, max(_NUMBERS_AT_ONCE // sums[..., 0].size, 4 * lags)))
-    factor = math.sqrt(count / (count - 1) * (record.sample_size - 1) / record.df_resid)
+    factor = math.sqrt(count / (count - 1) * (results.sample_size - 1) / results.df_resid)
     whole = reduce(windows.merge, map(windows.stretch, pieces))
-    return windows.meat(record, whole, factor, owners)._replace(periods=count)
+    return windows.meat(results, whole, factor, owners)._replace(periods=count)
 
 
 def _labels(block: Block, role: str) -> Codes:
@@ -68,11 +70,11 @@ def _periods(known: Levels, block: Block) -> Floats:
 class DriscollKraay(Sandwich):
     """It allows for any dependence within a period, and between periods up to `lags` apart."""
 
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
         times, sums = combine(scores.run(source, partial(_period_sums, scores), add_sums))
         timeline = Timeline(None, Codes(np.arange(len(times)), times), present=sums[:, 0, 0] > 0)
         by_period = np.ascontiguousarray(sums[..., 1:].transpose(1, 2, 0))
-        return _meat(record, scores, timeline, by_period, partial(_periods, times))
+        return _meat(results, scores, timeline, by_period, partial(_periods, times))
 
 
 class _RowScores(NamedTuple):
@@ -91,11 +93,11 @@ def _row_scores(scores: Scores, block: Block) -> list[_RowScores]:
     return [_RowScores(own, weights > 0, labels)]
 
 
-def within_units(record: Record, scores: Scores, source: Source) -> Meat:
+def within_units(results: FitResults, scores: Scores, source: Source) -> Meat:
     """Newey-West. Rows may come in any order, so the scores of all of them are held."""
     pieces = DerivedSource(source, scores.width)
     own, present, labels = zip(*pieces.run(partial(_row_scores, scores), operator.add), strict=True)
     *unit, time = map(join, zip(*labels, strict=True))
     timeline = Timeline(unit[0] if unit else None, time, present=np.concatenate(present))
-    meat = _meat(record, scores, timeline, np.concatenate(own, axis=2), partial(each_row, False))
+    meat = _meat(results, scores, timeline, np.concatenate(own, axis=2), partial(each_row, False))
     return meat if unit else meat._replace(periods=0)  # one series is tested as without times

@@ -23,8 +23,8 @@ from gramfit.effects.within import WithinSource
 from gramfit.inference.accuracy import least_error
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.clustered import check_count
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import MARGIN
-from gramfit.inference.record import Record
 from gramfit.inference.refitted import Refitted, refitted_effects
 from gramfit.inference.roots import root_of
 from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
@@ -91,9 +91,9 @@ def _shifts(batch: Batch, total: Floats, states: Floats, zero: float) -> _Shifts
     return _Shifts(shifts, lone, least)
 
 
-def _rounding(record: Record) -> float:
+def _rounding(results: FitResults) -> float:
     """Of a null vector."""
-    return MARGIN * max(record.solution.factor_error, record.noise)
+    return MARGIN * max(results.solution.factor_error, results.noise)
 
 
 def _dwarfed_less_others(scaled: Floats, block: Block) -> Floats:
@@ -103,18 +103,20 @@ def _dwarfed_less_others(scaled: Floats, block: Block) -> Floats:
     return np.asarray((np.where(sizes < _DWARFED, 1.0, -1.0) * present).sum(axis=1))
 
 
-def _check_outliers(record: Record, basis: Basis, lone: Floats, source: Source) -> None:
+def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Source) -> None:
     """A feature that one cluster dwarfs passes for lone, yet the others' fit depends on it."""
     terms = directions(basis.of_terms()[basis.intercept :])[0]
-    suspects = np.flatnonzero(overlaps(replace(record, lone_rows=lone), terms) > _rounding(record))
+    suspects = np.flatnonzero(
+        overlaps(replace(results, lone_rows=lone), terms) > _rounding(results)
+    )
     if not len(suspects):
         return
-    scaled = np.diag(math.sqrt(record.weight) / basis.factor.scale)[suspects]
+    scaled = np.diag(math.sqrt(results.weight) / basis.factor.scale)[suspects]
     given = source.parent if isinstance(source, WithinSource) else source
     assert isinstance(given, Source)
     rows = DerivedSource(given, 3 * len(suspects))
     if len(found := suspects[rows.run(partial(_dwarfed_less_others, scaled), operator.add) > 0]):
-        names = list_names([record.schema.labels()[j] for j in found])
+        names = list_names([results.schema.labels()[j] for j in found])
         raise InputError(
             Option("cov", "CR3"),
             f" cannot leave out the cluster with the largest values of {names}, which are "
@@ -125,17 +127,17 @@ def _check_outliers(record: Record, basis: Basis, lone: Floats, source: Source) 
 
 
 class Jackknife(Sandwich):
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
         basis, k, refitted = (
-            record.basis(),
-            record.schema.n_targets,
-            refitted_effects(record, source),
+            results.basis(),
+            results.schema.n_targets,
+            refitted_effects(results, source),
         )
         assert basis is not None
         d = basis.size + (refitted.factor.rank if refitted else 0)
         schema = Schema(d, k, False, label_sets=(("groups", "clusters"),))
         batch = Batch(schema, Options(intercept=False), PARAMS)
-        width = min(d + k + record.schema.n_features, _WIDEST)
+        width = min(d + k + results.schema.n_features, _WIDEST)
         rows = DerivedSource(source, width, partial(_whitened, scores, refitted, schema), schema)
         try:
             survey = sum_groups(batch, rows, 1)
@@ -143,12 +145,12 @@ class Jackknife(Sandwich):
             fault = f" keeps {d:,} × {d:,} sums for each cluster, which memory cannot hold. Use "
             message = Message(Option("cov", "CR3"), fault, Option("cov", "cluster"), ".")
             raise TooLargeError(message) from error
-        assert survey.state is not None
-        total = Equations.of(survey.state, intercept=False, alpha=0.0).gram
+        assert survey.moments is not None
+        total = Equations.of(survey.moments, intercept=False, alpha=0.0).gram
         states = survey.sums[0].states
-        check_count(record, count := len(present := np.flatnonzero(states[:, 0])))
+        check_count(results, count := len(present := np.flatnonzero(states[:, 0])))
 
-        zero = MARGIN * (record.noise + least_error(record, basis) ** 2)
+        zero = MARGIN * (results.noise + least_error(results, basis) ** 2)
         parts = spans(count, max(_NUMBERS_AT_ONCE // states.shape[1], 8))
         found = [_shifts(batch, total, states[present[part]], zero) for part in parts]
         shifts = np.concatenate([each.values[..., : basis.size] for each in found])
@@ -157,20 +159,20 @@ class Jackknife(Sandwich):
         matrices = [root_of(own.T) if careful else gram_of(own) for own in shifts.swapaxes(0, 1)]
         lone = np.vstack([np.empty((0, d)), *(own for each in found for own in each.lone)])
         lone, least = lone[:, : basis.size], min(each.least for each in found)
-        if len(lone := lone[np.abs(lone).max(axis=1) > _rounding(record)]):
-            _check_outliers(record, basis, lone, source)
+        if len(lone := lone[np.abs(lone).max(axis=1) > _rounding(results)]):
+            _check_outliers(results, basis, lone, source)
         return Meat(
             [Part(np.array(matrices), None)],
-            magnitude=np.sqrt(record.solution.rss / least),
+            magnitude=np.sqrt(results.solution.rss / least),
             residual_gain=1 / least,
-            leverage_error=record.noise / least,
+            leverage_error=results.noise / least,
             clusters=(count,),
             lone_rows=lone,
         )
 
-    def is_surely_lone(self, record: Record) -> bool:
-        return record.solution.factor_error <= _MOST_ROUNDING
+    def is_surely_lone(self, results: FitResults) -> bool:
+        return results.solution.factor_error <= _MOST_ROUNDING
 
-    def moved(self, record: Record, rows: Floats) -> Flags:
+    def moved(self, results: FitResults, rows: Floats) -> Flags:
         """A shift that was left out may be huge, so any overlap beyond rounding counts."""
-        return overlaps(record, rows) > _rounding(record)
+        return overlaps(results, rows) > _rounding(results)

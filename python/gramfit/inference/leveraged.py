@@ -13,8 +13,8 @@ import numpy as np
 from gramfit._tables import dense
 from gramfit._types import Flags, Floats, Mixed
 from gramfit.backends.settings import current_backend
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.heteroskedastic import magnitude_of
-from gramfit.inference.record import Record
 from gramfit.inference.roots import root_of
 from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
 from gramfit.inference.scores import CarefulScores, QuickScores, Scores
@@ -115,9 +115,9 @@ def _with_high_rows(
 class Leveraged(Sandwich):
     power: int
 
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
-        error, least = record.solution.factor_error, 1.0
-        rule = _Rule(self.power, record.options.weight_kind == "frequency", 8 * error)
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
+        error, least = results.solution.factor_error, 1.0
+        rule = _Rule(self.power, results.options.weight_kind == "frequency", 8 * error)
         if isinstance(scores, CarefulScores):
             totals = scores.run(source, partial(_careful, scores, rule), partial(_merge, scores))
             if len(totals.high):
@@ -135,11 +135,11 @@ class Leveraged(Sandwich):
             lone_rows=totals.lone,
         )
 
-    def is_surely_lone(self, record: Record) -> bool:
-        return record.solution.factor_error <= _MOST_ROUNDING and super().is_surely_lone(record)
+    def is_surely_lone(self, results: FitResults) -> bool:
+        return results.solution.factor_error <= _MOST_ROUNDING and super().is_surely_lone(results)
 
-    def moved(self, record: Record, rows: Floats) -> Flags:
+    def moved(self, results: FitResults, rows: Floats) -> Flags:
         """A score that was left out may be huge, so any overlap beyond rounding counts."""
-        error = record.solution.factor_error
-        doubt = record.lone_rows is not None and error > _MOST_ROUNDING
-        return (overlaps(record, rows) > error) | doubt
+        error = results.solution.factor_error
+        doubt = results.lone_rows is not None and error > _MOST_ROUNDING
+        return (overlaps(results, rows) > error) | doubt

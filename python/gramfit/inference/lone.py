@@ -18,7 +18,7 @@ import numpy as np
 from gramfit._types import Floats
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.scores import CarefulScores, Scores, with_constant
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Source
@@ -70,7 +70,7 @@ def _projected(matrices: Floats, onto: Floats) -> list[Floats]:
 
 
 def lone_directions(
-    record: Record, scores: Scores, source: Source, owners: Owners, meat: Floats, error: float
+    results: FitResults, scores: Scores, source: Source, owners: Owners, meat: Floats, error: float
 ) -> Floats:
     """Orthonormal rows in the Basis. `error` bounds that of a standard deviation from `meat`."""
     backend, size = current_backend(), len(meat)
@@ -79,8 +79,8 @@ def lone_directions(
         return none
     pieces = DerivedSource(source, 4 * scores.width)
     moments = pieces.run(partial(_tagged_moments, scores, owners), operator.add)
-    rounding = max(scores.rounding, record.solution.factor_error, record.noise)
-    if 0 < record.n_clusters <= size:
+    rounding = max(scores.rounding, results.solution.factor_error, results.noise)
+    if 0 < results.n_clusters <= size:
         # So few clusters always make the meat singular. This test is cheaper than eigenvectors.
         first, second = _projected(moments, scores.to_basis)
         spread = second - product(first, first)

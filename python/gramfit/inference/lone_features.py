@@ -16,8 +16,8 @@ from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference.basis import Basis, directions
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import GOLDEN, MARGIN, Owners, tags_of
-from gramfit.inference.record import Record
 from gramfit.sources.bad_values import labels_of
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, MappedSource, Schema, T
@@ -88,7 +88,9 @@ class Sampled(MappedSource):
         result, self._several = self.parent.run(*both)
         return result
 
-    def lone_features(self, record: Record, basis: Basis, owners: Owners, index: int) -> Floats:
+    def lone_features(
+        self, results: FitResults, basis: Basis, owners: Owners, index: int
+    ) -> Floats:
         """Their unit vectors in the Basis. `index` is that of the set of clusters."""
         assert self._several is not None
         candidates, dependent = _candidates(self.schema), basis.factor.dependent
@@ -105,5 +107,5 @@ class Sampled(MappedSource):
         sums = rows.run(partial(_tag_sums, owners, coef, constants), operator.add)
         with np.errstate(all="ignore"):
             mean, square = sums[1:] / sums[0]
-        lone = square - mean**2 <= MARGIN * record.noise
+        lone = square - mean**2 <= MARGIN * results.noise
         return directions(basis.factor.times(coef[lone]))[0]

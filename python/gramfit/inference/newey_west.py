@@ -16,8 +16,8 @@ from gramfit._errors import InputError, Option
 from gramfit._tables import rows_of
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import Owners, each_row
-from gramfit.inference.record import Record
 from gramfit.inference.sandwich import Meat, Part
 from gramfit.inference.scores import Scores
 from gramfit.sources.derived import DerivedSource
@@ -65,20 +65,20 @@ class Windows(NamedTuple):
         tail = tail[..., max(tail.shape[2] - self.lags, 0) :]
         return _Stretch(self.scores.add(self.scores.add(a.total, across), b.total), head, tail)
 
-    def meat(self, record: Record, rows: _Stretch, factor: float, owners: Owners) -> Meat:
+    def meat(self, results: FitResults, rows: _Stretch, factor: float, owners: Owners) -> Meat:
         """From all the rows. Each score is multiplied by `factor`."""
         padding = _Stretch(*map(np.zeros_like, rows))
         total = self.merge(padding, self.merge(rows, padding)).total
         parts = [Part(self.scores.in_basis(total, factor / math.sqrt(self.lags + 1)), owners)]
         gain = factor * math.sqrt(self.lags + 1)
-        return Meat(parts, gain * np.sqrt(record.solution.rss), gain, gain)
+        return Meat(parts, gain * np.sqrt(results.solution.rss), gain, gain)
 
 
-def in_row_order(record: Record, scores: Scores, source: Source) -> Meat:
+def in_row_order(results: FitResults, scores: Scores, source: Source) -> Meat:
     """A row that was dropped, or whose weight is zero, keeps its place in time."""
-    if (lags := record.options.lags or 0) >= (n := record.n_rows + record.n_dropped):
+    if (lags := results.options.lags or 0) >= (n := results.n_rows + results.n_dropped):
         raise InputError(Option("lags", lags), f" must be fewer than the {n:,} rows.")
-    windows, factor = Windows(lags, scores), math.sqrt(record.sample_size / record.df_resid)
-    pieces = DerivedSource(source, max(scores.width, 2 * (len(record.mean) + 1)))
+    windows, factor = Windows(lags, scores), math.sqrt(results.sample_size / results.df_resid)
+    pieces = DerivedSource(source, max(scores.width, 2 * (len(results.mean) + 1)))
     rows = pieces.run(windows.visit, windows.merge)
-    return windows.meat(record, rows, factor, partial(each_row, False))
+    return windows.meat(results, rows, factor, partial(each_row, False))

@@ -19,10 +19,10 @@ from gramfit.effects.fitting import absorb
 from gramfit.effects.panel import absorbed_sets
 from gramfit.effects.slope_variables import read_slopes, slope_owners
 from gramfit.effects.within import Demeaning, Placer, WithinSource
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.moments.measure import measure
-from gramfit.moments.state import merge
-from gramfit.solve.exact.plan import solve_state
+from gramfit.moments.sample_moments import merge
+from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.factor.triangular import Factor
 from gramfit.sources.source import Block, Schema, Source
 
@@ -76,8 +76,8 @@ class Refitted(NamedTuple):
             return tuple(self.factor.forward(np.vstack([dense(piece.x) for piece in pieces])).T)
 
 
-def _terms(record: Record) -> tuple[list[_Term], Schema]:
-    absorbed, schema = record.absorbed, record.schema
+def _terms(results: FitResults) -> tuple[list[_Term], Schema]:
+    absorbed, schema = results.absorbed, results.schema
     assert absorbed is not None
     nested, owners, terms = absorbed.nested, slope_owners(schema), list[_Term]()
     for j, levels in enumerate(absorbed.lookups):
@@ -102,23 +102,23 @@ def _terms(record: Record) -> tuple[list[_Term], Schema]:
     return [term for term in terms if term.width], Schema(width, 1, True, label_sets=tuple(kept))
 
 
-def refitted_effects(record: Record, source: Source) -> Refitted | None:
+def refitted_effects(results: FitResults, source: Source) -> Refitted | None:
     if not isinstance(source, WithinSource):
         return None
-    terms, schema = _terms(record)
+    terms, schema = _terms(results)
     if not terms:
         return None
     assert isinstance(source.parent, Source)
     rows = source.parent.map(
         partial(_fitted_dummies, terms, schema, source.demeaning.placer), schema
     )
-    options, demeaning = Options(intercept=False, weight_kind=record.options.weight_kind), None
+    options, demeaning = Options(intercept=False, weight_kind=results.options.weight_kind), None
     with hold_warnings():  # they are of a problem that the user has not seen
         if schema.absorb_names:
             effects = absorb(rows, options)
-            rows, state, demeaning = effects.source, effects.state, effects.source.demeaning
+            rows, moments, demeaning = effects.source, effects.moments, effects.source.demeaning
         else:
-            state = rows.run(measure, merge)
-        factor = solve_state(state, schema, rows, options).factor
+            moments = rows.run(measure, merge)
+        factor = solve_moments(moments, schema, rows, options).factor
     assert factor is not None
     return Refitted(terms, schema, demeaning, factor)

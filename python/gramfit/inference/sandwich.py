@@ -17,9 +17,9 @@ from gramfit.backends.settings import current_backend
 from gramfit.effects.within import WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import Owners, lone_directions
 from gramfit.inference.lone_features import Sampled
-from gramfit.inference.record import Record
 from gramfit.inference.roots import squares_of
 from gramfit.inference.scores import CarefulScores, Scores, quick_scores
 from gramfit.moments.equations import EPS, row_norms
@@ -58,17 +58,19 @@ def _norms(matrices: Floats) -> Floats:
     return np.asarray(np.sqrt(np.minimum(by_columns, np.einsum("kii->k", matrices))))
 
 
-def _error_bounds(record: Record, basis: Basis, scores: Scores, meat: Meat, norm: Floats) -> Floats:
-    """`Record.robust_error`. `norm` is that of the parts and their overlap, added up."""
+def _error_bounds(
+    results: FitResults, basis: Basis, scores: Scores, meat: Meat, norm: Floats
+) -> Floats:
+    """`FitResults.robust_error`. `norm` is that of the parts and their overlap, added up."""
     residual = scores.residual_error
-    if record.absorbed and record.absorbed.score_error is not None:
-        residual = residual + record.absorbed.score_error
-    error = meat.gain * record.solution.factor_error * norm + meat.residual_gain * residual
-    error += accuracy.least_error(record, basis) * meat.magnitude
+    if results.absorbed and results.absorbed.score_error is not None:
+        residual = residual + results.absorbed.score_error
+    error = meat.gain * results.solution.factor_error * norm + meat.residual_gain * residual
+    error += accuracy.least_error(results, basis) * meat.magnitude
     if meat.overlap is None:
         return np.column_stack([error, math.sqrt(scores.rounding) * norm])
     # Variances are subtracted, so their errors stay while they cancel.
-    square = np.sqrt(norm) * np.sqrt(2 * error + max(scores.rounding, record.noise) * norm)
+    square = np.sqrt(norm) * np.sqrt(2 * error + max(scores.rounding, results.noise) * norm)
     return np.column_stack([np.zeros_like(square), square])
 
 
@@ -85,7 +87,7 @@ def _indefinite(cov: Floats, error: float, lone: Floats) -> bool:
 
 
 def _one_way(parts: list[Floats], counts: tuple[int, ...], negative: list[bool]) -> Floats | None:
-    """`Record.one_way_cov`, in which each part has the small-sample factor of its own set."""
+    """`FitResults.one_way_cov`, in which each part has the small-sample factor of its own set."""
     if not any(negative):
         return None
     factors = np.array([count / (count - 1) for count in counts])
@@ -95,53 +97,53 @@ def _one_way(parts: list[Floats], counts: tuple[int, ...], negative: list[bool])
 
 class Sandwich(ABC):
     @abstractmethod
-    def meat(self, record: Record, scores: Scores, source: Source) -> Meat:
+    def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
         """Sum the scores."""
 
-    def estimate(self, record: Record, source: Source) -> Record:
-        if (basis := record.basis()) is None or not basis.size or record.df_resid <= 0:
-            return record
-        easy = accuracy.whitening_error(record, basis) < accuracy.PROMISE
-        if easy and record.options.refine is not True:
+    def estimate(self, results: FitResults, source: Source) -> FitResults:
+        if (basis := results.basis()) is None or not basis.size or results.df_resid <= 0:
+            return results
+        easy = accuracy.whitening_error(results, basis) < accuracy.PROMISE
+        if easy and results.options.refine is not True:
             with np.errstate(all="ignore"):
-                scores = quick_scores(record, basis, source)
-                quick = self.with_covariance(record, basis, scores, source)
+                scores = quick_scores(results, basis, source)
+                quick = self.with_covariance(results, basis, scores, source)
             terms, lengths = basis.identified_directions()
             deviations, errors = self.deviations(quick, terms)
             known = np.isfinite(deviations) | self.moved(quick, terms)
-            sure = quick.lone_rows is None or self.is_surely_lone(record)
+            sure = quick.lone_rows is None or self.is_surely_lone(results)
             if known.all() and (errors <= accuracy.PROMISE).all() and sure:
-                full_rank = basis.factor.rank == record.schema.n_features
+                full_rank = basis.factor.rank == results.schema.n_features
                 return replace(quick, stderr=deviations * lengths) if full_rank else quick
-        record, basis = accuracy.refactor(record, basis, source)
-        return self.with_covariance(record, basis, CarefulScores(record, basis, source), source)
+        results, basis = accuracy.refactor(results, basis, source)
+        return self.with_covariance(results, basis, CarefulScores(results, basis, source), source)
 
     def with_covariance(
-        self, record: Record, basis: Basis, scores: Scores, source: Source
-    ) -> Record:
+        self, results: FitResults, basis: Basis, scores: Scores, source: Source
+    ) -> FitResults:
         """From these scores, however large its error."""
         sampled = Sampled(source) if isinstance(source, WithinSource) else None
         source = WithinSource(sampled, sampled.demeaning) if sampled else source
-        meat, careful = self.meat(record, scores, source), isinstance(scores, CarefulScores)
-        record = replace(record, n_clusters=min(meat.clusters, default=0), n_periods=meat.periods)
+        meat, careful = self.meat(results, scores, source), isinstance(scores, CarefulScores)
+        results = replace(results, n_clusters=min(meat.clusters, default=0), n_periods=meat.periods)
         square = squares_of if careful else np.asarray
         parts = [square(part.matrices) for part in meat.parts]
         added = sum(parts[1:], parts[0])
         overlap = 0 if meat.overlap is None else square(meat.overlap)
         cov, norm = added - overlap, _norms(added + overlap)
-        errors = _error_bounds(record, basis, scores, meat, norm)
+        errors = _error_bounds(results, basis, scores, meat, norm)
         # The promise leaves out residuals that are smaller than rounding in a typical row's y.
-        rounding = (EPS / 16) ** 2 * record.squares[len(basis.origin) :] / record.unevenness
-        errors[exact := record.solution.rss <= rounding] = 0
+        rounding = (EPS / 16) ** 2 * results.squares[len(basis.origin) :] / results.unevenness
+        errors[exact := results.solution.rss <= rounding] = 0
 
         found = [np.empty((0, basis.size)) if meat.lone_rows is None else meat.lone_rows]
         target = int(exact.argmin())  # any that has residuals shows the lone directions
-        error = errors[target].sum() + math.sqrt(record.noise) * norm[target]
+        error = errors[target].sum() + math.sqrt(results.noise) * norm[target]
         for index, (_, owners) in enumerate(meat.parts):
             if owners and not exact[target]:
                 own = parts[index][target]
-                found.append(lone_directions(record, scores, source, owners, own, error))
-                found += [sampled.lone_features(record, basis, owners, index)] if sampled else []
+                found.append(lone_directions(results, scores, source, owners, own, error))
+                found += [sampled.lone_features(results, basis, owners, index)] if sampled else []
         lone, one_way = np.vstack(found), None
         if meat.overlap is not None:
             negative = [_indefinite(cov[i], errors[i, 1] ** 2, lone) for i in range(len(cov))]
@@ -150,7 +152,7 @@ class Sandwich(ABC):
         stored = np.zeros((len(cov), *[len(basis.origin) + basis.intercept] * 2))
         stored[:, : basis.size, : basis.size] = cov / 2 + cov.transpose(0, 2, 1) / 2
         return replace(
-            record,
+            results,
             robust_cov=stored,
             robust_root=meat.parts[0].matrices if careful and meat.overlap is None else None,
             robust_error=errors,
@@ -160,33 +162,35 @@ class Sandwich(ABC):
             two_way=meat.clusters if len(meat.clusters) > 1 else (),
         )
 
-    def is_surely_lone(self, record: Record) -> bool:
+    def is_surely_lone(self, results: FitResults) -> bool:
         """Whether what the quick pass takes for a lone row or cluster is one."""
-        return record.unevenness <= _UNEVEN_WEIGHTS
+        return results.unevenness <= _UNEVEN_WEIGHTS
 
-    def moved(self, record: Record, rows: Floats) -> Flags:
+    def moved(self, results: FitResults, rows: Floats) -> Flags:
         """For each of these unit vectors, whether it rests in part on a lone row or cluster."""
         # The square of the overlap is the share of the classical variance that is left out.
-        return overlaps(record, rows) > math.sqrt(max(record.solution.factor_error, record.noise))
+        return overlaps(results, rows) > math.sqrt(
+            max(results.solution.factor_error, results.noise)
+        )
 
-    def deviations(self, record: Record, rows: Floats) -> tuple[Floats, Floats]:
+    def deviations(self, results: FitResults, rows: Floats) -> tuple[Floats, Floats]:
         variances = [
             [(left * right).sum(axis=1) for left, right in _halves(each, rows)]
-            for each in record.rivals()
+            for each in results.rivals()
         ]
         deviations = np.sqrt(np.maximum(np.max(variances, axis=0), 0))
-        errors = _errors(record, deviations) * rows.any(axis=1)
+        errors = _errors(results, deviations) * rows.any(axis=1)
         lost = errors > deviations
-        unknown = lost & (errors <= _ZERO_BELOW * _largest(record)[:, None])
-        unknown |= self.moved(record, rows)
+        unknown = lost & (errors <= _ZERO_BELOW * _largest(results)[:, None])
+        unknown |= self.moved(results, rows)
         relative = np.divide(errors, deviations, out=1.0 * lost, where=deviations > errors)
         return np.where(lost | unknown, np.nan, deviations), np.where(unknown, 0, relative)
 
-    def between(self, record: Record, rows: Floats) -> Floats:
+    def between(self, results: FitResults, rows: Floats) -> Floats:
         product = current_backend().cross_product
         cov, *one_way = (
             np.array([product(left.T, right.T) for left, right in _halves(each, rows)])
-            for each in record.rivals()
+            for each in results.rivals()
         )
         for own, first, second in zip(cov, *one_way, strict=True) if one_way else ():
             if (both := first + second).any():
@@ -197,39 +201,39 @@ class Sandwich(ABC):
                 own[:] = both * scale * scale[:, None]
         return cov
 
-    def wald(self, record: Record) -> Floats:
-        return np.asarray(np.fmin.reduce([_wald(each) for each in record.rivals()]))
+    def wald(self, results: FitResults) -> Floats:
+        return np.asarray(np.fmin.reduce([_wald(each) for each in results.rivals()]))
 
-    def test_df(self, record: Record) -> float:
-        count = record.n_clusters or record.n_periods
-        return count - 1 if count else record.df_resid
+    def test_df(self, results: FitResults) -> float:
+        count = results.n_clusters or results.n_periods
+        return count - 1 if count else results.df_resid
 
 
-def overlaps(record: Record, rows: Floats) -> Floats:
+def overlaps(results: FitResults, rows: Floats) -> Floats:
     """For each of these unit vectors, the length of its part along the lone directions."""
-    if record.lone_rows is None:
+    if results.lone_rows is None:
         return np.zeros(len(rows))
-    return row_norms(current_backend().cross_product(rows.T, record.lone_rows.T))
+    return row_norms(current_backend().cross_product(rows.T, results.lone_rows.T))
 
 
-def _wald(record: Record) -> Floats:
-    wald, basis = np.full(record.schema.n_targets, np.nan), record.basis()
-    if basis is None or record.robust_cov is None or record.lone_rows is not None:
+def _wald(results: FitResults) -> Floats:
+    wald, basis = np.full(results.schema.n_targets, np.nan), results.basis()
+    if basis is None or results.robust_cov is None or results.lone_rows is not None:
         return wald
-    if not record.n_slopes or 0 < record.n_clusters <= record.n_slopes:
+    if not results.n_slopes or 0 < results.n_clusters <= results.n_slopes:
         return wald
     backend, own = current_backend(), slice(basis.intercept, basis.size)
-    product, covs = backend.cross_product, record.robust_cov[:, own, own]
-    slopes = basis.factor.times(record.solution.line.coef)
-    if record.centred_total is not None:  # The constant that the terms span is left free.
-        constant = basis.of_rows(record.mean[None, : len(basis.origin)])
+    product, covs = backend.cross_product, results.robust_cov[:, own, own]
+    slopes = basis.factor.times(results.solution.predictor.coef)
+    if results.centred_total is not None:  # The constant that the terms span is left free.
+        constant = basis.of_rows(results.mean[None, : len(basis.origin)])
         rest = backend.eigh(product(constant, constant))[1][:-1].T
         slopes, covs = (
             product(slopes.T, rest),
             np.array([product(product(c, rest), rest) for c in covs]),
         )
-    errors = _errors(record, np.zeros((len(wald), 1)))[:, 0]
-    floors = np.maximum(_SINGULAR_BELOW * _largest(record) ** 2, errors**2)
+    errors = _errors(results, np.zeros((len(wald), 1)))[:, 0]
+    floors = np.maximum(_SINGULAR_BELOW * _largest(results) ** 2, errors**2)
     for i, cov in enumerate(covs):
         if np.isfinite(cov).all():
             values, vectors = backend.eigh(cov)
@@ -238,28 +242,28 @@ def _wald(record: Record) -> Floats:
     return wald
 
 
-def _halves(record: Record, rows: Floats) -> list[tuple[Floats, Floats]]:
+def _halves(results: FitResults, rows: Floats) -> list[tuple[Floats, Floats]]:
     """For each target, two matrices such that left right' = rows cov rows'."""
     product, size = current_backend().cross_product, rows.shape[1]
-    if record.robust_root is not None:
-        return [(half := product(rows.T, root), half) for root in record.robust_root]
-    if record.robust_cov is None:
-        return [(np.full((len(rows), 1), np.nan),) * 2] * record.schema.n_targets
-    return [(product(rows.T, cov[:size, :size]), rows) for cov in record.robust_cov]
+    if results.robust_root is not None:
+        return [(half := product(rows.T, root), half) for root in results.robust_root]
+    if results.robust_cov is None:
+        return [(np.full((len(rows), 1), np.nan),) * 2] * results.schema.n_targets
+    return [(product(rows.T, cov[:size, :size]), rows) for cov in results.robust_cov]
 
 
-def _largest(record: Record) -> Floats:
+def _largest(results: FitResults) -> Floats:
     """For each target, about the largest standard deviation, or the classical one if it is more."""
-    if record.robust_cov is None:
-        return record.sigma
-    largest = np.abs(record.robust_cov).max(axis=(1, 2))
-    return np.asarray(np.sqrt(np.maximum(largest, record.sigma**2)))
+    if results.robust_cov is None:
+        return results.sigma
+    largest = np.abs(results.robust_cov).max(axis=(1, 2))
+    return np.asarray(np.sqrt(np.maximum(largest, results.sigma**2)))
 
 
-def _errors(record: Record, deviations: Floats) -> Floats:
-    if record.robust_error is None:  # saved without them
-        linear, square = np.outer([0, _SINGULAR_BELOW**0.5], _largest(record))[..., None]
+def _errors(results: FitResults, deviations: Floats) -> Floats:
+    if results.robust_error is None:  # saved without them
+        linear, square = np.outer([0, _SINGULAR_BELOW**0.5], _largest(results))[..., None]
     else:
-        linear, square = record.robust_error.T[..., None]
+        linear, square = results.robust_error.T[..., None]
     share = np.divide(square, deviations, out=np.ones_like(deviations), where=deviations > square)
-    return np.asarray(linear + square * share + record.leverage_error * deviations)
+    return np.asarray(linear + square * share + results.leverage_error * deviations)

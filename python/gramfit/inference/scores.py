@@ -20,7 +20,7 @@ from gramfit.columns.levels import Codes
 from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.roots import add_roots, root_of
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.moments.sums import gram_of
@@ -105,13 +105,13 @@ class QuickScores(Scores):
 
     width = 1
 
-    def __init__(self, record: Record, basis: Basis) -> None:
-        self.to_basis, (self.origin, self.models) = basis.from_centred(), record.models()
-        self.residual_error = accuracy.residual_error(record, basis)
-        self.rounding = accuracy.whitening_error(record, basis)
+    def __init__(self, results: FitResults, basis: Basis) -> None:
+        self.to_basis, (self.origin, self.models) = basis.from_centred(), results.models()
+        self.residual_error = accuracy.residual_error(results, basis)
+        self.rounding = accuracy.whitening_error(results, basis)
         # In these units of each target's residuals, w^2 r^2 stays within float64.
-        floor = EPS**2 * record.squares[record.schema.n_features :]
-        units = np.sqrt(np.maximum(record.solution.rss, floor)) / math.sqrt(record.n_rows)
+        floor = EPS**2 * results.squares[results.schema.n_features :]
+        units = np.sqrt(np.maximum(results.solution.rss, floor)) / math.sqrt(results.n_rows)
         self.units = np.where(units == 0, 1.0, units)
 
     def regressors(self, block: Block) -> tuple[Table, Floats]:
@@ -167,9 +167,9 @@ class QuickScores(Scores):
 class WithinScores(QuickScores):
     """With absorbed effects, which the back end takes off as it reads the rows."""
 
-    def __init__(self, record: Record, basis: Basis, demeaning: Demeaning) -> None:
-        super().__init__(record, basis)
-        self._demeaning, self._coef = demeaning, record.solution.line.coef
+    def __init__(self, results: FitResults, basis: Basis, demeaning: Demeaning) -> None:
+        super().__init__(results, basis)
+        self._demeaning, self._coef = demeaning, results.solution.predictor.coef
 
     def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         assert isinstance(source, WithinSource)
@@ -191,10 +191,10 @@ class WithinScores(QuickScores):
         return Summed(by_label, total)
 
 
-def quick_scores(record: Record, basis: Basis, source: Source) -> QuickScores:
+def quick_scores(results: FitResults, basis: Basis, source: Source) -> QuickScores:
     if isinstance(source, WithinSource):
-        return WithinScores(record, basis, source.demeaning)
-    return QuickScores(record, basis)
+        return WithinScores(results, basis, source.demeaning)
+    return QuickScores(results, basis)
 
 
 class CarefulScores(Scores):
@@ -202,12 +202,14 @@ class CarefulScores(Scores):
 
     rounding = 0.0
 
-    def __init__(self, record: Record, basis: Basis, source: Source) -> None:
-        centring, coef, d = record.centring(), record.solution.line.coef, len(basis.origin)
-        factored = Factored(basis.factor, coef[:0], record.solution.factor_error, 0.0)
+    def __init__(self, results: FitResults, basis: Basis, source: Source) -> None:
+        centring, coef, d = results.centring(), results.solution.predictor.coef, len(basis.origin)
+        factored = Factored(basis.factor, coef[:0], results.solution.factor_error, 0.0)
         found = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
-        size = row_norms(found.coef * centring.spread) + record.noise * np.sqrt(record.squares[d:])
-        self.residual_error = (found.error + record.noise**2) * size * math.sqrt(d)
+        size = row_norms(found.coef * centring.spread) + results.noise * np.sqrt(
+            results.squares[d:]
+        )
+        self.residual_error = (found.error + results.noise**2) * size * math.sqrt(d)
         self.basis, self.width = basis, 4 * len(centring.origin)
         self.to_basis = np.eye(basis.size + 1, basis.size, -1)  # u has a constant of its own
         self._fit = centring.origin, found.models, centring.targets

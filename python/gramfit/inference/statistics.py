@@ -1,4 +1,4 @@
-"""The statistics of a Record. In every array here, the first axis is the target.
+"""The statistics of a FitResults. In every array here, the first axis is the target.
 
 docs/statistics.md states the conventions.
 """
@@ -17,8 +17,8 @@ from gramfit._types import DataLike, Flags, Floats
 from gramfit.inference.accuracy import PROMISE
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.covariance import covariance_of
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.predict import predict
-from gramfit.inference.record import Record
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.solve.solution import warn_of_error
 from gramfit.sources.memory import block_spans, open_features
@@ -33,74 +33,76 @@ _WHY_INEXACT = advice(
 )
 
 
-def why_no_inference(record: Record) -> str | None:
-    return record.options.why_no_inference(record.solution.solver)
+def why_no_inference(results: FitResults) -> str | None:
+    return results.options.why_no_inference(results.solution.solver)
 
 
-def check_frequencies(record: Record) -> None:
+def check_frequencies(results: FitResults) -> None:
     """Counts that leave nothing to estimate the noise from are nearly always not counts."""
-    if why_no_inference(record) or record.df_resid > _COUNT_SLACK * record.weight:
+    if why_no_inference(results) or results.df_resid > _COUNT_SLACK * results.weight:
         return
-    fitted = record.n_parameters
+    fitted = results.n_parameters
     raise InputError(
-        f"The frequency weights sum to {record.weight:g}, which leaves no degrees of freedom after "
-        f"{fitted} fitted term(s). They must count rows; for relative weights, use ",
+        f"The frequency weights sum to {results.weight:g}, which leaves no degrees of freedom "
+        f"after {fitted} fitted term(s). They must count rows; for relative weights, use ",
         advice("{weight_kind}.", "precision"),
     )
 
 
-def with_robust_errors(record: Record) -> Record:
+def with_robust_errors(results: FitResults) -> FitResults:
     """Robust errors were asked for, so any warning about them is due when the fit is made."""
-    by_row = not record.n_clusters and record.options.cov != "DK"
-    lone_row = by_row and record.lone_rows is not None
-    if record.robust_cov is None or (record.stderr is not None and not lone_row):
-        return record
-    stats = Inference(record)
+    by_row = not results.n_clusters and results.options.cov != "DK"
+    lone_row = by_row and results.lone_rows is not None
+    if results.robust_cov is None or (results.stderr is not None and not lone_row):
+        return results
+    stats = Inference(results)
     unknown = np.isnan(stats.stderr).all(axis=0) & stats.identified
     if lone_row and unknown.any():
-        terms = ("intercept",) * record.options.intercept + record.schema.labels()
+        terms = ("intercept",) * results.options.intercept + results.schema.labels()
         warn(
-            f"The {record.options.cov} standard errors of "
+            f"The {results.options.cov} standard errors of "
             f"{list_names([terms[j] for j in np.flatnonzero(unknown)])} are NaN. They rest on a "
             "row of leverage 1, such as the only row of a category, which leaves no residual to "
             "judge its noise by. Remove such rows, or merge rare categories.",
             RankWarning,
         )
-    return replace(record, stderr=stats.stderr)
+    return replace(results, stderr=stats.stderr)
 
 
-def total_squares(record: Record) -> Floats:
+def total_squares(results: FitResults) -> Floats:
     """NaN for a target that leaves nothing to explain."""
-    return np.where(record.total > 0, record.total, np.nan)
+    return np.where(results.total > 0, results.total, np.nan)
 
 
-def unexplained(record: Record) -> Floats:
+def unexplained(results: FitResults) -> Floats:
     """1 - R-squared. Absorbed effects count among what explains."""
-    total = record.absorbed.total if record.absorbed else total_squares(record)
-    return record.solution.rss / np.where(total > 0, total, np.nan)
+    total = results.absorbed.total if results.absorbed else total_squares(results)
+    return results.solution.rss / np.where(total > 0, total, np.nan)
 
 
-def params_of(record: Record) -> Floats:
-    line = record.solution.line
-    if not record.options.intercept:
-        return line.coef
-    return np.concatenate([line.intercept[:, None], line.coef], axis=1)
+def params_of(results: FitResults) -> Floats:
+    predictor = results.solution.predictor
+    if not results.options.intercept:
+        return predictor.coef
+    return np.concatenate([predictor.intercept[:, None], predictor.coef], axis=1)
 
 
-def sigma_mle(record: Record) -> Floats:
-    if record.options.alpha or record.options.lasso:
-        raise ValueError(f"This statistic is not available: {why_no_inference(record)}")
-    return np.asarray(np.sqrt(record.solution.rss / record.sample_size))
+def sigma_mle(results: FitResults) -> Floats:
+    if results.options.alpha or results.options.lasso:
+        raise ValueError(f"This statistic is not available: {why_no_inference(results)}")
+    return np.asarray(np.sqrt(results.solution.rss / results.sample_size))
 
 
-def loglik(record: Record) -> Floats:
-    if record.instrumented:
+def loglik(results: FitResults) -> Floats:
+    if results.instrumented:
         raise ValueError("This statistic is not available: two stages maximise no likelihood.")
     with np.errstate(divide="ignore"):
-        value = -record.sample_size * (np.log(sigma_mle(record)) + math.log(2 * math.pi) / 2 + 0.5)
-    if record.options.weight_kind == "precision":
-        value += record.log_weight / 2
-    return np.where((record.df_resid > 0) & (total_squares(record) > 0), value, np.nan)
+        value = -results.sample_size * (
+            np.log(sigma_mle(results)) + math.log(2 * math.pi) / 2 + 0.5
+        )
+    if results.options.weight_kind == "precision":
+        value += results.log_weight / 2
+    return np.where((results.df_resid > 0) & (total_squares(results) > 0), value, np.nan)
 
 
 def _check(error: float, subject: str) -> None:
@@ -111,34 +113,38 @@ def _check(error: float, subject: str) -> None:
 class Inference:
     """What needs the rank of X. Raises if the fit has no such statistics."""
 
-    def __init__(self, record: Record) -> None:
-        if reason := why_no_inference(record):
+    def __init__(self, results: FitResults) -> None:
+        if reason := why_no_inference(results):
             raise ValueError(f"This statistic is not available: {reason}")
-        self.record, self.rank, self.df_resid = record, record.solution.rank or 0, record.df_resid
-        self._covariance, self.sigma = covariance_of(record.options), record.sigma
-        self._params = params_of(record)
+        self.results, self.rank, self.df_resid = (
+            results,
+            results.solution.rank or 0,
+            results.df_resid,
+        )
+        self._covariance, self.sigma = covariance_of(results.options), results.sigma
+        self._params = params_of(results)
 
     @cached_property
     def basis(self) -> Basis | None:
-        return self.record.basis()
+        return self.results.basis()
 
     @property
     def df_test(self) -> float:
-        return self._covariance.test_df(self.record) if self.df_resid > 0 else math.nan
+        return self._covariance.test_df(self.results) if self.df_resid > 0 else math.nan
 
     def r2_adjusted(self) -> Floats:
-        record = self.record
+        results = self.results
         df = self.df_resid if self.df_resid > 0 else math.nan
-        return 1 - unexplained(record) * (record.sample_size - record.centred) / df
+        return 1 - unexplained(results) * (results.sample_size - results.centred) / df
 
     def _criterion(self, price: float) -> Floats:
-        return price * self.record.n_parameters - 2 * loglik(self.record)
+        return price * self.results.n_parameters - 2 * loglik(self.results)
 
     def aic(self) -> Floats:
         return self._criterion(2)
 
     def bic(self) -> Floats:
-        return self._criterion(math.log(self.record.sample_size))
+        return self._criterion(math.log(self.results.sample_size))
 
     # Covariance
 
@@ -155,13 +161,13 @@ class Inference:
 
     @cached_property
     def stderr(self) -> Floats:
-        if self.record.stderr is not None:
-            return self.record.stderr
-        if (terms := self.record.solution.terms) is not None:
+        if self.results.stderr is not None:
+            return self.results.stderr
+        if (terms := self.results.solution.terms) is not None:
             return self.sigma[:, None] * row_norms(terms)
         rows, lengths = self._terms
-        deviations, errors = self._covariance.deviations(self.record, rows)
-        if self.basis is None or self.rank < self.record.schema.n_features:
+        deviations, errors = self._covariance.deviations(self.results, rows)
+        if self.basis is None or self.rank < self.results.schema.n_features:
             lengths, errors = np.where(self.identified, lengths, np.nan), errors * self.identified
         _check(errors.max(initial=0), "the standard errors")
         return deviations * lengths
@@ -171,7 +177,7 @@ class Inference:
         k, count = self._params.shape
         check_memory(count, "Use stderr, which needs no such matrix.", matrices=k + 2)
         rows, size = self._terms
-        cov = self._covariance.between(self.record, rows)
+        cov = self._covariance.between(self.results, rows)
         with np.errstate(over="ignore"):
             for each, scale in zip(cov, np.where(np.isnan(self.stderr), np.nan, size), strict=True):
                 half = each / 2 * scale * scale[:, None]
@@ -185,9 +191,9 @@ class Inference:
         with np.errstate(all="ignore"):
             t = self._params / self.stderr
         # In an exact fit, a coefficient that is zero but for rounding gives 0 / 0.
-        totals = self.record.squares[self.record.schema.n_features :].tolist()
+        totals = self.results.squares[self.results.schema.n_features :].tolist()
         for i, (rss, total) in enumerate(
-            zip(self.record.solution.rss.tolist(), totals, strict=True)
+            zip(self.results.solution.rss.tolist(), totals, strict=True)
         ):
             rounding = EPS * math.sqrt(total) if total > 0 else math.nan
             if not math.sqrt(rss) > rounding:
@@ -202,14 +208,14 @@ class Inference:
 
     @cached_property
     def f_statistic(self) -> Floats:
-        wald = self._covariance.wald(self.record)
-        count = self.record.n_slopes or math.nan
-        return np.where(self.record.total > 0, wald / count, np.nan)
+        wald = self._covariance.wald(self.results)
+        count = self.results.n_slopes or math.nan
+        return np.where(self.results.total > 0, wald / count, np.nan)
 
     def f_pvalue(self) -> Floats:
         from scipy.special import fdtrc
 
-        return np.asarray(fdtrc(self.record.n_slopes, self.df_test, self.f_statistic))
+        return np.asarray(fdtrc(self.results.n_slopes, self.df_test, self.f_statistic))
 
     # Intervals
 
@@ -226,7 +232,7 @@ class Inference:
 
     def _noise(self, kind: str, weights: DataLike, n_rows: int) -> Floats:
         """The standard deviation that an interval of this kind adds for each new row."""
-        precision = self.record.options.weight_kind == "precision"
+        precision = self.results.options.weight_kind == "precision"
         if weights is not None and not (precision and kind == "observation"):
             raise InputError(
                 'weights give the precision of a new observation. Leave them out with kind="mean", '
@@ -234,7 +240,7 @@ class Inference:
             )
         if kind == "mean":
             return np.zeros(1)
-        if weights is None and precision and self.record.weighted:
+        if weights is None and precision and self.results.weighted:
             raise InputError(
                 "This fit has precision weights, so the noise in a new observation depends on its "
                 'weight. Pass weights=, a number or one for each row, or kind="mean".'
@@ -251,8 +257,8 @@ class Inference:
     ) -> tuple[Floats, Floats]:
         """Shaped as the predictions are."""
         check_choice("kind", kind, ("observation", "mean"))
-        quantile, schema = self._quantile(level), self.record.schema
-        centre = predict(self.record.solution.line, schema, X, advice)
+        quantile, schema = self._quantile(level), self.results.schema
+        centre = predict(self.results.solution.predictor, schema, X, advice)
         half, error = np.full((schema.n_targets, len(centre)), np.nan), 0.0
         if self.basis is not None:
             reader = open_features(X, schema)
@@ -262,7 +268,7 @@ class Inference:
                     x = dense(table, part)
                     spanned = self.basis.spans(x)
                     rows, lengths = directions(self.basis.of_rows(x))
-                    deviations, errors = self._covariance.deviations(self.record, rows)
+                    deviations, errors = self._covariance.deviations(self.results, rows)
                     half[:, block][:, part] = np.where(spanned, deviations * lengths, np.nan)
                     error = (errors * spanned).max(initial=error)
         _check(error, "the widths of the intervals")

@@ -14,7 +14,7 @@ from gramfit._types import Array, Floats
 from gramfit.columns.levels import Codes, Levels, compact, join
 from gramfit.inference import clustered
 from gramfit.inference.clustered import LabelSums
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.sandwich import Meat
 from gramfit.inference.scores import Scores
 from gramfit.sources.parts import add_parts
@@ -131,7 +131,7 @@ def _second_pass(scores: Scores, repeated: _Cells, block: Block) -> _Found:
     return found._replace(alone=scores.sums(block.only(~rows), [], by_row=True).by_row)
 
 
-def two_way(record: Record, scores: Scores, source: Source) -> Meat:
+def two_way(results: FitResults, scores: Scores, source: Source) -> Meat:
     """Repeats of a row lie in one cell, so a frequency is squared like any other weight."""
     merge = partial(_merge, scores)
     found = scores.run(source, partial(_first_pass, scores), merge)
@@ -143,4 +143,4 @@ def two_way(record: Record, scores: Scores, source: Source) -> Meat:
         found = scores.run(source, partial(_second_pass, scores, cells), merge)
         shared = clustered.combine(found.shared).total(scores) if found.shared else None
         overlap = _add(scores, found.alone, shared)
-    return clustered.meat_of(record, scores, sets, overlap)
+    return clustered.meat_of(results, scores, sets, overlap)

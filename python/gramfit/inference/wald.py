@@ -8,7 +8,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.inference.accuracy import PROMISE
 from gramfit.inference.basis import directions
 from gramfit.inference.covariance import covariance_of
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.roots import triangle_of
 from gramfit.inference.statistics import params_of
 from gramfit.moments.equations import EPS
@@ -34,56 +34,56 @@ def _independent(R: Floats, q: Floats) -> tuple[Floats, Floats]:
     return R[order[:rank]], q[order[:rank]]
 
 
-def _no_test(record: Record, reason: str) -> Floats:
+def _no_test(results: FitResults, reason: str) -> Floats:
     warn(f"The test is NaN: {reason}", RankWarning)
-    return np.full(record.schema.n_targets, np.nan)
+    return np.full(results.schema.n_targets, np.nan)
 
 
-def _along_axes(record: Record, rows: Floats, gaps: Floats) -> tuple[Floats, Floats]:
+def _along_axes(results: FitResults, rows: Floats, gaps: Floats) -> tuple[Floats, Floats]:
     """For each target, F for orthonormal restrictions, and its relative error."""
-    backend, covariance, gaps = current_backend(), covariance_of(record.options), gaps.copy()
+    backend, covariance, gaps = current_backend(), covariance_of(results.options), gaps.copy()
     deviations, errors = (
-        np.broadcast_to(a, gaps.shape).copy() for a in covariance.deviations(record, rows)
+        np.broadcast_to(a, gaps.shape).copy() for a in covariance.deviations(results, rows)
     )
-    if record.options.robust and len(rows) > 1:
-        for i, cov in enumerate(covariance.between(record, rows)):
+    if results.options.robust and len(rows) > 1:
+        for i, cov in enumerate(covariance.between(results, rows)):
             if np.isfinite(cov).all():
                 axes = backend.eigh(cov)[1].T
                 gaps[i] = backend.cross_product(axes, gaps[i][:, None])[:, 0]
-                found = covariance.deviations(record, backend.cross_product(axes, rows))
+                found = covariance.deviations(results, backend.cross_product(axes, rows))
                 deviations[i], errors[i] = found[0][i], found[1][i]
     with np.errstate(all="ignore"):
         return ((gaps / deviations) ** 2).mean(axis=1), errors.max(axis=1)
 
 
-def _statistic(record: Record, R: Floats, q: Floats) -> Floats:
-    backend, covariance, basis = current_backend(), covariance_of(record.options), record.basis()
-    covariance.deviations(record, np.zeros((1, basis.size if basis else 0)))  # raises for cov=None
+def _statistic(results: FitResults, R: Floats, q: Floats) -> Floats:
+    backend, covariance, basis = current_backend(), covariance_of(results.options), results.basis()
+    covariance.deviations(results, np.zeros((1, basis.size if basis else 0)))  # raises for cov=None
     if basis is None or not basis.determines(R).all():
         reason = "it is of terms that are not identified, as their columns are dependent."
-        return _no_test(record, reason)
-    if record.df_resid <= 0:
-        return _no_test(record, "no degrees of freedom are left.")
-    if 0 < record.n_clusters <= len(R):
-        reason = f"{record.n_clusters} clusters are too few for {len(R)} restrictions."
-        return _no_test(record, reason)
+        return _no_test(results, reason)
+    if results.df_resid <= 0:
+        return _no_test(results, "no degrees of freedom are left.")
+    if 0 < results.n_clusters <= len(R):
+        reason = f"{results.n_clusters} clusters are too few for {len(R)} restrictions."
+        return _no_test(results, reason)
     # Orthonormal restrictions, since their covariance would square how nearly dependent they are.
     rows, lengths = directions(backend.cross_product(R.T, basis.of_terms()))
-    gaps = (backend.cross_product(params_of(record).T, R.T) - q) / lengths
+    gaps = (backend.cross_product(params_of(results).T, R.T) - q) / lengths
     lower, order = triangle_of(rows)
     if not (least := np.abs(lower.diagonal()).min()) > EPS:
-        return _no_test(record, _WHY_INEXACT)
+        return _no_test(results, _WHY_INEXACT)
     rows = backend.solve_lower(lower, rows[order].T).T
     gaps = backend.solve_lower(lower, gaps[:, order])
-    found = [_along_axes(each, rows, gaps) for each in record.rivals()]
+    found = [_along_axes(each, rows, gaps) for each in results.rivals()]
     statistics, errors = map(np.array, zip(*found, strict=True))
     statistic, errors = np.fmin.reduce(statistics), np.where(np.isnan(statistics), 0, errors)
-    exact = np.sqrt(record.solution.rss) <= (
-        rounding := EPS * np.sqrt(record.squares[record.schema.n_features :])
+    exact = np.sqrt(results.solution.rss) <= (
+        rounding := EPS * np.sqrt(results.squares[results.schema.n_features :])
     )
     if (np.isnan(statistic) & ~exact).any():
         reason = "is singular, as when they rest on one row or cluster."
-        _no_test(record, f"the {record.options.cov} covariance of these estimates {reason}")
+        _no_test(results, f"the {results.options.cov} covariance of these estimates {reason}")
     if (error := errors.max(initial=0) + EPS / least) > PROMISE:
         warn_of_error(error, _WHY_INEXACT, "the test's statistic")
     # In an exact fit, a restriction that holds but for rounding gives 0 / 0.
@@ -91,7 +91,7 @@ def _statistic(record: Record, R: Floats, q: Floats) -> Floats:
     return np.where(exact & holds, np.nan, statistic)
 
 
-def wald_test(record: Record, R: Floats, q: Floats) -> tuple[Floats, int]:
+def wald_test(results: FitResults, R: Floats, q: Floats) -> tuple[Floats, int]:
     """For each target, F for R @ params = q. Also how many restrictions are independent."""
     R, q = _independent(R, q)
-    return _statistic(record, R, q), len(R)
+    return _statistic(results, R, q), len(R)

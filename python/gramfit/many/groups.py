@@ -14,7 +14,7 @@ from gramfit.columns.precision import coarser
 from gramfit.many.rows import Dummies, dummies_in, groups_in, short_pieces, written_out
 from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut
 from gramfit.moments.measure import measure, measure_columns
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.solution import GOAL
 from gramfit.sources.bad_values import labels_of
 from gramfit.sources.source import Block, Source
@@ -32,7 +32,7 @@ class Survey(NamedTuple):
     """The result of a pass. A group may be in several of the `sums`, until they are `united`."""
 
     sums: tuple[Sums, ...]
-    state: State | None  # of all the rows, in the first pass
+    moments: SampleMoments | None  # of all the rows, in the first pass
     dummies: frozenset[Dummies]
     roundoff: Floats | None = None  # of the features, as they came
     blocks: int = 1
@@ -110,23 +110,23 @@ def _merged(batch: Batch, parts: int, a: Survey, b: Survey) -> Survey:
     sums = a.sums + b.sums
     if sum(len(each.groups) for each in sums[1:]) >= len(sums[0].groups):
         sums = (_united(batch, parts, sums),)
-    state = merge(a.state, b.state) if a.state and b.state else a.state or b.state
+    moments = merge(a.moments, b.moments) if a.moments and b.moments else a.moments or b.moments
     return Survey(
-        sums, state, a.dummies | b.dummies, coarser(a.roundoff, b.roundoff), a.blocks + b.blocks
+        sums, moments, a.dummies | b.dummies, coarser(a.roundoff, b.roundoff), a.blocks + b.blocks
     )
 
 
-def measure_all(batch: Batch, block: Block) -> State:
+def measure_all(batch: Batch, block: Block) -> SampleMoments:
     """Raises for a bad value. With no intercept, the products show if a constant is spanned."""
     return measure_columns(block) if batch.options.intercept else measure(block)
 
 
 def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Survey:
     labels_of(block, "groups")  # raises if a row has none
-    state, dummies = None if only else measure_all(batch, block), dummies_in(block.x)
+    moments, dummies = None if only else measure_all(batch, block), dummies_in(block.x)
     each = (Survey((_sums(batch, parts, only, own),), None, dummies) for own in short_pieces(block))
     return reduce(partial(_merged, batch, parts), each)._replace(
-        state=state, roundoff=batch.roundoff(block.rows, max(parts, 1))
+        moments=moments, roundoff=batch.roundoff(block.rows, max(parts, 1))
     )
 
 

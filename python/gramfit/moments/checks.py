@@ -3,7 +3,7 @@
 import numpy as np
 
 from gramfit.moments.measure import TINY
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.sources.dropped import by_column
 from gramfit.sources.source import Schema
 
@@ -11,21 +11,24 @@ from gramfit.sources.source import Schema
 _HUGE = 1e280
 
 
-def check_state(state: State, schema: Schema, *, centred: bool) -> None:
+def check_moments(moments: SampleMoments, schema: Schema, *, centred: bool) -> None:
     """Raise unless there are rows, and their squares are well within the range of float64."""
-    if state.n_rows == 0:
-        if state.n_dropped:
-            fault = f"No rows are left: all {state.n_dropped} have a missing value."
-            raise ValueError(f"{fault} {by_column(state, schema)}".rstrip())
+    if moments.n_rows == 0:
+        if moments.n_dropped:
+            fault = f"No rows are left: all {moments.n_dropped} have a missing value."
+            raise ValueError(f"{fault} {by_column(moments, schema)}".rstrip())
         raise ValueError("There is nothing to fit: X has no rows, or all weights are zero.")
-    if not TINY < state.weight < _HUGE:
-        raise ValueError(f"The weights sum to {state.weight:g}. Rescale them to be nearer 1.")
-    squares, matters = state.squares, state.varies
+    if not TINY < moments.weight < _HUGE:
+        raise ValueError(f"The weights sum to {moments.weight:g}. Rescale them to be nearer 1.")
+    squares, matters = moments.squares, moments.varies
     if not centred:
         with np.errstate(over="ignore"):
-            squares, matters = squares + state.weight * state.mean**2, matters | (state.mean != 0)
-    large = ~(squares < _HUGE * min(state.weight, 1))
-    small = matters & (squares < TINY * max(state.weight, 1))
+            squares, matters = (
+                squares + moments.weight * moments.mean**2,
+                matters | (moments.mean != 0),
+            )
+    large = ~(squares < _HUGE * min(moments.weight, 1))
+    small = matters & (squares < TINY * max(moments.weight, 1))
     for column in (large | small).nonzero()[0][:1]:
         argument, name = schema.describe(int(column))
         fault = "large that their squares overflow"

@@ -7,7 +7,7 @@ import numpy as np
 from gramfit._cached import cached_property
 from gramfit._types import Floats, Ints, readonly
 from gramfit.moments.rounding import Rounding
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 
 EPS = 2.0**-53
 LEAST_NORMAL = 2.0**-1022
@@ -55,16 +55,16 @@ class Centring:
             return error / np.maximum(row_norms(coef * self.spread), floor + LEAST_NORMAL)
 
     @classmethod
-    def of(cls, state: State, d: int, *, intercept: bool, alpha: float) -> "Centring":
-        squares = state.squares_about(mean=True)
-        spread, rounding = np.sqrt(squares[:d]), None if alpha else state.feature_rounding()
+    def of(cls, moments: SampleMoments, d: int, *, intercept: bool, alpha: float) -> "Centring":
+        squares = moments.squares_about(mean=True)
+        spread, rounding = np.sqrt(squares[:d]), None if alpha else moments.feature_rounding()
         if intercept:
-            origin, offset = state.mean, state.mean_error
-            return cls(True, alpha, state.weight, origin, offset, squares, spread, rounding)
-        squares = state.squares_about(mean=False)
+            origin, offset = moments.mean, moments.mean_error
+            return cls(True, alpha, moments.weight, origin, offset, squares, spread, rounding)
+        squares = moments.squares_about(mean=False)
         spread = spread if spread.any() else np.sqrt(squares[:d])
         zeros = np.zeros_like(squares)
-        return cls(False, alpha, state.weight, zeros, zeros, squares, spread, rounding)
+        return cls(False, alpha, moments.weight, zeros, zeros, squares, spread, rounding)
 
 
 @readonly
@@ -78,14 +78,14 @@ class Equations:
     n_rows: int
 
     @classmethod
-    def of(cls, state: State, *, intercept: bool, alpha: float) -> "Equations":
-        cross, d = state.cross, state.cross.shape[1]
+    def of(cls, moments: SampleMoments, *, intercept: bool, alpha: float) -> "Equations":
+        cross, d = moments.cross, moments.cross.shape[1]
         if not intercept:
-            level = state.mean * math.sqrt(state.weight)
+            level = moments.mean * math.sqrt(moments.weight)
             cross = cross + np.outer(level, level[:d])
-        centring = Centring.of(state, d, intercept=intercept, alpha=alpha)
-        noise = rounding_noise(state.n_rows, d, state.merges) + state.row_error
-        return cls(centring, cross[:d], cross[d:], noise, state.n_rows)
+        centring = Centring.of(moments, d, intercept=intercept, alpha=alpha)
+        noise = rounding_noise(moments.n_rows, d, moments.merges) + moments.row_error
+        return cls(centring, cross[:d], cross[d:], noise, moments.n_rows)
 
     def has_full_row_rank(self, rank: int) -> bool:
         """Then any further column is exactly dependent, however it was rounded."""

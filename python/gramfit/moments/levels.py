@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._types import Array
 from gramfit.moments.measure import measure
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.sources.chunks import column_order, join_schemas
 from gramfit.sources.coding import check_terms, coded_schema, encode, levels_in, unite_levels
 from gramfit.sources.source import Block, Schema
@@ -18,7 +18,7 @@ class Accumulated(NamedTuple):
     """Everything that is known of some rows. Each level of a category has a term."""
 
     schema: Schema
-    state: State
+    moments: SampleMoments
 
 
 def _term_places(known: Schema, schema: Schema, order: list[int]) -> Array:
@@ -37,37 +37,39 @@ def _term_places(known: Schema, schema: Schema, order: list[int]) -> Array:
     return np.concatenate(places)
 
 
-def aligned(known: Accumulated, schema: Schema) -> State:
+def aligned(known: Accumulated, schema: Schema) -> SampleMoments:
     """The state over the terms of `schema`, which may lack some. A new one is all zeros."""
-    state, order = known.state, column_order(schema.columns, known.schema.columns)
+    moments, order = known.moments, column_order(schema.columns, known.schema.columns)
     index = _term_places(known.schema, schema, order) if schema.categories else np.array(order)
-    if np.array_equal(index, np.arange(len(state.mean))):
-        return state
-    gaps = None if state.gaps is None else state.gaps[[*order, -2, -1]]
-    return _moved(state, index, schema.n_features, gaps)
+    if np.array_equal(index, np.arange(len(moments.mean))):
+        return moments
+    gaps = None if moments.gaps is None else moments.gaps[[*order, -2, -1]]
+    return _moved(moments, index, schema.n_features, gaps)
 
 
-def _moved(state: State, index: Array, n_features: int, gaps: Array | None) -> State:
+def _moved(
+    moments: SampleMoments, index: Array, n_features: int, gaps: Array | None
+) -> SampleMoments:
     """Column j of [X | y] is the state's column index[j], or all zeros if that is -1."""
     to = np.flatnonzero(index >= 0)
     features = to[to < n_features]
     cross = np.zeros((len(index), n_features))
-    cross[np.ix_(to, features)] = state.cross[np.ix_(index[to], index[features])]
+    cross[np.ix_(to, features)] = moments.cross[np.ix_(index[to], index[features])]
 
     def moved(values: Array) -> Array:
         return np.asarray(np.append(values, np.zeros(1, values.dtype))[index])
 
-    if rounding := state.rounding:
+    if rounding := moments.rounding:
         roundoff = np.append(rounding.roundoff, 0)[index[:n_features]]
         rounding = replace(rounding, roundoff=roundoff)
     return replace(
-        state,
+        moments,
         rounding=rounding,
-        mean=moved(state.mean),
-        mean_error=moved(state.mean_error),
+        mean=moved(moments.mean),
+        mean_error=moved(moments.mean_error),
         cross=cross,
-        squares=moved(state.squares),
-        varies=moved(state.varies),
+        squares=moved(moments.squares),
+        varies=moved(moments.varies),
         gaps=gaps,
     )
 
@@ -95,30 +97,30 @@ def _join(a: Schema, b: Schema, way_out: str) -> Schema:
 def merge_accumulated(way_out: str, a: Accumulated, b: Accumulated) -> Accumulated:
     """Columns are matched by name, and levels by value."""
     if a.schema == b.schema:
-        return Accumulated(a.schema, merge(a.state, b.state))
+        return Accumulated(a.schema, merge(a.moments, b.moments))
     schema = _join(a.schema, b.schema, way_out)
     return Accumulated(schema, merge(aligned(a, schema), aligned(b, schema)))
 
 
-def by_name(known: Accumulated, schema: Schema, names: Sequence[str]) -> State:
+def by_name(known: Accumulated, schema: Schema, names: Sequence[str]) -> SampleMoments:
     """For a formula: the state over the features of `schema`, which `known` calls these `names`."""
-    own, state = known.schema, known.state
+    own, moments = known.schema, known.moments
     places = {name: j for j, name in enumerate(own.labels())}
     targets = range(own.n_features, own.n_features + own.n_targets)
     index, gaps = np.array([*(places.get(name, -1) for name in names), *targets]), None
-    if state.gaps is not None:
-        gaps = np.append(np.where(index < 0, 0, state.gaps[index]), state.gaps[targets.stop :])
+    if moments.gaps is not None:
+        gaps = np.append(np.where(index < 0, 0, moments.gaps[index]), moments.gaps[targets.stop :])
         # Those of a reference level go to the first column of its term.
-        lost = np.where(np.isin(np.arange(len(state.gaps)), index), 0, state.gaps)
+        lost = np.where(np.isin(np.arange(len(moments.gaps)), index), 0, moments.gaps)
         for product, columns in own.term_map().items():
             gaps[list(schema.term_map().get(product, ())[:1])] += lost[columns].sum()
-    return _moved(state, index, len(names), gaps)
+    return _moved(moments, index, len(names), gaps)
 
 
 def merge_by_name(a: Accumulated, b: Accumulated) -> Accumulated:
     """For a formula, whose blocks each have the features of their own levels."""
     if a.schema == b.schema:
-        return Accumulated(a.schema, merge(a.state, b.state))
+        return Accumulated(a.schema, merge(a.moments, b.moments))
     places = {
         name: j for j, name in enumerate(dict.fromkeys(a.schema.labels() + b.schema.labels()))
     }

@@ -12,7 +12,7 @@ from gramfit._types import Flags, Floats, Ints, Mixed
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.moments.rounding import Rounding
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.moments.sums import sum_columns
 from gramfit.sources.bad_values import DROP_ADVICE, drop_missing, raise_for_bad_value
 from gramfit.sources.dropped import check_target_gaps
@@ -102,7 +102,7 @@ def _measure(
     average: bool = False,
     scan: bool = False,
     first: tuple[Floats, Sums] | None = None,
-) -> State:
+) -> SampleMoments:
     """`first` is an origin and the sums about it, if they have been taken."""
     mean, known = first or (_guess_origin(block, average=average), None)
     dropped, gaps = block.dropped, block.gaps
@@ -126,7 +126,7 @@ def _measure(
             if not finite or (sums.squares / most <= squares + TINY).all():
                 break
     varies = _find_varying(block, origin, sums.squares) if finite else sums.squares != 0
-    return State(
+    return SampleMoments(
         mean,
         mean_error,
         sums.cross,
@@ -142,7 +142,7 @@ def _measure(
     )
 
 
-def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> State:
+def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> SampleMoments:
     """All the moments, in O(n d^2). `advice` ends the message about a missing value.
 
     `scan` finds the float32 columns that hold whole numbers, for a solver that gets no more passes.
@@ -150,7 +150,7 @@ def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> S
     return _measure(block, _all_sums, advice, scan=scan)
 
 
-def measure_by_code(block: Block, codes: Ints, count: int, advice: str) -> list[State]:
+def measure_by_code(block: Block, codes: Ints, count: int, advice: str) -> list[SampleMoments]:
     """The moments of the rows with each code below `count`, from one reading of a dense block."""
     origin, states = _guess_origin(block), []
     for code, sums in enumerate(current_backend().fold_moments(block.rows, origin, codes, count)):
@@ -162,12 +162,14 @@ def measure_by_code(block: Block, codes: Ints, count: int, advice: str) -> list[
     return states
 
 
-def measure_single(block: Block) -> State:
+def measure_single(block: Block) -> SampleMoments:
     """The same, but with only float32's digits in the products of two different features."""
     # About their medians, flags give equal terms of one sign, which round alike in every entry.
     return _measure(block, functools.partial(_all_sums, single=True), DROP_ADVICE, average=True)
 
 
-def measure_columns(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> State:
+def measure_columns(
+    block: Block, advice: str = DROP_ADVICE, *, scan: bool = False
+) -> SampleMoments:
     """Means and squares alone, in O(n d)."""
     return _measure(block, sum_columns, advice, scan=scan)

@@ -10,7 +10,7 @@ from gramfit._types import Floats
 from gramfit.backends.protocol import Sums
 from gramfit.moments.equations import EPS
 from gramfit.moments.measure import TINY
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.moments.sums import add_sums, sum_columns
 from gramfit.sources.source import Block, MappedSource, Source
 
@@ -36,15 +36,15 @@ class Verified(MappedSource):
     dropped or changed. `advice` ends the message. `first` is the first reading, if that is done.
     """
 
-    def __init__(self, source: Source, advice: str, first: State | None = None) -> None:
+    def __init__(self, source: Source, advice: str, first: SampleMoments | None = None) -> None:
         super().__init__(source, lambda block: [block], None)
         self._advice, self._first = advice, first
 
     def run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         if self._first is None:
             result = self.parent.run(visit, merge)
-            if isinstance(state := getattr(result, "state", result), State):
-                self._first = state
+            if isinstance(moments := getattr(result, "moments", result), SampleMoments):
+                self._first = moments
             return result
         result, sums = self.parent.run(
             functools.partial(_visit_both, visit, self._first.mean),
@@ -57,7 +57,7 @@ class Verified(MappedSource):
             )
         return result
 
-    def _change(self, first: State, sums: Sums) -> str | None:
+    def _change(self, first: SampleMoments, sums: Sums) -> str | None:
         if sums.n_rows != first.n_rows:
             return f"the first had {first.n_rows} rows, and a later one {sums.n_rows}"
         slack, weight = _SAME_WITHIN + EPS * first.merges, first.weight

@@ -23,7 +23,7 @@ _FURTHEST = 2
 
 def _find(fit: Fit, term: str) -> tuple[list[int], TermLevels | None]:
     """Its places among the terms. A category's name finds the one interaction that it is in."""
-    schema, first = fit._record.schema, int(fit._record.options.intercept)
+    schema, first = fit._results.schema, int(fit._results.options.intercept)
     groups = schema.term_map()
     if term not in groups:
         if term in fit.terms:
@@ -79,15 +79,15 @@ def coefficients(
     """
     if not isinstance(fit, Fit):
         raise TypeError(f"fit must be a gramfit Fit; got {type(fit).__name__}.")
-    record, count = fit._record, len(fit.terms)
-    j, name = pick_target(record.schema, target)
-    first = int(record.options.intercept and count > 1)
+    results, count = fit._results, len(fit.terms)
+    j, name = pick_target(results.schema, target)
+    first = int(results.options.intercept and count > 1)
     places, along = (list(range(first, count)), None) if term is None else _find(fit, term)
     if not places:
         raise ValueError("There is nothing to draw: the fit has no such terms.")
     values, label = fit.params.reshape(count, -1)[places, j], f"coefficient for {name}"
     low = high = np.full(len(places), np.nan)
-    if record.options.cov and not why_no_inference(record):
+    if results.options.cov and not why_no_inference(results):
         low, high = fit.conf_int(level=level).reshape(count, 2, -1)[places, :, j].T
         values[~fit._stats.identified[places]] = np.nan
         label += f", with {100 * level:g}% interval"

@@ -12,7 +12,7 @@ from gramfit.plot._axes import MODEL_COLOUR, Axes, axes_or_new, is_3d, label_axe
 from gramfit.plot._cloud import MOST_DOTS, cell_of, draw_cloud, edges_of, sample_rows
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.bad_values import raise_for_bad_value
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Schema
@@ -30,13 +30,13 @@ class _Points(NamedTuple):
     features: Floats  # (d, n) if there are one or two, else (0, n)
     observed: Floats
     predicted: Floats
-    line: Line
+    predictor: LinearPredictor
     feature_names: tuple[str, ...]
     target_name: str
 
     def predict(self, *features: Floats) -> Floats:
-        offsets = np.stack(features, axis=-1) - self.line.centre
-        return np.asarray(offsets @ self.line.coef[0] + self.line.level[0])
+        offsets = np.stack(features, axis=-1) - self.predictor.centre
+        return np.asarray(offsets @ self.predictor.coef[0] + self.predictor.level[0])
 
 
 def pick_target(schema: Schema, target: int | str) -> tuple[int, str]:
@@ -52,7 +52,7 @@ def pick_target(schema: Schema, target: int | str) -> tuple[int, str]:
 
 def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -> _Points:
     if isinstance(model, Fit):
-        line, schema = model._record.solution.line, model._record.schema
+        predictor, schema = model._results.solution.predictor, model._results.schema
         if (source := model._source(X, y, None, drop=True)).n_rows is None:
             raise TypeError("A plot needs its rows at hand. Pass a sample of them, as a frame.")
     elif not isinstance(model, Descent):
@@ -60,14 +60,18 @@ def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -
     elif model.diverged:
         raise ValueError("This descent diverged, so it has no model. Use plot.convergence.")
     else:
-        line, schema = model._line, model._schema
+        predictor, schema = model._line, model._schema
         source = MemorySource(X, y, drop=True, like=schema)
     j, name = pick_target(schema, target)
-    line = Line(line.coef[[j]], line.intercept[[j]], line.centre, line.level[[j]])
+    predictor = LinearPredictor(
+        predictor.coef[[j]], predictor.intercept[[j]], predictor.centre, predictor.level[[j]]
+    )
     shown = schema.n_features if schema.n_features <= 2 else 0
     table, count = np.empty((shown + 2, source.n_rows or 0)), 0
     for block in source.blocks():
-        predicted = current_backend().project(block.x, line.centre, line.coef, line.level)
+        predicted = current_backend().project(
+            block.x, predictor.centre, predictor.coef, predictor.level
+        )
         observed = dense(columns_of(block.y, slice(j, j + 1))).T
         part = np.vstack([*(dense(block.x).T if shown else ()), observed, predicted])
         if block.weights is not None:
@@ -80,7 +84,7 @@ def _points(model: Fit | Descent, X: DataLike, y: DataLike, target: int | str) -
     if not count:
         raise ValueError("There is nothing to draw: X and y have no complete row.")
     table = table[:, :count]
-    return _Points(table[:-2], table[-2], table[-1], line, schema.labels(), name)
+    return _Points(table[:-2], table[-2], table[-1], predictor, schema.labels(), name)
 
 
 def _draw_plane(ax: Axes, points: _Points) -> None:
@@ -93,7 +97,7 @@ def _draw_plane(ax: Axes, points: _Points) -> None:
         *grid, points.predict(*grid), color=MODEL_COLOUR, alpha=0.25, edgecolor=MODEL_COLOUR, lw=0.3
     )
     # Look up the slope and a little from the side, so that the plane is never seen edge-on.
-    rise = points.line.coef[0] * np.ptp(features, axis=1)
+    rise = points.predictor.coef[0] * np.ptp(features, axis=1)
     ax.view_init(azim=np.degrees(np.arctan2(-rise[1], -rise[0])) + 50)
     label_axes(ax, *points.feature_names, points.target_name)
     if len(rows) < count:

@@ -15,8 +15,8 @@ def _spread(path: LassoPath | RidgePath) -> Floats | None:
     """Of each feature."""
     if path.fit is None:
         return getattr(path, "_spread", None)
-    record = path.fit._record
-    return np.asarray(np.sqrt(record.squares[: record.schema.n_features] / record.weight))
+    results = path.fit._results
+    return np.asarray(np.sqrt(results.squares[: results.schema.n_features] / results.weight))
 
 
 def _draw_errors(ax: Axes, x: Floats, errors: Floats, best: float) -> None:

@@ -7,7 +7,7 @@ from gramfit._errors import DivergenceError
 from gramfit._types import DataLike, Floats
 from gramfit.inference.predict import predict
 from gramfit.results.fit import per_target
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.source import Schema
 
 
@@ -20,7 +20,7 @@ class Descent:
     converged: bool
     diverged: bool
     _losses: Floats = field(repr=False)
-    _line: Line = field(repr=False)
+    _line: LinearPredictor = field(repr=False)
     _schema: Schema = field(repr=False)
 
     @property

@@ -19,35 +19,35 @@ class ETableModel:
         table = self.to_frame().rename(columns=_COLUMNS).set_index("term")
         table = table.reindex(columns=list(_COLUMNS.values()))
         # Under this name it shares a row with the intercepts of other libraries' fits.
-        return table.rename({"intercept": "Intercept"} if self._record.options.intercept else {})
+        return table.rename({"intercept": "Intercept"} if self._results.options.intercept else {})
 
     @property
     def __maketables_depvar__(self: Any) -> str:
-        if len(names := target_labels(self._record.schema)) > 1:
+        if len(names := target_labels(self._results.schema)) > 1:
             raise ValueError("A column of an ETable has one target. Fit each target by itself.")
         return names[0]
 
     @property
     def __maketables_fixef_string__(self: Any) -> str | None:
-        schema = self._record.schema
+        schema = self._results.schema
         return "+".join((*schema.absorb_names, *schema.set_names("slopes"))) or None
 
     @property
     def __maketables_vcov_info__(self: Any) -> dict[str, Any]:
-        record = self._record
-        cov = None if why_no_inference(record) else record.options.cov
-        clusters = "+".join(record.schema.cluster_names) or None
+        results = self._results
+        cov = None if why_no_inference(results) else results.options.cov
+        clusters = "+".join(results.schema.cluster_names) or None
         return {"vcov_type": cov, "clustervar": clusters}
 
     def __maketables_stat__(self: Any, key: str) -> Any:
         """None for one that this fit lacks."""
-        record, names = self._record, dict(_ALWAYS)
+        results, names = self._results, dict(_ALWAYS)
         if key == "N":
-            return record.sample_size
+            return results.sample_size
         if key == "n_clusters":
             return min(self.n_clusters, default=None)
-        if not record.absorbed:
+        if not results.absorbed:
             del names["r2_within"]
-        if record.options.cov and not why_no_inference(record):
-            names |= _INFERRED if record.instrumented else _INFERRED | _LIKELIHOOD
+        if results.options.cov and not why_no_inference(results):
+            names |= _INFERRED if results.instrumented else _INFERRED | _LIKELIHOOD
         return getattr(self, names[key]) if key in names else None

@@ -20,7 +20,7 @@ from gramfit.design.plain import PLAIN
 from gramfit.design.protocol import Design
 from gramfit.design.rows import as_rows
 from gramfit.inference import effects, predict, statistics
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.restrictions import restrictions
 from gramfit.inference.wald import wald_test
 from gramfit.results import saving
@@ -75,16 +75,16 @@ class Fit(ETableModel):
     (a penalty, bounds, solver "cg" or cov=None) raises ValueError.
     """
 
-    _record: Record
+    _results: FitResults
     _design: Design = PLAIN
     _first_stage: "Fit | None" = None
 
     def __init__(
-        self, record: Record, design: Design = PLAIN, first_stage: "Fit | None" = None
+        self, results: FitResults, design: Design = PLAIN, first_stage: "Fit | None" = None
     ) -> None:
-        if design is PLAIN and record.schema.categories:
-            design = CategoryDesign(record.schema)
-        self.__dict__.update(_record=record, _design=design, _first_stage=first_stage)
+        if design is PLAIN and results.schema.categories:
+            design = CategoryDesign(results.schema)
+        self.__dict__.update(_results=results, _design=design, _first_stage=first_stage)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
         raise AttributeError(f"A Fit is immutable, so {name} cannot be set.")
@@ -93,7 +93,7 @@ class Fit(ETableModel):
         raise AttributeError(f"A Fit is immutable, so {name} cannot be deleted.")
 
     def __repr__(self) -> str:
-        schema = self._record.schema
+        schema = self._results.schema
         return (
             f"<gramfit.Fit: {self.n_rows} rows, {schema.n_features} features, "
             f"{schema.n_targets} target(s), solver {self.solver!r}>"
@@ -103,10 +103,10 @@ class Fit(ETableModel):
         return self.summary()._repr_html_()
 
     def _show(self, values: Floats) -> Any:
-        return per_target(values, self._record.schema.single_target)
+        return per_target(values, self._results.schema.single_target)
 
     def _refuse_absorbed(self, subject: str) -> None:
-        if self._record.absorbed:
+        if self._results.absorbed:
             advice = "fit.residuals(X, y) gives each row's residual."
             raise ValueError(f"{subject} not available with absorbed effects. {advice}")
 
@@ -121,17 +121,17 @@ class Fit(ETableModel):
     ) -> Source:
         """Rows to check the model on. Those with a missing value drop if they did when fitting."""
         self._refuse_absorbed("Checks of a fit on rows are")
-        drop, design = drop or self._record.options.drop, self._design
+        drop, design = drop or self._results.options.drop, self._design
         weights = design.weight_column if weights is None else weights
         return rows_to_check(
-            design, self._record.schema, X, y, weights, drop=drop, progress=progress
+            design, self._results.schema, X, y, weights, drop=drop, progress=progress
         )
 
     def _regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         check_choice("missing", missing, ("raise", "nan"))
         check_choice("unseen", unseen, ("raise", "nan"))
         X, advice = self._design.regressors(X, missing, unseen)
-        schema = self._record.schema
+        schema = self._results.schema
         return as_rows(X, schema.feature_names, schema.n_features), advice
 
     # The model
@@ -139,17 +139,17 @@ class Fit(ETableModel):
     @property
     def coef(self) -> Any:
         """(d,), or (d, k)."""
-        return self._show(self._record.solution.line.coef)
+        return self._show(self._results.solution.predictor.coef)
 
     @property
     def intercept(self) -> Any:
         """0.0 if none was fitted."""
-        return self._show(self._record.solution.line.intercept)
+        return self._show(self._results.solution.predictor.intercept)
 
     @property
     def feature_names(self) -> tuple[str, ...]:
         """A frame's column names, or x0, x1, ... A category has a name for each of its terms."""
-        return self._record.schema.labels()
+        return self._results.schema.labels()
 
     @property
     def effects(self) -> dict[str, tuple[Array, Floats]]:
@@ -158,10 +158,10 @@ class Fit(ETableModel):
         The first set holds the constant. In each other set the effects have a weighted mean of
         zero, within each group of levels that rows connect. Slopes have names such as "firm[year]".
         """
-        record = self._record
-        if record.absorbed is None:
+        results = self._results
+        if results.absorbed is None:
             return {}
-        found = effects.effects_of(record.absorbed, record.schema, record.solution.line)
+        found = effects.effects_of(results.absorbed, results.schema, results.solution.predictor)
         return {name: (levels, self._show(values)) for name, (levels, values) in found.items()}
 
     def predict(
@@ -183,23 +183,23 @@ class Fit(ETableModel):
         A fit with absorbed effects needs each row's labels: in `absorb`, or in columns of X with
         the names of the sets. A row whose prediction the data does not identify counts as unseen.
         """
-        record = self._record
+        results = self._results
         if is_lazy(X):
             each = partial(self.predict, missing=missing, unseen=unseen)
-            return predict_lazily(self._design, record.schema, each, X, absorb, progress)
+            return predict_lazily(self._design, results.schema, each, X, absorb, progress)
         regressors = self._regressors(X, missing, unseen)
-        if record.absorbed is not None:
-            if absorb is not None and record.schema.set_names("slopes"):
+        if results.absorbed is not None:
+            if absorb is not None and results.schema.set_names("slopes"):
                 raise ValueError("This fit has slopes, so give the labels as columns of X too.")
             if (labels := absorb) is None:
-                labels = effects.labels_in(self._design.labels(X), record.schema)
-            found = effects.predict_absorbed(record, *regressors, labels, missing, unseen)
+                labels = effects.labels_in(self._design.labels(X), results.schema)
+            found = effects.predict_absorbed(results, *regressors, labels, missing, unseen)
             if len(found) > 1:  # The index of a Series that is one row names its columns.
                 check_indexes({"X": X, "absorb": absorb})
             return found
         if absorb is not None:
             raise ValueError("This fit absorbed no effects, so predict takes no absorb.")
-        return predict.predict(record.solution.line, record.schema, *regressors)
+        return predict.predict(results.solution.predictor, results.schema, *regressors)
 
     def residuals(
         self, X: DataLike, y: DataLike = None, *, weights: DataLike = None, absorb: DataLike = None
@@ -215,42 +215,44 @@ class Fit(ETableModel):
     def score(self, X: DataLike, y: DataLike = None, *, progress: bool | None = False) -> Any:
         """R² on these rows, always about their mean. y may be left out if it is in the table X."""
         self._refuse_absorbed("score is")
-        record = self._record
-        rows = rows_to_check(self._design, record.schema, X, y, None, drop=False, progress=progress)
-        return self._show(predict.score(record.solution.line, rows))
+        results = self._results
+        rows = rows_to_check(
+            self._design, results.schema, X, y, None, drop=False, progress=progress
+        )
+        return self._show(predict.score(results.solution.predictor, rows))
 
     # How it went
 
     @property
     def n_rows(self) -> int:
         """The rows used: those not dropped or singletons, and whose weight is not zero."""
-        return self._record.n_rows
+        return self._results.n_rows
 
     @property
     def n_dropped(self) -> int:
-        return self._record.n_dropped
+        return self._results.n_dropped
 
     @property
     def n_singletons(self) -> int:
         """The rows removed for being alone in an absorbed level."""
-        return self._record.absorbed.n_singletons if self._record.absorbed else 0
+        return self._results.absorbed.n_singletons if self._results.absorbed else 0
 
     @property
     def n_clusters(self) -> tuple[int, ...]:
         """How many clusters each set has. Empty if the covariance is not clustered."""
-        record = self._record
-        counts = tuple(record.two_way or [record.n_clusters])
-        return counts if record.n_clusters and record.options.clustered else ()
+        results = self._results
+        counts = tuple(results.two_way or [results.n_clusters])
+        return counts if results.n_clusters and results.options.clustered else ()
 
     @property
     def solver(self) -> str:
         """What ran: "cholesky", "cholesky-qr", "pinv", "dual", "cg" or "active-set"."""
-        return self._record.solution.solver
+        return self._results.solution.solver
 
     @property
     def passes(self) -> int:
         """How many times the data was read. A robust covariance adds one, or more if it is hard."""
-        return self._record.passes
+        return self._results.passes
 
     @property
     def digits(self) -> int | None:
@@ -258,27 +260,27 @@ class Fit(ETableModel):
 
         None for a fit that was saved without that estimate.
         """
-        error = self._record.solution.error
+        error = self._results.solution.error
         return None if math.isnan(error) else digits_of(error)
 
     @cached_property
     def _factor(self) -> Factor | None:
-        record = self._record
-        if record.solution.gram is None:
-            return record.solution.factor
+        results = self._results
+        if results.solution.gram is None:
+            return results.solution.factor
         return factor_of_gram(
-            record.solution.gram, record.squares, record.n_rows, record.centring()
+            results.solution.gram, results.squares, results.n_rows, results.centring()
         )
 
     @property
     def rank(self) -> int | None:
         """Of the features, the intercept not counted. None if the solver could not tell."""
-        return self._factor.rank if self._factor else self._record.solution.rank
+        return self._factor.rank if self._factor else self._results.solution.rank
 
     @property
     def dependent(self) -> tuple[str, ...]:
         """The features that are constant, or that take part in a linear dependence."""
-        flags = self._factor.dependent if self._factor else self._record.solution.dependent
+        flags = self._factor.dependent if self._factor else self._results.solution.dependent
         names = self.feature_names
         return () if flags is None else tuple(names[j] for j in np.flatnonzero(flags))
 
@@ -294,33 +296,33 @@ class Fit(ETableModel):
     @property
     def rss(self) -> Any:
         """The weighted sum of squared residuals."""
-        return self._show(self._record.solution.rss)
+        return self._show(self._results.solution.rss)
 
     @property
     def mse(self) -> Any:
         """RSS over the total weight."""
-        return self._show(self._record.solution.rss / self._record.weight)
+        return self._show(self._results.solution.rss / self._results.weight)
 
     @property
     def loss(self) -> Any:
         """The quadratic loss, half of `mse`. Penalties are not counted."""
-        return self._show(self._record.solution.rss / (2 * self._record.weight))
+        return self._show(self._results.solution.rss / (2 * self._results.weight))
 
     @property
     def r2(self) -> Any:
         """About the mean of y; about zero if the terms span no constant. NaN if y is constant."""
-        return self._show(1 - statistics.unexplained(self._record))
+        return self._show(1 - statistics.unexplained(self._results))
 
     @property
     def r2_within(self) -> Any:
         """The share that the features explain of what absorbed effects leave. Else it is `r2`."""
-        return self._show(1 - self._record.solution.rss / statistics.total_squares(self._record))
+        return self._show(1 - self._results.solution.rss / statistics.total_squares(self._results))
 
     # Likelihood
 
     @cached_property
     def _stats(self) -> statistics.Inference:
-        return statistics.Inference(self._record)
+        return statistics.Inference(self._results)
 
     @property
     def df_resid(self) -> float:
@@ -339,12 +341,12 @@ class Fit(ETableModel):
     @property
     def sigma_mle(self) -> Any:
         """The noise that maximises the likelihood: sqrt(rss / rows)."""
-        return self._show(statistics.sigma_mle(self._record))
+        return self._show(statistics.sigma_mle(self._results))
 
     @property
     def loglik(self) -> Any:
         """The Gaussian log-likelihood at its maximum."""
-        return self._show(statistics.loglik(self._record))
+        return self._show(statistics.loglik(self._results))
 
     @property
     def aic(self) -> Any:
@@ -369,12 +371,12 @@ class Fit(ETableModel):
     @property
     def terms(self) -> tuple[str, ...]:
         """The features' names, after "intercept" if one was fitted."""
-        return ("intercept",) * self._record.options.intercept + self.feature_names
+        return ("intercept",) * self._results.options.intercept + self.feature_names
 
     @property
     def params(self) -> Any:
         """The coefficient of each term."""
-        return self._show(statistics.params_of(self._record))
+        return self._show(statistics.params_of(self._results))
 
     @property
     def cov(self) -> Any:
@@ -409,10 +411,10 @@ class Fit(ETableModel):
         """
         from scipy.special import fdtrc
 
-        df, first = self._stats.df_test, int(self._record.options.intercept)
-        groups = self._record.schema.term_map()
+        df, first = self._stats.df_test, int(self._results.options.intercept)
+        groups = self._results.schema.term_map()
         groups = {name: [j + first for j in own] for name, own in groups.items()}
-        statistic, count = wald_test(self._record, *restrictions(hypothesis, self.terms, groups))
+        statistic, count = wald_test(self._results, *restrictions(hypothesis, self.terms, groups))
         return WaldTest(self._show(statistic), (count, df), self._show(fdtrc(count, df, statistic)))
 
     def to_frame(self, backend: Any = "pandas") -> Any:
@@ -421,8 +423,8 @@ class Fit(ETableModel):
         Its columns are term, estimate, stderr, t, p, and low and high for 95%, after target if y
         is 2-D. A fit that has no standard errors stops at estimate.
         """
-        stats = None if statistics.why_no_inference(self._record) else self._stats
-        return frame_of(self._record, stats, self.terms, backend)
+        stats = None if statistics.why_no_inference(self._results) else self._stats
+        return frame_of(self._results, stats, self.terms, backend)
 
     # Instruments
 
@@ -440,7 +442,7 @@ class Fit(ETableModel):
         """
         if self._first_stage is None:
             return {}
-        return iv_tests(self._record, self._first_stage._record, self._show)
+        return iv_tests(self._results, self._first_stage._results, self._show)
 
     # More
 
@@ -478,11 +480,11 @@ class Fit(ETableModel):
 
         A long one leaves out later levels, middle terms and later targets, unless it is `full`.
         """
-        stats = None if statistics.why_no_inference(self._record) else self._stats
+        stats = None if statistics.why_no_inference(self._results) else self._stats
         stage = self._first_stage
-        more = stage_sections(self._record, stage._record, self.iv_tests) if stage else []
+        more = stage_sections(self._results, stage._results, self.iv_tests) if stage else []
         return summarise(
-            self._record, self._design, stats, self.terms, check_flag("full", full), more
+            self._results, self._design, stats, self.terms, check_flag("full", full), more
         )
 
     def save(self, path: str | os.PathLike[str]) -> None:

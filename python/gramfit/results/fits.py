@@ -26,7 +26,7 @@ from gramfit.many.rows import describe, sets_of
 from gramfit.results import saving
 from gramfit.results.applying import Applied, Request, by_group
 from gramfit.results.fit import Fit
-from gramfit.results.group_record import levels_at_means, record_of
+from gramfit.results.group_results import levels_at_means, results_of
 from gramfit.results.page import short_html
 from gramfit.results.row_order import RowOrder
 from gramfit.sources.opening import is_lazy
@@ -278,10 +278,10 @@ class Fits:
             )
         if i in self._alone:
             n_dropped = int(row["n_dropped"].item())
-            record = replace(self._alone[i]._record, schema=self._schema, n_dropped=n_dropped)
+            results = replace(self._alone[i]._results, schema=self._schema, n_dropped=n_dropped)
         else:
-            record = record_of(self._schema, self._options, row)
-        return Fit(record, self._design)
+            results = results_of(self._schema, self._options, row)
+        return Fit(results, self._design)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the fits of groups to a file that `gramfit.load` opens."""

@@ -3,18 +3,20 @@
 from collections.abc import Sequence
 from typing import Any
 
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.statistics import Inference
 from gramfit.results.summary import target_labels, term_columns
 
 
-def frame_of(record: Record, stats: Inference | None, terms: Sequence[str], backend: Any) -> Any:
+def frame_of(
+    results: FitResults, stats: Inference | None, terms: Sequence[str], backend: Any
+) -> Any:
     # Imported here because it is slow to load.
     import narwhals.stable.v2 as nw
 
-    targets, numbers = target_labels(record.schema), term_columns(record, stats)
+    targets, numbers = target_labels(results.schema), term_columns(results, stats)
     columns: dict[str, Any] = {}
-    if not record.schema.single_target:
+    if not results.schema.single_target:
         columns["target"] = [target for target in targets for _ in terms]
     columns["term"] = list(terms) * len(targets)
     columns |= {name: values.flatten() for name, values in numbers.items()}

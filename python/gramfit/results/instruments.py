@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gramfit._types import Floats
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import wu_hausman
-from gramfit.inference.record import Record
 from gramfit.inference.statistics import Inference
 from gramfit.inference.wald import wald_test
 from gramfit.results.page import Section, format_number, format_pvalue
@@ -20,15 +20,17 @@ _TITLES = {"wu_hausman": "Wu-Hausman F", "sargan": "Sargan chi-squared"}
 _MOST_SHOWN = 20
 
 
-def _places(first: Record, instruments: tuple[str, ...]) -> list[int]:
+def _places(first: FitResults, instruments: tuple[str, ...]) -> list[int]:
     """Among the terms of the first stage."""
     return [first.options.intercept + first.schema.labels().index(name) for name in instruments]
 
 
-def iv_tests(record: Record, first: Record, show: Callable[[Floats], Any]) -> dict[str, WaldTest]:
+def iv_tests(
+    results: FitResults, first: FitResults, show: Callable[[Floats], Any]
+) -> dict[str, WaldTest]:
     from scipy.special import chdtrc, fdtrc
 
-    known, tests = record.instrumented, {}
+    known, tests = results.instrumented, {}
     assert known is not None
     if first.options.cov:
         R = np.eye(first.options.intercept + first.schema.n_features)
@@ -36,32 +38,34 @@ def iv_tests(record: Record, first: Record, show: Callable[[Floats], Any]) -> di
         (weak, count), df = wald_test(first, R, np.zeros(len(R))), Inference(first).df_test
         for name, own in zip(target_labels(first.schema), weak.tolist(), strict=True):
             tests[f"weak: {name}"] = WaldTest(own, (count, df), float(fdtrc(count, df, own)))
-    statistic, df = wu_hausman(known, record.df_resid)
+    statistic, df = wu_hausman(known, results.df_resid)
     pvalue = fdtrc(known.n_controls, df, statistic)
     tests["wu_hausman"] = WaldTest(show(statistic), (known.n_controls, df), show(pvalue))
     if surplus := len(known.instruments) - first.schema.n_targets:
         with np.errstate(all="ignore"):
-            statistic = record.sample_size * known.overlap / record.solution.rss
+            statistic = results.sample_size * known.overlap / results.solution.rss
         pvalue = chdtrc(surplus, statistic)
         tests["sargan"] = WaldTest(show(statistic), (surplus, math.inf), show(pvalue))
     return tests
 
 
-def stage_sections(record: Record, first: Record, tests: Mapping[str, WaldTest]) -> list[Section]:
-    assert record.instrumented is not None
-    names = record.instrumented.instruments[:_MOST_SHOWN]
+def stage_sections(
+    results: FitResults, first: FitResults, tests: Mapping[str, WaldTest]
+) -> list[Section]:
+    assert results.instrumented is not None
+    names = results.instrumented.instruments[:_MOST_SHOWN]
     columns, places = formatted_columns(first, Inference(first)), _places(first, names)
     sections, headings = [], ("instrument", *HEADINGS[1 : len(columns) + 1])
     for i, target in enumerate(target_labels(first.schema)):
         cells = (map(show, values[i, places].tolist()) for values, show in columns)
         rows = [headings, *zip(names, *cells, strict=True)]
-        rows += [("...",) * len(headings)] * (names != record.instrumented.instruments)
+        rows += [("...",) * len(headings)] * (names != results.instrumented.instruments)
         sections.append(Section(f"First stage of {target}", [], rows))
     table = [("test", "statistic", "df", "p")]
     for key, (statistic, df, pvalue) in tests.items():
         title = _TITLES.get(key, key.replace("weak: ", "Instruments' F for ", 1))
         shown = " and ".join(f"{each:,.10g}" for each in df if each != math.inf)
-        targets = target_labels(record.schema) if np.ndim(statistic) else [""]
+        targets = target_labels(results.schema) if np.ndim(statistic) else [""]
         for target, own, p in zip(targets, *np.atleast_1d(statistic, pvalue), strict=True):
             name = f"{title} of {target}" if target else title
             table.append((name, format_number(own), shown, format_pvalue(p)))

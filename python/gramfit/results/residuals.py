@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def _of_chunk(stages: "list[Fit]", roles: Roles, labels: list[str], chunk: Chunk) -> Floats:
     fit, X = stages[0], chunk.table
     with chunk.placed():
-        given, schema = roles.values(chunk), fit._record.schema
+        given, schema = roles.values(chunk), fit._results.schema
         check_indexes({"X": X, **chunk.beside})
         predicted, *first = (
             np.column_stack(
@@ -58,7 +58,7 @@ def _with_instruments(needs: Needs, first: Needs) -> Needs:
 def residuals(
     fit: "Fit", X: DataLike, y: DataLike, weights: DataLike, absorb: DataLike
 ) -> DataLike:
-    table, design, schema = open_source(X, False), fit._design, fit._record.schema
+    table, design, schema = open_source(X, False), fit._design, fit._results.schema
     y = find_target(design, schema, table, y)
     # A gap in the weights, clusters or instruments costs a row too, but new rows may have none.
     if weights is None and design.weight_column and table.has(design.weight_column):
@@ -67,7 +67,7 @@ def residuals(
     names = (column for name in sets for column in columns_of_set(name, table.has))
     labels, stages = list(map(table.find, filter(table.has, names))), [fit]
     if (first := fit.first_stage) and all(
-        map(table.has, first._design.inputs(first._record.schema))
+        map(table.has, first._design.inputs(first._results.schema))
     ):
         stages.append(first)
 
@@ -75,7 +75,7 @@ def residuals(
     needs_of = partial(needs_by_row, table=table, labelled=absorb is not None)
     if needs := table.n_rows is None and needs_of(design, schema, target=y is None):
         for own in stages[1:]:
-            more = needs_of(own._design, own._record.schema, target=False)
+            more = needs_of(own._design, own._results.schema, target=False)
             needs = _with_instruments(needs, more or needs)
         needs = roles.needs(needs._replace(labels=[*needs.labels, *labels]))
     table.select(needs or None, beside)

@@ -12,7 +12,7 @@ from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.columns.label_values import name_of
 from gramfit.design.protocol import Design
-from gramfit.inference.record import Record, lags_for
+from gramfit.inference.fit_results import FitResults, lags_for
 from gramfit.inference.statistics import (
     Inference,
     loglik,
@@ -53,20 +53,20 @@ def _count(value: float) -> str:
     return f"{value:,.0f}" if value == round(value) else f"{value:,.6g}"
 
 
-def _facts(record: Record, stats: Inference | None) -> Iterator[tuple[str, str]]:
-    options = record.options
-    yield "Rows", _count(record.n_rows)
-    if record.n_dropped:
-        yield "Rows dropped", _count(record.n_dropped)
-    if record.absorbed:
-        yield "Singletons removed", _count(record.absorbed.n_singletons)
-        for name, size in zip(record.schema.absorb_names, record.absorbed.sizes, strict=True):
+def _facts(results: FitResults, stats: Inference | None) -> Iterator[tuple[str, str]]:
+    options = results.options
+    yield "Rows", _count(results.n_rows)
+    if results.n_dropped:
+        yield "Rows dropped", _count(results.n_dropped)
+    if results.absorbed:
+        yield "Singletons removed", _count(results.absorbed.n_singletons)
+        for name, size in zip(results.schema.absorb_names, results.absorbed.sizes, strict=True):
             yield f"Absorbed levels of {name}", _count(size)
-        if slopes := record.schema.set_names("slopes"):
+        if slopes := results.schema.set_names("slopes"):
             yield "Absorbed slopes", ", ".join(slopes)
     if options.weight_kind == "frequency":
-        yield "Sum of weights", _count(record.weight)
-    yield "Solver", record.solution.solver
+        yield "Sum of weights", _count(results.weight)
+    yield "Solver", results.solution.solver
     if options.alpha:
         yield "Ridge alpha", format_number(options.alpha)
     if options.l1:
@@ -74,54 +74,54 @@ def _facts(record: Record, stats: Inference | None) -> Iterator[tuple[str, str]]
     if options.standardize and (options.alpha or options.l1):
         yield "Penalty on", "standardized X"
     if stats:
-        yield "Rank", f"{stats.rank:,} of {record.schema.n_features:,}"
+        yield "Rank", f"{stats.rank:,} of {results.schema.n_features:,}"
         yield "Residual df", _count(stats.df_resid)
-        count = lags_for(options, record.n_periods)
+        count = lags_for(options, results.n_periods)
         lags = f", {count:,} lag" + "s" * (count != 1) if options.cov in ("HAC", "DK") else ""
         yield "Covariance", (options.cov or "none") + lags
-        if record.n_periods:
-            yield "Periods", _count(record.n_periods)
-        if record.n_clusters:
-            yield "Clusters", " and ".join(map(_count, record.two_way or [record.n_clusters]))
+        if results.n_periods:
+            yield "Periods", _count(results.n_periods)
+        if results.n_clusters:
+            yield "Clusters", " and ".join(map(_count, results.two_way or [results.n_clusters]))
         if stats.df_resid > 0 and stats.df_test != stats.df_resid:
             yield "df of t and F", _count(stats.df_test)
 
 
-def _measures(record: Record, stats: Inference | None) -> Iterator[tuple[str, Floats, Format]]:
+def _measures(results: FitResults, stats: Inference | None) -> Iterator[tuple[str, Floats, Format]]:
     """Facts with a value for each target."""
-    label = "R-squared" if record.centred else "R-squared (uncentred)"
-    yield "RSS", record.solution.rss, format_number
-    yield label, 1 - unexplained(record), format_number
-    if record.absorbed:
-        yield "Within R-squared", 1 - record.solution.rss / total_squares(record), format_number
+    label = "R-squared" if results.centred else "R-squared (uncentred)"
+    yield "RSS", results.solution.rss, format_number
+    yield label, 1 - unexplained(results), format_number
+    if results.absorbed:
+        yield "Within R-squared", 1 - results.solution.rss / total_squares(results), format_number
     if stats:
         # Models are compared by differences of these, which need more digits.
         long = partial(format_number, digits=8)
         yield f"Adjusted {label}", stats.r2_adjusted(), format_number
         yield "Residual std error", stats.sigma, format_number
-        if record.options.cov:
+        if results.options.cov:
             yield "F statistic", stats.f_statistic, format_number
             yield "F p-value", stats.f_pvalue(), format_pvalue
-    if stats and not record.instrumented:
-        yield "Log-likelihood", loglik(record), long
+    if stats and not results.instrumented:
+        yield "Log-likelihood", loglik(results), long
         yield "AIC", stats.aic(), long
         yield "BIC", stats.bic(), long
 
 
 def _notes(
-    record: Record, design: Design, stats: Inference | None, terms: tuple[str, ...]
+    results: FitResults, design: Design, stats: Inference | None, terms: tuple[str, ...]
 ) -> Iterator[str]:
-    if dropped := by_column(record, record.schema):
+    if dropped := by_column(results, results.schema):
         yield dropped
     found = filter(
-        None, (design.levels_of(record.schema, name) for name in record.schema.term_map())
+        None, (design.levels_of(results.schema, name) for name in results.schema.term_map())
     )
     if references := dict.fromkeys(
         f"{own.category} = {name_of(own.levels[j])!r}" for own in found for j in own.references
     ):
         yield f"Reference levels: {', '.join(references)}."
     if stats is None:
-        yield f"Standard errors and tests are not available: {why_no_inference(record)}"
+        yield f"Standard errors and tests are not available: {why_no_inference(results)}"
         return
     if stats.basis is None:
         yield (
@@ -135,25 +135,25 @@ def _notes(
         )
     if stats.df_resid <= 0:
         yield "No degrees of freedom are left, so the noise cannot be estimated."
-    elif not record.options.cov:
+    elif not results.options.cov:
         yield "Standard errors and tests are not available: the fit was made with no covariance."
     elif missing := np.flatnonzero(stats.identified & np.isnan(stats.stderr).any(axis=0)).tolist():
-        lone = "period" if record.options.cov == "DK" else "row or cluster"
+        lone = "period" if results.options.cov == "DK" else "row or cluster"
         yield (
-            f"The {record.options.cov} covariance cannot be estimated for "
+            f"The {results.options.cov} covariance cannot be estimated for "
             f"{list_names([terms[j] for j in missing])}: a single {lone} decides some "
             "coefficient, and leaves no residual to judge it by."
         )
-    if any(map(math.isnan, total_squares(record))):
+    if any(map(math.isnan, total_squares(results))):
         yield "A target does not vary, so it has no R-squared, likelihood or tests."
-    if record.clipped:
+    if results.clipped:
         yield "The two-way covariance had negative eigenvalues, which were set to zero."
-    if record.one_way_cov is not None:
+    if results.one_way_cov is not None:
         yield (
             "The two-way covariance has negative eigenvalues, so each error and test is the "
             "weakest of those by both sets of clusters, by the first and by the second."
         )
-    if 0 < record.n_clusters <= record.n_slopes:
+    if 0 < results.n_clusters <= results.n_slopes:
         yield "There are too few clusters for an F test of all terms."
 
 
@@ -169,33 +169,33 @@ def _shown(schema: Schema, n_terms: int, full: bool) -> tuple[int, list[int]]:
     return count, [j for i, j in enumerate(rest) if not half <= i < len(rest) - half]
 
 
-def term_columns(record: Record, stats: Inference | None) -> dict[str, Floats]:
+def term_columns(results: FitResults, stats: Inference | None) -> dict[str, Floats]:
     """Each is (k, terms)."""
-    columns = {"estimate": params_of(record)}
-    if stats and record.options.cov:
+    columns = {"estimate": params_of(results)}
+    if stats and results.options.cov:
         low, high = np.moveaxis(stats.conf_int(0.95), -1, 0)
         columns.update(stderr=stats.stderr, t=stats.tvalues, p=stats.pvalues, low=low, high=high)
     return columns
 
 
-def formatted_columns(record: Record, stats: Inference | None) -> list[tuple[Floats, Format]]:
-    numbers = term_columns(record, stats)
+def formatted_columns(results: FitResults, stats: Inference | None) -> list[tuple[Floats, Format]]:
+    numbers = term_columns(results, stats)
     return [(values, _FORMATS.get(name, format_number)) for name, values in numbers.items()]
 
 
 def summarise(
-    record: Record,
+    results: FitResults,
     design: Design,
     stats: Inference | None,
     terms: tuple[str, ...],
     full: bool,
     more: Sequence[Section],
 ) -> Summary:
-    columns = formatted_columns(record, stats)
-    kind = "Two-stage least-squares" if record.instrumented else _kind(record.options)
-    shared, measures, sections = list(_facts(record, stats)), list(_measures(record, stats)), []
-    targets, notes = target_labels(record.schema), list(_notes(record, design, stats, terms))
-    count, shown = _shown(record.schema, len(terms), full)
+    columns = formatted_columns(results, stats)
+    kind = "Two-stage least-squares" if results.instrumented else _kind(results.options)
+    shared, measures, sections = list(_facts(results, stats)), list(_measures(results, stats)), []
+    targets, notes = target_labels(results.schema), list(_notes(results, design, stats, terms))
+    count, shown = _shown(results.schema, len(terms), full)
     if count < len(targets) or len(shown) < len(terms):
         parts = [(count, len(targets), "targets"), (len(shown), len(terms), "terms")]
         cuts = " and ".join(f"{some} of {of:,} {what}" for some, of, what in parts if some < of)

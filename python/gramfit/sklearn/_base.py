@@ -18,7 +18,7 @@ from gramfit._types import DataLike, Floats, Ints
 from gramfit.columns.column import refuse_gpu
 from gramfit.columns.reader import numbers_only
 from gramfit.inference.predict import predict
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.source import Schema
 from gramfit.storage.pickles import pack_estimator, restore_estimator
 
@@ -102,26 +102,30 @@ class LinearEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
             weights = _unscanned(weights, "sample_weight", ensure_2d=False)
         return Data(X, y, weights)
 
-    def _adopt(self, line: Line, schema: Schema) -> None:
+    def _adopt(self, predictor: LinearPredictor, schema: Schema) -> None:
         flat = schema.single_target or (self._flattens_one_target and schema.n_targets == 1)
-        self._line = line
-        self.coef_ = np.array(line.coef[0] if flat else line.coef)
-        self.intercept_ = line.intercept[0] if schema.single_target else line.intercept.copy()
+        self._line = predictor
+        self.coef_ = np.array(predictor.coef[0] if flat else predictor.coef)
+        self.intercept_ = (
+            predictor.intercept[0] if schema.single_target else predictor.intercept.copy()
+        )
         if not self.fit_intercept:
             self.intercept_ = 0.0
 
-    def _current_line(self) -> Line:
+    def _current_line(self) -> LinearPredictor:
         """The fitted line keeps more digits than `intercept_`, but users may set the attributes."""
         coef = np.atleast_2d(np.asarray(self.coef_, dtype=np.float64))
         intercept = np.full(len(coef), self.intercept_, dtype=np.float64)
-        fitted: Line | None = getattr(self, "_line", None)
+        fitted: LinearPredictor | None = getattr(self, "_line", None)
         if fitted and np.array_equal(coef, fitted.coef) and (intercept == fitted.intercept).all():
             return fitted
-        return Line(coef, intercept, np.zeros(coef.shape[1]), intercept)
+        return LinearPredictor(coef, intercept, np.zeros(coef.shape[1]), intercept)
 
     def predict(self, X: DataLike) -> Floats:
         """(n,), or (n, k) for several targets."""
         check_is_fitted(self, "coef_")
-        line = self._current_line()
-        k, d = line.coef.shape
-        return predict(line, Schema(d, k, np.ndim(self.coef_) == 1), self._features(X, reset=False))
+        predictor = self._current_line()
+        k, d = predictor.coef.shape
+        return predict(
+            predictor, Schema(d, k, np.ndim(self.coef_) == 1), self._features(X, reset=False)
+        )

@@ -11,21 +11,21 @@ from gramfit._errors import InputError
 from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
-from gramfit.api.fitting import fit_state
+from gramfit.api.fitting import fit_moments
 from gramfit.api.ridge_path import check_alphas, fit_sample
 from gramfit.backends.settings import hold_backend
 from gramfit.columns.sparse import is_sparse
 from gramfit.moments.equations import Equations
 from gramfit.moments.measure import measure
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.results.fit import Fit
 from gramfit.sklearn._base import LinearEstimator
 from gramfit.solve.exact.plan import (
     WIDEST_ALWAYS_SQUARE,
     Solvers,
     plan_of,
+    solve_moments,
     solve_source,
-    solve_state,
 )
 from gramfit.solve.exact.small import solve_small
 from gramfit.solve.factor.spectrum import spectrum
@@ -48,13 +48,13 @@ _WIDEST_KEPT = 128
 
 
 def _with_gram(fit: Fit, gram: Floats | None) -> Fit:
-    return Fit(replace(fit._record, solution=replace(fit._record.solution, gram=gram)))
+    return Fit(replace(fit._results, solution=replace(fit._results.solution, gram=gram)))
 
 
 def _without_matrices(fit: Fit) -> Fit:
-    record = fit._record
-    solution = replace(record.solution, factor=None, gram=None, terms=None)
-    return Fit(replace(record, solution=solution, options=replace(record.options, cov=None)))
+    results = fit._results
+    solution = replace(results.solution, factor=None, gram=None, terms=None)
+    return Fit(replace(results, solution=solution, options=replace(results.options, cov=None)))
 
 
 class Penalised(LinearEstimator):
@@ -75,15 +75,15 @@ class Penalised(LinearEstimator):
             self._keep(fit_sample(problem.sample, options, problem.known_solution(alphas[0])))
         else:
             self.result_ = None
-            self._adopt(problem.line(alphas), schema)
+            self._adopt(problem.predictor(alphas), schema)
 
     def _keep(self, fit: Fit) -> None:
         self.result_ = fit
-        self._adopt(fit._record.solution.line, fit._record.schema)
+        self._adopt(fit._results.solution.predictor, fit._results.schema)
 
     def __getstate__(self) -> dict[str, Any]:
         state, fit = super().__getstate__(), getattr(self, "result_", None)
-        if fit and fit._record.schema.n_features > _WIDEST_KEPT and not state.get("_state"):
+        if fit and fit._results.schema.n_features > _WIDEST_KEPT and not state.get("_state"):
             return state | {"result_": _without_matrices(fit)}
         return state | (
             {"result_": _with_gram(fit, None)} if fit and not self._pickles_gram else {}
@@ -91,7 +91,7 @@ class Penalised(LinearEstimator):
 
 
 class _Incremental(Penalised):
-    _state: State | None
+    _state: SampleMoments | None
     _schema: Schema
 
     def _penalties(self) -> Floats:
@@ -105,29 +105,29 @@ class _Incremental(Penalised):
         """The moments that `partial_fit` needs give the Gram matrix back."""
         super().__setstate__(state)
         fit: Fit | None = getattr(self, "result_", None)
-        if fit and fit._record.solution.factor is None and self._state:
-            sums = Equations.of(self._state, intercept=fit._record.options.intercept, alpha=0.0)
+        if fit and fit._results.solution.factor is None and self._state:
+            sums = Equations.of(self._state, intercept=fit._results.options.intercept, alpha=0.0)
             self.result_ = _with_gram(fit, sums.gram)
 
-    def _fit_source(self, source: MemorySource, options: Options, *, sparse: bool) -> State:
+    def _fit_source(self, source: MemorySource, options: Options, *, sparse: bool) -> SampleMoments:
         keeps = source.schema.n_features <= _WIDEST_KEPT and not sparse
         try:
             with hold_backend():
                 if not keeps:
-                    state, solution = solve_source(source, options)
+                    moments, solution = solve_source(source, options)
                 elif solved := Solvers.small in plan_of(source, options) and solve_small(
                     source, options
                 ):
-                    state, solution = solved
+                    moments, solution = solved
                 else:
-                    state = source.run(measure, merge)
-                    solution = solve_state(state, source.schema, source, options)
-                self._keep(fit_state(state, source.schema, source, options, solution))
+                    moments = source.run(measure, merge)
+                    solution = solve_moments(moments, source.schema, source, options)
+                self._keep(fit_moments(moments, source.schema, source, options, solution))
         except InputError:
             for block in source.blocks():
                 raise_for_bad_value(block, FILL_ADVICE)  # the estimators have no missing="drop"
             raise
-        return state
+        return moments
 
     def fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
         """Fit these rows alone. X is neither copied nor written to."""
@@ -141,10 +141,10 @@ class _Incremental(Penalised):
             if len(alphas) > 1:
                 sample = sample_of(source, FILL_ADVICE)
                 self._solve(RidgeProblem(sample, options), alphas)
-                state = sample.state
+                moments = sample.moments
             else:
-                state = self._fit_source(source, replace(options, alpha=alphas[0]), sparse=sparse)
-            self._state = state if d <= _WIDEST_KEPT and not sparse else None
+                moments = self._fit_source(source, replace(options, alpha=alphas[0]), sparse=sparse)
+            self._state = moments if d <= _WIDEST_KEPT and not sparse else None
         return self
 
     def partial_fit(self, X: DataLike, y: DataLike, sample_weight: DataLike = None) -> "Self":
@@ -165,11 +165,11 @@ class _Incremental(Penalised):
             source = MemorySource(*data, like=None if first else self._schema)
             self._schema = schema = source.schema
             check_memory(schema.n_features, "Use fit, or GradientDescentRegressor.")
-            state = sample_of(source, FILL_ADVICE, gram=True).state
-            self._state = state = merge(seen, state) if seen else state
+            moments = sample_of(source, FILL_ADVICE, gram=True).moments
+            self._state = moments = merge(seen, moments) if seen else moments
             source.rereadable = first  # later ones hold only some of the rows
             options = self._with_solver(options, sparse=False, gram=True)
-            self._solve(RidgeProblem(Sample(state, source), options), alphas)
+            self._solve(RidgeProblem(Sample(moments, source), options), alphas)
         return self
 
 

@@ -75,12 +75,12 @@ def _grids(problem: LassoProblem, count: int, eps: float, ratios: Floats) -> Flo
 
 def _dual_gaps(sample: Sample, options: Options, coef: Floats, rss: Floats) -> Floats:
     """For each target, how far the objective can be above its least value, by Fenchel duality."""
-    state, l1, ridge = sample.state, options.l1 / 2, options.alpha
+    moments, l1, ridge = sample.moments, options.l1 / 2, options.alpha
     if sample.has_gram:
-        sums = Equations.of(state, intercept=options.intercept, alpha=0.0)
+        sums = Equations.of(moments, intercept=options.intercept, alpha=0.0)
         descent = sums.rhs - times(coef, sums.gram)
     else:
-        centring = Centring.of(state, coef.shape[1], intercept=options.intercept, alpha=0.0)
+        centring = Centring.of(moments, coef.shape[1], intercept=options.intercept, alpha=0.0)
         descent = descents(sample.source, centring, coef, np.arange(len(coef)))
     slope = descent if options.bounds else np.abs(descent)
     if ridge:
@@ -90,7 +90,7 @@ def _dual_gaps(sample: Sample, options: Options, coef: Floats, rss: Floats) -> F
         share = l1 / np.maximum(slope.max(axis=1), l1) if l1 else 1.0
         rest = (1 - share) ** 2 * rss
     gaps = rest / 2 + l1 * np.abs(coef).sum(axis=1) - share * (coef * descent).sum(axis=1)
-    return np.asarray(np.maximum(gaps, 0) / state.weight)
+    return np.asarray(np.maximum(gaps, 0) / moments.weight)
 
 
 def _path(
@@ -143,10 +143,10 @@ class _Sparse(Penalised):
     selection: str = "cyclic"
 
     def _fit_at(self, sample: Sample, options: Options, alpha: float, ratio: float) -> None:
-        options = _penalised(options, alpha, ratio, sample.state.weight)
+        options = _penalised(options, alpha, ratio, sample.moments.weight)
         self._keep(fit := fit_sample(sample, options))
-        solution = fit._record.solution
-        gaps = _dual_gaps(sample, options, solution.line.coef, solution.rss)
+        solution = fit._results.solution
+        gaps = _dual_gaps(sample, options, solution.predictor.coef, solution.rss)
         steps = np.maximum(np.ones(len(gaps), int), 1 if solution.steps is None else solution.steps)
         self.n_iter_, self.dual_gap_ = steps.tolist(), gaps
         if len(gaps) == 1:

@@ -11,7 +11,7 @@ from sklearn.utils import _safe_indexing
 
 from gramfit._errors import warn
 from gramfit._types import DataLike, Floats, Ints
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.sklearn._base import Data, LinearEstimator
 
 MSE, RMSE = "neg_mean_squared_error", "neg_root_mean_squared_error"
@@ -19,7 +19,7 @@ MSE, RMSE = "neg_mean_squared_error", "neg_root_mean_squared_error"
 FROM_MOMENTS = (None, "r2", MSE, RMSE)
 
 
-def scores_from_mse(scoring: str | None, mse: Floats, test: State) -> Floats:
+def scores_from_mse(scoring: str | None, mse: Floats, test: SampleMoments) -> Floats:
     if scoring in (MSE, RMSE):
         return -mse if scoring == MSE else -np.sqrt(mse)
     k = mse.shape[1]

@@ -93,7 +93,7 @@ class RidgeCV(Searching, Penalised):
     def _left_out_scores(
         self, problem: RidgeProblem, alphas: Floats, data: Data, scorer: Scorer
     ) -> Floats:
-        state, y, by_sums = problem.sample.state, data.y, self.scoring in FROM_MOMENTS
+        moments, y, by_sums = problem.sample.moments, data.y, self.scoring in FROM_MOMENTS
         sse, values, _ = leave_one_out(problem, alphas, keep=self.store_cv_results or not by_sums)
         if values is not None:
             if self.scoring is None:
@@ -109,7 +109,7 @@ class RidgeCV(Searching, Penalised):
         # Only its default score does scikit-learn divide by the rows, and not by the weight.
         if self.scoring is None:
             return -sse / len(y)
-        return scores_from_mse(self.scoring, sse / state.weight, state)
+        return scores_from_mse(self.scoring, sse / moments.weight, moments)
 
     def _models(self, split: Split, alphas: Floats, options: Options) -> Iterator[Ridge]:
         lines = RidgeProblem(check_split(split).train, options).lines(alphas)
@@ -126,7 +126,7 @@ class RidgeCV(Searching, Penalised):
         pooled = self.scoring in (None, "r2") and folds.least_rows(data) == 1
         if self.scoring in FROM_MOMENTS and not pooled:
             errors = ((held_out_mse(each, alphas, options), each.test) for each in folds.splits)
-            scores = [scores_from_mse(self.scoring, mse, test.state) for mse, test in errors]
+            scores = [scores_from_mse(self.scoring, mse, test.moments) for mse, test in errors]
             return np.asarray(np.mean(scores, axis=0))
         tests = [data.used(rows) for rows in folds.tests]
         models = (self._models(split, alphas, options) for split in folds.splits)

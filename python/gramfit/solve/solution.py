@@ -25,7 +25,7 @@ _MOST_NAMED = 12
 
 
 @readonly
-class Line:
+class LinearPredictor:
     """Predicts (x - centre) @ coef.T + level, which keeps its digits when x is far from zero."""
 
     coef: Floats  # (k, d)
@@ -34,7 +34,9 @@ class Line:
     level: Floats  # (k,)
 
     @classmethod
-    def of(cls, centring: Centring, models: Doubled, targets: Ints | None = None) -> "Line":
+    def of(
+        cls, centring: Centring, models: Doubled, targets: Ints | None = None
+    ) -> "LinearPredictor":
         d = len(centring.spread)
         level = centring.origin[centring.targets if targets is None else targets]
         coef, centre = models.hi[:, :d].copy(), centring.origin[:d]
@@ -54,7 +56,7 @@ class Line:
 class Solution:
     """From `factor` to `dependent` is what is known of X: None if the solver did not find it."""
 
-    line: Line
+    predictor: LinearPredictor
     rss: Floats  # (k,)
     solver: str
     factor: Factor | None = None  # of the Gram matrix, when there is no penalty
@@ -69,11 +71,17 @@ class Solution:
 
     @classmethod
     def of_factor(
-        cls, line: Line, rss: Floats, solver: str, factor: Factor, error: float, factor_error: float
+        cls,
+        predictor: LinearPredictor,
+        rss: Floats,
+        solver: str,
+        factor: Factor,
+        error: float,
+        factor_error: float,
     ) -> "Solution":
         """Of a fit with no penalty, whose factor gives the rank."""
         return cls(
-            line,
+            predictor,
             rss,
             solver,
             factor,
@@ -87,9 +95,9 @@ class Solution:
     def of_means(cls, mean: Floats, rss: Floats, error: float) -> "Solution":
         """With no features, the means are the fit."""
         none = np.empty(0)
-        line = Line(np.empty((len(mean), 0)), mean, none, mean)
+        predictor = LinearPredictor(np.empty((len(mean), 0)), mean, none, mean)
         factor = Factor(none, none.astype(np.int64), np.empty((0, 0)), 0.0)
-        return cls.of_factor(line, rss, "cholesky", factor, error, 0.0)
+        return cls.of_factor(predictor, rss, "cholesky", factor, error, 0.0)
 
 
 def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:

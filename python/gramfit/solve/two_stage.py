@@ -20,13 +20,13 @@ from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Equations, rounding_noise, row_norms
 from gramfit.moments.measure import measure
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact import refine
 from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.refine import Estimate, Step
 from gramfit.solve.factor.least_norm import least_norm
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import GOAL, LAST_DIGIT, Line, Solution
+from gramfit.solve.solution import GOAL, LAST_DIGIT, LinearPredictor, Solution
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Schema, Source
 
@@ -76,14 +76,20 @@ def _factor_of(rows: Floats) -> Factor:
 
 class _Problem:
     def __init__(
-        self, state: State, schema: Schema, at: Positions, first: Solution, *, intercept: bool
+        self,
+        moments: SampleMoments,
+        schema: Schema,
+        at: Positions,
+        first: Solution,
+        *,
+        intercept: bool,
     ) -> None:
         assert first.factor is not None
-        self.equations = Equations.of(state, intercept=intercept, alpha=0.0)
+        self.equations = Equations.of(moments, intercept=intercept, alpha=0.0)
         self.centring, self.at, self.first = self.equations.centring, at, first.factor
         self.predictors = np.equal.outer(at.second, at.first).astype(np.float64)
         inside = np.isin(at.second, at.endogenous)
-        self.predictors[inside] = first.line.coef
+        self.predictors[inside] = first.predictor.coef
         self.whitened = first.factor.times(self.predictors)
         self.factor = _factor_of(np.ascontiguousarray(self.whitened.T))
         if (lost := inside & self.factor.dependent).any():
@@ -94,7 +100,7 @@ class _Problem:
         # The norm of the inverse of the Gram matrix of X^, in units of X's spread.
         self.weakness = self.factor.inverse_norm * float(shrunk) ** 2
         # The error in T, scaled by the norms of A and X.
-        sizes = row_norms(first.line.coef * first.factor.scale) / self.norms[at.endogenous]
+        sizes = row_norms(first.predictor.coef * first.factor.scale) / self.norms[at.endogenous]
         self.first_error = max(first.error, EPS) * float(np.linalg.norm(sizes))
         signal = max(_LEAST_SIGNAL * self.first_error, _LEAST_SHARE)
         if self.weakness * signal**2 > 1:
@@ -157,7 +163,7 @@ class _Problem:
 
 
 def solve_second_stage(
-    state: State,
+    moments: SampleMoments,
     source: Source,
     options: Options,
     at: Positions,
@@ -165,14 +171,16 @@ def solve_second_stage(
     row_error: float,
 ) -> tuple[SecondStage, Estimate]:
     """`row_error` is the relative error in the rows themselves, if they were computed."""
-    problem = _Problem(state, source.schema, at, first, intercept=options.intercept)
-    fine = options.refine is True or is_small(state.n_rows, source.schema)
+    problem = _Problem(moments, source.schema, at, first, intercept=options.intercept)
+    fine = options.refine is True or is_small(moments.n_rows, source.schema)
     again = source if source.rereadable and options.refine else None
     estimate = problem.solve(again, row_error, 4 * EPS if fine else GOAL)
-    line, factor = Line.of(problem.centring, estimate.models), problem.factor
-    line = replace(line, coef=line.coef[:, at.second].copy(), centre=line.centre[at.second])
+    predictor, factor = LinearPredictor.of(problem.centring, estimate.models), problem.factor
+    predictor = replace(
+        predictor, coef=predictor.coef[:, at.second].copy(), centre=predictor.centre[at.second]
+    )
     solution = Solution(
-        line,
+        predictor,
         estimate.rss,
         "cholesky" if factor.rank == len(at.second) else "pinv",
         factor,
@@ -181,6 +189,6 @@ def solve_second_stage(
         error=float(estimate.error.max()),
         factor_error=problem.factor_error,
     )
-    explained = row_norms(current_backend().cross_product(line.coef.T, problem.whitened)) ** 2
+    explained = row_norms(current_backend().cross_product(predictor.coef.T, problem.whitened)) ** 2
     stage = SecondStage(solution, problem.predictors, explained, problem.normal)
     return stage, estimate

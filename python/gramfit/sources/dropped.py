@@ -17,7 +17,7 @@ _MOST_NAMED = 6
 
 
 class RowCounts(Protocol):
-    """A State or a Record."""
+    """A State or a FitResults."""
 
     @property
     def n_rows(self) -> int: ...

@@ -43,7 +43,7 @@ def _alone(fields: Fields, schema: Schema, read_fit: Callable[[Fields], Fit]) ->
     for i, header in fields.read(layout.ALONE).items():
         require(type(header) is dict and i.isdecimal() and len(i) < 20, "alone")
         fits[int(i)] = fit = read_fit(Fields(header, arrays.get(i)))
-        shape = fit._record.solution.line.coef.shape
+        shape = fit._results.solution.predictor.coef.shape
         require(shape == (schema.n_targets, schema.n_features), "alone")
     return fits
 

@@ -196,7 +196,7 @@ def with_formula(result: Fit | Fits, design: FormulaDesign) -> Fit | Fits:
     mapped = partial(dataclasses.replace, products=design.term_map())
     if isinstance(result, Fits):
         return changed(result, schema=mapped(result._schema), design=design)
-    return Fit(dataclasses.replace(result._record, schema=mapped(result._record.schema)), design)
+    return Fit(dataclasses.replace(result._results, schema=mapped(result._results.schema)), design)
 
 
 def read_formula(saved: Any, version: int, schema: Schema) -> FormulaDesign:

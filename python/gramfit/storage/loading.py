@@ -9,17 +9,17 @@ import numpy as np
 from gramfit._bounds import Bounds
 from gramfit._errors import missing_extra
 from gramfit._options import Options
+from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import Instrumented
-from gramfit.inference.record import Record
 from gramfit.moments.levels import Accumulated
 from gramfit.moments.rounding import Rounding
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.results.descent import Descent
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 from gramfit.results.page import Summary
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import Line, Solution
+from gramfit.solve.solution import LinearPredictor, Solution
 from gramfit.sources.source import Schema
 from gramfit.storage import layout, migration
 from gramfit.storage.categories import with_categories
@@ -52,7 +52,7 @@ def _schema(fields: Fields) -> Schema:
     return schema
 
 
-def _check_totals(known: Record | State) -> None:
+def _check_totals(known: FitResults | SampleMoments) -> None:
     require(0 < known.weight < np.inf if known.n_rows else known.weight == 0, "weight")
     require(known.gaps is None or 0 < known.gaps.max() <= known.n_dropped, "gaps")
 
@@ -63,8 +63,8 @@ def _moments(fields: Fields) -> Accumulated | None:
     schema = _schema(fields)
     roundoff = fields.read(layout.ROUNDOFF)
     rounding = None if roundoff is None else Rounding(roundoff, scanned=True)
-    _check_totals(state := State(**fields.take(layout.STATE), rounding=rounding))
-    return Accumulated(schema, state)
+    _check_totals(moments := SampleMoments(**fields.take(layout.STATE), rounding=rounding))
+    return Accumulated(schema, moments)
 
 
 def _bounds(fields: Fields, schema: Schema) -> Bounds:
@@ -95,21 +95,21 @@ def _factor(fields: Fields, d: int) -> Factor | None:
     return factor
 
 
-def _line(fields: Fields) -> Line:
-    return Line(**fields.take(layout.LINE))
+def _line(fields: Fields) -> LinearPredictor:
+    return LinearPredictor(**fields.take(layout.LINE))
 
 
-def _record(fields: Fields) -> Record:
+def _results(fields: Fields) -> FitResults:
     schema = _schema(fields)
     options, d = _options(fields, schema), schema.n_features
     solution = Solution(
-        line=_line(fields), factor=_factor(fields, d), **fields.take(layout.SOLUTION)
+        predictor=_line(fields), factor=_factor(fields, d), **fields.take(layout.SOLUTION)
     )
     require(solution.rank is None or solution.rank <= d, "rank")
     kept = fields.lengths.get("r", 0)
     fields.lengths |= {"t": d + options.intercept, "s": kept + options.intercept}
     two_stages = fields.has(layout.INSTRUMENTED["instruments"])
-    record = Record(
+    results = FitResults(
         schema=schema,
         options=options,
         solution=solution,
@@ -117,9 +117,9 @@ def _record(fields: Fields) -> Record:
         instrumented=Instrumented(**fields.take(layout.INSTRUMENTED)) if two_stages else None,
         **fields.take(layout.RECORD),
     )
-    _check_totals(record)
-    require(record.n_rows, "n_rows")
-    return record
+    _check_totals(results)
+    require(results.n_rows, "n_rows")
+    return results
 
 
 def _with_formula(fields: Fields, result: Any) -> Any:
@@ -130,19 +130,19 @@ def _with_formula(fields: Fields, result: Any) -> Any:
         from gramfit.storage.formulas import read_formula, with_formula
     except ModuleNotFoundError as error:
         raise missing_extra("formula", "A model with a formula") from error
-    schema = result._record.schema if isinstance(result, Fit) else result._schema
+    schema = result._results.schema if isinstance(result, Fit) else result._schema
     design = read_formula(fields.header["formula"], fields.header["version"], schema)
     return with_formula(result, design)
 
 
 def _one_stage(fields: Fields) -> Fit:
-    fit: Fit = _with_formula(fields, Fit(_record(fields)))
+    fit: Fit = _with_formula(fields, Fit(_results(fields)))
     return fit
 
 
 def _fits(fields: Fields) -> Fits:
     schema = _schema(fields)
-    fits = read_fits(fields, schema, _options(fields, schema), lambda own: Fit(_record(own)))
+    fits = read_fits(fields, schema, _options(fields, schema), lambda own: Fit(_results(own)))
     return cast(Fits, _with_formula(fields, fits))
 
 
@@ -150,9 +150,9 @@ def _fit(fields: Fields) -> Fit:
     fit = _one_stage(fields)
     if not fields.has(layout.FIRST_STAGE):
         return fit
-    first, known = _one_stage(fields.nested(layout.FIRST_STAGE)), fit._record.instrumented
+    first, known = _one_stage(fields.nested(layout.FIRST_STAGE)), fit._results.instrumented
     require(known and {*known.instruments} <= {*first.feature_names}, "instruments")
-    return Fit(fit._record, fit._design, first)
+    return Fit(fit._results, fit._design, first)
 
 
 def _descent(fields: Fields) -> Descent:

@@ -50,7 +50,7 @@ def restore(
 
 
 def restore_stages(second: Fit, first: Fit) -> Fit:
-    return Fit(second._record, second._design, first)
+    return Fit(second._results, second._design, first)
 
 
 def _formula_of(result: Fit | Fits) -> dict[str, Any] | None:
@@ -63,7 +63,7 @@ def _formula_of(result: Fit | Fits) -> dict[str, Any] | None:
 
 def _reduce_fit(fit: Fit) -> tuple[Any, ...]:
     if fit.first_stage:
-        return restore_stages, (Fit(fit._record, fit._design), fit.first_stage)
+        return restore_stages, (Fit(fit._results, fit._design), fit.first_stage)
     return restore, (pack(fit), _formula_of(fit))
 
 
@@ -87,7 +87,7 @@ def restore_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
     names = ("_line", "_schema", "_state")
     held = {name: restore(attributes[name]) for name in names if attributes.get(name)}
     if "_state" in held:
-        held["_state"] = held["_state"].state
+        held["_state"] = held["_state"].moments
     return attributes | held
 
 

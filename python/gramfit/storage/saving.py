@@ -11,7 +11,7 @@ from gramfit.results.fits import Fits
 from gramfit.results.page import Summary
 from gramfit.results.saving import save
 from gramfit.solve.lasso.penalty import limits_of
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.source import Schema
 from gramfit.storage import layout
 from gramfit.storage.categories import describe_categories
@@ -63,30 +63,30 @@ def _of_no_moments(nothing: None) -> Fields:
 @fields_of.register
 def _of_moments(accumulated: Accumulated) -> Fields:
     fields = _start("moments", accumulated.schema)
-    fields.put(layout.STATE, accumulated.state)
-    if rounding := accumulated.state.rounding:
+    fields.put(layout.STATE, accumulated.moments)
+    if rounding := accumulated.moments.rounding:
         fields.write(layout.ROUNDOFF, rounding.roundoff)
     return fields
 
 
 @fields_of.register
 def _of_fit(fit: Fit) -> Fields:
-    record = fit._record
-    fields, solution = _start("fit", record.schema), record.solution
-    fields.put(layout.OPTIONS, record.options)
-    fields.put(layout.RECORD, record)
+    results = fit._results
+    fields, solution = _start("fit", results.schema), results.solution
+    fields.put(layout.OPTIONS, results.options)
+    fields.put(layout.RECORD, results)
     fields.put(layout.SOLUTION, solution)
-    fields.put(layout.LINE, solution.line)
-    if record.options.bounds:
-        low, high = limits_of(record.schema, record.options)
+    fields.put(layout.LINE, solution.predictor)
+    if results.options.bounds:
+        low, high = limits_of(results.schema, results.options)
         fields.write(layout.LOW, low)
         fields.write(layout.HIGH, high)
     if solution.factor:
         fields.put(layout.FACTOR, solution.factor)
-    if record.instrumented:
-        fields.put(layout.INSTRUMENTED, record.instrumented)
-    if record.absorbed:
-        write_effects(fields, record.absorbed)
+    if results.instrumented:
+        fields.put(layout.INSTRUMENTED, results.instrumented)
+    if results.absorbed:
+        write_effects(fields, results.absorbed)
     return fields
 
 
@@ -110,9 +110,9 @@ def _of_descent(descent: Descent) -> Fields:
 
 
 @fields_of.register
-def _of_line(line: Line) -> Fields:
+def _of_line(predictor: LinearPredictor) -> Fields:
     fields = _start("line")
-    fields.put(layout.LINE, line)
+    fields.put(layout.LINE, predictor)
     return fields
 
 

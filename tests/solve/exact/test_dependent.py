@@ -9,7 +9,7 @@ import gramfit
 from gramfit import _doubled as doubled
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.measure import measure
-from gramfit.moments.state import merge
+from gramfit.moments.sample_moments import merge
 from gramfit.solve.exact import dependent
 from gramfit.solve.exact.refine import Estimate
 from gramfit.solve.factor.least_norm import least_norm

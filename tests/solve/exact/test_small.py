@@ -76,8 +76,8 @@ def test_whatever_it_accepts_is_right_to_the_last_digit(rng, noise, options):
         accepted.append(solved := solve_small(MemorySource(X, y), Options(**options)))
         if solved:
             exact, solution = exact_fit(X, y, **options), solved[1]
-            assert_allclose(solution.line.coef[0], exact.coef, rtol=3e-16)
-            assert_allclose(solution.line.intercept, exact.intercept, rtol=3e-16)
+            assert_allclose(solution.predictor.coef[0], exact.coef, rtol=3e-16)
+            assert_allclose(solution.predictor.intercept, exact.intercept, rtol=3e-16)
             assert_allclose(solution.rss, exact.rss, rtol=1e-7)
     assert any(accepted)
     assert not all(accepted)

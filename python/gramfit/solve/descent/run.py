@@ -20,10 +20,10 @@ from gramfit.backends.protocol import (
     StopRule,
 )
 from gramfit.backends.settings import note_size
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import Centring, Equations
 from gramfit.moments.measure import measure, measure_columns
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.descent.minibatch import Batching, MinibatchDescent
 from gramfit.solve.descent.options import DescentOptions, is_auto
 from gramfit.solve.descent.stopping import (
@@ -72,22 +72,24 @@ def _start_of(start: DataLike, k: int, d: int) -> Floats:
 
 def _first_pass(
     source: MemorySource, options: DescentOptions, *, auto_rate: bool
-) -> tuple[State, Surface, Conditioning | None]:
+) -> tuple[SampleMoments, Surface, Conditioning | None]:
     """The conditioning is found only if the run may stop early."""
     d = source.schema.n_features
     passes = min(options.max_epochs, _LIKELY_EPOCHS) if options.tol else options.max_epochs
     passes += 10 if auto_rate else 1
     by_gram = d <= min(source.n_rows, passes * _COLUMNS_PER_PASS) and fits_in_memory(d)
-    state = source.run(partial(measure if by_gram else measure_columns, advice=FILL_ADVICE), merge)
-    check_state(state, source.schema, centred=options.intercept)
-    note_size(state.n_rows * d)
+    moments = source.run(
+        partial(measure if by_gram else measure_columns, advice=FILL_ADVICE), merge
+    )
+    check_moments(moments, source.schema, centred=options.intercept)
+    note_size(moments.n_rows * d)
     if by_gram:
-        equations = Equations.of(state, intercept=options.intercept, alpha=options.alpha)
-        known = gram_conditioning(state, equations, source) if options.tol else None
-        return state, GramSurface(equations), known
-    centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
+        equations = Equations.of(moments, intercept=options.intercept, alpha=options.alpha)
+        known = gram_conditioning(moments, equations, source) if options.tol else None
+        return moments, GramSurface(equations), known
+    centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     rows = RowSurface(source, centring)
-    return state, rows, row_conditioning(rows, source, state, options) if options.tol else None
+    return moments, rows, row_conditioning(rows, source, moments, options) if options.tol else None
 
 
 def _initial(
@@ -130,12 +132,12 @@ def run_descent(source: MemorySource, rates: Floats | None, options: DescentOpti
     """Run each of the `rates`, or with None one that is found from the curvature."""
     k, d, auto_rate = source.schema.n_targets, source.schema.n_features, rates is None
     start = _start_of(options.start, k, d)
-    state, surface, known = _first_pass(source, options, auto_rate=auto_rate)
+    moments, surface, known = _first_pass(source, options, auto_rate=auto_rate)
     scale = surface.standard if options.standardize else np.ones(d)
     batching = None
-    if options.batch_size is not None and options.batch_size < state.n_rows:
+    if options.batch_size is not None and options.batch_size < moments.n_rows:
         rng = np.random.default_rng(options.seed) if options.shuffle else None
-        batching = Batching(source, options.batch_size, state.weight / state.n_rows, rng)
+        batching = Batching(source, options.batch_size, moments.weight / moments.n_rows, rng)
 
     def curvature(tolerance: float) -> float:
         whole = surface.curvature(scale, tolerance) or 1.0
@@ -154,7 +156,7 @@ def run_descent(source: MemorySource, rates: Floats | None, options: DescentOpti
     iterates, stop, worst = _initial(surface, start, options.tol, targets)
     bounded = np.zeros(k, dtype=np.bool_)
     if known:
-        goals, bounded = gradient_goals(surface, state, known, options.tol, stop.goals[:k])
+        goals, bounded = gradient_goals(surface, moments, known, options.tol, stop.goals[:k])
         stop = stop._replace(goals=goals[targets])
     step = StepRule(np.repeat(rates, k), scale**2, surface.penalty, momentum)
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.moments.equations import EPS, Equations, rounding_noise, row_norms
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.descent.options import DescentOptions
 from gramfit.solve.exact.krylov import ScaledHessian
 from gramfit.solve.exact.ladder import MOST_CONTRACTION
@@ -41,8 +41,8 @@ def error_goal(tol: float) -> float:
     return max(min(_ERROR_OVER_TOL * tol, math.sqrt(tol)), PROMISE)
 
 
-def gram_conditioning(state: State, equations: Equations, source: Source) -> Conditioning:
-    factored = factor_of_rows(state, equations, source, MOST_CONTRACTION)
+def gram_conditioning(moments: SampleMoments, equations: Equations, source: Source) -> Conditioning:
+    factored = factor_of_rows(moments, equations, source, MOST_CONTRACTION)
     factor, penalised = factored.factor, equations.centring.alpha > 0
     dropped = len(factor.dropped) > 0
     norm = math.inf if dropped and penalised else factor.inverse_norm
@@ -51,15 +51,15 @@ def gram_conditioning(state: State, equations: Equations, source: Source) -> Con
 
 
 def row_conditioning(
-    surface: Surface, source: Source, state: State, options: DescentOptions
+    surface: Surface, source: Source, moments: SampleMoments, options: DescentOptions
 ) -> Conditioning:
     """By conjugate gradients, which get as many steps as descent has epochs, and need fewer."""
     centring, scale = surface.centring, surface.standard
     # Rows are centred on the rounded means, which adds the square of what those leave.
-    left = centring.offset**2 * centring.weight / np.where(state.varies, centring.squares, np.inf)
-    noise = rounding_noise(state.n_rows, 1) + float(left.sum())
+    left = centring.offset**2 * centring.weight / np.where(moments.varies, centring.squares, np.inf)
+    noise = rounding_noise(moments.n_rows, 1) + float(left.sum())
     k, d = len(centring.targets), len(scale)
-    if not options.alpha and np.count_nonzero(scale) > state.n_rows - options.intercept:
+    if not options.alpha and np.count_nonzero(scale) > moments.n_rows - options.intercept:
         return Conditioning(np.zeros((k, d)), math.inf, noise, True)
     rhs = -surface.at(np.zeros((k, d)), np.arange(k, dtype=np.int64))[0] * scale
     sides = np.vstack([rhs, start_vector(d) * math.sqrt(d) * (scale > 0)])
@@ -70,7 +70,7 @@ def row_conditioning(
 
 
 def gradient_goals(
-    surface: Surface, state: State, known: Conditioning, tol: float, shrunk: Floats
+    surface: Surface, moments: SampleMoments, known: Conditioning, tol: float, shrunk: Floats
 ) -> tuple[Floats, Flags]:
     """For each target, the squared standardised gradient to stop at, and whether it shows that the
     fit is near: rounding may be too large for any to. `shrunk` is that which `tol` alone asks for.
@@ -79,7 +79,7 @@ def gradient_goals(
     # Each is a root mean square, as the gradient is of a mean.
     spread = centring.spread / math.sqrt(centring.weight)
     sizes = np.sqrt(centring.squares / centring.weight)
-    variation = np.sqrt(np.abs(state.squares[d:]) / centring.weight)
+    variation = np.sqrt(np.abs(moments.squares[d:]) / centring.weight)
     # What a standardised error can be in the terms of the promise, and what a penalty leaves of X.
     gain, share = (spread * surface.standard).max(), (sizes[:d] * surface.standard).max()
     if not gain:

@@ -18,7 +18,7 @@ from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
 from gramfit.solve.exact.null_space import (
     hides_columns,
@@ -39,7 +39,14 @@ from gramfit.solve.exact.refine import (
 )
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
-from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_dependence, warn_of_error
+from gramfit.solve.solution import (
+    GOAL,
+    PROMISE,
+    LinearPredictor,
+    Solution,
+    warn_of_dependence,
+    warn_of_error,
+)
 from gramfit.sources.source import Source
 
 _MOST_ROUNDS = 6
@@ -198,24 +205,24 @@ def _refine(
 
 
 def _solve(
-    state: State, source: Source, options: Options, steps: int
+    moments: SampleMoments, source: Source, options: Options, steps: int
 ) -> tuple[_Start, Estimate, bool]:
     d = source.schema.n_features
-    centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
+    centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     goal = EPS if options.refine is True else GOAL
-    start, sure = _start(source, centring, state.n_rows, steps, goal if options.refine else 0.0)
+    start, sure = _start(source, centring, moments.n_rows, steps, goal if options.refine else 0.0)
     rounds = _MOST_ROUNDS if options.refine and not start.gap else 1
     return start, _refine(source, centring, start, goal, rounds), sure
 
 
-def solve_by_cg(state: State, source: Source, options: Options) -> Solution:
-    """`state` need hold only means and squares."""
-    return _report(options, *_solve(state, source, options, MOST_STEPS))
+def solve_by_cg(moments: SampleMoments, source: Source, options: Options) -> Solution:
+    """`moments` need hold only means and squares."""
+    return _report(options, *_solve(moments, source, options, MOST_STEPS))
 
 
-def try_cg(state: State, source: Source, options: Options, steps: int) -> Solution | None:
+def try_cg(moments: SampleMoments, source: Source, options: Options, steps: int) -> Solution | None:
     """The same, or None if solves of so many `steps` do not keep the promise."""
-    start, estimate, sure = _solve(state, source, options, min(steps, MOST_STEPS))
+    start, estimate, sure = _solve(moments, source, options, min(steps, MOST_STEPS))
     kept = sure and estimate.error.max() <= PROMISE and estimate.rss_error.max() <= 10 * RSS_GOAL
     return _report(options, start, estimate, sure) if kept else None
 
@@ -242,5 +249,5 @@ def _report(options: Options, start: _Start, estimate: Estimate, sure: bool) -> 
         estimate.warn_of_rss(
             centring, 'conjugate gradients left it short. Leave refine on, or use solver="auto".'
         )
-    line = Line.of(centring, estimate.models)
-    return Solution(line, estimate.rss, "cg", rank=rank, dependent=dependent, error=error)
+    predictor = LinearPredictor.of(centring, estimate.models)
+    return Solution(predictor, estimate.rss, "cg", rank=rank, dependent=dependent, error=error)

@@ -12,7 +12,7 @@ from gramfit._errors import Message, advice, list_names
 from gramfit._options import Options
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Equations, row_norms
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.contrasts import Contrasts
 from gramfit.solve.exact.dependent import (
     are_dependent,
@@ -33,7 +33,7 @@ from gramfit.solve.solution import (
     GOAL,
     LAST_DIGIT,
     PROMISE,
-    Line,
+    LinearPredictor,
     Solution,
     warn_of_dependence,
     warn_of_error,
@@ -104,16 +104,18 @@ def _doubt_of_rank(equations: Equations, factored: Factored) -> str | None:
     )
 
 
-def climb(state: State, schema: Schema, source: Source | None, options: Options) -> Solution:
+def climb(
+    moments: SampleMoments, schema: Schema, source: Source | None, options: Options
+) -> Solution:
     """Solve from the moments of a first pass, reading `source` again only if that is needed."""
-    equations = Equations.of(state, intercept=options.intercept, alpha=options.alpha)
+    equations = Equations.of(moments, intercept=options.intercept, alpha=options.alpha)
     centring, d = equations.centring, schema.n_features
     if source is not None and not (source.rereadable and options.refine):
         source = None
-    fine = options.refine is True or is_small(state.n_rows, schema)
+    fine = options.refine is True or is_small(moments.n_rows, schema)
 
     most = MOST_FINE_CONTRACTION if fine else MOST_CONTRACTION
-    factored = factor_of_rows(state, equations, source, most)
+    factored = factor_of_rows(moments, equations, source, most)
     deficient = factored.factor.rank < d and not options.alpha
     if deficient and options.solver == "cholesky":
         names = [schema.labels()[j] for j in np.flatnonzero(factored.factor.dependent)]
@@ -162,10 +164,10 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
         if factor.slack is not None:
             estimate = with_rss_of_shared(equations, factor, estimate, source)
     if options.alpha:
-        estimate = without_rounding(state, centring, factor, estimate, source)
+        estimate = without_rounding(moments, centring, factor, estimate, source)
     models, error = estimate.models, 1.0 if doubt else max(float(estimate.error.max()), sharing)
     if options.alpha and not options.intercept and not error <= PROMISE:
-        other = solve_about_means(state, source, options.alpha)
+        other = solve_about_means(moments, source, options.alpha)
         if other and other.error.max() < error:
             estimate, error, doubt = other, float(other.error.max()), None
             models = models_of(centring, other.coef, centring.targets)
@@ -182,8 +184,8 @@ def climb(state: State, schema: Schema, source: Source | None, options: Options)
     solver = "cholesky-qr" if factored.whitened else "cholesky"
     if deficient or options.solver == "pinv":
         solver = "pinv"
-    line = Line.of(centring, models)
+    predictor = LinearPredictor.of(centring, models)
     if options.alpha:
-        return Solution(line, estimate.rss, solver, gram=equations.gram, error=error)
+        return Solution(predictor, estimate.rss, solver, gram=equations.gram, error=error)
     loss = equations.noise + factor.solve_error if factored.whitened else factored.contraction
-    return Solution.of_factor(line, estimate.rss, solver, factor, error, loss)
+    return Solution.of_factor(predictor, estimate.rss, solver, factor, error, loss)

@@ -14,7 +14,7 @@ from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._types import Floats, Ints
 from gramfit.moments.equations import Equations, row_norms
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.refine import (
     MOST_STEPS,
     Estimate,
@@ -25,13 +25,15 @@ from gramfit.solve.exact.refine import (
     residual_pass,
 )
 from gramfit.solve.factor.rank import plain_factor
-from gramfit.solve.solution import GOAL, Line
+from gramfit.solve.solution import GOAL, LinearPredictor
 from gramfit.sources.source import Source
 
 
-def solve_about_means(state: State, source: Source | None, alpha: float) -> Estimate | None:
+def solve_about_means(
+    moments: SampleMoments, source: Source | None, alpha: float
+) -> Estimate | None:
     """None if the centred columns are no better. Only the coefficients of the models apply."""
-    equations = Equations.of(state, intercept=True, alpha=alpha)
+    equations = Equations.of(moments, intercept=True, alpha=alpha)
     centring, factored, d = equations.centring, plain_factor(equations), len(equations.gram)
     if factored is None or factored.factor.rank < d or factored.contraction > GOAL:
         return None
@@ -42,7 +44,7 @@ def solve_about_means(state: State, source: Source | None, alpha: float) -> Esti
     def correct(models: Doubled, own: Ints, normal: Floats, mean: Floats, before: Floats) -> Step:
         """A step from the centred residual, and from the intercept that the fit would imply."""
         models = corrected(centring, models, 0 * normal, mean)
-        intercept = root * Line.of(centring, models, own).intercept
+        intercept = root * LinearPredictor.of(centring, models, own).intercept
         centred = factor.forward(normal)
         left = (intercept - centred @ means) / (1 + means @ means)
         whitened = centred + np.outer(left, means)

@@ -14,10 +14,10 @@ from gramfit._errors import advice
 from gramfit._limits import check_memory, fits_in_memory
 from gramfit._options import Options
 from gramfit.backends.settings import note_size
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import rounding_noise
 from gramfit.moments.measure import measure, measure_columns
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact.costs import affordable_steps, single_passes
 from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.single import measure_if_easy, solve_single
@@ -29,41 +29,43 @@ WAY_OUT = advice("Fit with {solver}, or use gramfit.descend: neither needs such 
 # Up to this width the d by d form is quick whatever the rows, and it tells more about the columns.
 WIDEST_ALWAYS_SQUARE = 512
 
-Solved = tuple[State, Solution]
+Solved = tuple[SampleMoments, Solution]
 
 
-def _accept(state: State, schema: Schema, options: Options) -> State:
-    check_state(state, schema, centred=options.intercept)
-    note_size(state.n_rows * schema.n_features)
-    return state
+def _accept(moments: SampleMoments, schema: Schema, options: Options) -> SampleMoments:
+    check_moments(moments, schema, centred=options.intercept)
+    note_size(moments.n_rows * schema.n_features)
+    return moments
 
 
-def solve_state(state: State, schema: Schema, source: Source | None, options: Options) -> Solution:
+def solve_moments(
+    moments: SampleMoments, schema: Schema, source: Source | None, options: Options
+) -> Solution:
     """Solve from moments that are already known. `source` holds their rows, if they are at hand."""
-    state = _accept(state, schema, options)
+    moments = _accept(moments, schema, options)
     if not schema.n_features:
-        rss = state.squares_about(mean=True)
-        noise = rounding_noise(state.n_rows, 1, state.merges)
-        return Solution.of_means(state.mean + state.mean_error, rss, noise)
+        rss = moments.squares_about(mean=True)
+        noise = rounding_noise(moments.n_rows, 1, moments.merges)
+        return Solution.of_means(moments.mean + moments.mean_error, rss, noise)
     if options.lasso:
         from gramfit.solve.lasso.problem import LassoProblem
 
-        return LassoProblem(state, schema, source, options).solve()
-    return climb(state, schema, source, options)
+        return LassoProblem(moments, schema, source, options).solve()
+    return climb(moments, schema, source, options)
 
 
 class Solvers:
     """The exact solvers, on one Source. Those that need no Gram matrix share a first pass."""
 
-    def __init__(self, source: Source, options: Options, columns: State | None) -> None:
+    def __init__(self, source: Source, options: Options, columns: SampleMoments | None) -> None:
         self._source, self._options, self._measured = source, options, columns
 
-    def _columns(self) -> State:
+    def _columns(self) -> SampleMoments:
         self._measured = self._measured or self._source.run(measure_columns, merge)
         return _accept(self._measured, self._source.schema, self._options)
 
-    def _from_state(self, state: State) -> Solved:
-        return state, solve_state(state, self._source.schema, self._source, self._options)
+    def _from_state(self, moments: SampleMoments) -> Solved:
+        return moments, solve_moments(moments, self._source.schema, self._source, self._options)
 
     def columns(self) -> Solved:
         """From means and squares alone: the lasso's working sets, or a fit with no features."""
@@ -90,20 +92,20 @@ class Solvers:
     def dual(self) -> Solved | None:
         from gramfit.solve.exact.wide import solve_wide
 
-        solution = solve_wide(state := self._columns(), self._source, self._options)
-        return (state, solution) if solution else None
+        solution = solve_wide(moments := self._columns(), self._source, self._options)
+        return (moments, solution) if solution else None
 
     def trial_cg(self) -> Solved | None:
         from gramfit.solve.exact.cg import try_cg
 
         steps = affordable_steps(self._source)
-        solution = try_cg(state := self._columns(), self._source, self._options, steps)
-        return (state, solution) if solution else None
+        solution = try_cg(moments := self._columns(), self._source, self._options, steps)
+        return (moments, solution) if solution else None
 
     def cg(self) -> Solved:
         from gramfit.solve.exact.cg import solve_by_cg
 
-        return (state := self._columns()), solve_by_cg(state, self._source, self._options)
+        return (moments := self._columns()), solve_by_cg(moments, self._source, self._options)
 
 
 Plan = list[Callable[[Solvers], Solved | None]]
@@ -148,7 +150,7 @@ def plan_of(source: Source, options: Options) -> Plan:
     return [*plan, Solvers.gram]
 
 
-def solve_source(source: Source, options: Options, columns: State | None = None) -> Solved:
+def solve_source(source: Source, options: Options, columns: SampleMoments | None = None) -> Solved:
     """`columns` saves a pass, if `measure_columns` has already been run."""
     if options.lasso:
         from gramfit.solve.lasso.penalty import limits_of

@@ -6,7 +6,7 @@ import numpy as np
 
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, Equations, row_norms
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.refine import Estimate, models_of
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.triangular import Factor
@@ -21,16 +21,20 @@ _PROJECTIONS = 3
 
 
 def without_rounding(
-    state: State, centring: Centring, factor: Factor, estimate: Estimate, source: Source | None
+    moments: SampleMoments,
+    centring: Centring,
+    factor: Factor,
+    estimate: Estimate,
+    source: Source | None,
 ) -> Estimate:
     """The best ridge fit with no part along such a dependence. An exact one would give it none."""
-    rounding, backend = state.feature_rounding(), current_backend()
+    rounding, backend = moments.feature_rounding(), current_backend()
     if rounding is None or len(factor.dropped):
         return estimate
     moved = rounding.largest_allowance(factor.scale) * factor.inverse_norm
-    if moved < _NEGLIGIBLE * math.sqrt(state.n_rows):
+    if moved < _NEGLIGIBLE * math.sqrt(moments.n_rows):
         return estimate
-    equations = Equations.of(state, intercept=centring.intercept, alpha=0.0)
+    equations = Equations.of(moments, intercept=centring.intercept, alpha=0.0)
     plain = factorise(equations, source, _MOST_CONTRACTION).factor
     if plain.slack is None or not plain.slack.any() or equations.has_full_row_rank(plain.rank):
         return estimate

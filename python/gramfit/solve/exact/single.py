@@ -12,7 +12,7 @@ from gramfit._tables import rows_of
 from gramfit._types import Floats
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure_single
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.conjugate import ConjugateGradients, row_dots
 from gramfit.solve.exact.costs import single_passes
 from gramfit.solve.exact.krylov import ScaledHessian
@@ -21,7 +21,7 @@ from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import GOAL, Line, Solution
+from gramfit.solve.solution import GOAL, LinearPredictor, Solution
 from gramfit.sources.source import Block, Source
 
 # float32's rounding, in units of float64's.
@@ -43,14 +43,16 @@ def _most_contraction(source: Source) -> float:
     return _MOST_PRECONDITIONED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
 
 
-def _factor(state: State, options: Options, most: float) -> tuple[Equations, Factored] | None:
+def _factor(
+    moments: SampleMoments, options: Options, most: float
+) -> tuple[Equations, Factored] | None:
     """Without the penalty. None unless float32 shows that the columns are independent."""
-    d = state.cross.shape[1]
-    small = state.varies[:d] & (state.squares[:d] < _LEAST_SQUARE * state.n_rows)
-    if not state.n_rows or small.any() or not np.isfinite(state.cross).all():
+    d = moments.cross.shape[1]
+    small = moments.varies[:d] & (moments.squares[:d] < _LEAST_SQUARE * moments.n_rows)
+    if not moments.n_rows or small.any() or not np.isfinite(moments.cross).all():
         return None
     with np.errstate(over="ignore", invalid="ignore"):
-        equations = Equations.of(state, intercept=options.intercept, alpha=0.0)
+        equations = Equations.of(moments, intercept=options.intercept, alpha=0.0)
         equations = replace(equations, noise=equations.noise * _COARSER)
         factored = plain_factor(equations)
     return (equations, factored) if factored and factored.contraction <= most else None
@@ -65,13 +67,13 @@ def _looks_easy(block: Block, options: Options, most: float) -> bool:
     weights = None if block.weights is None else block.weights[rows]
     sample = replace(block, x=rows_of(block.x, rows), y=rows_of(block.y, rows), weights=weights)
     try:
-        state = measure_single(sample)
+        moments = measure_single(sample)
     except ValueError:  # The whole pass names the first bad row.
         return False
-    return _factor(state, options, _PILOT_INFLATION * most) is not None
+    return _factor(moments, options, _PILOT_INFLATION * most) is not None
 
 
-def measure_if_easy(source: Source, options: Options) -> State | None:
+def measure_if_easy(source: Source, options: Options) -> SampleMoments | None:
     """The moments in float32, unless a sample shows that they would not serve."""
     if (block := source.whole()) is None or not _looks_easy(
         block, options, _most_contraction(source)
@@ -112,9 +114,9 @@ def _by_conjugate_gradients(
     return None
 
 
-def solve_single(state: State, source: Source, options: Options) -> Solution | None:
+def solve_single(moments: SampleMoments, source: Source, options: Options) -> Solution | None:
     """From the moments of `measure_if_easy`. None leaves the fit to the ladder."""
-    if (found := _factor(state, options, _most_contraction(source))) is None:
+    if (found := _factor(moments, options, _most_contraction(source))) is None:
         return None
     (equations, plain), d = found, source.schema.n_features
     centring = replace(equations.centring, alpha=options.alpha)
@@ -136,7 +138,9 @@ def solve_single(state: State, source: Source, options: Options) -> Solution | N
     estimate = refine_to_promise(source, centring, factored, coef, rss, equations.noise / _COARSER)
     if not estimate.meets_goal():
         return None
-    line, error = Line.of(centring, estimate.models), float(estimate.error.max())
+    predictor, error = LinearPredictor.of(centring, estimate.models), float(estimate.error.max())
     if options.alpha:
-        return Solution(line, estimate.rss, "cholesky", gram=equations.gram, error=error)
-    return Solution.of_factor(line, estimate.rss, "cholesky", factor, error, factored.contraction)
+        return Solution(predictor, estimate.rss, "cholesky", gram=equations.gram, error=error)
+    return Solution.of_factor(
+        predictor, estimate.rss, "cholesky", factor, error, factored.contraction
+    )

@@ -13,13 +13,13 @@ from gramfit.columns.precision import roundoff_by_type
 from gramfit.moments.equations import Equations, rounding_noise
 from gramfit.moments.measure import _SAMPLE_ROWS, MOST_CANCELLED, TINY
 from gramfit.moments.rounding import Rounding
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.ladder import MOST_FINE_CONTRACTION
 from gramfit.solve.exact.refine import RSS_GOAL, RSS_ROUNDING
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.factor.triangular import POWER_STEPS, Factor
-from gramfit.solve.solution import LAST_DIGIT, Line, Solution
+from gramfit.solve.solution import LAST_DIGIT, LinearPredictor, Solution
 from gramfit.sources.source import Source
 
 # A product or ratio of three such sums is still in the range that the ladder accepts.
@@ -39,7 +39,7 @@ def _of_full_rank(d: int, k: int) -> tuple[Array, ...]:
     return arrays
 
 
-def solve_small(source: Source, options: Options) -> tuple[State, Solution] | None:
+def solve_small(source: Source, options: Options) -> tuple[SampleMoments, Solution] | None:
     """What the ladder would give, or None if it must be climbed."""
     n, d = source.n_rows or 0, source.schema.n_features
     if (block := source.whole()) is None:
@@ -55,19 +55,23 @@ def solve_small(source: Source, options: Options) -> tuple[State, Solution] | No
     varies, kept, dependent, dropped, expansion = _of_full_rank(d, len(fit.rss))
     varies = varies if intercept else fit.squares > 0
     totals = fit.weight, fit.n_rows, fit.log_weight, block.dropped
-    state = State(fit.mean, fit.mean_error, fit.cross, fit.squares, varies, *totals, 0, block.gaps)
+    moments = SampleMoments(
+        fit.mean, fit.mean_error, fit.cross, fit.squares, varies, *totals, 0, block.gaps
+    )
     factor = Factor(fit.scale, kept, fit.lower, fit.inverse_norm, dropped, expansion)
     if (roundoff := roundoff_by_type(block.x)) is not None:
-        state = replace(state, rounding=Rounding(roundoff, scanned=False))
-        if not alpha and may_be_rounding(factor, state.feature_rounding()):
+        moments = replace(moments, rounding=Rounding(roundoff, scanned=False))
+        if not alpha and may_be_rounding(factor, moments.feature_rounding()):
             return None
     source.passes += 2
-    line = Line(fit.coef, fit.intercept, fit.mean[:d] if intercept else np.zeros(d), fit.level)
+    predictor = LinearPredictor(
+        fit.coef, fit.intercept, fit.mean[:d] if intercept else np.zeros(d), fit.level
+    )
     if alpha:
-        gram = Equations.of(state, intercept=intercept, alpha=alpha).gram
-        return state, Solution(line, fit.rss, "cholesky", gram=gram, error=fit.error)
-    return state, Solution(
-        line,
+        gram = Equations.of(moments, intercept=intercept, alpha=alpha).gram
+        return moments, Solution(predictor, fit.rss, "cholesky", gram=gram, error=fit.error)
+    return moments, Solution(
+        predictor,
         fit.rss,
         "cholesky",
         factor,

@@ -10,7 +10,7 @@ import numpy as np
 
 from gramfit._types import Flags, Floats
 from gramfit.moments.equations import Centring, Equations, row_norms
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.dependent import is_unresolved, refine_expansion, zeros_matter
 from gramfit.solve.exact.krylov import ScaledHessian
 from gramfit.solve.exact.refine import DOUBLED_ROUNDING, RSS_ROUNDING, models_of, residual_pass
@@ -88,10 +88,10 @@ def _checked(
     )
 
 
-def _of_sparse(state: State, equations: Equations, source: Source) -> Factored | None:
+def _of_sparse(moments: SampleMoments, equations: Equations, source: Source) -> Factored | None:
     """None unless it saves time, and shows as much as whitening would."""
     centring, d = equations.centring, len(equations.gram)
-    whitening, each_pass = float(state.n_rows) * d * d, _PASS_COST * state.stored
+    whitening, each_pass = float(moments.n_rows) * d * d, _PASS_COST * moments.stored
     if not each_pass or whitening < max(_QUICK_WHITENING, 2 * each_pass):
         return None
     factored = usable_factor(equations, _MOST_CONTRACTION) or from_gram_alone(equations)
@@ -153,13 +153,13 @@ def _of_dense(equations: Equations, source: Source, most: float) -> Factored | N
 
 
 def factor_of_rows(
-    state: State, equations: Equations, source: Source | None, most_contraction: float
+    moments: SampleMoments, equations: Equations, source: Source | None, most_contraction: float
 ) -> Factored:
     """As `factorise`, but with residuals in place of whitening, where they do better."""
     if source is None:
         return factorise(equations, None, most_contraction)
     factored = (
-        _of_sparse(state, equations, source)
+        _of_sparse(moments, equations, source)
         or usable_factor(equations, most_contraction)
         or _of_dense(equations, source, most_contraction)
         or by_whitening(equations, source)

@@ -22,7 +22,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Centring, Equations, row_norms
 from gramfit.moments.measure import MOST_CANCELLED, measure
 from gramfit.moments.rounding import Rounding
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.dependent import refine_expansion
 from gramfit.solve.exact.ladder import MOST_CONTRACTION, climb, is_small
@@ -39,7 +39,14 @@ from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import Factored, equations_of_gram, factorise, plain_factor
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_dependence, warn_of_error
+from gramfit.solve.solution import (
+    GOAL,
+    PROMISE,
+    LinearPredictor,
+    Solution,
+    warn_of_dependence,
+    warn_of_error,
+)
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Source
 from gramfit.sources.transposed import TransposedSource, WideRows
@@ -148,7 +155,7 @@ def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     small = MemorySource(design, y.T, rows.weights)
     options = Options(intercept=rows.intercept, refine=True)
     solution = climb(small.run(measure, merge), small.schema, small, options)
-    fitted[:, factor.kept] = solution.line.coef
+    fitted[:, factor.kept] = solution.predictor.coef
     return doubled.widen(fitted), solution.rss
 
 
@@ -251,10 +258,10 @@ def _error_of_dependent_rows(
     return float(centring.relative(row_norms(moved * centring.spread), coef).max())
 
 
-def solve_wide(state: State, source: Source, options: Options) -> Solution | None:
-    """`state` need hold only means and squares. None means that the d by d form is better."""
+def solve_wide(moments: SampleMoments, source: Source, options: Options) -> Solution | None:
+    """`moments` need hold only means and squares. None means that the d by d form is better."""
     schema, d = source.schema, source.schema.n_features
-    centring = Centring.of(state, d, intercept=options.intercept, alpha=options.alpha)
+    centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     if centring.rounding:
         centring = replace(centring, rounding=centring.rounding.confirmed(source))
     live, rows = centring.squares[:d] > 0, WideRows.of(source, intercept=options.intercept)
@@ -267,7 +274,7 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
         if blur > PROMISE and options.refine and fits_in_memory(d):
             return None
         fitted, rss = _fitted(rows, factored.factor)
-        if options.refine == "auto" and not is_small(state.n_rows, schema):
+        if options.refine == "auto" and not is_small(moments.n_rows, schema):
             estimate = _by_one_product(rows, centring, factored, fitted)
         estimate = estimate or _interpolate(rows, centring, factored.factor, fitted, options)
         # The expansion of the dependent rows is rounded, which moves their residuals.
@@ -296,5 +303,5 @@ def solve_wide(state: State, source: Source, options: Options) -> Solution | Non
     dependent = ~live | (rank < np.count_nonzero(live))
     if not options.alpha:
         warn_of_dependence(schema, dependent, rank)
-    line = Line.of(centring, models_of(centring, coef, centring.targets))
-    return Solution(line, rss, "dual", rank=rank, dependent=dependent, error=error)
+    predictor = LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
+    return Solution(predictor, rss, "dual", rank=rank, dependent=dependent, error=error)

@@ -45,7 +45,7 @@ class Points(NamedTuple):
     steps: Ints
 
 
-class Care(NamedTuple):
+class Rereading(NamedTuple):
     """When to read the rows again."""
 
     goal: float  # for the error of the coefficients; infinite for never
@@ -58,9 +58,9 @@ def _joined(parts: list[LassoPoints]) -> LassoPoints:
 
 
 class _Solver:
-    def __init__(self, equations: Equations, penalty: Penalty, care: Care) -> None:
+    def __init__(self, equations: Equations, penalty: Penalty, rereading: Rereading) -> None:
         self.equations, self.centring, self.penalty = equations, equations.centring, penalty
-        self.care, self.d = care, len(penalty.factors)
+        self.rereading, self.d = rereading, len(penalty.factors)
         # At most 1: the share of a column's diagonal entry that is not the ridge penalty.
         self.longest = (np.sqrt(self.centring.squares[: self.d]) * penalty.per_scale).max(initial=0)
 
@@ -121,7 +121,9 @@ class _Solver:
 
         models, shares = models_of(centring, moved, targets), centring.spread * penalty.per_scale
         error *= np.where(shares.any(axis=-1), shares.max(axis=-1, initial=0), 1)
-        estimate = Estimate.of(centring, targets, models, rss, error, rss_error * self.care.whole)
+        estimate = Estimate.of(
+            centring, targets, models, rss, error, rss_error * self.rereading.whole
+        )
         # Near the top of a path the coefficients are a small difference of large terms.
         shrinkage = (held * penalty.per_scale * shares).max(axis=1, initial=0)
         return estimate._replace(error=np.fmin(estimate.error, error / shrinkage))
@@ -134,7 +136,7 @@ class _Solver:
             for linear, error in zip(rhs, errors, strict=True)
         )
         found = _joined([self._minimise(each, l1s, start[i]) for i, each in enumerate(programs)])
-        found.error[found.doubtful & (not self.care.exact_ties)] = np.inf
+        found.error[found.doubtful & (not self.rereading.exact_ties)] = np.inf
         own, total = targets - self.d, self.centring.squares[targets]
         rounding = noise * total + 2 * errors[own] * row_norms(found.x * self.penalty.scale)
         each = np.tile(l1s, len(rhs))
@@ -172,7 +174,7 @@ def gram_path(
     penalty: Penalty,
     l1s: Floats,
     start: Floats,
-    care: Care,
+    rereading: Rereading,
     alphas: Floats | None = None,
 ) -> Points:
     """`start` has a row for each target. `equations` must have no ridge penalty of their own.
@@ -182,21 +184,30 @@ def gram_path(
     if alphas is not None:
         squares = equations.centring.squares[: start.shape[1]]
         penalty = penalty.with_alpha(np.tile(alphas, len(start)), squares)
-    solver, targets = _Solver(equations, penalty, care), equations.centring.targets.repeat(len(l1s))
+    solver, targets = (
+        _Solver(equations, penalty, rereading),
+        equations.centring.targets.repeat(len(l1s)),
+    )
     with np.errstate(all="ignore"):  # an error may be infinite
         estimate, found = solver.first(l1s, targets, start)
     points = Points(estimate.coef, *estimate[1:], found.steps)
-    short = ~(points.error <= care.goal) | (points.rss_error > RSS_GOAL) | (found.tied & care.whole)
-    if source and care.goal < np.inf and len(again := np.flatnonzero(short)):
+    short = (
+        ~(points.error <= rereading.goal)
+        | (points.rss_error > RSS_GOAL)
+        | (found.tied & rereading.whole)
+    )
+    if source and rereading.goal < np.inf and len(again := np.flatnonzero(short)):
         each = np.tile(l1s, len(start))
 
         def step(models: Doubled, active: Ints, _: Floats) -> Step:
             fits = again[active]
-            own = _Solver(equations, penalty.of_fits(fits), care)
+            own = _Solver(equations, penalty.of_fits(fits), rereading)
             return own.step(source, each[fits], targets[fits], models)
 
         with np.errstate(all="ignore"):
-            refined = iterate(step, doubled.take(estimate.models, again), care.goal, MOST_STEPS)
+            refined = iterate(
+                step, doubled.take(estimate.models, again), rereading.goal, MOST_STEPS
+            )
         points.coef[again], points.rss[again] = refined.coef, refined.rss
         points.error[again], points.rss_error[again] = refined.error, refined.rss_error
     return points._replace(error=np.fmin(points.error, 1))

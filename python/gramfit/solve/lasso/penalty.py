@@ -7,7 +7,7 @@ import numpy as np
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.moments.equations import Centring
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.sources.source import Schema
 
 
@@ -24,12 +24,12 @@ class Penalty(NamedTuple):
     scale: Floats  # gives the Hessian a unit diagonal; 0 for a column that can explain nothing
 
     @classmethod
-    def of(cls, state: State, schema: Schema, options: Options) -> "Penalty":
+    def of(cls, moments: SampleMoments, schema: Schema, options: Options) -> "Penalty":
         d = schema.n_features
-        squares = Centring.of(state, d, intercept=options.intercept, alpha=0.0).squares[:d]
+        squares = Centring.of(moments, d, intercept=options.intercept, alpha=0.0).squares[:d]
         low, high = limits_of(schema, options)
-        standardized = state.varies[:d] & options.standardize
-        variance = np.where(standardized, state.squares[:d] / state.weight, 1.0)
+        standardized = moments.varies[:d] & options.standardize
+        variance = np.where(standardized, moments.squares[:d] / moments.weight, 1.0)
         rest, live = np.clip(0.0, low, high), squares > 0
         low, high = np.where(live, low, rest), np.where(live, high, rest)
         lasso = cls(np.zeros(d), np.sqrt(variance) / 2, low, high, np.sqrt(squares))

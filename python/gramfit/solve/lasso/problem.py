@@ -10,15 +10,15 @@ from gramfit._options import Options
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Centring, Equations
-from gramfit.moments.state import State
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, MOST_CONTRACTION, is_small
 from gramfit.solve.exact.refine import Estimate, models_of
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import gram_root
-from gramfit.solve.lasso.gram import Care, Points, gram_path
+from gramfit.solve.lasso.gram import Points, Rereading, gram_path
 from gramfit.solve.lasso.penalty import Penalty
 from gramfit.solve.lasso.working_set import descents, working_path
-from gramfit.solve.solution import GOAL, PROMISE, Line, Solution, warn_of_error
+from gramfit.solve.solution import GOAL, PROMISE, LinearPredictor, Solution, warn_of_error
 from gramfit.sources.source import Schema, Source
 
 Advance = Callable[[int], object]
@@ -27,23 +27,23 @@ _LAST_DIGIT = 8 * EPS
 
 
 class LassoProblem:
-    """`source` holds the rows of `state`, if they are at hand."""
+    """`source` holds the rows of `moments`, if they are at hand."""
 
     def __init__(
-        self, state: State, schema: Schema, source: Source | None, options: Options
+        self, moments: SampleMoments, schema: Schema, source: Source | None, options: Options
     ) -> None:
-        self._state, self._schema, self._source, self.options = state, schema, source, options
+        self._moments, self._schema, self._source, self.options = moments, schema, source, options
         self._rereads = source is not None and source.rereadable and bool(options.refine)
-        self._penalty, d = Penalty.of(state, schema, options), schema.n_features
+        self._penalty, d = Penalty.of(moments, schema, options), schema.n_features
         self._start = np.tile(self._penalty.rest, (schema.n_targets, 1))
-        self.centring = Centring.of(state, d, intercept=options.intercept, alpha=0.0)
+        self.centring = Centring.of(moments, d, intercept=options.intercept, alpha=0.0)
         self._equations: Equations | None = None
-        if state.cross.shape[1] == d:
-            self._equations = Equations.of(state, intercept=options.intercept, alpha=0.0)
+        if moments.cross.shape[1] == d:
+            self._equations = Equations.of(moments, intercept=options.intercept, alpha=0.0)
 
     @property
     def mean_weight(self) -> float:
-        return self._state.weight / self._state.n_rows
+        return self._moments.weight / self._moments.n_rows
 
     def _descents_at(self, coef: Floats) -> Floats:
         """X' W r for each target."""
@@ -69,16 +69,22 @@ class LassoProblem:
         slope = self._penalty.slope(self._descents - self._penalty.ridge * self._start)
         return float((slope / self._penalty.factors).max(initial=0))
 
-    def _points(self, l1s: Floats, care: Care, advance: Advance, alphas: Floats | None) -> Points:
+    def _points(
+        self, l1s: Floats, rereading: Rereading, advance: Advance, alphas: Floats | None
+    ) -> Points:
         source, penalty, centring = self._source, self._penalty, self.centring
-        care = care if self._rereads else care._replace(goal=np.inf)
+        rereading = rereading if self._rereads else rereading._replace(goal=np.inf)
         if self._equations:
-            points = gram_path(self._equations, source, penalty, l1s, self._start, care, alphas)
+            points = gram_path(
+                self._equations, source, penalty, l1s, self._start, rereading, alphas
+            )
             advance(len(points.coef))
         else:
             assert source is not None
             paths = [
-                working_path(source, centring, penalty, l1s, target, descent, care, advance, alphas)
+                working_path(
+                    source, centring, penalty, l1s, target, descent, rereading, advance, alphas
+                )
                 for target, descent in enumerate(self._descents)
             ]
             points = paths[0]
@@ -97,7 +103,7 @@ class LassoProblem:
 
         `alphas` gives each its own ridge penalty, in place of that of the options.
         """
-        return self._points(l1s, Care(GOAL, whole=False), advance, alphas)
+        return self._points(l1s, Rereading(GOAL, whole=False), advance, alphas)
 
     def _without_rounding(self) -> Equations | None:
         """With columns made dependent that only their rounding to float32 or float16 sets apart.
@@ -117,20 +123,22 @@ class LassoProblem:
     def solve(self) -> Solution:
         """At the l1 of the options."""
         options, centring = self.options, self.centring
-        fine = options.refine is True or is_small(self._state.n_rows, self._schema)
-        care = Care(_LAST_DIGIT if fine else GOAL, whole=True)
+        fine = options.refine is True or is_small(self._moments.n_rows, self._schema)
+        rereading = Rereading(_LAST_DIGIT if fine else GOAL, whole=True)
         if equations := self._without_rounding():
-            care = Care(np.inf, whole=True, exact_ties=True)  # the rows would bring it back
-            points = gram_path(equations, None, self._penalty, np.zeros(1), self._start, care)
+            rereading = Rereading(
+                np.inf, whole=True, exact_ties=True
+            )  # the rows would bring it back
+            points = gram_path(equations, None, self._penalty, np.zeros(1), self._start, rereading)
             if not (worst := float(points.error.max())) <= PROMISE:
                 warn_of_error(worst, _NEAR)
         else:
-            points = self._points(np.array([options.l1]), care, int, None)
+            points = self._points(np.array([options.l1]), rereading, int, None)
         models, error = models_of(centring, points.coef, centring.targets), points.error.max()
         if error <= PROMISE:
             Estimate(models, *points[1:4]).warn_of_rss(centring, self._reason)
         return Solution(
-            Line.of(centring, models),
+            LinearPredictor.of(centring, models),
             points.rss,
             "active-set",
             gram=self._equations.gram if self._equations else None,

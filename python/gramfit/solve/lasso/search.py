@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.lasso.problem import Advance, LassoProblem
@@ -16,7 +16,7 @@ from gramfit.solve.lasso.working_set import Narrowed, in_use
 from gramfit.solve.path.edges import SMALLEST, improving
 from gramfit.solve.path.folds import Sample, Split
 from gramfit.solve.path.validation import check_split, rss_from_moments, rss_from_rows, seen_from
-from gramfit.solve.solution import Line
+from gramfit.solve.solution import LinearPredictor
 
 # A grid that must go on does so by this factor at a time, and at most this often.
 _EXTENSION, _MOST_EXTENSIONS = 10, 30
@@ -34,9 +34,9 @@ class Path(NamedTuple):
 
 
 def problem_of(sample: Sample, options: Options) -> LassoProblem:
-    state, source = sample
-    check_state(state, source.schema, centred=options.intercept)
-    return LassoProblem(state, source.schema, source, options)
+    moments, source = sample
+    check_moments(moments, source.schema, centred=options.intercept)
+    return LassoProblem(moments, source.schema, source, options)
 
 
 def grid(problem: LassoProblem, count: int, least_share: float) -> Floats:
@@ -53,11 +53,11 @@ def scored_path(
     used = np.flatnonzero(points.coef.any(axis=0))
     own = _narrowed(centring, used)
     shifted = targets - (len(centring.spread) - len(used))
-    line = Line.of(own, models_of(own, points.coef[:, used], shifted), shifted)
+    predictor = LinearPredictor.of(own, models_of(own, points.coef[:, used], shifted), shifted)
     coefs = points.coef.reshape(k, m, len(centring.spread))
     errors = held_out_mse(splits, l1s, problem.options, advance)
     mse = errors.mean(axis=0).T if len(errors) else np.zeros((k, m))
-    return Path(l1s, coefs, line.intercept.reshape(k, m), mse)
+    return Path(l1s, coefs, predictor.intercept.reshape(k, m), mse)
 
 
 def _may_improve(path: Path, problem: LassoProblem) -> bool:
@@ -119,8 +119,8 @@ def held_out_mse(
     """
     errors = []
     for train, test in map(check_split, splits):
-        share, problem = train.state.weight if per_weight else 1.0, problem_of(train, options)
+        share, problem = train.moments.weight if per_weight else 1.0, problem_of(train, options)
         coef = problem.path(share * l1s, advance, None if alphas is None else share * alphas).coef
         coef = coef.reshape(len(coef) // len(l1s), len(l1s), -1).swapaxes(0, 1)
-        errors.append(_held_out_rss(problem.centring, test, coef) / test.state.weight)
+        errors.append(_held_out_rss(problem.centring, test, coef) / test.moments.weight)
     return np.array(errors)

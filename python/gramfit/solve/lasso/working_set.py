@@ -15,9 +15,9 @@ from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure
-from gramfit.moments.state import merge
+from gramfit.moments.sample_moments import merge
 from gramfit.solve.exact.refine import models_of
-from gramfit.solve.lasso.gram import Care, Points, gram_path
+from gramfit.solve.lasso.gram import Points, Rereading, gram_path
 from gramfit.solve.lasso.penalty import Penalty
 from gramfit.sources.derived import pieces
 from gramfit.sources.source import Block, Schema, Source, T
@@ -94,7 +94,7 @@ def working_path(
     l1s: Floats,
     target: int,
     descent: Floats,
-    care: Care,
+    rereading: Rereading,
     advance: Callable[[int], object],
     alphas: Floats | None,
 ) -> Points:
@@ -128,7 +128,7 @@ def working_path(
         batch = batch[batch >= _LEAST_SHARE * batch[0]]
         rows, begin = slice(done, done + len(batch)), start[None, columns]
         ridges = None if alphas is None else alphas[rows]
-        wanted = care._replace(goal=np.inf) if lead else care
+        wanted = rereading._replace(goal=np.inf) if lead else rereading
         found = gram_path(equations, part, penalty.take(columns), batch, begin, wanted, ridges)
 
         coef = path.coef[rows]

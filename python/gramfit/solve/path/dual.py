@@ -18,7 +18,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, rounding_noise, row_norms
 from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.path.folds import Sample
-from gramfit.solve.solution import GOAL, Line, Solution
+from gramfit.solve.solution import GOAL, LinearPredictor, Solution
 from gramfit.sources.source import Block
 from gramfit.sources.transposed import WideRows
 
@@ -59,7 +59,10 @@ class Dual:
         self._centring, d = centring, len(centring.spread)
         self._rows = rows = WideRows.of(sample.source, intercept=centring.intercept)
         self._root = root = np.sqrt(rows.weights)
-        raw, centred = sample.state.squares_about(mean=False)[:d].sum(), centring.squares[:d].sum()
+        raw, centred = (
+            sample.moments.squares_about(mean=False)[:d].sum(),
+            centring.squares[:d].sum(),
+        )
         # Stored entries are centred after they are multiplied, unless that would cancel.
         self._stored = (
             rows.turned if rows.entries is not None and raw <= _MOST_CANCELLED * centred else None
@@ -149,10 +152,10 @@ class Dual:
         if not (error <= GOAL and 2 * self._noise * inverse.max() <= RSS_GOAL):
             return None
         rss, rank = row_norms(self._y * (alpha * inverse)) ** 2, len(self._values)
-        line = Line.of(centring, models_of(centring, coef, centring.targets))
+        predictor = LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
         live = centring.squares[: coef.shape[1]] > 0
         dependent = ~live | (rank < np.count_nonzero(live))
-        return Solution(line, rss, "dual", rank=rank, dependent=dependent, error=float(error))
+        return Solution(predictor, rss, "dual", rank=rank, dependent=dependent, error=float(error))
 
     def test_rss(self, alphas: Floats, block: Block) -> Floats:
         """(m, k), for other rows. Their products with these rows serve every penalty."""

@@ -14,7 +14,7 @@ from gramfit._tables import columns_of, side_by_side
 from gramfit._types import Ints, Mixed
 from gramfit.moments.levels import Accumulated, accumulate, aligned, merge_accumulated
 from gramfit.moments.measure import measure, measure_by_code, measure_columns
-from gramfit.moments.state import State, merge
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE
 from gramfit.solve.path.folding import (
     Fold,
@@ -37,14 +37,14 @@ _WAY_OUT = "Use fewer folds or columns."
 
 
 class Sample(NamedTuple):
-    """Some rows. `source` is read only if `state` is not enough."""
+    """Some rows. `source` is read only if `moments` is not enough."""
 
-    state: State
+    moments: SampleMoments
     source: Source
 
     @property
     def has_gram(self) -> bool:
-        return self.state.cross.size > 0
+        return self.moments.cross.size > 0
 
 
 class Split(NamedTuple):
@@ -74,18 +74,18 @@ def _narrow_targets(chosen: Ints, schema: Schema, block: Block) -> list[Block]:
 
 def with_targets(sample: Sample, chosen: Ints) -> Sample:
     """The same rows with only some of the targets."""
-    d, state = sample.source.schema.n_features, sample.state
+    d, moments = sample.source.schema.n_features, sample.moments
     kept, by_column = np.r_[:d, d + chosen], ("mean", "mean_error", "cross", "squares", "varies")
-    state = replace(state, **{name: getattr(state, name)[kept] for name in by_column})
+    moments = replace(moments, **{name: getattr(moments, name)[kept] for name in by_column})
     schema = replace(sample.source.schema, n_targets=len(chosen), target_names=None)
     narrow = partial(_narrow_targets, chosen, schema)
-    return Sample(state, SameFeatures(sample.source, narrow, schema))
+    return Sample(moments, SameFeatures(sample.source, narrow, schema))
 
 
 class Splits:
     """Each fold against the rest. They are made as they are asked for, any number of times."""
 
-    def __init__(self, source: Source, folding: Folding, states: dict[Fold, State]) -> None:
+    def __init__(self, source: Source, folding: Folding, states: dict[Fold, SampleMoments]) -> None:
         self._source, self._folding, self._states = source, folding, states
 
     def __len__(self) -> int:
@@ -94,12 +94,12 @@ class Splits:
     def __iter__(self) -> Iterator[Split]:
         # Taking a fold away from the whole would cancel, so the others are merged instead.
         tails = list(itertools.accumulate(reversed([*self._states.values()][1:]), merge))
-        head: list[State] = []
-        for fold, state in self._states.items():
+        head: list[SampleMoments] = []
+        for fold, moments in self._states.items():
             rest = reduce(merge, head + ([tails.pop()] if tails else []))
             rows = self._source, self._folding, fold
-            yield Split(Sample(rest, outside(*rows)), Sample(state, inside(*rows)))
-            head = [reduce(merge, head, state)] if fold != next(reversed(self._states)) else []
+            yield Split(Sample(rest, outside(*rows)), Sample(moments, inside(*rows)))
+            head = [reduce(merge, head, moments)] if fold != next(reversed(self._states)) else []
 
 
 class Measured(NamedTuple):
@@ -112,14 +112,14 @@ class Measured(NamedTuple):
         return reduce(partial(merge_accumulated, _WAY_OUT), self.folds.values())
 
     @property
-    def state(self) -> State:
-        return self.whole.state
+    def moments(self) -> SampleMoments:
+        return self.whole.moments
 
     def split(self, source: Source, folding: Folding) -> tuple[Sample, Splits]:
         """Over the terms of `source`. A fold that has no rows is left out."""
         schema = source.schema
         states = {
-            fold: own.state if own.schema == schema else aligned(own, schema)
+            fold: own.moments if own.schema == schema else aligned(own, schema)
             for fold, own in self.folds.items()
         }
         folds = sorted(fold for fold in states if fold is not None and states[fold].n_rows)
@@ -129,7 +129,7 @@ class Measured(NamedTuple):
 
 def _add(folds: dict[Fold | None, Accumulated], fold: Fold | None, own: Accumulated) -> None:
     folds[fold] = merge_accumulated(_WAY_OUT, folds[fold], own) if fold in folds else own
-    check_memory(own.state.cross.shape[1], _WAY_OUT, 2 * len(folds) + _WORKING_MATRICES)
+    check_memory(own.moments.cross.shape[1], _WAY_OUT, 2 * len(folds) + _WORKING_MATRICES)
 
 
 def _merge_folds(a: Measured, b: Measured) -> Measured:
@@ -158,7 +158,9 @@ def _measure_piece(piece: Folded, gram: bool, advice: str) -> Iterator[tuple[Fol
     block, folds, codes = piece
     if gram and codes is not None and _sums_at_once(piece):
         states = measure_by_code(block, codes.astype(np.int64, copy=False), len(folds), advice)
-        yield from zip(folds, (Accumulated(block.schema, state) for state in states), strict=True)
+        yield from zip(
+            folds, (Accumulated(block.schema, moments) for moments in states), strict=True
+        )
     else:
         for fold, part in piece.by_fold(_LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram):
             yield fold, _measure(part, gram, advice)

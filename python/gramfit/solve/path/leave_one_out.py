@@ -117,9 +117,9 @@ def _left_out_tall(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> Left
 def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftOut:
     """Moments cannot give these, so it is a pass. With `keep`, each row's errors are returned."""
     sample, d = problem.sample, len(problem.centring.spread)
-    if sample.state.n_rows < 2:
+    if sample.moments.n_rows < 2:
         raise ValueError("Leaving one row out needs more than 1 sample whose weight is above zero.")
-    wide = sample.state.n_rows <= d + problem.options.intercept or not sample.has_gram
+    wide = sample.moments.n_rows <= d + problem.options.intercept or not sample.has_gram
     left_out = problem.dual.left_out if wide else functools.partial(_left_out_tall, problem)
     found = left_out(alphas, keep=keep)
     if wide and sample.has_gram and found.bound > _GOAL:

@@ -23,16 +23,16 @@ from gramfit._limits import check_memory, fits_in_memory
 from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.moments.checks import check_state
+from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.exact.costs import affordable_steps
-from gramfit.solve.exact.plan import solve_source, solve_state
+from gramfit.solve.exact.plan import solve_moments, solve_source
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import inverse_root
 from gramfit.solve.path.dual import Dual, times
 from gramfit.solve.path.folds import Sample, with_targets
-from gramfit.solve.solution import GOAL, Line, Solution
+from gramfit.solve.solution import GOAL, LinearPredictor, Solution
 from gramfit.sources.source import Source
 
 # The largest (alpha - base) max(t). It costs three of the sixteen digits.
@@ -105,26 +105,26 @@ class RidgeProblem:
     """Some rows, to be fitted with `options` at any penalty. `svd` takes another pass."""
 
     def __init__(self, sample: Sample, options: Options, *, svd: bool = False) -> None:
-        self.sample, self.options, (state, source) = sample, options, sample
-        check_state(state, source.schema, centred=options.intercept)
+        self.sample, self.options, (moments, source) = sample, options, sample
+        check_moments(moments, source.schema, centred=options.intercept)
         d = source.schema.n_features
-        self.centring = Centring.of(state, d, intercept=options.intercept, alpha=0.0)
+        self.centring = Centring.of(moments, d, intercept=options.intercept, alpha=0.0)
         self._last: _Decomposition | None = None
         self.svd = svd
 
     @cached_property
     def dual(self) -> Dual:
-        check_memory(self.sample.state.n_rows, "Use k folds, such as cv=5.")
+        check_memory(self.sample.moments.n_rows, "Use k folds, such as cv=5.")
         return Dual(self.sample, self.centring)
 
     @property
     def suits_dual(self) -> bool:
         """For rows with no Gram matrix. Large sparse ones are quicker to refit by iteration."""
-        state, source = self.sample
+        moments, source = self.sample
         return (
             source.n_rows is not None
-            and 1 < state.n_rows <= source.schema.n_features
-            and fits_in_memory(state.n_rows)
+            and 1 < moments.n_rows <= source.schema.n_features
+            and fits_in_memory(moments.n_rows)
             and not affordable_steps(source)
         )
 
@@ -138,20 +138,20 @@ class RidgeProblem:
         waiting = np.argsort(alphas, kind="stable").astype(np.int64)
         while len(waiting):
             if not (self._last and self._last.serves(alphas[waiting])[0]):
-                state, base = self.sample.state, float(alphas[waiting[0]])
-                equations = Equations.of(state, intercept=self.options.intercept, alpha=base)
+                moments, base = self.sample.moments, float(alphas[waiting[0]])
+                equations = Equations.of(moments, intercept=self.options.intercept, alpha=base)
                 self._last = _Decomposition(equations, self.sample.source if self.svd else None)
             served = self._last.serves(alphas[waiting])
             yield self._last.solve(alphas, waiting[served], paired=paired)
             waiting = waiting[~served]
 
-    def refit(self, alpha: float, targets: Ints | None = None) -> Line:
+    def refit(self, alpha: float, targets: Ints | None = None) -> LinearPredictor:
         """By the accuracy ladder, which may read the rows again."""
         sample = self.sample if targets is None else with_targets(self.sample, targets)
-        (state, source), options = sample, replace(self.options, alpha=alpha)
+        (moments, source), options = sample, replace(self.options, alpha=alpha)
         if not sample.has_gram:
-            return solve_source(source, options, state)[1].line
-        return solve_state(state, source.schema, source, options).line
+            return solve_source(source, options, moments)[1].predictor
+        return solve_moments(moments, source.schema, source, options).predictor
 
     def _estimates(self, alphas: Floats, *, paired: bool) -> tuple[Floats, Flags]:
         """The (m, k, d) coefficients, and for each penalty whether they keep the promise."""
@@ -175,20 +175,20 @@ class RidgeProblem:
             coefs[i] = self.refit(alphas[i]).coef
         return coefs
 
-    def lines(self, alphas: Floats) -> Iterator[Line]:
+    def lines(self, alphas: Floats) -> Iterator[LinearPredictor]:
         """The fit at each penalty."""
         centring = self.centring
         for coef in self.coefs(alphas):
-            yield Line.of(centring, models_of(centring, coef, centring.targets))
+            yield LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
 
-    def line(self, alphas: Floats) -> Line:
+    def predictor(self, alphas: Floats) -> LinearPredictor:
         """The fit of each target at its own penalty."""
         centring, (coefs, good) = self.centring, self._estimates(alphas, paired=True)
-        line = Line.of(centring, models_of(centring, coefs[:, 0], centring.targets))
+        predictor = LinearPredictor.of(centring, models_of(centring, coefs[:, 0], centring.targets))
         # With no penalty, the ladder also names the columns that are constant.
         again = ~good | (alphas == 0)
         for alpha in np.unique(alphas[again]):
             part = self.refit(alpha, own := np.flatnonzero(again & (alphas == alpha)))
-            line.coef[own], line.intercept[own] = part.coef, part.intercept
-            line.level[own] = part.level
-        return line
+            predictor.coef[own], predictor.intercept[own] = part.coef, part.intercept
+            predictor.level[own] = part.level
+        return predictor

@@ -17,8 +17,8 @@ from gramfit.solve.solution import warn_of_error
 
 def seen_from(centring: Centring, test: Sample) -> Equations:
     """The sums of the test rows about the origin of the training rows."""
-    gap = (test.state.mean - centring.origin) + (test.state.mean_error - centring.offset)
-    return Equations.of(replace(test.state, mean=gap), intercept=False, alpha=0.0)
+    gap = (test.moments.mean - centring.origin) + (test.moments.mean_error - centring.offset)
+    return Equations.of(replace(test.moments, mean=gap), intercept=False, alpha=0.0)
 
 
 def rss_from_rows(centring: Centring, test: Sample, coef: Floats) -> Floats:
@@ -56,17 +56,17 @@ def _effect_of_error(segment: Segment, sums: Equations, slope: Floats) -> Floats
 
 
 def check_split(split: Split) -> Split:
-    if not (split.train.state.n_rows and split.test.state.n_rows):
+    if not (split.train.moments.n_rows and split.test.moments.n_rows):
         raise ValueError("A fold has no rows to fit, or none to test, whose weight is above zero.")
     return split
 
 
 def _wide_rss(problem: RidgeProblem, test: Sample, alphas: Floats) -> Floats:
-    centring, state, d = problem.centring, test.state, len(problem.centring.spread)
+    centring, moments, d = problem.centring, test.moments, len(problem.centring.spread)
     rss, inexact = np.empty((len(alphas), len(centring.targets))), np.ones(len(alphas), np.bool_)
     if problem.suits_dual and not problem.sample.source.is_mixed():
         rss = test.source.run(partial(problem.dual.test_rss, alphas), np.add)
-        squares = state.squares + state.weight * (state.mean - centring.origin) ** 2
+        squares = moments.squares + moments.weight * (moments.mean - centring.origin) ** 2
         moved = 2 * np.sqrt(squares[:d].sum() + LEAST_NORMAL) * problem.dual.errors(alphas)
         inexact = ~(moved <= RSS_GOAL * np.sqrt(rss)).all(axis=1)
     if inexact.any():
@@ -83,7 +83,7 @@ def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
     problem = RidgeProblem(train, options)
     centring = problem.centring
     if not train.has_gram:
-        return _wide_rss(problem, test, alphas) / test.state.weight
+        return _wide_rss(problem, test, alphas) / test.moments.weight
     sums, result = seen_from(centring, test), np.empty((len(alphas), len(centring.targets)))
     for segment in problem.segments(alphas):
         rss, slope = rss_from_moments(centring, test, sums, segment.coef)
@@ -92,4 +92,4 @@ def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
             coef = np.array([problem.refit(alpha).coef for alpha in alphas[segment.which[inexact]]])
             rss[inexact] = rss_from_moments(centring, test, sums, coef)[0]
         result[segment.which] = rss
-    return result / test.state.weight
+    return result / test.moments.weight

@@ -11,7 +11,7 @@ from gramfit.sources.dropped import add_gaps
 
 
 @readonly
-class State:
+class SampleMoments:
     """Weighted moments of the d + k columns of [X | y], about their means."""
 
     mean: Floats
@@ -46,7 +46,7 @@ class State:
         return np.asarray(np.hypot(spread, self.mean[:d] * np.sqrt(self.weight)))
 
 
-def merge(a: State, b: State) -> State:
+def merge(a: SampleMoments, b: SampleMoments) -> SampleMoments:
     """The state of both sets of rows. It is exact in any order, but for rounding."""
     dropped, gaps = a.n_dropped + b.n_dropped, add_gaps(a.gaps, b.gaps)
     if b.weight > a.weight:
@@ -67,7 +67,7 @@ def merge(a: State, b: State) -> State:
         if rounding := a.rounding or b.rounding:
             d = len(rounding.roundoff)
             rounding = merge_rounding(a.rounding, b.rounding, np.array([a.norms(d), b.norms(d)]))
-    return State(
+    return SampleMoments(
         mean,
         mean_error,
         cross,

@@ -7,9 +7,9 @@
 namespace gramfit {
 
 // With A = gram + diag(ridge), holds the upper triangle U for which U'U is A on the members.
-class Face {
+class UpdatedCholesky {
  public:
-  Face(Context context, Matrix gram, const double* ridge);
+  UpdatedCholesky(Context context, Matrix gram, const double* ridge);
 
   Index size() const { return static_cast<Index>(members_.size()); }
   Index operator[](Index place) const { return members_[place]; }

@@ -1,4 +1,4 @@
-#include "core/solvers/face.hpp"
+#include "core/solvers/updated_cholesky.hpp"
 
 #include <cmath>
 #include <utility>
@@ -15,7 +15,7 @@ constexpr Index kLeastToRefactor = 48;
 
 }  // namespace
 
-Face::Face(Context context, Matrix gram, const double* ridge)
+UpdatedCholesky::UpdatedCholesky(Context context, Matrix gram, const double* ridge)
     : context_(context),
       gram_(gram),
       ridge_(ridge),
@@ -24,7 +24,7 @@ Face::Face(Context context, Matrix gram, const double* ridge)
       held_(gram.rows) {}
 
 // Most faces are far smaller than the matrix, and clearing room for all of it can outlast a solve.
-void Face::reserve(Index count) {
+void UpdatedCholesky::reserve(Index count) {
   if (count <= upper_.rows) return;
   const Index room = lesser(count + count / 4 + kBlock, gram_.rows);
   OwnedMatrix larger(room, room);
@@ -32,26 +32,26 @@ void Face::reserve(Index count) {
   upper_ = std::move(larger);
 }
 
-void Face::forward(double* v) const {
+void UpdatedCholesky::forward(double* v) const {
   for (Index i = 0, n = size(); i < n; ++i) {
     v[i] /= upper_[i][i];
     context_.kernels.axpy(-v[i], upper_[i] + i + 1, v + i + 1, n - i - 1);
   }
 }
 
-void Face::backward(double* v) const {
+void UpdatedCholesky::backward(double* v) const {
   for (Index n = size(), i = n - 1; i >= 0; --i) {
     v[i] = (v[i] - context_.kernels.dot(upper_[i] + i + 1, v + i + 1, n - i - 1)) / upper_[i][i];
   }
 }
 
-double Face::project(Index j, double* column) const {
+double UpdatedCholesky::project(Index j, double* column) const {
   for (Index i = 0; i < size(); ++i) column[i] = gram_[j][members_[i]];
   forward(column);
   return diagonal(j) - context_.kernels.dot(column, column, size());
 }
 
-void Face::append(Index j, const double* column, double square) {
+void UpdatedCholesky::append(Index j, const double* column, double square) {
   const Index n = size();
   reserve(n + 1);
   for (Index i = 0; i < n; ++i) upper_[i][n] = column[i];
@@ -61,7 +61,7 @@ void Face::append(Index j, const double* column, double square) {
 }
 
 // Takes the candidates up to the first that is not clear of those before it.
-void Face::refactor(const std::vector<Index>& candidates, double share) {
+void UpdatedCholesky::refactor(const std::vector<Index>& candidates, double share) {
   std::vector<Index> all = members_;
   all.insert(all.end(), candidates.begin(), candidates.end());
   Index n = static_cast<Index>(all.size());
@@ -88,7 +88,7 @@ void Face::refactor(const std::vector<Index>& candidates, double share) {
   }
 }
 
-std::vector<Index> Face::append_clear(std::vector<Index> candidates, double share) {
+std::vector<Index> UpdatedCholesky::append_clear(std::vector<Index> candidates, double share) {
   const Kernels& kernels = context_.kernels;
   const Index count = static_cast<Index>(candidates.size()), before = size();
   reserve(before + count);
@@ -127,7 +127,7 @@ std::vector<Index> Face::append_clear(std::vector<Index> candidates, double shar
 
 // Each row closes its gaps and moves up. One that stays then takes in those that left above it, by
 // the reflection that clears their first column.
-void Face::remove_block(const Index* places, Index count) {
+void UpdatedCholesky::remove_block(const Index* places, Index count) {
   const Kernels& kernels = context_.kernels;
   const Index n = size();
   double* mixed = block_[kBlock];
@@ -160,14 +160,14 @@ void Face::remove_block(const Index* places, Index count) {
   }
 }
 
-void Face::remove(const std::vector<Index>& places) {
+void UpdatedCholesky::remove(const std::vector<Index>& places) {
   for (Index end = static_cast<Index>(places.size()); end > 0; end -= kBlock) {
     const Index count = lesser(kBlock, end);
     context_.team.run(1, 0, [&](Index, int) { remove_block(&places[end - count], count); });
   }
 }
 
-void Face::truncate(Index count) {
+void UpdatedCholesky::truncate(Index count) {
   for (; size() > count; members_.pop_back()) held_[members_.back()] = false;
 }
 

@@ -6,10 +6,10 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Array, Floats
-from gramfit.inference.record import Record
+from gramfit.inference.fit_results import FitResults
 from gramfit.moments.equations import rounding_noise
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import Line, Solution
+from gramfit.solve.solution import LinearPredictor, Solution
 from gramfit.sources.source import Schema
 
 
@@ -24,15 +24,15 @@ def _factor(triangle: Floats, squares: Floats, inverse_norm: float) -> Factor:
     )
 
 
-def _centred_total(record: Record, r2: Floats) -> Floats | None:
+def _centred_total(results: FitResults, r2: Floats) -> Floats | None:
     """The table keeps only R-squared, which shows whether it was taken about the mean."""
-    d, rss = record.schema.n_features, record.solution.rss
+    d, rss = results.schema.n_features, results.solution.rss
     with np.errstate(all="ignore"):
-        if record.centred or np.array_equal(r2, 1 - rss / record.total, equal_nan=True):
+        if results.centred or np.array_equal(r2, 1 - rss / results.total, equal_nan=True):
             return None
         # Subtracting cancels for a large mean, and dividing does for a close fit.
-        subtracted = record.total - record.weight * record.mean[d:] ** 2
-        total = np.where(1 - r2 > subtracted / record.total, rss / (1 - r2), subtracted)
+        subtracted = results.total - results.weight * results.mean[d:] ** 2
+        total = np.where(1 - r2 > subtracted / results.total, rss / (1 - r2), subtracted)
     return np.where(np.isnan(r2), 0, total)
 
 
@@ -43,16 +43,18 @@ def levels_at_means(coef: Floats, mean: Floats, mean_error: Floats) -> Floats:
     return np.asarray(mean[..., d:] + (mean_error[..., d:] - shift))
 
 
-def record_of(schema: Schema, options: Options, row: dict[str, Array]) -> Record:
+def results_of(schema: Schema, options: Options, row: dict[str, Array]) -> FitResults:
     d, mean, squares, error = schema.n_features, row["mean"], row["squares"], row["error"].item()
     params = row["params"].reshape(schema.n_targets, -1)
     coef, zeros = params[:, params.shape[1] - d :], np.zeros(schema.n_targets)
-    line = Line(coef, zeros, np.zeros(d), zeros)
+    predictor = LinearPredictor(coef, zeros, np.zeros(d), zeros)
     if options.intercept:
-        line = Line(coef, params[:, 0], mean[:d], levels_at_means(coef, mean, row["mean_error"]))
+        predictor = LinearPredictor(
+            coef, params[:, 0], mean[:d], levels_at_means(coef, mean, row["mean_error"])
+        )
     triangle = np.zeros((d, d))
     triangle[np.tril_indices(d)] = row["triangle"]
-    solution = Solution(line, row["rss"], "cholesky", error=error)
+    solution = Solution(predictor, row["rss"], "cholesky", error=error)
     if options.alpha:
         solution = replace(solution, gram=triangle + np.tril(triangle, -1).T)
     else:
@@ -65,7 +67,7 @@ def record_of(schema: Schema, options: Options, row: dict[str, Array]) -> Record
             dependent=factor.dependent,
             factor_error=error + rounding_noise(0, d) + factor.solve_error,
         )
-    record = Record(
+    results = FitResults(
         schema=schema,
         options=options,
         solution=solution,
@@ -78,4 +80,4 @@ def record_of(schema: Schema, options: Options, row: dict[str, Array]) -> Record
         passes=1,
         mean_error=row["mean_error"],
     )
-    return replace(record, centred_total=_centred_total(record, row["r2"]))
+    return replace(results, centred_total=_centred_total(results, row["r2"]))

@@ -22,7 +22,7 @@ def lags_for(options: Options, n_periods: int) -> int:
 
 
 @readonly
-class Record:
+class FitResults:
     schema: Schema
     options: Options
     solution: Solution
@@ -113,7 +113,7 @@ class Record:
     def noise(self) -> float:
         return rounding_noise(self.n_rows, self.schema.n_features)
 
-    def rivals(self) -> list["Record"]:
+    def rivals(self) -> list["FitResults"]:
         """One for each covariance. Errors and tests are the weakest that any of them gives."""
         if self.one_way_cov is None:
             return [self]
@@ -139,7 +139,7 @@ class Record:
         return Centring(intercept, 0.0, self.weight, *self._origin(), self.squares, scale)
 
     def models(self) -> tuple[Floats, Floats]:
-        """An origin, and the fit about it. Unlike the Line, this passes through the exact means."""
-        centring, coef = self.centring(), self.solution.line.coef
+        """An origin, and the fit about it, which passes through the exact means."""
+        centring, coef = self.centring(), self.solution.predictor.coef
         targets = np.arange(coef.shape[1], len(self.mean), dtype=np.int64)
         return centring.origin, models_of(centring, coef, targets).hi
