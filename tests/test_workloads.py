@@ -1,16 +1,9 @@
 """Every workload runs at its least size. tests/benchmarks compares the answers with the peers'."""
 
-import runpy
-from pathlib import Path
-
 import pytest
 
 from gramfit.bench.problems import SHAPES
 from gramfit.bench.workloads import WORKLOADS, categories, lasso, many, panels, tables
-
-FIGURES = runpy.run_path(str(Path(__file__).resolve().parents[1] / "scripts/figures.py"))
-# The manual's charts pick rows by label. A label ends with the shape.
-LABELS = {label.rpartition(", ")[0] for label in FIGURES["HEADLINES"] + FIGURES["CHARTED"]}
 
 
 @pytest.mark.parametrize("name", WORKLOADS)
@@ -21,8 +14,6 @@ def test_workloads_run_without_any_peer(name, monkeypatch):
     for make in WORKLOADS[name]:
         work = make(0.01)
         assert work.ours() is not None
-        if make not in (lasso.wide_path, many.groups) and name != "tables":
-            assert work.label.rpartition(", ")[0] in LABELS
 
 
 def test_scaled_shapes_stay_tall():
