@@ -80,6 +80,7 @@ def test_examples_run(page, tmp_path, monkeypatch, capsys):
     finally:
         if pyplot := sys.modules.get("matplotlib.pyplot"):
             pyplot.close("all")
+            pyplot.rcdefaults()
 
 
 @pytest.mark.parametrize(
