@@ -10,8 +10,8 @@ from gramfit._tables import dense, spans
 from gramfit._types import Floats, Ints, Table
 from gramfit.backends.many import Growth, Lines, Shape, SolveRule, Tiles, merge_ranges
 from gramfit.backends.protocol import Rows
-from gramfit.backends.reference.many_solve import TRACE, Solver, entries_of
-from gramfit.backends.reference.reals import Real
+from gramfit.backends.reference.many.reals import Real
+from gramfit.backends.reference.many.solve import TRACE, Solver, entries_of
 
 _NUMBERS_AT_ONCE = 1 << 19
 

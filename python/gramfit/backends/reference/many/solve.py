@@ -10,7 +10,7 @@ import numpy as np
 from gramfit._doubled import affine
 from gramfit._types import Array, Floats, Ints
 from gramfit.backends.many import Shape, SolveRule, result_columns
-from gramfit.backends.reference.reals import Real
+from gramfit.backends.reference.many.reals import Real
 
 # Added to the squares of a column that varies, so that underflow cannot pass for a constant.
 TRACE = 1e-300
