@@ -1,6 +1,6 @@
 // Many small regressions side by side, one to a vector lane, in any `Real` of lane_reals.hpp.
-// backends/many.py lays out a state and a result, and "Many fits" in docs/accuracy.md derives the
-// bounds.
+// backends/many.py lays out a state and a result, and "Many fits" in docs/derivations.md derives
+// the bounds.
 #pragma once
 
 #include "kernels/lane_reals.hpp"

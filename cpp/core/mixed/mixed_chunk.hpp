@@ -3,7 +3,7 @@
 //
 // Shifting a column would fill it. So a sparse column joins the dense ones if it is mostly filled
 // already, and for the others a pass takes the origin off its sums. See "Sparse columns" in
-// docs/accuracy.md.
+// docs/derivations.md.
 #pragma once
 
 #include <stdexcept>

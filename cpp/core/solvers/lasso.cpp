@@ -65,7 +65,7 @@ class ActiveSet {
     }
   }
 
-  // See "Lasso and bounds" in docs/accuracy.md.
+  // See "Lasso and bounds" in docs/derivations.md.
   double error(const double* probe, Index* tied) {
     const Index free = factor_.size();
     double squares = 0, inverse = inverse_norm(probe);

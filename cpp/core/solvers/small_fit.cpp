@@ -141,7 +141,7 @@ bool fit_small(Context context, const Rows& rows, bool intercept, double alpha, 
       out.rss[m] -= alpha * step[j] * (2 * coef - step[j]);
       size += coef * coef * out.sums.squares[j];
     }
-    // See "Refinement" in docs/accuracy.md.
+    // See "Refinement" in docs/derivations.md.
     const double error = share * contraction * std::sqrt(gain * out.inverse_norm / size);
     const double slope = alpha > 0 ? 2 * std::sqrt(gain * before) : 0;
     const double rss_error = contraction * (gain + slope) + limits.rss_rounding * before;

@@ -1,6 +1,6 @@
 """Finding each column's effects, and checking against the rows that they are near enough.
 
-The bounds are derived under "Absorbed effects" in docs/accuracy.md.
+The bounds are derived under "Absorbed effects" in docs/derivations.md.
 """
 
 import math

@@ -2,7 +2,7 @@
 
 The set with the most levels has a diagonal block, and is eliminated exactly. That leaves a matrix S
 on the other sets, for conjugate gradients. Slopes must be in the basis of `Slopes`.
-See "Absorbed effects" in docs/accuracy.md.
+See "Absorbed effects" in docs/derivations.md.
 """
 
 import itertools

@@ -1,4 +1,7 @@
-"""What standard errors need beyond the coefficients: see "Standard errors" in docs/accuracy.md."""
+"""What standard errors need beyond the coefficients.
+
+See "Standard errors" in docs/derivations.md.
+"""
 
 import math
 import operator

@@ -2,7 +2,7 @@
 
 In the coordinates u of the Basis the bread is the identity, so the covariance is the meat: the sum
 of s s', where s is a sum of scores. Each kind says only how they are summed.
-"Standard errors" in docs/accuracy.md derives the bounds.
+"Standard errors" in docs/derivations.md derives the bounds.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Every group or window at once: in float64, then with more digits where that is not enough.
 
 No row is ever subtracted, so a fit's moments hold the rounding of its own rows alone. The bounds
-are derived under "Many fits" in docs/accuracy.md.
+are derived under "Many fits" in docs/derivations.md.
 """
 
 import functools

@@ -98,6 +98,6 @@ def unevenness(weight: float, log_weight: float, n_rows: int) -> float:
 
 
 def rounding_noise(n_rows: int, d: int, merges: int = 0) -> float:
-    """See "Rounding in the moments" in docs/accuracy.md."""
+    """See "Rounding in the moments" in docs/derivations.md."""
     independent = (32 + math.sqrt(n_rows / 1024 + merges)) * math.sqrt(d)
     return EPS * max(independent, min(n_rows, 1024) / 3)

@@ -1,4 +1,4 @@
-"""How far rounding in the input may have moved the features. See "Rank" in docs/accuracy.md."""
+"""How far rounding in the input may have moved the features. See "Rank" in docs/derivations.md."""
 
 from dataclasses import replace
 

@@ -2,7 +2,7 @@
 
 Write A for the exogenous features and the instruments, and X^ = A T' for the features as the first
 stage predicts them. The coefficients solve T A'(y - X b) = 0, and the Gram matrix of X^ is that of
-the small matrix G = L'T', where A'A = L L'. "Instruments" in docs/accuracy.md has the bounds.
+the small matrix G = L'T', where A'A = L L'. "Instruments" in docs/derivations.md has the bounds.
 """
 
 import functools

@@ -178,7 +178,7 @@ class _ActiveSet:
         return bool(np.linalg.norm(left[p.low < p.high]) <= p.noise * norm * self.scale[j])
 
     def error(self) -> tuple[float, bool, bool]:
-        """See "Lasso and bounds" in docs/accuracy.md."""
+        """See "Lasso and bounds" in docs/derivations.md."""
         face, lower, violations = self.face, self.lower, self._violations()
         rounding, excess = self.rounding + self.program.linear_error, np.maximum(violations, 0)
         inverse, tied, doubtful, optimal = self._inverse_norm(), False, False, True

@@ -1,7 +1,7 @@
 """The passes over a Mixed table, on sparse products. The Protocol states what each returns.
 
 Shifting a column would fill it. So only the columns that are mostly filled already are shifted,
-and the rest of the origin is taken off the sums. See "Sparse columns" in docs/accuracy.md.
+and the rest of the origin is taken off the sums. See "Sparse columns" in docs/derivations.md.
 """
 
 from collections.abc import Iterator

@@ -3,8 +3,8 @@
 A small residual says nothing of the error until the weakest curvature is known. So a random
 right-hand side, the probe, is solved beside the targets. The size of its solution bounds the
 inverse of the Hessian; and if it has no solution, it ends on a direction that names the dependent
-columns. A large enough ridge penalty gives that bound with no probe. See "The probe of conjugate
-gradients" in docs/accuracy.md.
+columns. A large enough ridge penalty gives that bound with no probe. See "Conjugate gradients"
+in docs/derivations.md.
 """
 
 import math

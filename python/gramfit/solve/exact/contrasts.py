@@ -2,7 +2,7 @@
 
 Their indicators add up to the intercept, so each category's coefficients add up to zero. Only alpha
 holds the matrix along those sums, and nearly all of a first solution's error lies there. See
-"Categories under a penalty" in docs/accuracy.md.
+"Categories under a penalty" in docs/derivations.md.
 """
 
 import numpy as np

@@ -1,6 +1,6 @@
 """The columns that a factor dropped: their share of the fit, and whether they are truly dependent.
 
-See "Dependent columns" in docs/accuracy.md.
+See "Dependent columns" in docs/derivations.md.
 """
 
 import math

@@ -62,7 +62,7 @@ def is_small(n_rows: int, schema: Schema) -> bool:
 def _first_estimate(
     equations: Equations, factored: Factored, solver: str, contrasts: Contrasts | None
 ) -> Estimate:
-    """Solve from the factor alone. See "One pass" in docs/accuracy.md."""
+    """Solve from the factor alone. See "One pass" in docs/derivations.md."""
     centring, factor, targets = equations.centring, factored.factor, equations.centring.targets
     coef = factor.backward(factored.whitened_rhs)
     if solver == "pinv" and factor.rank and factored.contraction < GOAL and not factored.whitened:

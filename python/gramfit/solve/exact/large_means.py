@@ -2,7 +2,7 @@
 
 The Gram matrix is the centred one plus m m', where m is the means times the root of the total
 weight. Adding them would round the first away, so the sum is inverted by Sherman and Morrison's
-formula instead. See "Large means" in docs/accuracy.md.
+formula instead. See "Large means" in docs/derivations.md.
 """
 
 import functools

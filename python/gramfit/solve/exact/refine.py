@@ -1,6 +1,6 @@
 """Iterative refinement: the one loop, and its step for a factor of the Gram matrix.
 
-The bounds are derived under "Refinement" in docs/accuracy.md.
+The bounds are derived under "Refinement" in docs/derivations.md.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Ridge on columns that are dependent but for their rounding. See "Rank" in docs/accuracy.md."""
+"""Ridge on columns that are dependent but for their rounding. See "Rank" in docs/derivations.md."""
 
 import math
 

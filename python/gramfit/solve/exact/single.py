@@ -1,6 +1,6 @@
 """A first step in float32, for fits that need no standard errors.
 
-Its factor is only a preconditioner. See "Single precision" in docs/accuracy.md.
+Its factor is only a preconditioner. See "Single precision" in docs/derivations.md.
 """
 
 from dataclasses import replace

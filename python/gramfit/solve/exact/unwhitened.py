@@ -1,7 +1,7 @@
 """A factor without the whitening pass, which costs O(n d^2) even for sparse columns.
 
 The Gram matrix proposes which columns are dependent, and a pass of residuals checks that.
-See "Dependent columns" and "Sparse columns" in docs/accuracy.md.
+See "Dependent columns" and "Sparse columns" in docs/derivations.md.
 """
 
 from dataclasses import replace

@@ -204,7 +204,7 @@ def _by_one_product(
     for part, values in rows.columns():
         coef[:, part] = current_backend().cross_product(dual.T, rows.differences(values))
     coef[:, centring.squares[:d] == 0] = 0
-    # See "The n × n form" in docs/accuracy.md.
+    # See "The n × n form" in docs/derivations.md.
     noise, root = factored.contraction / factor.inverse_norm, math.sqrt(factor.inverse_norm)
     size = row_norms(dual * factor.scale)
     error = noise * (1 + root) * size
@@ -227,7 +227,7 @@ def _interpolate(
         coef, predicted = _expand(rows, multipliers, slack)
         coef[:, centring.squares[: coef.shape[1]] == 0] = 0
         residual = doubled.add(doubled.take(fitted, active), doubled.scale(predicted, -1.0))
-        # This bounds the error in coef: see "The n × n form" in docs/accuracy.md.
+        # This bounds the error in coef: see "The n × n form" in docs/derivations.md.
         size = row_norms(whitened := factor.forward(residual.hi))
         moved = doubled.add(dual, doubled.widen(factor.backward(whitened)))
         before, rss = (

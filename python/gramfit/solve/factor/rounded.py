@@ -1,6 +1,6 @@
 """Columns that are dependent but for their rounding to float32 or float16.
 
-See "Rank" in docs/accuracy.md.
+See "Rank" in docs/derivations.md.
 """
 
 import math

@@ -1,6 +1,6 @@
 """A path from the Gram matrix, refined against the rows where its error bound asks for that.
 
-The bounds are derived under "Lasso and bounds" in docs/accuracy.md.
+The bounds are derived under "Lasso and bounds" in docs/derivations.md.
 """
 
 import functools
