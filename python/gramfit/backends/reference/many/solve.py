@@ -2,7 +2,7 @@
 
 L D L' needs no scaling. Inverting L then leaves in each row the regression of that column on the
 kept ones before it: a fit for a target, and a null vector for a dropped feature. "Many fits" in
-docs/accuracy.md derives the bounds.
+docs/derivations.md derives the bounds.
 """
 
 import numpy as np
