@@ -1,5 +1,7 @@
 """The core's parser of plain rows gives what Arrow's does, or declines."""
 
+from decimal import Decimal
+
 import numpy as np
 import pytest
 
@@ -21,6 +23,19 @@ def test_numbers_are_rounded_correctly(rng):
     cells = [f"{v:.{i % 25}e}" for i, v in enumerate(values)] + ["9007199254740993", "5e-324"]
     found = parse("".join(f"{cell},a,b\n" for cell in cells).encode())
     assert found[0][0].tolist() == list(map(float, cells))
+
+
+def test_plain_decimals_are_rounded_correctly(rng):
+    """Those nearest to halfway between two doubles would go wrong if they were rounded twice."""
+    if parse(b"1,a,b") is None:
+        pytest.skip("this standard library converts no floats")
+    values = (rng.normal(size=3000) * 10.0 ** rng.integers(-3, 19, 3000)).tolist()
+    halfway = [(Decimal(v) + Decimal(np.nextafter(v, np.inf))) / 2 for v in values]
+    cells = [f"{v:f}"[:length] for v in halfway for length in (19, 20, 21, 22)]
+    cells += [f"{v:.{i % 22}f}" for i, v in enumerate(values)]
+    cells += ["-0", "-0.0", "5.", ".5", "-.5", "007", "9" * 19, "9" * 20, "." + "9" * 19, "1.5E3"]
+    found = parse("\n".join(f"a,b,{cell}" for cell in cells).encode(), numbers=np.array([2]))
+    assert found[0][0].tobytes() == np.array(list(map(float, cells))).tobytes()
 
 
 @pytest.mark.parametrize(
