@@ -19,7 +19,8 @@ from gramfit.backends.many import PARAMS, STDERR
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend, hold_backend
 from gramfit.columns.categories import Categorical
-from gramfit.columns.levels import Codes, compact, join
+from gramfit.columns.levels import Codes, compact
+from gramfit.columns.merging import join
 from gramfit.columns.times import is_duration, nanoseconds, tick_of, times_of
 from gramfit.many.groups import measure_all
 from gramfit.many.rows import Dummies, describe, dummies_in, groups_in, written_out

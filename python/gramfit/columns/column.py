@@ -13,9 +13,9 @@ from gramfit._errors import InputError, InputTypeError, list_names
 from gramfit._types import Array, DataLike, Flags
 from gramfit.columns import libraries
 from gramfit.columns.label_values import objects
-from gramfit.columns.levels import Codes, Levels, declare
+from gramfit.columns.levels import Codes, Levels
 from gramfit.columns.sparse import is_sparse
-from gramfit.columns.views import IN_PLACE, Dictionary, Numbers, View, as_codes, gaps_of
+from gramfit.columns.views import IN_PLACE, Dictionary, Numbers, View, as_codes, declare, gaps_of
 
 # The types of polars and Arrow that NumPy can view. Their booleans are bits.
 _VIEWED = {dtype.name for dtype in IN_PLACE if dtype.kind != "b"} | {"float", "double"}

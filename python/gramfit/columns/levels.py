@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit._cached import cached_property
-from gramfit._errors import InputError, InputTypeError
+from gramfit._errors import InputError
 from gramfit._tables import spans
 from gramfit._types import Array, Flags, Ints
 from gramfit.backends.labels import Texts, utf8
@@ -26,14 +26,12 @@ from gramfit.columns.label_arrays import (
     cast,
     code_array,
     code_keys,
-    concatenate,
     float_types,
     pair_keys,
 )
 from gramfit.columns.label_matching import Matcher, check_zones, refuse_merging, refuse_twins
 from gramfit.columns.label_values import (
     are_numerals,
-    is_naive_time,
     key_of,
     meaning_of,
     name_of,
@@ -105,7 +103,7 @@ class Levels:
         return self.family, self.spelt, self.zone, self.names, self.declared and self.declared.names
 
     @property
-    def _zone(self) -> str | None:
+    def time_zone(self) -> str | None:
         """None for times that have no zone. Blank for other labels, or if it is not known."""
         if self.family == "objects" and isinstance(first := self.data[0], datetime.datetime):
             return str(first.tzinfo) if first.tzinfo else None
@@ -173,23 +171,6 @@ class Levels:
             return self[self.sorting()]
         return self[np.argsort(self.declared.find(self))]
 
-    def union(self, other: "Levels") -> "Levels":
-        """In order. The first declared order that is not sorted holds, and new levels follow."""
-        if other == self or not len(other):
-            return self
-        if not len(self):
-            return other
-        both = [_as_saved(self, other), _as_saved(other, self)]
-        levels = trimmed(unite(both)).levels
-        lists = [own.declared for own in (self, other) if own.declared is not None]
-        if not (lists := [own for own in lists if (np.diff(own.sorting()) < 0).any()]):
-            return replace(levels, declared=None).in_order()
-        if len(lists[0]) < len(lists[-1]) and (lists[-1].find(lists[0]) >= 0).all():
-            lists.reverse()
-        codes, declared = unite([*lists, *both])
-        first = np.sort(np.unique(codes, return_index=True)[1])
-        return replace(levels, declared=replace(declared[codes[first]], declared=None)).in_order()
-
     def find(self, labels: "Levels", codes: Array | None = None) -> Array:
         """The place of each of `labels` among these levels, or -1.
 
@@ -203,7 +184,7 @@ class Levels:
             return self._find_crossed(labels, codes)
         if self.is_text != labels.is_text and (self if labels.is_text else labels).spelt:
             return self._as_text.find(labels._as_text, codes)
-        check_zones({self._zone, labels._zone})
+        check_zones({self.time_zone, labels.time_zone})
         found, final = self._find_alike(labels)
         if final:
             return found
@@ -240,7 +221,7 @@ class Levels:
         """A file's whole numbers as the cells that they were."""
         if self.is_text:
             return self
-        return Levels(current_backend().code_texts([_spelt_out(self)])[1], spelt=True)
+        return Levels(current_backend().code_texts([spelt_out(self)])[1], spelt=True)
 
     @cached_property
     def _finder(self) -> Callable[[Any], Array]:
@@ -248,7 +229,7 @@ class Levels:
 
     @cached_property
     def _matcher(self) -> Matcher:
-        return Matcher(scalars(self.values), spelt=self.spelt, zone=self._zone)
+        return Matcher(scalars(self.values), spelt=self.spelt, zone=self.time_zone)
 
     @cached_property
     def _cell_places(self) -> dict[tuple[Any, ...], int]:
@@ -290,18 +271,6 @@ def _escaped(names: Sequence[str]) -> Array:
     return objects([name.replace("\\", "\\\\").replace(":", "\\:") for name in names])
 
 
-def _as_saved(levels: Levels, other: Levels) -> Levels:
-    """A saved category holds durations as seconds, and objects by name; an old one takes text that
-    spells times for times. Either of these may be one.
-    """
-    if levels.family == "durations" and other.family in ("numbers", "objects"):
-        return Levels(levels.data / np.timedelta64(1, "s"))
-    named = levels.zone == "" or (levels.family == "objects" and not are_numerals(levels.names))
-    if named and other.is_text and not other.spelt:
-        return Levels.of(levels.names)
-    return levels
-
-
 def _encode_objects(values: Array) -> Codes:
     if found := current_backend().code_objects(values):
         return Codes(found[0], Levels(found[1]))
@@ -328,81 +297,12 @@ def encode(values: Array) -> Codes:
     return Codes(codes, Levels(levels))
 
 
-def _spelt_out(levels: Levels) -> Any:
+def spelt_out(levels: Levels) -> Any:
     """As text for the back end."""
     if levels.is_text:
         return levels.data
     whole = not levels.parts and levels.data.dtype.kind in "iu"
     return levels.data.astype("S") if whole else Texts.of(list(map(utf8, levels.names)))
-
-
-def _joined(sets: Sequence[Levels]) -> Array:
-    """End to end, in one type that holds them exactly, or else as objects."""
-    families, arrays = {own.family for own in sets}, [own.values for own in sets]
-    check_zones({own._zone for own in sets})
-    if len(families) == 1 and families != {"objects"}:
-        if (joined := concatenate(arrays)) is not None:
-            return joined
-    elif "objects" not in families and (timed := families & {"dates", "durations"}):
-        raise InputTypeError(
-            f"Labels are {min(timed)} in some rows but not in others. Give them one type."
-        )
-    return objects([label for array in arrays for label in scalars(array)])
-
-
-def _has_plain_names(levels: Levels) -> bool:
-    """Text and whole numbers join the cells of a text file by name: 7 is "7", and never "007"."""
-    if levels.is_text or (levels.family == "numbers" and levels.data.dtype.kind in "iu"):
-        return True
-    return levels.family != "durations" and all(name.lstrip("-").isdigit() for name in levels.names)
-
-
-def _read_cells(cells: Levels, like: Levels) -> Array:
-    """As the numbers, booleans or times that they spell, to join labels that have a type."""
-    meanings = list(map(meaning_of, cells.names))
-    kind = tuple if isinstance(key_of(like.values[0]), tuple) else (Decimal, bool)
-    if odd := [name for name in cells.names if not isinstance(meaning_of(name), kind)]:
-        raise InputTypeError(
-            f"Some labels are text, such as {odd[0]!r}, and others are {like.values.dtype}, such "
-            f"as {like[:1].names[0]}. Give them one type."
-        )
-    if kind is not tuple:
-        refuse_merging(cells.names, meanings)
-        return objects(meanings)
-    check_zones({like._zone, *(None for name in cells.names if is_naive_time(name))})
-    return np.array([key[1] for key in meanings], "datetime64")
-
-
-def unite(sets: Sequence[Levels]) -> Codes:
-    """Merge the levels of several blocks, in linear time. The codes are of them all, end to end."""
-    first, *_ = sets = [own for own in sets if len(own)] or sets
-    if all(own.data is first.data for own in sets):
-        return Codes(np.tile(np.arange(len(first), dtype=np.int32), len(sets)), first)
-    if first.declared is not None and all(own.declared == first.declared for own in sets):
-        codes, levels = unite([replace(own, declared=None) for own in sets])
-        return Codes(codes, replace(levels, declared=first.declared, ordered=first.ordered))
-    families, spelt = {own.family for own in sets}, any(own.spelt for own in sets)
-    if first.parts and len(families) == 1:
-        return cross([join(column) for column in zip(*(own.parts for own in sets), strict=True)])
-    if "text" in families and (len(families) == 1 or spelt):
-        typed = next((own for own in sets if not _has_plain_names(own)), None)
-        if typed is None:
-            codes, texts = current_backend().code_texts(list(map(_spelt_out, sets)))
-            return Codes(codes, Levels(texts, spelt, binary=any(own.binary for own in sets)))
-        # Two cells may spell one time, so until they are encoded these are not distinct.
-        sets = [Levels(_read_cells(s, typed), zone=typed._zone) if s.is_text else s for s in sets]
-    codes, levels = encode(_joined(sets))
-    return Codes(codes, replace(levels, spelt=all(own.spelt for own in sets), zone=sets[0].zone))
-
-
-def join(blocks: Sequence[Codes]) -> Codes:
-    """The rows of several blocks end to end, over one set of levels."""
-    if all(block.levels is blocks[0].levels for block in blocks):
-        return Codes(np.concatenate([block.codes for block in blocks]), blocks[0].levels)
-    places, levels = unite([block.levels for block in blocks])
-    ends = np.cumsum([len(block.levels) for block in blocks])
-    own = zip(np.split(places, ends[:-1]), blocks, strict=True)
-    return Codes(np.concatenate([recode(block.codes, each) for each, block in own]), levels)
 
 
 def recode(codes: Array, places: Array) -> Array:
@@ -423,16 +323,6 @@ def cross(columns: Sequence[Codes]) -> Codes:
         before, own = np.divmod(found, count)
         parts = [*(Codes(part.codes[before], part.levels) for part in parts), Codes(own, levels)]
     return Codes(cells, Levels(tuple(parts)))
-
-
-def declare(codes: Array, dictionary: Codes, *, ordered: bool) -> Codes:
-    """Rows of a categorical type, whose dictionary may hold a null, or a value twice."""
-    places, found = code_keys(dictionary.codes)
-    levels = dictionary.levels
-    if not np.array_equal(found, np.arange(len(levels))):
-        levels = levels[found]
-    codes = codes if len(found) == len(places) else recode(codes, places)
-    return Codes(codes, replace(levels, declared=levels, ordered=ordered))
 
 
 def used(labels: Codes, weights: Array | None = None) -> Flags:
@@ -477,17 +367,3 @@ def compact(labels: Codes) -> Codes:
 def present(labels: Codes, weights: Array | None = None) -> Levels:
     """The levels of the rows that are present, in the order of a category's terms."""
     return labels.levels[used(labels, weights)].in_order()
-
-
-@dataclass(frozen=True)
-class Category:
-    """A column that has a term for each of its levels, or for all but a first `reference`."""
-
-    column: int
-    levels: Levels
-    reference: bool = False
-
-    @property
-    def shown(self) -> tuple[str, ...]:
-        """The names of the levels that have a term."""
-        return self.levels.names[self.reference :]

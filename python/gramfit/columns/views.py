@@ -6,7 +6,8 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from gramfit._types import Array, DataLike, Flags
-from gramfit.columns.levels import Codes, encode
+from gramfit.columns.label_arrays import code_keys
+from gramfit.columns.levels import Codes, encode, recode
 from gramfit.columns.precision import widened
 
 IN_PLACE = frozenset(map(np.dtype, "df?" + np.typecodes["AllInteger"]))
@@ -65,3 +66,13 @@ def as_codes(view: View) -> Codes:
         codes[~gaps], levels = encode(view.values[~gaps])
     zone = view.zone if isinstance(view, Other) else None
     return Codes(codes, replace(levels, zone=zone) if zone else levels)
+
+
+def declare(codes: Array, dictionary: Codes, *, ordered: bool) -> Codes:
+    """Rows of a categorical type, whose dictionary may hold a null, or a value twice."""
+    places, distinct = code_keys(dictionary.codes)
+    levels = dictionary.levels
+    if not np.array_equal(distinct, np.arange(len(levels))):
+        levels = levels[distinct]
+    codes = codes if len(distinct) == len(places) else recode(codes, places)
+    return Codes(codes, replace(levels, declared=levels, ordered=ordered))

@@ -10,8 +10,9 @@ import pandas as pd
 
 from gramfit._types import DataLike
 from gramfit.columns.column import Column, open_column, require_columns
-from gramfit.columns.levels import Codes, join
+from gramfit.columns.levels import Codes
 from gramfit.columns.libraries import CATEGORIES, TEXT
+from gramfit.columns.merging import join
 from gramfit.design.frame import as_series
 from gramfit.design.stages import named_columns
 from gramfit.sources.held import find_row

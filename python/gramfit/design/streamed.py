@@ -15,6 +15,7 @@ from gramfit._errors import InputError, list_names
 from gramfit._options import Options
 from gramfit.columns.column import Column, open_column
 from gramfit.columns.levels import Levels, about, cross, present
+from gramfit.columns.merging import union
 from gramfit.design import coding
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.factors import Categories, Factors
@@ -46,7 +47,7 @@ def _united(a: dict[str, Levels], b: dict[str, Levels]) -> dict[str, Levels]:
     both = a | b
     for name in a.keys() & b.keys():
         with about(name, name):
-            both[name] = a[name].union(b[name])
+            both[name] = union(a[name], b[name])
     return both
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from gramfit._types import Array, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.columns.levels import Levels, encode, unite
+from gramfit.columns.levels import Levels, encode
+from gramfit.columns.merging import unite
 from gramfit.effects.within import Placed
 from gramfit.sources.bad_values import labels_of
 from gramfit.sources.parts import add_parts

@@ -10,7 +10,8 @@ from gramfit._errors import InputError, Name
 from gramfit._types import Array, Flags, Floats, readonly
 from gramfit.backends.effects import Cells, split
 from gramfit.backends.settings import current_backend
-from gramfit.columns.levels import Codes, Levels, compact, encode, join
+from gramfit.columns.levels import Codes, Levels, compact, encode
+from gramfit.columns.merging import join
 from gramfit.columns.precision import coarser, roundoff_by_value
 from gramfit.effects.slope_variables import read_slopes, shift_exactly, slope_owners, spread_of
 from gramfit.moments.checks import check_moments

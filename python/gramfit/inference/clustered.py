@@ -10,7 +10,8 @@ import numpy as np
 from gramfit._errors import InputError, Option
 from gramfit._types import Array, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.columns.levels import Codes, Levels, compact, unite
+from gramfit.columns.levels import Codes, Levels, compact
+from gramfit.columns.merging import unite
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.sandwich import Meat, Part
 from gramfit.inference.scores import Scores, Summed

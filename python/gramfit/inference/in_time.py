@@ -11,7 +11,8 @@ from gramfit._errors import InputError, Option
 from gramfit._tables import spans
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
-from gramfit.columns.levels import Codes, Levels, compact, join, trimmed
+from gramfit.columns.levels import Codes, Levels, compact, trimmed
+from gramfit.columns.merging import join
 from gramfit.columns.timeline import Timeline
 from gramfit.inference.clustered import LabelSums, add_sums, combine, places_of
 from gramfit.inference.fit_results import FitResults, lags_for

@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._types import Array, Floats
-from gramfit.columns.levels import Codes, Levels, compact, join
+from gramfit.columns.levels import Codes, Levels, compact
+from gramfit.columns.merging import join
 from gramfit.inference import clustered
 from gramfit.inference.clustered import LabelSums
 from gramfit.inference.fit_results import FitResults

@@ -9,7 +9,8 @@ from gramfit._types import Floats, Ints
 from gramfit.backends.many import merge_ranges
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.columns.levels import Levels, compact, recode, trimmed, unite
+from gramfit.columns.levels import Levels, compact, recode, trimmed
+from gramfit.columns.merging import unite
 from gramfit.columns.precision import coarser
 from gramfit.many.rows import Dummies, dummies_in, groups_in, short_pieces, written_out
 from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut

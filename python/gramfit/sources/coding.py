@@ -14,9 +14,10 @@ from gramfit._limits import check_memory
 from gramfit._tables import columns_of, dense, side_by_side
 from gramfit._types import Array, Flags, Indicators, Mixed, Part, Table
 from gramfit.columns.categories import Labels
-from gramfit.columns.levels import Category, Codes, Levels, about, present, used
+from gramfit.columns.levels import Codes, Levels, about, present, used
+from gramfit.columns.merging import union
 from gramfit.sources.bad_values import DROP_ADVICE, raise_for_bad_value
-from gramfit.sources.source import Block, Schema
+from gramfit.sources.source import Block, Category, Schema
 
 _UNSEEN = -2
 
@@ -39,7 +40,7 @@ def unite_levels(given: Schema, a: Sequence[Levels], b: Sequence[Levels]) -> lis
     united = []
     for j, one, other in zip(given.categorical, a, b, strict=True):
         with about(f"X column {given.key(j)!r}", given.key(j)):
-            united.append(one.union(other))
+            united.append(union(one, other))
     return united
 
 

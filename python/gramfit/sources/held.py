@@ -10,8 +10,8 @@ import numpy as np
 
 from gramfit._types import DataLike
 from gramfit.columns.column import Column, open_column
-from gramfit.columns.levels import join
 from gramfit.columns.libraries import CATEGORIES
+from gramfit.columns.merging import join
 from gramfit.sources.table import Chunk, MemoryTable, SerialTable, TableSource
 
 # Past this many bytes, each pass reads the table again.

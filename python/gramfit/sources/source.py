@@ -10,9 +10,23 @@ from gramfit._tables import shape_of
 from gramfit._types import Array, Flags, Ints, Mixed, Table, Units, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.columns.column import Column
-from gramfit.columns.levels import Category
+from gramfit.columns.levels import Levels
 from gramfit.sources.stream import Mapped, Stream
 from gramfit.sources.stream import T as T
+
+
+@dataclass(frozen=True)
+class Category:
+    """A column that has a term for each of its levels, or for all but a first `reference`."""
+
+    column: int
+    levels: Levels
+    reference: bool = False
+
+    @property
+    def shown(self) -> tuple[str, ...]:
+        """The names of the levels that have a term."""
+        return self.levels.names[self.reference :]
 
 
 @dataclass(frozen=True)
