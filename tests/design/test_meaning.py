@@ -67,10 +67,12 @@ def test_operators_are_arithmetic(fit, data, term, tmp_path):
         ("a:I(z > 2)", r"write a:C\(I\(z > 2\)\)"),
         ("x + id", r"60 levels in 60 rows.*C\(id\)"),
         ("digits", r"numbers as text.*C\(digits\)"),
+        ("pay", r"numbers as text.*C\(pay\)"),
     ],
 )
 def test_slips_are_refused(fit, data, right, advice):
     data = data.assign(id=[f"row {j}" for j in data.index], digits=data.k.astype(str))
+    data["pay"] = data.digits + "0K"
     with pytest.raises((TypeError, ValueError), match=advice):
         fit(f"y ~ {right}", data)
 

@@ -17,6 +17,12 @@ import numpy as np
 
 from gramfit._types import Array
 
+CURRENCY = "[$€£¥₹₩₽]"
+_SCALE = (
+    "(?:MM|[千万億亿]|(?i:[kmb]|(?:m|b|tr?)l?n|mio|mill?|m[lr]d|cr|tsd|ths|thous"
+    "|(?:lakh|crore|thousand|(?:m|b|tr)illion)s?))"
+)
+_SCALED = re.compile(rf"{CURRENCY}?[-+]?[0-9][0-9.,]* ?{_SCALE}")
 _NUMERAL = re.compile(r"[-+]?(([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,4})?|inf)")
 _ISO_TIME = re.compile(r"(\d{4}-\d\d-\d\d(?:[T ]\d\d:[\d:.]+)?)(?:Z|([-+])(\d\d):?(\d\d)?)?")
 _PLAIN = str.maketrans("\u2018\u2019\u201c\u201d\u2013\u2014", "''\"\"--", "\u200b\ufeff")
@@ -106,6 +112,11 @@ def is_naive_time(text: str) -> bool:
 def without_point(text: str) -> str:
     """7.0 is how pandas writes 7 in a column that has gaps."""
     return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
+
+
+def is_scaled(text: str) -> bool:
+    """Whether it is a number with a suffix of scale, such as 40K or 1.5 bn."""
+    return _SCALED.fullmatch(text) is not None
 
 
 def are_numerals(names: Iterable[str]) -> bool:

@@ -11,6 +11,7 @@ from typing import Any
 from gramfit._errors import InputError, InputTypeError
 from gramfit._options import Options
 from gramfit.columns.column import Column
+from gramfit.columns.label_values import is_scaled
 from gramfit.columns.libraries import DATES, DURATIONS
 from gramfit.design.syntax import Terms, code_of, identifier, uses
 
@@ -30,8 +31,8 @@ def refuse_dates(name: str, column: Column) -> None:
 
 def refuse_numerals(name: str, levels: Sequence[Any]) -> None:
     """For a column of text that stands as a term by itself."""
-    sample = levels[:: 1 + len(levels) // _SAMPLED_LEVELS]
-    if 2 * sum(bool(_NUMERAL.fullmatch(str(level))) for level in sample) > len(sample):
+    sample = [str(level).strip() for level in levels[:: 1 + len(levels) // _SAMPLED_LEVELS]]
+    if 2 * sum(bool(_NUMERAL.fullmatch(text)) or is_scaled(text) for text in sample) > len(sample):
         raise InputTypeError(
             f"Column {name!r} holds numbers as text. For a slope, convert it to numbers. For a "
             f"term for each of its {len(levels):,} values, write C({identifier(name)}).",

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from gramfit.columns.label_values import CURRENCY, is_scaled
 from gramfit.columns.libraries import DATES
 
 EMPTY, MARKED = "no values", "numbers with marks"
@@ -16,14 +17,8 @@ NULL = "#N/A"  # what any error in a sheet becomes
 MISSING = ("", "NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "?", ".")
 _GROUPING = "[ '\u2019\u00a0\u202f\u2009]"
 _MINUS = "\u2212\u2013"
-_CURRENCY = "[$€£¥₹₩₽]"
 # Statistical offices mark a value as a break, an estimate, provisional and so on.
 _FLAG = "([0-9:]) ([bcdefnprsuz]{1,3})$"
-_SCALE = (
-    "(?:MM|[千万億亿]|(?i:[kmb]|(?:m|b|tr?)l?n|mio|mill?|m[lr]d|cr|tsd|ths|thous"
-    "|(?:lakh|crore|thousand|(?:m|b|tr)illion)s?))"
-)
-_SCALED = re.compile(rf"{_CURRENCY}?[-+]?[0-9][0-9.,]* ?{_SCALE}")
 # Such as 40K, 50.3# and <5, but not 1st.
 _MARKED = re.compile(r"[^\w\s]{0,2} ?[0-9][0-9.,]* ?(?!st$|nd$|rd$|th$)[^\d\s]{0,8}")
 
@@ -38,7 +33,7 @@ def _pattern(decimal: str, thousands: str) -> str:
 NUMBER = {".": _pattern(".", ","), ",": _pattern(",", ".")}
 OTHER_MARK = {".": ",", ",": "."}
 _ANY_NUMBER = re.compile("|".join(NUMBER.values()))
-_UNIT = re.compile(rf"{_CURRENCY}|[%‰]$|°[CF]?$|(?<=\s)[^\W\d][\w/]{{0,7}}$|(?<=\d)[a-z]{{1,3}}$")
+_UNIT = re.compile(rf"{CURRENCY}|[%‰]$|°[CF]?$|(?<=\s)[^\W\d][\w/]{{0,7}}$|(?<=\d)[a-z]{{1,3}}$")
 _DATE = re.compile(
     r"[0-9]{1,4}([-/. ])(?:[0-9]{1,2}|[A-Za-z]{3,9})\1[0-9]{1,4}(?![0-9])|[0-9]+:[0-9]{2}"
     r"|(?:19|20)[0-9]{2}-(?:0[1-9]|1[0-2])$|[A-Za-z]{3,9}\.? [0-9]{1,2}, [0-9]{4}"
@@ -56,10 +51,6 @@ def is_number(cell: str) -> bool:
 def has_number(cell: str) -> bool:
     """Maybe with a unit or a mark beside it."""
     return is_number(cell) or _MARKED.fullmatch(cell) is not None
-
-
-def is_scaled(cell: str) -> bool:
-    return _SCALED.fullmatch(cell) is not None
 
 
 def quoted(cell: str) -> str:

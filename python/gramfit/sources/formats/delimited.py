@@ -14,6 +14,7 @@ from pyarrow import csv
 from gramfit._errors import InputError, Message, Option, advice
 from gramfit.backends.protocol import Backend
 from gramfit.backends.settings import current_backend
+from gramfit.columns.label_values import is_scaled
 from gramfit.sources.ahead import map_ahead
 from gramfit.sources.formats import cells, text, totals
 from gramfit.sources.formats.cells import EMPTY
@@ -248,7 +249,7 @@ class DelimitedFile(TableFile):
         if not isinstance(row := cells.read_numbers(bare, kind, decimal), int):
             return row
         fault: str
-        if cells.is_scaled(cell := column[row].as_py().strip()):
+        if is_scaled(cell := column[row].as_py().strip()):
             fault = advice(
                 "whose suffix may scale the number. Write the numbers out, or leave the column out "
                 "with {features}. If these are labels, pass {categorical}."
