@@ -281,6 +281,8 @@ def test_command_line(rng, tmp_path, capsys):
         ("y ~ x.shift()", {"cov": "cluster", "clusters": "firm"}, "order of the rows"),
         ("y ~ x.groupby(firm).cumsum().shift() | firm", {}, "order of the rows"),
         ("y ~ x.rolling(2).mean()", PANEL, "order of the rows"),
+        ("y ~ x.cumsum() | firm", {}, "order of the rows"),
+        ("y ~ np.maximum.accumulate(x) | firm", {}, "order of the rows"),
         ("y ~ x | firm", {"cov": "HAC", "lags": 1}, "across units"),
         ("y ~ x", {"cov": "DK"}, "needs time"),
         ("y ~ x", {"unit": "firm"}, "needs time"),

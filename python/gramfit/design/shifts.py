@@ -12,6 +12,7 @@ from gramfit.design.syntax import callee
 from gramfit.design.values import Values, take, unwrapped
 
 _SHIFTS = {"lag", "shift", "diff", "pct_change", "roll", "ffill", "bfill", "interpolate"}
+_RUNNING = {"cumsum", "cumprod", "cummax", "cummin", "nancumsum", "nancumprod", "accumulate"}
 WINDOWS = {"rolling", "expanding", "ewm"}
 
 # From a number of steps to the row that lies so far before each row in time, or -1.
@@ -31,11 +32,12 @@ def shifts(node: ast.AST) -> bool:
 
 
 def ungrouped_shifts(node: ast.AST, variables: Container[str]) -> Iterator[ast.AST]:
-    """Those that see the whole column. The caller's own functions may group for themselves."""
+    """Shifts and running totals of a whole column. A caller's function may group for itself."""
     if callee(grouping := receiver(node)) == "groupby":
         yield from ungrouped_shifts(grouping, variables)
         return
-    if shifts(node) and (receiver(node) or callee(node) not in variables):
+    in_order = shifts(node) or callee(node) in _RUNNING
+    if in_order and (receiver(node) or callee(node) not in variables):
         yield node
     for child in ast.iter_child_nodes(node):
         yield from ungrouped_shifts(child, variables)
