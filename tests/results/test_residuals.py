@@ -51,7 +51,7 @@ def test_structural_residuals_of_the_fitted_rows(data, tmp_path, kind, written):
     left = (kept.y - kept[["x", "e"]] @ fit.coef).to_numpy()
     left = left - dummies @ np.linalg.lstsq(dummies * root[:, None], left * root, rcond=1e-10)[0]
     for same in (fit, gramfit.load(tmp_path / "model")):
-        found = np.asarray(same.residuals(table, weights=None if written else "w"))
+        found = np.asarray(same.residuals(table))
         assert np.isnan(found[:7]).all()
         assert_close(found[7:], left)
     assert fit.n_clusters == (12,)

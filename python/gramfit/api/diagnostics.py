@@ -35,7 +35,8 @@ def diagnose(
     if not schema.n_features:
         raise ValueError("This fit has only an intercept, so there is nothing to diagnose.")
     check_memory(schema.n_features, "Diagnose a fit of fewer columns.")
-    if results.weighted and weights is None and fit._design.weight_column is None:
+    finds_weights = fit._design.weight_column and fit._design.state() is not None
+    if results.weighted and weights is None and not finds_weights:
         raise ValueError("This fit is weighted. Pass the weights of these rows as weights=.")
     if not (source := fit._source(X, y, weights, progress=progress)).rereadable:
         raise ValueError("diagnose reads the rows several times, and these can be read only once.")

@@ -58,9 +58,8 @@ class Problem(NamedTuple):
     design: Design
     table: TableSource
     roles: Roles
-    moments: SampleMoments | None = (
-        None  # the moments, if the pass that found the levels took them too
-    )
+    learner: Learner
+    moments: SampleMoments | None = None  # if the pass that found the levels took them too
     columns: Source | None = None  # the same rows, in which a category is still one column
     narrowed: Narrowed | None = None
     stages: Callable[[Schema], Stages] | None = None  # if some of the features are instruments
@@ -204,5 +203,5 @@ def open_problem(
 
     design, roles = learner.design, learner.roles
     return Problem(
-        source, options, design, table, roles, moments, columns, narrowed, stages, reduced
+        source, options, design, table, roles, learner, moments, columns, narrowed, stages, reduced
     )

@@ -7,16 +7,17 @@ import numpy as np
 
 from gramfit._errors import InputError
 from gramfit._options import Options
-from gramfit._types import Array, DataLike, Flags, Floats, Ints
+from gramfit._types import Array, DataLike, Floats, Ints
 from gramfit.api import many
 from gramfit.api.driver import Problem
+from gramfit.api.lacking import absent_from_groups, lacking_fields
 from gramfit.backends.many import DETAILS
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend, hold_backend
 from gramfit.columns.categories import Categorical
 from gramfit.columns.levels import Levels, used
 from gramfit.many.groups import numbered, places_in, solve_groups, sum_groups
-from gramfit.many.rows import Dummies, describe, groups_in
+from gramfit.many.rows import describe, groups_in
 from gramfit.many.solve import Batch
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.results.fit import Fit
@@ -30,8 +31,6 @@ _HELD_NUMBERS = 1 << 23
 # repay the cost of a call once a group takes this many multiply-adds.
 _WIDE = 24
 _WORTH_A_CALL = 4_000_000
-# The means of a category's dummies add up to 1, but for rounding, if no row is at its reference.
-_FULL = 1 - 1e-12
 
 
 def _suits_a_loop(source: Source) -> bool:
@@ -78,18 +77,6 @@ def _fit_each(
     return fits
 
 
-def _lacking(
-    batch: Batch, table: Floats, dummies: frozenset[Dummies]
-) -> tuple[dict[str, Array], Floats]:
-    mean, squares = table[:, batch.columns["mean"]], table[:, batch.columns["squares"]]
-
-    def is_full(own: Dummies) -> Flags:
-        return np.asarray(mean[:, own.start : own.stop].sum(axis=1) > _FULL)
-
-    zero = (mean == 0) & (squares == 0)
-    return many.lacking_levels(batch, table, dummies, lambda j: zero[:, j], is_full)
-
-
 def _set_names(problem: Problem, count: int) -> tuple[str, ...]:
     if named := problem.roles.named.get("groups"):
         return tuple(column for columns in named.values() for column in columns)
@@ -100,7 +87,7 @@ def _set_names(problem: Problem, count: int) -> tuple[str, ...]:
 
 
 def fit_each_group(problem: Problem) -> tuple[Fits, SampleMoments]:
-    """Also returns the state of all the rows, which counts those that were dropped."""
+    """Also returns the moments of all the rows, which count those that were dropped."""
     source = problem.source
     batch = Batch(many.schema_of(problem), problem.options, DETAILS)
     batch.check_groups(1)
@@ -118,7 +105,10 @@ def fit_each_group(problem: Problem) -> tuple[Fits, SampleMoments]:
     else:
         table, chosen = np.tile(batch.no_fit, (len(groups), 1)), np.arange(len(groups))
     alone = _fit_each(batch, table, source, groups, chosen)
-    fields, lost_rank = _lacking(batch, table, survey.dummies) if survey.dummies else ({}, 0)
+    fields, lost_rank = dict[str, Array](), np.zeros(len(table))
+    if cells := many.cells_of(problem):
+        absent = absent_from_groups(batch, table, cells)
+        fields, lost_rank = lacking_fields(batch, table, cells, absent)
     many.warn_of_fits(batch, table, lost_rank, "groups", partial(describe, groups))
     problem.warn_of_notes()
     fields |= many.fields_of(batch, table)

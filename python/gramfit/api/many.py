@@ -17,8 +17,9 @@ from gramfit.backends.many import DETAILS, STDERR
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import note_size
 from gramfit.columns import precision
+from gramfit.design.cells import CellForms, category_products, cell_forms
 from gramfit.inference.constant import spans_constant
-from gramfit.many.rows import Dummies, written_out
+from gramfit.many.rows import written_out
 from gramfit.many.solve import Batch
 from gramfit.moments.checks import check_moments
 from gramfit.moments.sample_moments import SampleMoments
@@ -44,6 +45,12 @@ def schema_of(problem: Problem) -> Schema:
     if problem.options.absorbed:
         raise ValueError("Groups and windows absorb no effects. Write the labels as C(name).")
     return replace(problem.source.schema, units=problem.table.units)
+
+
+def cells_of(problem: Problem) -> CellForms | None:
+    schema = problem.source.schema
+    products = category_products(schema) or problem.learner.products
+    return cell_forms(products, schema.n_features, intercept=problem.options.intercept)
 
 
 def check_rows(moments: SampleMoments, batch: Batch) -> Batch:
@@ -110,47 +117,12 @@ def fit_alone(batch: Batch, table: Floats, i: int, rows: Rows) -> Fit | None:
     if batch.level >= DETAILS:
         rest = 0.0 if results.mean_error is None else results.mean_error
         fields |= {"mean": results.mean, "mean_error": rest, "squares": results.squares}
+        fields["weight"] = results.weight
     doubted = any(isinstance(each, AccuracyWarning) for each in held)
     fields["error"] = min(max(results.solution.error, 2 * PROMISE), 0.5) if doubted else 0.0
     for name, values in fields.items():
         table[i, batch.columns[name]] = np.ravel(values, order="F")
     return Fit(replace(results, schema=schema))
-
-
-def lacking_levels(
-    batch: Batch,
-    table: Floats,
-    dummies: frozenset[Dummies],
-    is_zero: Callable[[int], Flags],
-    is_full: Callable[[Dummies], Flags],
-) -> tuple[dict[str, Array], Floats]:
-    """The fields `lacking` and `hidden`, and how much rank each fit loses by the levels it lacks.
-
-    `is_zero` says in which fits a term is always 0, and `is_full` in which a category has no row at
-    its reference level.
-    """
-    d, intercept = batch.schema.n_features, batch.options.intercept
-    n_rows, rank = batch.field(table, "n_rows"), batch.field(table, "rank")
-    lacking, lost = np.zeros((len(table), 1 + d), np.int8), np.zeros(len(table))
-    for own in dummies:
-        full = is_full(own) & (n_rows > 0) if own.plain else np.zeros(len(table), np.bool_)
-        # A category that has no reference level is full in every fit.
-        if not full[n_rows > 0].all():
-            lacking[:, 0] += full
-            lacking[full, 1 + own.start : 1 + own.stop] = -1
-        for j in range(own.start, own.stop):
-            lacking[zero := is_zero(j), 1 + j] = 1
-            lost += zero
-    # Products with numbers lose a term with their category's reference level.
-    lost += lacking[:, 0] + (lacking[:, 0] > 0) * sum(not own.plain for own in dummies)
-    if not len(fits := np.flatnonzero(lacking.any(axis=1))):
-        return {}, lost
-    hidden = lacking[:, 1 - intercept :] != 0
-    if not batch.options.alpha:
-        # Other terms may stand in for what is lacking. Their standard errors show which.
-        fits = fits[n_rows[fits] > rank[fits] + intercept]
-        hidden[fits] |= np.isnan(table[fits, batch.columns["stderr"]][:, : d + intercept])
-    return {"lacking": lacking, "hidden": hidden}, lost
 
 
 def _some(flags: Flags, noun: str, name: Callable[[int], str]) -> str:

@@ -12,9 +12,10 @@ from gramfit._checks import check_count, check_flag, check_number
 from gramfit._doubled import affine
 from gramfit._errors import InputError, InputTypeError, Name, Option
 from gramfit._options import Options
-from gramfit._tables import columns_of, dense, shape_of
+from gramfit._tables import shape_of
 from gramfit._types import Array, DataLike, Flags, Floats, Ints
 from gramfit.api import many
+from gramfit.api.lacking import absent_from_windows, lacking_fields
 from gramfit.backends.many import PARAMS, STDERR
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend, hold_backend
@@ -22,8 +23,9 @@ from gramfit.columns.categories import Categorical
 from gramfit.columns.levels import Codes, compact
 from gramfit.columns.merging import join
 from gramfit.columns.times import is_duration, nanoseconds, tick_of, times_of
+from gramfit.design.cells import CellForms
 from gramfit.many.groups import measure_all
-from gramfit.many.rows import Dummies, describe, dummies_in, groups_in, written_out
+from gramfit.many.rows import describe, groups_in, written_out
 from gramfit.many.solve import Batch
 from gramfit.many.windows import Windows, check_windows, solve_windows
 from gramfit.moments.sample_moments import SampleMoments, merge
@@ -42,7 +44,6 @@ class _Series(NamedTuple):
 
     rows: Rows
     moments: SampleMoments
-    dummies: frozenset[Dummies]
     groups: Codes | None
     times: Array | None
     timeless: Flags | None  # the rows whose time is missing
@@ -59,7 +60,7 @@ def _series_of(batch: Batch, block: Block) -> _Series:
             raise InputError(f"time is missing at {block.locate(int(row))}. ", DROP_ADVICE)
     rows = block.rows._replace(x=written_out(block.x))
     groups = compact(groups_in(block)) if block.sets("groups") else None
-    return _Series(rows, moments, dummies_in(block.x), groups, times, timeless, block.locate)
+    return _Series(rows, moments, groups, times, timeless, block.locate)
 
 
 def _copied(batch: Batch, block: Block) -> list[_Series]:
@@ -76,12 +77,11 @@ def _read(batch: Batch, source: Source) -> _Series:
         check_windows(batch, source.n_rows)
         return _series_of(batch, source.block(slice(0, source.n_rows)))
     found = source.run(partial(_copied, batch), add)
-    rows, states, dummies, groups, times, timeless, _ = zip(*found, strict=True)
+    rows, moments, groups, times, timeless, _ = zip(*found, strict=True)
     check_windows(batch, sum(len(each.y) for each in rows))
     return _Series(
         many.joined(rows),
-        reduce(merge, states),
-        frozenset().union(*dummies),
+        reduce(merge, moments),
         groups[0] and join(groups),
         None if times[0] is None else np.concatenate([own for own in times if len(own)] or times),
         None if times[0] is None else np.concatenate(timeless),
@@ -137,9 +137,7 @@ def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> N
             table[row, batch.columns["remainder"]] = (predictor.level - hi) - lo
 
 
-def _lacking(
-    batch: Batch, table: Floats, series: _Series, windows: Windows, ends: Ints | None
-) -> tuple[dict[str, Array], Floats]:
+def _absent(series: _Series, cells: CellForms, windows: Windows, ends: Ints | None) -> Flags:
     """`ends` has the place at which each place's window ends, if that is not itself."""
     (x, _, weights), places = series.rows, np.arange(windows.edges[-1])
     index, ends = windows.rows_at(places), places if ends is None else ends
@@ -147,17 +145,11 @@ def _lacking(
 
     def never(flags: Flags) -> Flags:
         usable = (flags if weights is None else flags & (weights != 0))[index]
-        absent = np.zeros(len(table), np.bool_)
+        absent = np.zeros(len(flags), np.bool_)
         absent[index] = np.maximum.accumulate(np.where(usable, places, -1))[ends] < start
         return absent
 
-    def occurs(j: int) -> Flags:
-        return np.asarray(dense(columns_of(x, slice(j, j + 1)))[:, 0] != 0)
-
-    def is_full(own: Dummies) -> Flags:
-        return never(~reduce(np.logical_or, map(occurs, range(own.start, own.stop))))
-
-    return many.lacking_levels(batch, table, series.dummies, lambda j: never(occurs(j)), is_full)
+    return absent_from_windows(x, cells, never)
 
 
 def _pandas_index(*arguments: DataLike) -> Any:
@@ -198,7 +190,12 @@ def _windows_of_time(
 
 
 def _solve(
-    batch: Batch, series: _Series, lengths: list[Fraction | None], *, timed: bool
+    batch: Batch,
+    series: _Series,
+    cells: CellForms | None,
+    lengths: list[Fraction | None],
+    *,
+    timed: bool,
 ) -> dict[str, Array]:
     """The fields of the result."""
     n_rows, (codes, count) = shape_of(series.rows.y)[0], _codes_of(series)
@@ -224,7 +221,11 @@ def _solve(
         _fit_hardest(batch, table, series.rows, windows)
     if ends is not None:
         table[early] = table[last]
-    lacking, lost = _lacking(batch, table, series, windows, ends) if series.dummies else ({}, 0)
+    lacking, lost = (
+        lacking_fields(batch, table, cells, _absent(series, cells, windows, ends))
+        if cells
+        else ({}, 0)
+    )
     if error > GOAL or rank < batch.schema.n_features:
         many.warn_of_fits(batch, table, lost, "windows", lambda i: f"that of {series.locate(i)}")
     return fields | lacking | many.fields_of(batch, table)
@@ -292,9 +293,10 @@ def fit_rolling(
         schema, options = many.schema_of(problem), problem.options
         least = min(min_rows or max(schema.n_features + options.intercept, 1), 2**53)
         series = _read(Batch(schema, options, STDERR if stderr else PARAMS), problem.source)
+        cells = many.cells_of(problem)
         # With categories, the standard errors show which terms a window identifies.
-        batch = Batch(schema, options, STDERR if stderr or series.dummies else PARAMS, least)
-        fields = _solve(many.check_rows(series.moments, batch), series, lengths, timed=timed)
+        batch = Batch(schema, options, STDERR if stderr or cells else PARAMS, least)
+        fields = _solve(many.check_rows(series.moments, batch), series, cells, lengths, timed=timed)
     problem.warn_of_notes()
     if not stderr:
         fields.pop("stderr", None)

@@ -13,7 +13,7 @@ from gramfit.columns.label_values import lookalikes
 from gramfit.columns.levels import Levels
 from gramfit.columns.reader import Reader
 from gramfit.design.plain import PlainDesign
-from gramfit.design.protocol import Fitted
+from gramfit.design.protocol import Design, Fitted
 from gramfit.design.rows import as_rows
 from gramfit.sources.bad_values import NAN_ADVICE, raise_for_bad_value
 from gramfit.sources.coding import coded_schema, describe_largest, encode, levels_in, unite_levels
@@ -129,9 +129,15 @@ class _Regressors(Reader):
 class CategoryDesign(PlainDesign):
     """The schema holds all that it has learnt, and a Source that is `like` it codes its rows."""
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, weight_column: str | None) -> None:
+        super().__init__(weight_column)
         self._schema = schema
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         advice = NAN_ADVICE if missing == unseen == "raise" else None
         return _Regressors(X, self._schema, missing, unseen), advice
+
+
+def design_for(schema: Schema, design: Design) -> Design:
+    """A plain design learns no levels, so it takes them from the schema of the fit."""
+    return CategoryDesign(schema, design.weight_column) if schema.categories else design

@@ -19,10 +19,11 @@ from gramfit._errors import InputError
 from gramfit._limits import TooLargeError, memory_bytes
 from gramfit._options import Options
 from gramfit._tables import dense
-from gramfit._types import Array, DataLike, Flags, Indicators, Mixed, Part, Sparse
+from gramfit._types import Array, DataLike, Flags, Floats, Indicators, Mixed, Part, Sparse
 from gramfit.columns.column import Column
 from gramfit.columns.label_values import name_of
 from gramfit.columns.precision import computed_from
+from gramfit.design.cells import Coding
 from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
 from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
 from gramfit.design.values import as_frame, unwrapped
@@ -116,10 +117,15 @@ class _Columns(NamedTuple):
     names: list[str]
     entries: list[_Entry]
     references: list[int] | None = None  # for a category's dummies, the levels that have none
+    contrasts: Floats | None = None  # (levels, columns), for a category coded otherwise
 
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> "_Columns":
         return cls(list(named), list(itertools.starmap(_Entry, enumerate(named.values()))))
+
+    @property
+    def coding(self) -> Coding:
+        return Coding(len(self.names), self.references, self.contrasts)
 
     def times(self, other: "_Columns") -> "_Columns":
         names = [f"{a}:{b}" for b in other.names for a in self.names]
@@ -168,9 +174,10 @@ def _of_categories(name: str, kind: str, data: Matched, reduced: bool) -> _Colum
     counts = np.diff(matrix.indptr)
     if counts.max() > 1 or (matrix.data != 1).any():
         check_size(len(data.codes), len(names), name)
-        by_code = np.vstack([matrix.toarray()[data.places], np.full(len(names), np.nan)])
+        contrasts = matrix.toarray()
+        by_code = np.vstack([contrasts[data.places], np.full(len(names), np.nan)])
         entries = itertools.starmap(_Entry, enumerate(np.take(by_code.T, data.codes, axis=1)))
-        return _Columns(names, list(entries))
+        return _Columns(names, list(entries), contrasts=contrasts)
     columns = np.full(len(counts) + 1, -1)  # the last is for a code that has no level
     columns[np.flatnonzero(counts)] = matrix.indices
     references = np.flatnonzero(counts == 0).tolist()
@@ -255,7 +262,7 @@ class Built(NamedTuple):
     names: list[str]
     table: DataLike
     made: dict[str, list[int]]  # the columns of each product of factors
-    widths: dict[str, dict[str, int]]  # of its factors, of which the first varies fastest
+    codings: dict[str, dict[str, Coding]]  # of its factors, of which the first varies fastest
     references: References
 
 
@@ -296,7 +303,7 @@ def build_columns(
         if product.names:
             places = range(len(names), len(names) + len(product.names))
             built.made.setdefault(key, []).extend(places)
-            built.widths[key] = {each[0]: len(coded[each].names) for each in own}
+            built.codings[key] = {factor[0]: coded[factor].coding for factor in own}
             found = {each[0]: coded[each].references for each in own}
             if dummies := {name: left for name, left in found.items() if left is not None}:
                 built.references[key] = dummies

@@ -22,6 +22,7 @@ from gramfit.columns.levels import Levels, about, used
 from gramfit.columns.libraries import TEXT
 from gramfit.design import coding, slips
 from gramfit.design.categories import warn_of_lookalikes
+from gramfit.design.cells import Product
 from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
 from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
 from gramfit.design.formula_stages import formula_stages
@@ -153,8 +154,8 @@ def _fitted_in_chunk(
 
 class FormulaLearner:
     design: Design
+    products: Sequence[Product] = ()
     _census: Census
-    _widths: dict[str, dict[str, int]]  # as in `coding.Built`
     # If the table is read a chunk at a time: a complete row, and the sets of its labels.
     _row: dict[str, Any]
     _label_sets: tuple[tuple[str, str], ...]
@@ -192,8 +193,8 @@ class FormulaLearner:
             **bound,
             weight_column=next(iter(roles.columns(["weights"])), None),
             absorbed=sets or {key: list(own) for key, own in roles.named.get("absorb", {}).items()},
-            # A penalty would make the fit depend on which level is the reference.
             slopes=slopes,
+            # A penalty would make the fit depend on which level is the reference.
             all_levels=bool(options.alpha or options.l1),
             texts=set(self._declared),
         )
@@ -296,7 +297,7 @@ class FormulaLearner:
         design.products.update(right.made)
         for product, own in right.references.items():
             design.references.setdefault(product, {}).update(own)
-        self._widths = right.widths
+        self.products = [Product(right.made[key], right.codings[key]) for key in right.made]
         if not right.names and not design.intercept:
             raise InputError(f"The formula {design.formula!r} has no terms on its right side.")
         if design.timed and not drop:  # Only the rows that have no lag are to be dropped.
@@ -357,14 +358,12 @@ class FormulaLearner:
     def reduced(self, table: TableSource, explained: Explained) -> Source | None:
         """The columns of C(g):x add up to x, so if the effects explain x, one must go."""
         design, changed = self._design, False
-        for product, references in () if design.all_levels else design.references.items():
-            widths = self._widths.get(product, {})
-            for axis, name in enumerate(widths):
-                if references.get(name) != [] or name in design.stated:
+        for product in () if design.all_levels else self.products:
+            for axis, (name, factor) in enumerate(product.factors.items()):
+                if factor.references != [] or name in design.stated:
                     continue
-                columns = np.reshape(design.products[product], [*widths.values()], order="F")
-                if explained(np.moveaxis(columns, axis, -1).reshape(-1, widths[name])):
-                    references[name], changed = [0], True
+                if explained(np.moveaxis(product.grid(), axis, -1).reshape(-1, factor.width)):
+                    design.references[":".join(product.factors)][name], changed = [0], True
                     break
         return self._rows(table, self._census, "ignore") if changed else None
 

@@ -7,6 +7,7 @@ from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.columns.categories import Keys, position_of
 from gramfit.columns.column import require_columns
+from gramfit.design.cells import Product
 from gramfit.design.protocol import Design, Explained, Fitted, TermLevels
 from gramfit.design.stages import (
     Stages,
@@ -25,8 +26,10 @@ from gramfit.sources.table import Chunk, Needs, TableSource
 
 
 class PlainDesign:
-    weight_column: str | None = None
     timed = False
+
+    def __init__(self, weight_column: str | None = None) -> None:
+        self.weight_column = weight_column
 
     def whole(self, table: TableSource, needs: Needs | None) -> TableSource:
         return table
@@ -70,7 +73,7 @@ PLAIN = PlainDesign()
 class ColumnLearner:
     """The features are the columns that have no other role, unless the table chooses them."""
 
-    design: Design = PLAIN
+    products: Sequence[Product] = ()
 
     def __init__(
         self,
@@ -82,6 +85,7 @@ class ColumnLearner:
         options: Options,
     ) -> None:
         self.roles, self.options, self._endogenous = roles, options, endogenous
+        self.design: Design = PlainDesign(*roles.columns(["weights"])[:1])
         self._instruments = roles.columns([INSTRUMENTS])
         self.instrumented = bool(self._instruments) or INSTRUMENTS in beside
         if self.instrumented != bool(endogenous):
@@ -138,5 +142,8 @@ class ColumnLearner:
         columns = positions(schema, endogenous)
         first = with_targets(without(schema, endogenous), [schema.labels()[j] for j in columns])
         return Stages(
-            columns, positions(schema, self._instruments), (first, PLAIN), (second, PLAIN)
+            columns,
+            positions(schema, self._instruments),
+            (first, self.design),
+            (second, self.design),
         )

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 from gramfit._options import Options
 from gramfit._types import DataLike, Flags, Ints
+from gramfit.design.cells import Product
 from gramfit.sources.roles import Roles
 from gramfit.sources.source import Block, MappedSource, Schema, Source
 from gramfit.sources.table import Needs, TableSource
@@ -90,6 +91,7 @@ class Learner(Protocol):
     roles: Roles  # this and the next as a formula has settled them
     options: Options
     instrumented: bool
+    products: Sequence[Product]  # of a formula's factors, once it has learnt
 
     def needs(self) -> Needs | None:
         """The columns to read. None stands for all."""

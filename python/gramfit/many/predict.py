@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gramfit._errors import InputError, Option
-from gramfit._types import Array, DataLike, Floats, Ints
+from gramfit._tables import dense
+from gramfit._types import Array, DataLike, Flags, Floats, Ints, Table
 from gramfit.backends.many import Lines
 from gramfit.backends.settings import current_backend
 from gramfit.many.rows import short_pieces, written_out
@@ -13,10 +14,22 @@ from gramfit.sources.bad_values import drop_missing, raise_for_bad_value
 from gramfit.sources.memory import block_spans, open_features
 from gramfit.sources.source import Block, Schema
 
+# A sum that is at most this share of the magnitudes of its terms is zero, but for rounding.
+CANCELLED = 1e-12
+
 
 class Predictor(NamedTuple):
     lines: Lines
     lacking: Lines | None  # not 0 at just those rows that have a level which the fit lacks
+
+
+def _lacks(lacking: Lines, x: Table, codes: Array) -> Flags:
+    predict = current_backend().predict_many
+    value = abs(predict(x, codes, lacking, 1)[:, 0])
+    if len(rows := np.flatnonzero(value > 0)):
+        sizes = Lines(abs(lacking[0]), True)
+        value[rows] -= CANCELLED * predict(abs(dense(x, rows)), codes[rows], sizes, 1)[:, 0]
+    return np.asarray(value > 0)
 
 
 def _predict(
@@ -27,7 +40,7 @@ def _predict(
     if not np.isfinite(values).all():
         raise_for_bad_value(block if advice else drop_missing(block), advice or "")
     if fits.lacking is not None:
-        lacks = np.abs(backend.predict_many(x, codes, fits.lacking, 1)[:, 0]) > 0
+        lacks = _lacks(fits.lacking, x, codes)
         if unseen == "raise" and lacks.any():
             row = int(lacks.argmax())
             raise InputError(

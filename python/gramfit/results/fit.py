@@ -15,7 +15,7 @@ from gramfit._errors import InputError
 from gramfit._types import Array, DataLike, Floats
 from gramfit.columns.column import open_frame
 from gramfit.design.applying import predict_lazily, rows_to_check
-from gramfit.design.categories import CategoryDesign
+from gramfit.design.categories import design_for
 from gramfit.design.plain import PLAIN
 from gramfit.design.protocol import Design
 from gramfit.design.rows import as_rows
@@ -82,8 +82,7 @@ class Fit(ETableModel):
     def __init__(
         self, results: FitResults, design: Design = PLAIN, first_stage: "Fit | None" = None
     ) -> None:
-        if design is PLAIN and results.schema.categories:
-            design = CategoryDesign(results.schema)
+        design = design_for(results.schema, design)
         self.__dict__.update(_results=results, _design=design, _first_stage=first_stage)
 
     def __setattr__(self, name: str, value: object) -> NoReturn:
@@ -122,7 +121,8 @@ class Fit(ETableModel):
         """Rows to check the model on. Those with a missing value drop if they did when fitting."""
         self._refuse_absorbed("Checks of a fit on rows are")
         drop, design = drop or self._results.options.drop, self._design
-        weights = design.weight_column if weights is None else weights
+        if weights is None and design.state() is not None:
+            weights = design.weight_column
         return rows_to_check(
             design, self._results.schema, X, y, weights, drop=drop, progress=progress
         )
@@ -207,7 +207,7 @@ class Fit(ETableModel):
         """y less the prediction, for each row of X. y may be left out if it is in the table X.
 
         A row that the fit would leave out gets NaN: a singleton, or one with a missing value, a
-        level that was not fitted or a weight of 0. A formula finds its own column of `weights`.
+        level that was not fitted or a weight of 0. Named `weights` are found in X again.
         With instruments these are the structural residuals. `absorb` is as in `predict`.
         """
         return residuals(self, X, y, weights, absorb)

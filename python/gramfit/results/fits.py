@@ -18,8 +18,7 @@ from gramfit.backends.many import Lines
 from gramfit.columns.label_values import objects
 from gramfit.columns.levels import Levels
 from gramfit.columns.libraries import as_series
-from gramfit.design.categories import CategoryDesign
-from gramfit.design.plain import PLAIN
+from gramfit.design.categories import design_for
 from gramfit.design.protocol import Design
 from gramfit.many.predict import Predictor, earlier_fits
 from gramfit.many.rows import describe, sets_of
@@ -65,8 +64,7 @@ class Fits:
         order: RowOrder | None = None,
     ) -> None:
         """docs/format.md lists the `fields`. `alone` holds the groups fitted one by one."""
-        if design is PLAIN and schema.categories:
-            design = CategoryDesign(schema)
+        design = design_for(schema, design)
         self._schema, self._options, self._design, self._fields = schema, options, design, fields
         self._groups, self._set_names = groups, tuple(set_names)
         self._alone, self._index, self._order = alone or {}, index, order or RowOrder({}, {})

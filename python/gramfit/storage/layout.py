@@ -21,6 +21,7 @@ SCHEMA: Layout = {
     "target_names": Key("target_names", (tuple, NoneType), None),
 }
 LABEL_SETS = Key("label_sets", (list,), [])
+WEIGHT_COLUMN = Key("weight_column", (str, NoneType), None)
 UNITS = Key("units", (dict, NoneType), None)
 
 _TOTALS: Layout = {

@@ -74,6 +74,7 @@ def _of_fit(fit: Fit) -> Fields:
     results = fit._results
     fields, solution = _start("fit", results.schema), results.solution
     fields.put(layout.OPTIONS, results.options)
+    fields.write(layout.WEIGHT_COLUMN, fit._design.weight_column)
     fields.put(layout.RECORD, results)
     fields.put(layout.SOLUTION, solution)
     fields.put(layout.LINE, solution.predictor)
