@@ -43,6 +43,8 @@ class ConjugateGradients:
         # which estimates the norm of the preconditioned A's pseudoinverse.
         self.inverse_trace = np.zeros(len(rhs))
         self._trace, self._length = np.zeros(len(rhs)), np.ones(len(rhs))
+        # `direction` is a polynomial in A times b. This is the sum of 1 / root over its roots.
+        self.direction_trace = np.zeros(len(rhs))
 
     def _products(self, active: Flags) -> tuple[Floats, Floats]:
         if active.all():
@@ -71,5 +73,6 @@ class ConjugateGradients:
 
         momentum = _ratio(self.squares, before, moves)
         self._length = 1 + momentum * self._length
+        self.direction_trace += moves * (self._trace - self.direction_trace) / self._length
         self.direction *= np.where(moves, momentum, 1)[:, None]
         self.direction += solved if moves.all() else solved * moves[:, None]

@@ -108,3 +108,28 @@ def test_a_huge_problem_is_refused_before_it_is_read():
     X = np.broadcast_to(np.nan, (2_000_000, 1_000_000))
     with pytest.raises(ValueError, match=r"needs 64,000\.0 GB"):
         gramfit.fit(X, X[:, 0], solver="pinv")
+
+
+@pytest.mark.parametrize("distance", [1e-1, 1e-2, 1e-3, 1e-5, 1e-7, 1e-9, 1e-11])
+def test_a_near_dependence_is_not_lost_behind_an_exact_one(rng, distance):
+    X = rng.standard_normal((80, 12))
+    X[:, 1] = X[:, 0] + distance * X[:, 1]
+    y = X @ rng.standard_normal(12) + 1e-6 * rng.standard_normal(80)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        fit = gramfit.fit(twinned := np.c_[X, X[:, -1]], y, solver="cg")
+    exact = exact_fit(X, y).coef
+    shared = np.r_[exact[:-1], exact[-1] / 2, exact[-1] / 2]
+    if any(w.category is gramfit.AccuracyWarning for w in caught):
+        assert distance < 1e-2
+    else:
+        assert promise_error(fit.coef, shared, twinned) <= 1e-9
+
+
+def test_twin_columns_cost_less_than_two_fits(rng):
+    X = rng.standard_normal((2000, 200))
+    y, twinned = X @ rng.standard_normal(200) + 1, np.c_[X, X[:, :3]]
+    with pytest.warns(gramfit.RankWarning):
+        fit = gramfit.fit(twinned, y, solver="cg")
+    assert fit.coef[:3] == pytest.approx(fit.coef[-3:], rel=1e-9)
+    assert fit.passes < 2 * gramfit.fit(X, y, solver="cg").passes

@@ -21,6 +21,7 @@ from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
 from gramfit.solve.exact.null_space import (
+    NULL_ROUNDING,
     hides_columns,
     is_null,
     is_only_rounding,
@@ -56,6 +57,8 @@ _PROBE_LEFT = 1e-7
 _PROBE_MARGIN = 10
 # A ridge penalty bounds the inverse too. Up to this, that costs fewer steps than the probe would.
 _MOST_UNPROBED = 1e5
+# Past this, rounding may have moved the roots that bound the inverse on the range.
+_MOST_RANGE_BOUND = 1e8
 # Entries of a flat direction below this share of the largest are rounding.
 _NAMED_ABOVE = 1e-7
 # Sums of squares within this factor gain nothing from being scaled apart.
@@ -69,6 +72,9 @@ class _Start(NamedTuple):
     dependent: Flags  # the columns that take part in a dependence
     gap: float = 0.0  # how far from exact that is, if float32 or float16 rounded them
     flat: Floats | None = None  # the direction without curvature that the probe ended on
+    # If that is a null vector, this bounds the inverse on the range. Infinite if the probe or a
+    # target stopped short.
+    range_bound: float = math.inf
 
 
 def _solve_with_probe(
@@ -86,7 +92,12 @@ def _solve_with_probe(
         # The Rayleigh quotient shows a very weak direction however lightly it was touched.
         inverse_norm = size * max(_PROBE_MARGIN, 2 * size / (abs(image @ probe) or 1))
     dependent = solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
-    return _Start(hessian, solved.solution[:-1], inverse_norm, dependent, gap, solved.direction[-1])
+    start = _Start(
+        hessian, solved.solution[:-1], inverse_norm, dependent, gap, solved.direction[-1]
+    )
+    if solved.flat[-1] and solved.converged[:-1].all():
+        return start._replace(range_bound=_PROBE_MARGIN * float(solved.direction_trace[-1]))
+    return start
 
 
 def _solve_without_probe(hessian: ScaledHessian, inverse_norm: float, goal: float) -> _Start:
@@ -99,18 +110,30 @@ def _solve_without_probe(hessian: ScaledHessian, inverse_norm: float, goal: floa
     return _Start(hessian, solved.solution, inverse_norm, np.zeros(len(hessian.scale), np.bool_))
 
 
-def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]:
-    """Solve again on the range of a singular Hessian. Also, whether that has least norm."""
+def _null_part_of_probe(start: _Start, probe: Floats) -> tuple[Floats, float, bool]:
+    """As `null_part`, and whether `start` already holds the solution and bound on the range."""
     hessian, flat = start.hessian, start.flat
-    assert flat is not None
+    if flat is None or hessian.centring.rounding or not start.dependent.any():
+        return *null_part(hessian, probe), False
     # The probe's Krylov space holds one null vector, its own part there, so `flat` is nearly that.
     flat = flat / np.abs(flat).max()
-    null, gap = null_part(
-        hessian, probe if hessian.centring.rounding else flat * (flat @ probe) / (flat @ flat)
-    )
+    flat *= (flat @ probe) / (flat @ flat)
+    null, gap = null_part(hessian, flat)
+    # An eigenvalue below 1 / range_bound would have left most of its part of the probe in `flat`.
+    clean = gap <= NULL_ROUNDING and np.linalg.norm(flat - null) <= _PROBE_LEFT
+    return null, gap, bool(clean and 0 < start.range_bound <= _MOST_RANGE_BOUND)
+
+
+def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]:
+    """Solve on the range of a singular Hessian. Also, whether that has least norm."""
+    hessian = start.hessian
+    null, gap, is_solved = _null_part_of_probe(start, probe)
     if not is_null(hessian, null, gap):
         return start, False
-    standard = _solve_with_probe(hessian, rhs, probe - null, gap * (gap > DEPENDENT_BELOW))
+    if is_solved:
+        standard = start._replace(inverse_norm=start.range_bound)
+    else:
+        standard = _solve_with_probe(hessian, rhs, probe - null, gap * (gap > DEPENDENT_BELOW))
     if math.isinf(standard.inverse_norm):
         return standard._replace(dependent=start.dependent), False
     dependent, scale = least_norm_scale(hessian, null, gap, standard.inverse_norm)
@@ -123,9 +146,18 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
     if np.array_equal(scale, hessian.scale):  # as for repeated columns
         return standard._replace(dependent=dependent), rounded and not hidden
     shared = hessian._replace(scale=scale)
-    null, shared_gap = null_part(shared, probe)
+    # What took one solve in the first scale is likely to in this one.
+    solved = (
+        _solve_with_probe(shared, rhs, probe)
+        if is_solved
+        else standard._replace(hessian=shared, flat=None)
+    )
+    null, shared_gap, is_solved = _null_part_of_probe(solved, probe)
     sure = not hidden and is_null(shared, null, shared_gap) and rounded
-    solved = _solve_with_probe(shared, rhs, probe - null, shared_gap * bool(standard.gap))
+    if is_solved:
+        solved = solved._replace(inverse_norm=solved.range_bound)
+    else:
+        solved = _solve_with_probe(shared, rhs, probe - null, shared_gap * bool(standard.gap))
     return solved._replace(dependent=dependent), sure
 
 

@@ -32,6 +32,7 @@ class Solved(NamedTuple):
     converged: Flags
     flat: Flags  # it stopped on a direction that has no curvature
     direction: Floats  # the last one
+    direction_trace: Floats  # the sum of 1 / root, for the polynomial that gives it
 
 
 def _products(origin: Floats, coef: Floats, full: Ints, of_y: bool, block: Block) -> Floats:
@@ -86,4 +87,5 @@ class ScaledHessian(NamedTuple):
             if not (active := (run.least > reductions**2) & ~run.flat).any():
                 break
             run.step(active)
-        return Solved(run.solution * unit, run.least <= reductions**2, run.flat, run.direction)
+        converged = run.least <= reductions**2
+        return Solved(run.solution * unit, converged, run.flat, run.direction, run.direction_trace)

@@ -13,7 +13,7 @@ from gramfit.solve.solution import GOAL
 
 _MOST_ROUNDS = 6
 # The rounding error of X v for a unit vector v, with X scaled.
-_ROUNDING = 8 * EPS
+NULL_ROUNDING = 8 * EPS
 _MOST_GROUPS = 8
 # A null vector with this relative error, as float16 leaves, clears no column of taking part.
 _COARSE = 1e-3
@@ -30,9 +30,9 @@ def null_part(hessian: ScaledHessian, probe: Floats) -> tuple[Floats, float]:
         if not gap < best[1] / 2:
             break
         best = rest[0], gap
-        if gap <= _ROUNDING:
+        if gap <= NULL_ROUNDING:
             break
-        solved = hessian.solve(image, np.array([max(REDUCTION, _ROUNDING / 8 / gap)]))
+        solved = hessian.solve(image, np.array([max(REDUCTION, NULL_ROUNDING / 8 / gap)]))
         if not (solved.converged[0] or solved.flat[0]):
             break
         rest = rest - solved.solution
@@ -54,7 +54,7 @@ def is_only_rounding(hessian: ScaledHessian, null: Floats, dependent: Flags, gap
     # If the Hessian is singular despite a penalty, that is so small that rounding decides the fit.
     if centring.alpha or hidden.any():
         return False
-    allowed = 8 * _ROUNDING * (1 + float((means * scale).max()))
+    allowed = 8 * NULL_ROUNDING * (1 + float((means * scale).max()))
     if centring.rounding:
         allowed += centring.rounding.allowance(null[None] * hessian.scale)[0] / np.linalg.norm(null)
     return gap <= allowed
@@ -66,7 +66,7 @@ def hides_columns(
     """Whether a column too small to show in `null` takes part, and would move the least norm."""
     centring, scale = hessian.centring, hessian.scale
     sensitivity = np.minimum(~dependent * scale / scale[dependent].min(), 1e100) ** 2
-    if _ROUNDING * math.sqrt(inverse_norm) * sensitivity.max() <= GOAL:
+    if NULL_ROUNDING * math.sqrt(inverse_norm) * sensitivity.max() <= GOAL:
         return False
     # Express one dependent column by the other named ones, and regress the residual on all of X.
     target = np.abs(null * dependent).argmax(axis=0, keepdims=True)
@@ -93,7 +93,7 @@ def least_norm_scale(
     So they are split where their sizes differ, if each side has a dependence of its own.
     """
     scale = hessian.scale.copy()
-    noise = 2 * max(gap, _ROUNDING) * float(np.linalg.norm(null))
+    noise = 2 * max(gap, NULL_ROUNDING) * float(np.linalg.norm(null))
     dependent = np.abs(null) > noise * math.sqrt(inverse_norm)
     if gap > DEPENDENT_BELOW and noise * math.sqrt(inverse_norm) > _COARSE * np.abs(null).max():
         dependent = scale > 0
