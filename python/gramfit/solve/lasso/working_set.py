@@ -19,6 +19,8 @@ from gramfit.moments.sample_moments import merge
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.lasso.gram import Points, Rereading, gram_path
 from gramfit.solve.lasso.penalty import Penalty
+from gramfit.solve.lasso.proximal import affordable_steps, proximal_fit
+from gramfit.solve.solution import GOAL
 from gramfit.sources.derived import pieces
 from gramfit.sources.source import Block, Schema, Source, T
 
@@ -116,11 +118,28 @@ def working_path(
     lead = above[2 * l1s[0] < above].tolist() if l1s[0] else []
     kept, urgency = start != 0, violations(descent[None], l1s[:1])[0]
     least = min(_LEAST_SPARE, math.isqrt(_SPARE_ENTRIES * d))
+    # Iteration cannot reach the last digit, which `refine=True` asks for.
+    may_iterate, steps_wasted = rereading.goal >= GOAL, 0
     while done < m:
         spare = least + int(_SPARE_SHARE * np.count_nonzero(kept))
         chosen = kept.copy()
         chosen[np.argpartition(np.where(kept, np.inf, -urgency), min(spare, d - 1))[:spare]] = True
         columns = np.flatnonzero(chosen)
+        # A ridge penalty lets more columns in than there are rows, and makes iteration quick.
+        net = penalty if alphas is None else penalty.with_alpha(alphas[done], centring.squares[:d])
+        sharing = min(m - done, _MOST_PENALTIES) if alphas is None else 1  # fits to a factor
+        steps = affordable_steps(source, len(columns)) // sharing if may_iterate else 0
+        if steps > 2 * steps_wasted:
+            fit = proximal_fit(source, centring, net, l1s[done], target, start, GOAL, steps)
+            if fit:
+                start, lead, rounds = fit.estimate.coef[0], [], 0
+                path.coef[done], path.steps[done] = start, path.steps[done] + fit.steps
+                path.rss[[done]], path.error[[done]], path.rss_error[[done]] = fit.estimate[1:]
+                kept, urgency = start != 0, violations(fit.descent[None], l1s[[done]])[0]
+                done += 1
+                advance(1)
+                continue
+            steps_wasted = steps
         check_memory(len(columns), _WAY_OUT)
         part = Narrowed(source, columns, own)
         equations = Equations.of(part.run(measure, merge), intercept=centring.intercept, alpha=0.0)
