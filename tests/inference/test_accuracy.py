@@ -97,6 +97,19 @@ def test_an_easy_large_fit_reads_the_rows_once_more_at_most(rng, cov):
     )  # its cells have several rows
 
 
+@pytest.mark.parametrize("cov", KINDS[1:])
+@pytest.mark.parametrize("apart", [2e-4, 1e-5])
+def test_correlated_features_need_no_careful_passes(rng, cov, apart):
+    a, b, c, noise = rng.standard_normal((4, 40))
+    X, y = np.column_stack([a, a + apart * b, c]) + 3, a + c + noise
+    weights, groups = rng.uniform(1, 3, 40), np.arange(40) % 7
+    fit = fit_of(X, y, cov, groups, weights, LARGE)
+    exact = exact_errors(X, y, weights, True, groups, LARGE)[1][cov]
+    assert_close(fit.stderr, exact, 1e-6)
+    assert fit._results.robust_error[0, 1] > 0  # careful passes square nothing
+    assert fit.passes <= 5 + (cov == "two-way")
+
+
 @pytest.mark.parametrize("cov", KINDS)
 def test_a_mean_that_is_rounded_by_much_of_a_weak_direction(rng, cov):
     start = 2.0**31 + rng.uniform(0, 100, 40)

@@ -93,6 +93,15 @@ def test_rounding_in_their_sums(case):
     case.check(scores)
 
 
+def test_refactoring_measures_the_error_in_the_fitted_values(case):
+    solution = case.results.solution
+    step = case.basis.factor.backward(np.array([[0.6, 0.8]]) * SIZE)
+    predictor = replace(solution.predictor, coef=solution.predictor.coef + step)
+    results = replace(case.results, solution=replace(solution, predictor=predictor))
+    error = accuracy.refactor(results, case.basis, case.source())[2]
+    assert SIZE <= error[0] <= 1.001 * SIZE
+
+
 def test_rounding_in_the_difference_of_careful_two_way_sums(rng, monkeypatch):
     class Rounded(CarefulScores):
         def in_basis(self, total, factor):

@@ -59,8 +59,14 @@ class Basis:
         return self._with_constant(self.factor.forward(x - self.origin - self.offset), len(x))
 
     def from_centred(self) -> Floats:
-        """The (d + 1, size) matrix that maps [1, x - origin] to u."""
-        return self._with_constant(self.factor.forward_identity(-self.offset[None]), 1)
+        """The (d + 1, size) matrix that maps [1, x - origin] to u.
+
+        Transposed solves give an inverse W with a small residual W L - I. So a product with it is
+        as accurate as a solve with L, which would not hold if only L W - I were small.
+        """
+        inverse = self.factor.backward(np.eye(self.factor.rank)).T
+        shift = current_backend().cross_product(-self.offset[:, None], inverse)
+        return self._with_constant(np.vstack([shift, inverse]), 1)
 
     def of_terms(self) -> Floats:
         """A row for each term: its estimate is that row times the coefficients of u."""

@@ -48,7 +48,8 @@ class Classical:
 
     def estimate(self, results: FitResults, source: Source) -> FitResults:
         loose = results.solution.factor_error > accuracy.PROMISE
-        if loose and source.rereadable and results.options.refine and (basis := results.basis()):
+        basis = results.basis() if loose and source.rereadable and results.options.refine else None
+        if basis and accuracy.is_improvable(results, basis):
             return accuracy.refactor(results, basis, source)[0]
         return results
 

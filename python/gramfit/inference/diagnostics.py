@@ -10,9 +10,9 @@ import numpy as np
 from gramfit._tables import columns_of, dense, side_by_side
 from gramfit._types import Floats, Mixed
 from gramfit.backends.settings import current_backend
+from gramfit.inference.accuracy import residuals
 from gramfit.inference.basis import Basis
 from gramfit.inference.constant import spans_constant
-from gramfit.inference.scores import residuals
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.measure import measure

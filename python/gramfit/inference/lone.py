@@ -79,7 +79,7 @@ def lone_directions(
         return none
     pieces = DerivedSource(source, 4 * scores.width)
     moments = pieces.run(partial(_tagged_moments, scores, owners), operator.add)
-    rounding = max(scores.rounding, results.solution.factor_error, results.noise)
+    rounding = max(scores.moment_rounding, results.solution.factor_error, results.noise)
     if 0 < results.n_clusters <= size:
         # So few clusters always make the meat singular. This test is cheaper than eigenvectors.
         first, second = _projected(moments, scores.to_basis)

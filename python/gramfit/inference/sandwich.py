@@ -25,6 +25,8 @@ from gramfit.inference.scores import CarefulScores, Scores, quick_scores
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.sources.source import Source
 
+# An error in the factor below this leaves room in the promise for the other terms of the bound.
+_EASY_BELOW = accuracy.PROMISE / 4
 # An eigenvalue this far below the largest one, or the classical variance, is only rounding.
 _SINGULAR_BELOW = 1e-13
 # A standard deviation that is lost in an error this small, beside the others, counts as zero.
@@ -103,20 +105,43 @@ class Sandwich(ABC):
     def estimate(self, results: FitResults, source: Source) -> FitResults:
         if (basis := results.basis()) is None or not basis.size or results.df_resid <= 0:
             return results
-        easy = accuracy.whitening_error(results, basis) < accuracy.PROMISE
-        if easy and results.options.refine is not True:
-            with np.errstate(all="ignore"):
-                scores = quick_scores(results, basis, source)
-                quick = self.with_covariance(results, basis, scores, source)
-            terms, lengths = basis.identified_directions()
-            deviations, errors = self.deviations(quick, terms)
-            known = np.isfinite(deviations) | self.moved(quick, terms)
-            sure = quick.lone_rows is None or self.is_surely_lone(results)
-            if known.all() and (errors <= accuracy.PROMISE).all() and sure:
-                full_rank = basis.factor.rank == results.schema.n_features
-                return replace(quick, stderr=deviations * lengths) if full_rank else quick
-        results, basis = accuracy.refactor(results, basis, source)
+        error = max(results.solution.factor_error, accuracy.whitening_error(results, basis))
+        may_be_quick = results.options.refine is not True
+        if may_be_quick and error < _EASY_BELOW:
+            if quick := self._quick(results, basis, source):
+                return quick
+        elif may_be_quick and accuracy.least_error(results, basis) < _EASY_BELOW:
+            results, basis, residual_error = accuracy.refactor(results, basis, source)
+            # A robust standard deviation is about sigma, so this foresees most failures.
+            hopeful = (residual_error < accuracy.PROMISE * results.sigma).all()
+            if hopeful and (quick := self._quick(results, basis, source, residual_error)):
+                return quick
+        if accuracy.is_improvable(results, basis):
+            results, basis, _ = accuracy.refactor(results, basis, source)
         return self.with_covariance(results, basis, CarefulScores(results, basis, source), source)
+
+    def _quick(
+        self,
+        results: FitResults,
+        basis: Basis,
+        source: Source,
+        residual_error: Floats | None = None,
+    ) -> FitResults | None:
+        """None if it misses the promise. An ill-conditioned fit comes with its `residual_error`."""
+        with np.errstate(all="ignore"):
+            scores = quick_scores(results, basis, source, whiten_first=residual_error is not None)
+            if residual_error is not None:
+                scores.residual_error = residual_error
+            quick = self.with_covariance(results, basis, scores, source)
+        if quick.lone_rows is not None and (scores.whiten_first or not self.is_surely_lone(quick)):
+            return None
+        terms, lengths = basis.identified_directions()
+        deviations, errors = self.deviations(quick, terms)
+        settled = np.isfinite(deviations) | self.moved(quick, terms)
+        if not (settled.all() and (errors <= accuracy.PROMISE).all()):
+            return None
+        full_rank = basis.factor.rank == results.schema.n_features
+        return replace(quick, stderr=deviations * lengths) if full_rank else quick
 
     def with_covariance(
         self, results: FitResults, basis: Basis, scores: Scores, source: Source

@@ -7,12 +7,12 @@ the row in the Basis. A row whose weight is zero is absent, whatever it holds.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, dense, shape_of, spans
+from gramfit._tables import columns_of, shape_of, spans
 from gramfit._types import Array, Floats, Table
 from gramfit.backends.protocol import Rows, ScoreWeights, Sums
 from gramfit.backends.settings import current_backend
@@ -33,21 +33,15 @@ from gramfit.sources.source import Block, Source, T
 _NUMBERS_AT_ONCE = 1 << 18
 
 
-def residuals(rows: Rows, origin: Floats, models: Floats) -> Floats:
-    """(k, rows). They are zero in rows that are absent."""
-    d = shape_of(rows.x)[1]
-    fitted = current_backend().project(rows.x, origin[:d], models[:, :d], models[:, d])
-    with np.errstate(all="ignore"):
-        np.subtract(dense(rows.y).T - origin[d:, None], fitted, out=fitted)
-    if rows.weights is not None:
-        fitted[:, rows.weights == 0] = 0
-    return fitted
-
-
 def with_constant(sums: Sums) -> Floats:
     """The products of [1, z], from the moments of z."""
     first = np.append(sums.weight, sums.sums)
     return np.vstack([first, np.column_stack([sums.sums, sums.cross])])
+
+
+def _identity(size: int) -> Floats:
+    """The `to_basis` of rows that are whitened already, and so include their constant."""
+    return np.eye(size + 1, size, -1)
 
 
 class Summed(NamedTuple):
@@ -68,6 +62,7 @@ class Scores(ABC):
     width: int  # the numbers that are kept for each row of a piece
     residual_error: Floats  # (k,): bounds the weighted norm of the error in the residuals
     rounding: float  # bounds the error in a total, relative to its norm
+    moment_rounding: float  # and that in moments of the `regressors`, once they are in the Basis
 
     def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         """A pass whose visit calls `sums`."""
@@ -101,14 +96,23 @@ class Scores(ABC):
 
 
 class QuickScores(Scores):
-    """In float64, and in the coordinates of the data. Only the totals are whitened."""
+    """In float64, and in the coordinates of the data.
+
+    Whitening only the totals is quickest, but multiplies their rounding by the condition squared.
+    With `whiten_first`, each score or sum of scores is whitened before it is squared, which
+    multiplies it by the condition alone.
+    """
 
     width = 1
 
-    def __init__(self, results: FitResults, basis: Basis) -> None:
+    def __init__(self, results: FitResults, basis: Basis, *, whiten_first: bool = False) -> None:
         self.to_basis, (self.origin, self.models) = basis.from_centred(), results.models()
         self.residual_error = accuracy.residual_error(results, basis)
-        self.rounding = accuracy.whitening_error(results, basis)
+        self.rounding = self.moment_rounding = accuracy.whitening_error(results, basis)
+        self.whiten_first = whiten_first
+        if whiten_first:
+            self.rounding = 2 * results.noise * math.sqrt(max(basis.factor.inverse_norm, 1))
+            self.width = 2 * len(self.origin)
         # In these units of each target's residuals, w^2 r^2 stays within float64.
         floor = EPS**2 * results.squares[results.schema.n_features :]
         units = np.sqrt(np.maximum(results.solution.rss, floor)) / math.sqrt(results.n_rows)
@@ -118,7 +122,7 @@ class QuickScores(Scores):
         return block.x, self.origin[: -len(self.models)]
 
     def residuals(self, block: Block) -> Floats:
-        return residuals(block.rows, self.origin, self.models)
+        return accuracy.residuals(block.rows, self.origin, self.models)
 
     def _targets(self, block: Block) -> Iterator[tuple[Rows, Floats, Floats]]:
         """The back ends' score passes take one target at a time."""
@@ -127,13 +131,22 @@ class QuickScores(Scores):
             rows = block.rows._replace(y=columns_of(block.y, slice(i, i + 1)))
             yield rows, np.append(self.origin[:d], self.origin[d + i]), model
 
+    def _whitened_targets(self, block: Block) -> Iterator[tuple[Rows, Floats, Floats]]:
+        """As `_targets`, with u for x and the residuals for y, so that the model is zero."""
+        u = accuracy.whitened(self.origin, self.to_basis, block.rows)
+        zeros = np.zeros(u.shape[1] + 1)
+        for residuals in self.residuals(block):
+            yield Rows(u, residuals[:, None], block.weights), zeros, zeros
+
     def by_row(self, block: Block, *, copies: bool, power: int = 0) -> tuple[Floats, float]:
         """The total with each s s' over (1 - leverage)^power, and the greatest leverage."""
-        totals = []
-        for target, unit in zip(self._targets(block), self.units, strict=True):
-            weighting = ScoreWeights(unit, self.to_basis, power, not copies)
+        targets, to_basis, totals = self._targets(block), self.to_basis, []
+        if self.whiten_first:
+            targets, to_basis = self._whitened_targets(block), _identity(to_basis.shape[1])
+        for target, unit in zip(targets, self.units, strict=True):
+            weighting = ScoreWeights(unit, to_basis, power, not copies)
             sums, leverage = current_backend().score_moments(*target, weighting)
-            totals.append(with_constant(sums))
+            totals.append(sums.cross if self.whiten_first else with_constant(sums))
         return np.array(totals), leverage
 
     def _by_label(self, block: Block, labels: Codes) -> tuple[Array, Floats]:
@@ -149,10 +162,14 @@ class QuickScores(Scores):
         return Summed([self._by_label(block, labels) for labels in sets], total)
 
     def total(self, scores: Floats, target: int) -> Floats:
-        width = scores.shape[1]
-        total = np.zeros((width, width))
+        width = self.to_basis.shape[1] if self.whiten_first else scores.shape[1]
+        total, zeros = np.zeros((width, width)), np.zeros(scores.shape[1])
+        project = current_backend().project
         for part in spans(len(scores), max(_NUMBERS_AT_ONCE // width, 4 * width)):
-            total += gram_of(scores[part] / self.units[target])
+            scaled = scores[part] / self.units[target]
+            if self.whiten_first:
+                scaled = project(scaled, zeros, self.to_basis.T, zeros[:width]).T
+            total += gram_of(scaled)
         return total
 
     def add(self, a: Floats, b: Floats) -> Floats:
@@ -160,15 +177,18 @@ class QuickScores(Scores):
 
     def in_basis(self, total: Floats, factor: float) -> Floats:
         product = current_backend().cross_product
-        whitened = [product(product(each, self.to_basis), self.to_basis) for each in total]
-        return np.array(whitened) * (factor * self.units[:, None, None]) ** 2
+        if not self.whiten_first:
+            total = np.array([product(product(m, self.to_basis), self.to_basis) for m in total])
+        return total * (factor * self.units[:, None, None]) ** 2
 
 
 class WithinScores(QuickScores):
     """With absorbed effects, which the back end takes off as it reads the rows."""
 
-    def __init__(self, results: FitResults, basis: Basis, demeaning: Demeaning) -> None:
-        super().__init__(results, basis)
+    def __init__(
+        self, results: FitResults, basis: Basis, demeaning: Demeaning, *, whiten_first: bool
+    ) -> None:
+        super().__init__(results, basis, whiten_first=whiten_first)
         self._demeaning, self._coef = demeaning, results.solution.predictor.coef
 
     def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
@@ -179,7 +199,7 @@ class WithinScores(QuickScores):
         self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
     ) -> Summed:
         demeaning, total, by_label = self._demeaning, None, []
-        if (fused := by_row and demeaning.narrow) or sets:
+        if (fused := by_row and demeaning.narrow and not self.whiten_first) or sets:
             codes = [(labels.codes, len(labels.levels)) for labels in sets]
             units = self.units if fused else None
             found = demeaning.scores(block, self._coef, codes, units, precision=not copies)
@@ -191,16 +211,18 @@ class WithinScores(QuickScores):
         return Summed(by_label, total)
 
 
-def quick_scores(results: FitResults, basis: Basis, source: Source) -> QuickScores:
+def quick_scores(
+    results: FitResults, basis: Basis, source: Source, *, whiten_first: bool
+) -> QuickScores:
     if isinstance(source, WithinSource):
-        return WithinScores(results, basis, source.demeaning)
-    return QuickScores(results, basis)
+        return WithinScores(results, basis, source.demeaning, whiten_first=whiten_first)
+    return QuickScores(results, basis, whiten_first=whiten_first)
 
 
 class CarefulScores(Scores):
     """From whitened rows, and residuals in double-double. A total is a root: nothing is squared."""
 
-    rounding = 0.0
+    rounding = moment_rounding = 0.0
 
     def __init__(self, results: FitResults, basis: Basis, source: Source) -> None:
         centring, coef, d = results.centring(), results.solution.predictor.coef, len(basis.origin)
@@ -211,11 +233,12 @@ class CarefulScores(Scores):
         )
         self.residual_error = (found.error + results.noise**2) * size * math.sqrt(d)
         self.basis, self.width = basis, 4 * len(centring.origin)
-        self.to_basis = np.eye(basis.size + 1, basis.size, -1)  # u has a constant of its own
+        self.to_basis = _identity(basis.size)
+        self._whiten = partial(accuracy.whitened, basis.origin, basis.from_centred())
         self._fit = centring.origin, found.models, centring.targets
 
     def regressors(self, block: Block) -> tuple[Floats, Floats]:
-        return accuracy.whitened(self.basis, block), np.zeros(self.basis.size)
+        return self._whiten(block.rows), np.zeros(self.basis.size)
 
     def residuals(self, block: Block) -> Floats:
         found = current_backend().residual_sums(block.rows, *self._fit, keep=True)[1]
