@@ -64,7 +64,17 @@ def no_rows(data: DataLike) -> DataLike:
     """The columns of an argument, in memory, with nothing computed."""
     if _is_array(data):
         return np.empty((0, *data.shape[1:]), data.dtype)
-    return data._meta if _is_frame(data) else _rows(data, 0, 0)
+    if _is_frame(data):
+        # Imported here, since arrays need no pandas.
+        from dask.dataframe.utils import make_meta  # type: ignore[attr-defined]
+
+        return make_meta(data)  # type: ignore[no-untyped-call]
+    return _rows(data, 0, 0)
+
+
+def origins_of(frame: DataLike) -> frozenset[str]:
+    """The names of the sources that a frame is computed from. Dask has no public way to ask."""
+    return frozenset(step._name for step in frame.expr.walk() if not step.dependencies())
 
 
 def _known_lengths(data: DataLike) -> Sequence[int] | None:
@@ -73,7 +83,8 @@ def _known_lengths(data: DataLike) -> Sequence[int] | None:
     return None if _is_frame(data) else [data.shape[0]]
 
 
-def _shuffles_in(collections: Sequence[DataLike]) -> set[str]:
+def shuffles_in(collections: Sequence[DataLike]) -> set[str]:
+    """The steps that reorder rows, told by their names. Dask has no public way to ask."""
     names = {key[0] for data in collections for key in data.dask if isinstance(key, tuple)}
     return {name for name in names if _SHUFFLE.match(str(name))}
 
@@ -112,14 +123,17 @@ class Alignment:
         for name, data in arguments.items():
             if _is_frame(data):
                 # Dask may regroup the partitions of each origin in its own way.
-                origins = frozenset(e._name for e in data.expr.walk() if not e.dependencies())
-                frames.setdefault((origins, data.npartitions), []).append(name)
+                frames.setdefault((origins_of(data), data.npartitions), []).append(name)
             elif _is_array(data):
                 self._pieces[name] = graph.include(list(data.to_delayed(optimize_graph=False).flat))
         for names in frames.values():
             first, *rest = (arguments[name] for name in names)
             joined = first.map_partitions(
-                _together, *rest, meta=first._meta, enforce_metadata=False, align_dataframes=False
+                _together,
+                *rest,
+                meta=no_rows(first),
+                enforce_metadata=False,
+                align_dataframes=False,
             )
             groups = graph.include(joined.to_delayed())
             for index, name in enumerate(names):
@@ -128,12 +142,12 @@ class Alignment:
 
     def _choose_proof(self) -> Callable[[DataLike], bool] | None:
         """What X's index must show in each partition, if some argument misses a shuffle."""
-        if not (every := _shuffles_in(self.graph.collections)):
+        if not (every := shuffles_in(self.graph.collections)):
             return None
         apart, unindexed, X = False, [], self._arguments["X"]
         for name, data in self._arguments.items():
             if name in self._pieces:
-                shuffles = _shuffles_in([data.optimize() if _is_frame(data) else data])
+                shuffles = shuffles_in([data.optimize() if _is_frame(data) else data])
                 apart |= len(shuffles) < len(every)
             else:
                 shuffles = set()
