@@ -231,3 +231,24 @@ def test_intervals_ask_for_rows_in_memory(csv):
     table = gramfit.scan(csv(x=X))
     with pytest.raises(ValueError, match="into a frame"):
         gramfit.fit(table, "y").predict_interval(table)
+
+
+def test_descent_says_that_it_needs_rows_in_memory(csv):
+    path = csv(x=X)
+    for table in gramfit.scan(path), pl.scan_csv(path):
+        with pytest.raises(TypeError, match="descent needs its rows in memory"):
+            gramfit.descend(table, "y")
+        with pytest.raises(TypeError, match="descent needs its rows in memory"):
+            gramfit.sweep(table, "y", [0.1])
+
+
+def test_predictions_never_skip_a_first_row_of_words(either_backend, tmp_path):
+    fit, path = gramfit.fit({"a": X, "b": X**2}, Y), tmp_path / "new.csv"
+    expected = fit.predict({"a": [1, 3], "b": [2, 4]})
+    path.write_text("a,b\nunknown,refused\n1,2\n3,4\n")
+    with pytest.raises(ValueError, match=r"line 2 could be units or data.*na_values"):
+        fit.predict(gramfit.scan(path))
+    table = gramfit.scan(path, na_values=["unknown", "refused"])
+    np.testing.assert_allclose(fit.predict(table, missing="nan"), [np.nan, *expected])
+    path.write_text("a,b\n(kg),[m]\n1,2\n3,4\n")  # brackets leave no doubt
+    np.testing.assert_allclose(fit.predict(gramfit.scan(path)), expected)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit._checks import check_number
-from gramfit._errors import ConvergenceWarning, DivergenceError, RankWarning, warn
+from gramfit._errors import ConvergenceWarning, DivergenceError, InputTypeError, RankWarning, warn
 from gramfit._types import DataLike, Floats
 from gramfit.backends.protocol import CONVERGED, DIVERGED
 from gramfit.results.descent import Descent
@@ -15,6 +15,7 @@ from gramfit.solve.descent.run import Outcome, run_descent
 from gramfit.solve.exact.refine import models_of
 from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.memory import MemorySource
+from gramfit.sources.opening import is_lazy
 from gramfit.sources.source import Schema
 
 
@@ -89,6 +90,16 @@ def descend_source(
     return result
 
 
+def _open(X: DataLike, y: DataLike, weights: DataLike) -> MemorySource:
+    # A Dask array, which alone has chunks, is computed as any array-like would be.
+    if is_lazy(X) and not hasattr(type(X), "chunks"):
+        raise InputTypeError(
+            "X is a lazy table, and descent needs its rows in memory. Load them as arrays or a "
+            "frame, or use gramfit.fit, which reads any table."
+        )
+    return MemorySource(X, y, weights)
+
+
 def descend(
     X: DataLike,
     y: DataLike,
@@ -132,7 +143,7 @@ def descend(
         Show a bar on stderr.
     """
     options = DescentOptions.of(locals())
-    return descend_source(MemorySource(X, y, weights), lr, options, Wording())
+    return descend_source(_open(X, y, weights), lr, options, Wording())
 
 
 def sweep(X: DataLike, y: DataLike, lrs: Iterable[float], **options: Any) -> list[Descent]:
@@ -140,7 +151,7 @@ def sweep(X: DataLike, y: DataLike, lrs: Iterable[float], **options: Any) -> lis
 
     A rate that diverges is flagged in its result, and raises nothing.
     """
-    rates, source = check_rates(lrs), MemorySource(X, y, options.pop("weights", None))
+    rates, source = check_rates(lrs), _open(X, y, options.pop("weights", None))
     outcome = run_descent(source, rates, checked := DescentOptions(**options))
     runs = [_result(outcome, source.schema, i) for i in range(len(rates))]
     _warn(outcome, runs, checked, Wording())

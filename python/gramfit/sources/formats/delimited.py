@@ -42,7 +42,7 @@ class DelimitedFile(TableFile):
         # As labels, these name a group as often as the lack of one.
         self._no_label = pa.array([*({*usual} - {"None", "?"}), *options.na_values, *whole])
         layout = find_layout(self._text, options, keys, self._missing)
-        self._sep, self.names, header, self._first_line, self.kinds, notes = layout
+        self._sep, self.names, header, self._first_line, self.kinds, notes, self._doubtful = layout
         self.notes.update(notes)
         self.spelt = range(len(self.names))
         self.has_header, self._decimals = header is not None, dict[tuple[int, ...], str]()
@@ -343,6 +343,12 @@ class DelimitedFile(TableFile):
         return totals.set_aside(piece, aside) if aside else piece
 
     def _pieces(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Piece]:
+        if self.every_row and (row := self._doubtful):
+            fault = (
+                f"{self.path}, line {row.line} could be units or data: {cells.quoted(row.source)}. "
+            )
+            remedy = "Remove it, or list its words in {na_values} to keep a row for it."
+            raise InputError(fault, advice(remedy))
         if (key := tuple(numbers)) not in self._decimals:
             self.why_not_numbers(numbers)
             self._decimals[key] = self._options.decimal or self._find_decimal(numbers)

@@ -29,6 +29,7 @@ class Layout(NamedTuple):
     first_line: int  # of the data
     kinds: list[Kind]
     notes: list[str]
+    doubtful: TextRow | None  # taken for units, though it could be data whose values are words
 
 
 def _filled(record: TextRow) -> int:
@@ -217,7 +218,7 @@ def find_layout(
         top = _table_top(candidates)
         if options.header is None:
             has_header = _is_header(file.path, rows[top:], keys, missing)
-    first, notes = rows[top], []
+    first, notes, doubtful = rows[top], [], None
     if any(_count_numbers(row) > (_filled(row) < _filled(first)) for row in rows[:top]):
         notes.append(f"Skipped what stands above line {first.line} of {file.path}, as a title.")
     if has_header:
@@ -228,6 +229,8 @@ def find_layout(
             notes.append(
                 f"Skipped line {rows[0].line} of {file.path}, as a row of units or labels."
             )
+            if not any(cell.startswith(("(", "[")) for cell in rows[0].cells):
+                doubtful = doubtful or rows[0]
             rows, first_line = rows[1:], rows[0].next_line
         names = _names(first, rows, sep)
         if names[1:] == first.cells and not rows[0].source.startswith('"'):
@@ -236,4 +239,4 @@ def find_layout(
         rows, first_line = rows[top:], first.line
         names = [f"x{j}" for j in range(_usual_width(rows))]
     kinds = [_kind(rows, j, missing) for j in range(len(names))]
-    return Layout(sep, names, first if has_header else None, first_line, kinds, notes)
+    return Layout(sep, names, first if has_header else None, first_line, kinds, notes, doubtful)
