@@ -105,7 +105,7 @@ def test_a_gap_counts_beside_a_spread_as_the_resolution_does():
 @pytest.mark.parametrize(("gap", "error"), [(1e-18, 0), (1e-30, 4e-18)])
 def test_a_rounded_dependence_has_no_terms_below_its_gap_or_its_error(monkeypatch, gap, error):
     centring, factor = orthogonal([1, 1], [1, 3e-18], alpha=1e-30)
-    regressed = factor.expansion, np.array([error]), np.array([gap])
+    regressed = factor.expansion, np.array([error]), np.array([gap]), np.array([gap])
     monkeypatch.setattr(dependent, "_regress_dropped", lambda *_: regressed)
     factored = Factored(factor, np.empty((0, 2)), 0.0, 1e-14)
     pruned = dependent.refine_expansion(None, centring, factored)[0]

@@ -157,3 +157,34 @@ def test_many_rows(route):
 @pytest.mark.parametrize("route", ["auto"], indirect=True)
 def test_rounding_in_the_constant_does_not_pass_for_a_term_of_a_dependence(route):
     assert fault_of(draw(100151, n=6, d=8), route.solve) == (None, False)
+
+
+@pytest.mark.parametrize("seed", [501518, 509022])
+def test_large_means_do_not_hide_a_shift_between_columns_from_ridge(seed):
+    assert fault_of(draw(seed), in_memory())[0] is None
+
+
+@pytest.mark.parametrize("mean", [0, 1e3, 1e6])
+def test_ridge_shares_between_twins_with_large_means_and_no_warning(rng, mean):
+    x = np.round(rng.standard_normal(50) * 2**20) * 2**30 + mean * 2**50
+    fit = gramfit.fit(np.c_[x, x], 4 * x + rng.standard_normal(50), alpha=1, intercept=False)
+    np.testing.assert_allclose(fit.coef, 2, rtol=1e-9)
+
+
+@pytest.mark.parametrize("seed", [508048, 600114])
+def test_uneven_weights_do_not_hide_the_rank(seed):
+    assert fault_of(draw(seed, n=6, d=8), in_memory()) == (None, True)
+
+
+@pytest.mark.parametrize("difference", [0, 1])
+def test_columns_that_differ_in_one_light_row_are_warned_of(rng, difference):
+    (a, b, y), weights = rng.standard_normal((3, 2000)), np.r_[1e-30, np.ones(1999)]
+    X = np.c_[a, b, a + b]
+    X[0, 2] += difference
+    _, warned = with_warnings(gramfit.fit, X, y, weights=weights)
+    assert ("tiny weight" in warned.get(gramfit.AccuracyWarning, "")) == bool(difference)
+
+
+@pytest.mark.parametrize("seed", [120745, 500972, 610802])
+def test_digits_of_a_least_norm_in_very_unequal_units(seed):
+    assert fault_of(draw(seed, n=6, d=8), in_memory()) == (None, False)

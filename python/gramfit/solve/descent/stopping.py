@@ -15,9 +15,9 @@ from gramfit.moments.equations import EPS, Equations, rounding_noise, row_norms
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.descent.options import DescentOptions
 from gramfit.solve.exact.krylov import ScaledHessian
-from gramfit.solve.exact.ladder import MOST_CONTRACTION
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor.lanczos import start_vector
+from gramfit.solve.factor.rank import MOST_CONTRACTION
 from gramfit.solve.solution import PROMISE
 from gramfit.solve.surface import Surface
 from gramfit.sources.source import Source

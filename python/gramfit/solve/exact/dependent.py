@@ -81,8 +81,9 @@ def goal_before_sharing(equations: Equations, factor: Factor) -> float:
 
 def _regress_dropped(
     source: Source, centring: Centring, factored: Factored, rows: Flags, goal: float
-) -> tuple[Floats, Floats, Floats]:
-    """These rows of the expansion, their errors, and their gaps, which are 0 if within error."""
+) -> tuple[Floats, Floats, Floats, Floats]:
+    """These rows of the expansion, their errors, their gaps (0 if within error), and upper bounds
+    on the gaps."""
     factor, dropped = factored.factor, factored.factor.dropped[rows]
     coef, scale = factor.dependences()[rows], factor.scale[dropped]
     # Most dependences have whole coefficients. Started from those, refinement ends in one pass.
@@ -102,8 +103,10 @@ def _regress_dropped(
     cancelled = (
         _CANCELLED * (1 + row_norms(expansion)) * (centring.intercept and not centring.alpha)
     )
-    noise = 4 * estimate.rss_bound(centring, dropped) + ((errors + cancelled) * scale) ** 2
-    return expansion, errors, (estimate.rss > noise) * np.sqrt(estimate.rss) / scale
+    rss, rss_error = estimate.rss, 4 * estimate.rss_bound(centring, dropped)
+    noise = rss_error + ((errors + cancelled) * scale) ** 2
+    gaps = (rss > noise) * np.sqrt(rss) / scale
+    return expansion, errors, gaps, np.sqrt(rss + rss_error) / scale
 
 
 def refine_expansion(
@@ -115,14 +118,14 @@ def refine_expansion(
     """
     factor, unresolved = factored.factor, is_unresolved(centring, factored)
     rows = np.ones(len(factor.dropped), np.bool_) if exact is None else ~exact
-    errors, gaps = np.zeros((2, len(rows)))
+    errors, gaps, bounds = np.zeros((3, len(rows)))
     least_error = 16 * DOUBLED_ROUNDING * math.sqrt(factor.inverse_norm)
     needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), least_error)
     for goal in (_EXACT_GOAL if unresolved else EPS, needed):
         if rows.any():
             expansion = factored.factor.expansion.copy()
             regressed = _regress_dropped(source, centring, factored, rows, goal)
-            expansion[rows], errors[rows], gaps[rows] = regressed
+            expansion[rows], errors[rows], gaps[rows], bounds[rows] = regressed
             factored = replace(factored, factor=replace(factor, expansion=expansion))
         # Go on only with exact dependences: a gap limits how well the others are defined.
         rows &= (gaps == 0) & (errors > 4 * needed * row_norms(factored.factor.expansion))
@@ -130,11 +133,27 @@ def refine_expansion(
     # its gap could have caused.
     rounded = 4 * gaps.max() + errors if unresolved else np.inf
     errors = np.minimum(np.where(gaps > 0, rounded, errors), factored.resolution)
+    if centring.alpha:
+        factored = replace(factored, gap=float(bounds.max()))
     return prune_expansion(factored, gaps, errors), gaps
+
+
+def _least_gap_of_a_shift(centring: Centring, factor: Factor) -> float:
+    """With no intercept, the gap of a column that is a combination of others plus a constant.
+
+    The constant may be one rounding of its mean. A column with a large mean then explains all of
+    that constant but the share that its spread has of its norm.
+    """
+    involved = np.flatnonzero(factor.dependent & (centring.spread > 0))
+    shares = centring.spread[involved] / np.sqrt(centring.squares[involved])
+    return EPS / 16 * float(shares.min(initial=1))
 
 
 def are_dependent(centring: Centring, factored: Factored, gaps: Floats) -> bool:
     """Whether the dropped columns still count as dependent, now that their gaps are known."""
+    shifts_matter = centring.alpha and not centring.intercept
+    if shifts_matter and factored.gap > _least_gap_of_a_shift(centring, factored.factor):
+        return False
     allowed = _allowed_gaps(centring, factored.factor)
     return not is_unresolved(centring, factored) or bool((gaps <= allowed).all())
 

@@ -25,10 +25,11 @@ from gramfit.solve.exact.dependent import (
     zeros_matter,
 )
 from gramfit.solve.exact.large_means import solve_about_means
+from gramfit.solve.exact.light_rows import weights_hide_rank
 from gramfit.solve.exact.refine import Estimate, models_of, refine, refine_to_promise
 from gramfit.solve.exact.rounded_ridge import without_rounding
 from gramfit.solve.exact.unwhitened import factor_of_rows
-from gramfit.solve.factor.rank import Factored, rounding_gaps
+from gramfit.solve.factor.rank import MOST_CONTRACTION, Factored, rounding_gaps
 from gramfit.solve.solution import (
     GOAL,
     LAST_DIGIT,
@@ -42,8 +43,6 @@ from gramfit.sources.source import Schema, Source
 
 # Up to this many numbers, refining to the last digit costs less than the call's own overhead.
 _SMALL = 1 << 15
-# Refinement needs a few passes at this contraction. Past it, whitening is quicker.
-MOST_CONTRACTION = 1e-3
 # A fit to the last digit needs a better factor, since its standard errors come from that.
 MOST_FINE_CONTRACTION = 1e-10
 _ONE_PASS = (
@@ -52,6 +51,7 @@ _ONE_PASS = (
 )
 _TINY_ALPHA = "they are nearly dependent, and alpha is too small beside them to help. Raise it."
 _LARGE_MEANS = "their means are so large that they hide their differences. Fit an intercept."
+_LIGHT_ROWS = "they differ only in rows of tiny weight. Drop those rows, or raise their weights."
 _NEAR = "the columns are too nearly dependent."
 
 
@@ -144,6 +144,13 @@ def climb(
             (factored, gaps), sharing = refine_expansion(source, centring, factored), 0.0
             if not are_dependent(centring, factored, gaps):
                 doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
+        rank = factored.factor.rank
+        if (
+            source
+            and not (doubt or options.alpha or equations.has_full_row_rank(rank))
+            and weights_hide_rank(moments, source, rank, intercept=options.intercept)
+        ):
+            doubt = _LIGHT_ROWS
         goal = min(goal, goal_before_sharing(equations, factored.factor))
 
     plain = not (fine or dropped or factored.whitened)

@@ -8,14 +8,12 @@ from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.refine import Estimate, models_of
-from gramfit.solve.factor.rank import factorise
+from gramfit.solve.factor.rank import MOST_CONTRACTION, factorise
 from gramfit.solve.factor.triangular import Factor
 from gramfit.sources.source import Source
 
 # Rounding that moves the scaled coefficients by less than this share of y is left in them.
 _NEGLIGIBLE = 1e-4
-# Past this, the Gram matrix does not show the rank, and the rows are read again.
-_MOST_CONTRACTION = 1e-3
 # The factor is inexact, so each projection leaves a little for the next.
 _PROJECTIONS = 3
 
@@ -35,7 +33,7 @@ def without_rounding(
     if moved < _NEGLIGIBLE * math.sqrt(moments.n_rows):
         return estimate
     equations = Equations.of(moments, intercept=centring.intercept, alpha=0.0)
-    plain = factorise(equations, source, _MOST_CONTRACTION).factor
+    plain = factorise(equations, source, MOST_CONTRACTION).factor
     if plain.slack is None or not plain.slack.any() or equations.has_full_row_rank(plain.rank):
         return estimate
     null = plain.null_vectors()

@@ -25,7 +25,7 @@ from gramfit.moments.rounding import Rounding
 from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.dependent import refine_expansion
-from gramfit.solve.exact.ladder import MOST_CONTRACTION, climb, is_small
+from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.refine import (
     MOST_STEPS,
     RSS_GOAL,
@@ -37,7 +37,13 @@ from gramfit.solve.exact.refine import (
 )
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity
-from gramfit.solve.factor.rank import Factored, equations_of_gram, factorise, plain_factor
+from gramfit.solve.factor.rank import (
+    MOST_CONTRACTION,
+    Factored,
+    equations_of_gram,
+    factorise,
+    plain_factor,
+)
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import (
     GOAL,

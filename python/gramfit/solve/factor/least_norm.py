@@ -6,6 +6,9 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.solve.factor.triangular import Factor
 
+# Up to this sensitivity, one projection is as accurate as two.
+_ONCE_BELOW = 1e4
+
 
 def sensitivity(factor: Factor) -> float:
     """How much the units of the dependent columns can magnify an error in the expansion."""
@@ -19,22 +22,30 @@ def hidden_sensitivity(factor: Factor) -> float:
     return min(float(largest / factor.scale[np.r_[factor.dropped, factor.kept]].min()), 1e100) ** 2
 
 
-def least_norm(factor: Factor, coef: Floats) -> Floats:
-    """Share out `coef`, which is zero on the dropped columns, without changing a prediction.
+def _project(factor: Factor, coef: Floats) -> Floats:
+    """Take away the part of `coef` in the null space.
 
-    If the dropped columns are X_kept Z, then giving them t leaves u - Z t for the kept ones, and
-    the best t minimises |u - Z t|^2 + |t|^2. Units can make the rows of that problem differ
-    hugely in size, which pivoted QR withstands and normal equations do not.
+    Let the dropped columns be X_kept Z, and `coef` be u on the kept ones and v on the dropped.
+    Adding t to v leaves u - Z t, so the best t minimises |u - Z t|^2 + |v + t|^2. Units can make
+    the rows of that problem differ hugely in size, which pivoted QR withstands and normal equations
+    do not.
     """
-    if not (count := len(factor.dropped)):
-        return coef
-    backend, involved = current_backend(), factor.expansion.any(axis=0)
+    backend, involved, count = current_backend(), factor.expansion.any(axis=0), len(factor.dropped)
     kept = factor.kept[involved]
     z = (factor.expansion * factor.units)[:, involved]
-    columns = np.block([[z, np.eye(count)], [coef[:, kept], np.zeros((len(coef), count))]])
+    columns = np.block([[z, np.eye(count)], [coef[:, kept], -coef[:, factor.dropped]]])
     reduced, order = backend.pivoted_qr(columns, count)
     shares = backend.solve_lower(reduced[:count, :count], reduced[count:, :count], transposed=True)
     shared = coef.copy()
-    shared[:, factor.dropped[order]] = shares
+    shared[:, factor.dropped[order]] += shares
     shared[:, kept] -= backend.cross_product(shares.T, z[order])
     return shared
+
+
+def least_norm(factor: Factor, coef: Floats) -> Floats:
+    """The coefficients of least norm that predict as `coef` does."""
+    if not len(factor.dropped):
+        return coef
+    shared = _project(factor, coef)
+    # QR's rounding is relative to `coef`, which a small column can make far larger than the result.
+    return _project(factor, shared) if sensitivity(factor) > _ONCE_BELOW else shared

@@ -19,6 +19,8 @@ from gramfit.sources.source import Block, Source
 # A column this near the span of the others, relative to its spread, is dependent. The promise
 # goes to 1e-10, and rounding in the factor is near 1e-15.
 DEPENDENT_BELOW = 1e-12
+# Refinement needs a few passes at this contraction. Past it, whitening is quicker.
+MOST_CONTRACTION = 1e-3
 # With no second pass, a factor is used if it has at least one correct digit.
 _USABLE_CONTRACTION = 0.1
 
