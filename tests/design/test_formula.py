@@ -232,7 +232,7 @@ def test_bad_frames_and_options(data):
     ["C(x)", "C(2 * x)", "C(k):C(k + 1):group", "bs(x, df=80)", "poly(x, 80)", "bs(x, df=9):C(k)"],
 )
 def test_a_design_too_large_for_memory_is_refused(data, monkeypatch, term):
-    monkeypatch.setattr("gramfit.design.coding.memory_bytes", lambda: 10**5)
+    monkeypatch.setattr("gramfit.design.sizes.memory_bytes", lambda: 10**5)
     gramfit.fit_formula("y ~ x * C(k)", data)
     with pytest.raises(MemoryError, match=f"largest term is {re.escape(term)}"):
         gramfit.fit_formula(f"y ~ x + {term}", data)
@@ -325,6 +325,7 @@ def test_a_missing_extra_is_named(data, monkeypatch):
         "values",
         "allowed",
         "streamed",
+        "formulaic_internals",
     ):
         monkeypatch.delitem(sys.modules, f"gramfit.design.{module}", raising=False)
     monkeypatch.delattr("gramfit.design.coding", raising=False)

@@ -9,7 +9,6 @@ import pytest
 
 import gramfit
 from gramfit.design.parser import parse
-from gramfit.design.syntax import terms_of
 from support.statistics import assert_close, assert_same_statistics
 
 
@@ -46,7 +45,8 @@ def fit(request):
 def test_terms_are_formulaics(right):
     columns = ("y", "a", "b", "x", "z")
     context = {"__formulaic_variables_available__": columns}
-    expected = terms_of(formulaic.Formula(f"y ~ {right}", _context=context).rhs)
+    terms = formulaic.Formula(f"y ~ {right}", _context=context).rhs
+    expected = [[(f.expr, f.eval_method.value) for f in term.factors] for term in terms]
     assert parse(f"y ~ {right}", columns, frozenset()).right == expected
 
 

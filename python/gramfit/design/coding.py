@@ -7,74 +7,31 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
-import pandas as pd
-from formulaic import Formula, ModelSpec
-from formulaic.materializers import PandasMaterializer
-from formulaic.materializers.types import FactorValues
-from formulaic.parser.types import Factor, Term
-from formulaic.utils.cast import as_columns
 from scipy.sparse import csr_array
 
 from gramfit._errors import InputError
-from gramfit._limits import TooLargeError, memory_bytes
-from gramfit._options import Options
 from gramfit._tables import dense
 from gramfit._types import Array, DataLike, Flags, Floats, Indicators, Mixed, Part, Sparse
 from gramfit.columns.column import Column
 from gramfit.columns.label_values import name_of
 from gramfit.columns.precision import computed_from
 from gramfit.design.cells import Coding
-from gramfit.design.factors import Factors, Matched, contrasts_of, metadata_of
+from gramfit.design.factors import Factors, Matched
+from gramfit.design.formulaic_internals import (
+    contrast_matrix,
+    full_rank_products,
+    metadata_of,
+    named_columns,
+    spans_intercept,
+)
+from gramfit.design.sizes import check_size, count_columns, width_of
 from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
-from gramfit.design.values import as_frame, unwrapped
 
 # For each product of factors and each category in it, the places of the levels that have no column.
 References: TypeAlias = dict[str, dict[str, list[int]]]
 
-# A float64, and the factor that it was made from.
-_BYTES_PER_VALUE = 16
-# A fit holds up to eight matrices with an entry for each pair of columns.
-_BYTES_PER_PAIR = 64
-_BYTES_PER_NAME = 512
 # Up to this many columns are quicker dense than sparse.
 _MOST_DENSE = 4
-
-
-def _refuse(needed: float, width: int, largest: str) -> None:
-    if needed > memory_bytes():
-        raise TooLargeError(
-            f"The formula makes up to {width:,} columns, which need {needed / 1e9:,.1f} GB. The "
-            f"largest term is {largest}. Use numbers in place of categories, merge categories, "
-            "absorb them after a |, or leave it out."
-        )
-
-
-def check_size(n_rows: int, width: int, largest: str) -> None:
-    _refuse(_BYTES_PER_VALUE * n_rows * width, width, largest)
-
-
-def count_columns(terms: Terms, widths: Mapping[str, int]) -> tuple[int, str]:
-    """About how many columns these terms have, and which term has most."""
-    sizes = {
-        ":".join(name for name, _ in term): math.prod(widths.get(name, 1) for name, _ in term)
-        for term in terms
-    }
-    return sum(sizes.values()), max(sizes, key=sizes.__getitem__, default="")
-
-
-def check_width(terms: Terms, options: Options, n_rows: float, widths: Mapping[str, int]) -> None:
-    """A solver holds the moments of the columns or, if there are few `n_rows`, the rows."""
-    width, largest = count_columns(terms, widths)
-    n_rows = 0 if options.solver == "cg" or options.l1 else n_rows  # These hold neither.
-    each = min(_BYTES_PER_PAIR * width, _BYTES_PER_VALUE * n_rows + _BYTES_PER_NAME)
-    _refuse(each * width, width, largest)
-
-
-def width_of(data: Any) -> int:
-    """Of a factor of numbers."""
-    return (
-        1 if isinstance(data, Column) or getattr(data, "ndim", 2) == 1 else as_frame(data).shape[1]
-    )
 
 
 def _array(values: Array | Column) -> Array:
@@ -168,9 +125,7 @@ def _of_categories(name: str, kind: str, data: Matched, reduced: bool) -> _Colum
     reduced |= data.stated is not None
     if data.metadata is None or data.stated is not None:
         return _dummies(f"{name}[{'T.' * reduced}", _as_given, data, reduced)
-    coded = contrasts_of(data.metadata, data.levels, reduced, {})
-    metadata, matrix = metadata_of(coded), csr_array(unwrapped(coded))
-    names = [metadata.format.format(name=name, field=field) for field in metadata.column_names]
+    names, matrix = contrast_matrix(name, data.metadata, data.levels, reduced)
     counts = np.diff(matrix.indptr)
     if counts.max() > 1 or (matrix.data != 1).any():
         check_size(len(data.codes), len(names), name)
@@ -190,13 +145,8 @@ def _of_numbers(name: str, data: Any, reduced: bool, rows: Flags) -> _Columns:
         return _Columns.of({name: data})
     if type(data) is np.ndarray and data.ndim == 1:  # Its dtype may tell of its precision.
         return _Columns.of({name: data if rows.all() else np.where(rows, data, 0).view(data.dtype)})
-    columns, metadata = as_columns(data), metadata_of(data) or metadata_of(FactorValues(None))
-    if isinstance(columns, dict):
-        fields = [field for field in columns if not reduced or field != metadata.drop_field]
-        named = {metadata.format.format(name=name, field=field): columns[field] for field in fields}
-    else:
-        named = {name: columns}
-    named = {key: np.asarray(unwrapped(own), dtype=np.float64) for key, own in named.items()}
+    named = named_columns(name, data, reduced)
+    named = {key: np.asarray(own, dtype=np.float64) for key, own in named.items()}
     if not rows.all():
         named = {key: np.where(rows, own, 0.0) for key, own in named.items()}
     return _Columns.of(named)
@@ -206,38 +156,18 @@ def _of_numbers(name: str, data: Any, reduced: bool, rows: Flags) -> _Columns:
 def _products(
     terms: tuple[tuple[tuple[str, str], ...], ...], spanning: frozenset[str]
 ) -> list[tuple[float, list[tuple[str, bool]]]]:
-    """formulaic's choice of full rank: for each product a scale, and which factors lose a column.
-
-    It depends only on which factors span the intercept, so placeholders of one row do.
-    """
+    """As `full_rank_products`, which has nothing to choose unless a factor spans the intercept."""
     if not spanning:
         scales = (math.prod(float(text) for text, how in own if how == "literal") for own in terms)
         whole = ([(text, False) for text, how in own if how != "literal"] for own in terms)
         return [(scale, own) for scale, own in zip(scales, whole, strict=True) if own]
-    lookups = [
-        Term(Factor(name, eval_method=how if how == "literal" else "lookup") for name, how in term)
-        for term in terms
-    ]
-    placeholders = {
-        name: FactorValues(np.zeros(1), kind="numerical", spans_intercept=name in spanning)
-        for name, _ in itertools.chain(*terms)
-    }
-    spec = ModelSpec(formula=Formula(lookups, _ordering="none"), na_action="ignore", output="numpy")
-    matrix = PandasMaterializer(pd.DataFrame(index=[0]), context=placeholders).get_model_matrix(
-        spec
-    )
-    return [
-        (product.scale, [(each.factor.expr, each.reduced) for each in product.factors])
-        for term in matrix.model_spec.structure
-        for product in term.scoped_terms
-        if product.factors
-    ]
+    return full_rank_products(terms, spanning)
 
 
 def _spans_intercept(data: Any) -> bool:
     if isinstance(data, Matched):
-        return data.stated is None and (data.metadata is None or data.metadata.spans_intercept)
-    return bool(getattr(metadata_of(data), "spans_intercept", False))
+        return data.stated is None and (data.metadata is None or spans_intercept(data.metadata))
+    return spans_intercept(metadata_of(data))
 
 
 def _table(names: list[str], parts: Sequence[Any], n_rows: int) -> DataLike:

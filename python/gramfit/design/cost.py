@@ -17,8 +17,9 @@ from typing import Any
 import numpy as np
 
 from gramfit._errors import InputError
+from gramfit.design.formulaic_internals import unwrapped
 from gramfit.design.syntax import callee
-from gramfit.design.values import ARRAYS, unwrapped
+from gramfit.design.values import ARRAYS
 
 MOST_VALUES = 10**6
 MOST_COLUMNS = 1000  # also the further values allowed for each row

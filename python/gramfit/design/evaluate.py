@@ -6,12 +6,9 @@ fill gaps see them, and code that looks at neighbouring rows sees every row in i
 """
 
 import ast
-import contextlib
 import copy
 import operator
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -21,9 +18,10 @@ from formulaic.transforms import TRANSFORMS
 from gramfit._errors import InputError, warn
 from gramfit._types import Array, Flags, Ints
 from gramfit.design.arithmetic import BITWISE, FUNCTIONS, as_arithmetic
-from gramfit.design.coding import check_size
 from gramfit.design.cost import check_limits, with_limits
-from gramfit.design.shifts import WINDOWS, Earlier, Shift, diff, receiver, shifts, within_part
+from gramfit.design.formulaic_internals import is_stateful, unwrapped
+from gramfit.design.shifts import WINDOWS, Earlier, Shift, diff, receiver, shifts
+from gramfit.design.sizes import check_size
 from gramfit.design.syntax import callee, identifier, name_of, uses
 from gramfit.design.values import (
     ARRAYS,
@@ -34,7 +32,6 @@ from gramfit.design.values import (
     has_rows,
     rows_in,
     take,
-    unwrapped,
 )
 
 _TESTS = {"isna", "isnull", "isnan", "notna", "notnull", "isfinite"}
@@ -194,7 +191,7 @@ class Evaluator:
     def _transform_of(self, node: ast.AST) -> Any:
         """The function that is called, if it keeps a state in formulaic's way."""
         function = self._function_of(node)
-        return function if hasattr(function, "__is_stateful_transform__") else None
+        return function if is_stateful(function) else None
 
     def _with_arguments(self, call: Any, wanted: Flags, code: _Code) -> ast.Call:
         """A copy of the call, whose arguments and receiver have been evaluated."""
@@ -332,39 +329,3 @@ class Evaluator:
         elif self.reads(node) and not isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
             return False
         return all(map(self.is_rowwise, ast.iter_child_nodes(node)))
-
-    def _on_parts(self, node: ast.expr, wanted: Flags) -> Iterator[tuple[slice, Any]]:
-        rows = np.flatnonzero(wanted)
-        half = len(rows) // 2
-        # Two runs start a row apart, so that no period in the data can fit them all.
-        short = rows[:2], rows[1:3], rows[half : half + 7], rows[-5:]
-        # A result of few values, such as a bin, often agrees by chance on one pair of rows.
-        pairs = (rows[at : at + 2] for at in range(3, len(rows) - 1, max(len(rows) // 12, 2)))
-        for run in (*short, *pairs, rows[:half], rows[half:]):
-            if not len(run):
-                continue
-            part = slice(run[0], run[-1] + 1)
-            columns, integers = (
-                {name: given[name].part(part) for name in self.reads(node) if name in given}
-                for given in (self.columns, self.integers)
-            )
-            earlier = self.earlier and partial(within_part, self.earlier, part)
-            other = replace(
-                self, columns=columns, integers=integers, learning=False, earlier=earlier
-            )
-            # Code that fails on a few rows fails aloud at predict too.
-            with contextlib.suppress(Exception):
-                yield part, other.evaluate(node, wanted[part])
-
-    def applies_to_new_rows(self, node: ast.expr, whole: Values, wanted: Flags) -> bool:
-        """Whether any run of the rows, taken alone, gets the values that it has among all of them.
-
-        Missing values do not count, so a lag passes. A rank or a running total does not.
-        """
-        for part, found in () if self.is_rowwise(node) else self._on_parts(node, wanted):
-            if not isinstance(found, Values):
-                return False
-            both = np.flatnonzero(wanted[part] & ~found.gaps & ~whole.gaps[part])
-            if len(both) and not agree(take(whole.data, both + part.start), take(found.data, both)):
-                return False
-        return True

@@ -6,16 +6,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic import ModelSpec
-from formulaic.materializers.types import FactorValues
-from formulaic.parser.types import Factor
+from formulaic import FactorValues
 
 from gramfit._errors import InputTypeError
 from gramfit._types import Array, Flags
 from gramfit.columns.column import Column
 from gramfit.columns.levels import Codes, Levels
 from gramfit.columns.libraries import NUMBERS, as_series
-from gramfit.design.values import unwrapped
+from gramfit.design.formulaic_internals import has_encoder, is_categorical, metadata_of, unwrapped
 
 
 class Factors(NamedTuple):
@@ -24,17 +22,6 @@ class Factors(NamedTuple):
     values: dict[str, Any]
     rows: Flags  # those that are present, and not known to lack a value
     gaps: dict[str, Flags]  # the rows that a factor is missing in, where its values do not show it
-
-
-def metadata_of(data: Any) -> Any:
-    return getattr(data, "__formulaic_metadata__", None)
-
-
-def contrasts_of(metadata: Any, levels: Sequence[Any], reduced: bool, state: dict[str, Any]) -> Any:
-    """formulaic's coding of these levels: a sparse matrix with a row for each."""
-    index = pd.Index(levels, dtype=object, tupleize_cols=False)
-    series = pd.Series(pd.Categorical.from_codes(np.arange(len(index)), categories=index))
-    return metadata.encoder(series, reduced, [], state, ModelSpec(formula=[], output="sparse"))
 
 
 def listed(levels: Levels) -> list[Any]:
@@ -58,16 +45,8 @@ class Categories(NamedTuple):
         else:
             codes, found = series.factorize()
             levels = Levels.of(list(found))
-        metadata = metadata if getattr(metadata, "encoder", None) else None
+        metadata = metadata if has_encoder(metadata) else None
         return cls(Codes(np.where(gaps, -1, codes), levels), metadata)
-
-    def stated_levels(self) -> list[Any]:
-        """Those that the formula itself gives, if any."""
-        if self.metadata is None:
-            return []
-        state: dict[str, Any] = {}
-        width = contrasts_of(self.metadata, [], False, state).shape[1]
-        return list(state.get("categories", range(width)))
 
 
 class Matched(NamedTuple):
@@ -91,8 +70,8 @@ def cells_of(factors: Sequence[Matched]) -> Array:
 
 def holds_categories(data: Any) -> bool:
     """For what code gave."""
-    if (metadata := metadata_of(data)) and metadata.kind is not Factor.Kind.UNKNOWN:
-        return metadata.kind is Factor.Kind.CATEGORICAL
+    if (declared := is_categorical(metadata_of(data))) is not None:
+        return declared
     return not isinstance(data, dict) and data.ndim == 1 and data.dtype.kind in "OSU"
 
 

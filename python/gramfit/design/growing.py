@@ -10,11 +10,18 @@ from dataclasses import replace
 
 from gramfit._options import Options
 from gramfit.columns.levels import Levels
-from gramfit.design import coding
+from gramfit.design.encoding import (
+    build_side,
+    mark_precision,
+    match_rows,
+)
+from gramfit.design.factor_values import evaluate_factors
 from gramfit.design.factors import Categories, Factors, Matched, as_numbers
-from gramfit.design.formula import SIDES, FormulaDesign
+from gramfit.design.formula import FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.design.protocol import GrowingSource, Settled
+from gramfit.design.sizes import check_width
+from gramfit.design.spec import SIDES
 from gramfit.design.streamed import Census, census_of
 from gramfit.sources.bad_values import DROP_ADVICE
 from gramfit.sources.chunks import open_placed
@@ -35,7 +42,7 @@ def _encode(
             names, stated = [*levels[name].names], design.stated.get(name)
             found.values[name] = Matched(codes, places, names, None, stated, all_levels)
         elif isinstance(own, Categories):
-            found.values[name] = design.match_rows(name, found, "raise")
+            found.values[name] = match_rows(design, name, found, "raise")
         else:
             found.values[name] = as_numbers(name, own)
 
@@ -62,17 +69,17 @@ class GrowingFormula(GrowingSource):
     def _open(self, chunk: Chunk) -> MemorySource:
         design, drop, frame = self._design, self._options.drop, Frame.of(chunk)
         given = frame.values(self._roles, chunk)
-        found = design.factors(frame, SIDES, None if drop else DROP_ADVICE, given)
+        found = evaluate_factors(design, frame, SIDES, None if drop else DROP_ADVICE, given)
         if not found.rows.any():
             source = design.source(frame, given, "raise", drop=drop)
             source.schema = replace(source.schema, products=design.products)
             return source
         self._census = self._census.merge(own := census_of(design, found))
         widths = {name: len(levels) for name, levels in self._census.levels.items()}
-        coding.check_width(design.sides["rhs"], self._options, math.inf, widths)
+        check_width(design.sides["rhs"], self._options, math.inf, widths)
         _encode(design, found, own.levels, all_levels=True)
-        design.mark_precision(frame, found)
-        right, left = (design.build(side, found) for side in SIDES)
+        mark_precision(design, frame, found)
+        right, left = (build_side(design, side, found) for side in SIDES)
         source = MemorySource(right.table, left.table, **given, drop=drop)
         source.schema = replace(source.schema, products=right.made)
         return source
@@ -81,9 +88,9 @@ class GrowingFormula(GrowingSource):
         return open_placed(self._open, chunk).blocks()
 
     def _names(self, *, all_levels: bool) -> list[str]:
-        found = self._design.factors(self._row, ["rhs"], None, {})
+        found = evaluate_factors(self._design, self._row, ["rhs"], None, {})
         _encode(self._design, found, self._census.levels, all_levels=all_levels)
-        return self._design.build("rhs", found).names
+        return build_side(self._design, "rhs", found).names
 
     def settle(self) -> Settled:
         source = self._finish(self._census)

@@ -1,17 +1,12 @@
-"""Making a formula's design: binding its names, and learning from the rows of a table."""
+"""Making a formula's design, by learning its levels and transforms from the rows of a table."""
 
-import ast
-import copy
 import math
-import types
-from collections import ChainMap
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gramfit._errors import InputError, InputTypeError, Name, list_names
 from gramfit._options import Options
@@ -20,93 +15,31 @@ from gramfit.columns.categories import Keys
 from gramfit.columns.label_sets import crossed, open_sets
 from gramfit.columns.levels import Levels, about, used
 from gramfit.columns.libraries import TEXT
-from gramfit.design import coding, slips
+from gramfit.design import slips
+from gramfit.design.binding import bind_names, declared_categories, stated_references, timing_of
 from gramfit.design.categories import warn_of_lookalikes
 from gramfit.design.cells import Product
+from gramfit.design.encoding import build_side, encode_factors, mark_precision, match_levels
+from gramfit.design.factor_values import evaluate_factors
 from gramfit.design.factors import Categories, Factors, cells_of, is_flag, listed
-from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
+from gramfit.design.formula import FormulaDesign
 from gramfit.design.formula_stages import formula_stages
+from gramfit.design.formulaic_internals import stated_levels
 from gramfit.design.frame import Frame
 from gramfit.design.growing import GrowingFormula
 from gramfit.design.parser import parse
 from gramfit.design.protocol import Design, Explained, Fitted
-from gramfit.design.shifts import Shift, ungrouped_shifts
+from gramfit.design.sizes import check_width, count_columns, width_of
+from gramfit.design.spec import SIDES
 from gramfit.design.stages import Stages
-from gramfit.design.streamed import Census, census_in_passes, census_of, check_streamable
-from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, stated_reference, uses
-from gramfit.design.values import has_rows
+from gramfit.design.streamed import NO_ROWS, Census, census_in_passes, census_of, check_streamable
+from gramfit.design.syntax import INTERCEPT, factors_of
 from gramfit.sources.bad_values import DROP_ADVICE, labels_of, raise_for_bad_value
 from gramfit.sources.chunks import open_placed, source_of
 from gramfit.sources.memory import NO_TARGETS, MemorySource
 from gramfit.sources.roles import SLOPES, Roles
 from gramfit.sources.source import Schema, Source
 from gramfit.sources.table import Chunk, Needs, TableSource
-
-
-def _bind(sides: Mapping[str, Terms], frame: Frame, scope: Mapping[str, Any]) -> dict[str, Any]:
-    """The fields of a design that say what its names stand for.
-
-    A variable of `scope` with a value for each row is added to the frame.
-    """
-    scope = ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
-    reads: dict[str, dict[str, None]] = {side: {} for side in sides}
-    numbers, variables, modules = set[str](), dict[str, Any](), dict[str, str]()
-    for side, terms in sides.items():
-        for name, role in (use for factor in factors_of(terms) for use in uses(code_of(factor))):
-            value = None if role != "function" and name in frame.columns else scope.get(name)
-            if role == "function":
-                variables |= {name: value} if callable(value) else {}
-                continue
-            array = isinstance(value, np.ndarray | pd.Series | pd.DataFrame)
-            if array and has_rows(value, frame.n_rows):
-                frame.add(name, value)
-            if name in frame.columns:
-                reads[side][name] = None
-                numbers |= {name} if role == "operand" else set()
-            elif isinstance(value, types.ModuleType):
-                modules[name] = value.__name__
-            elif name in scope:
-                variables[name] = copy.copy(value)
-    return {
-        "reads": {side: list(names) for side, names in reads.items()},
-        "numbers": frozenset(numbers),
-        "variables": variables,
-        "modules": modules,
-    }
-
-
-def _references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, list[Any]]:
-    """The labels that each factor names as its references."""
-    found, scope = {}, ChainMap({}, scope, {"np": np, "pd": pd})  # type: ignore[arg-type]
-    for factor in factors_of(design.sides["rhs"]):
-        if code := stated_reference(factor):
-            with design.explained(factor[0]):
-                given = eval(ast.unparse(code), {}, scope)
-            several = factor[1] == "indicators" and pd.api.types.is_list_like(given)
-            if given is not None and (labels := list(given) if several else [given]):
-                found[factor[0]] = labels
-    return found
-
-
-def _timing(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
-    """`FormulaDesign.timing`. With these roles, the order of the rows is not that of one series."""
-    codes, timed = design.codes().values(), False
-    for node in (node for code in codes for node in ungrouped_shifts(code, design.variables)):
-        if "time" in given and Shift.of(node, design.variables):
-            timed = True
-        elif given & {"absorb", "clusters", "groups", "time"}:
-            raise InputError(
-                f"{ast.unparse(node)} would go by the order of the rows, from one unit into the "
-                "next. Write lag(x) or diff(x) and give ",
-                Name("unit"),
-                " and ",
-                Name("time"),
-                ". Or sort by time and group in the formula, as in x.groupby(firm).shift().",
-            )
-    parts = {"unit": "unit" if "unit" in given else "groups", "time": "time"} if timed else {}
-    return {
-        part: roles.columns([own]) or [f"{part}0"] for part, own in parts.items() if own in given
-    }
 
 
 def _check_roles(n_rows: int, given: Mapping[str, DataLike]) -> None:
@@ -116,15 +49,6 @@ def _check_roles(n_rows: int, given: Mapping[str, DataLike]) -> None:
         for role in given:
             if any(own.gaps().any() for own in block.sets(role)):
                 labels_of(block, role)
-
-
-def _declared(categorical: Keys, columns: Sequence[str], on_right: Sequence[str]) -> set[str]:
-    places = dict(enumerate(columns))
-    names = {places.get(key, key) if isinstance(key, int) else key for key in categorical}
-    for key in names.difference(on_right):
-        fault = f" must name columns on the right of the formula; got {key!r}."
-        raise InputError(Name("categorical"), fault)
-    return set(map(str, names))
 
 
 def _open(
@@ -137,7 +61,7 @@ def _open(
 def _fitted_census(
     design: FormulaDesign, frame: Frame, given: Mapping[str, DataLike], rows: Source, fitted: Fitted
 ) -> Census:
-    found, start = design.factors(frame, SIDES, None, given), 0
+    found, start = evaluate_factors(design, frame, SIDES, None, given), 0
     for block in rows.blocks():
         if (kept := fitted(block)) is not None:
             found.rows[start : start + len(block)] &= kept
@@ -185,8 +109,10 @@ class FormulaLearner:
         if absorbed or not options.intercept:
             right = [INTERCEPT] * absorbed + [term for term in right if term != INTERCEPT]
         sides = {"lhs": left, "rhs": right}
-        bound = _bind(sides, frame, scope)
-        self._declared = _declared(categorical, list(frame.columns), bound["reads"]["rhs"])
+        bound = bind_names(sides, frame, scope)
+        self._declared = declared_categories(
+            categorical, list(frame.columns), bound["reads"]["rhs"]
+        )
         self.design = self._design = design = FormulaDesign(
             formula,
             sides,
@@ -199,10 +125,10 @@ class FormulaLearner:
             texts=set(self._declared),
         )
         given = {*roles.named, *beside, *["absorb"] * absorbed}
-        design.timing.update(_timing(design, roles, given))
+        design.timing.update(timing_of(design, roles, given))
         if self._frame is None:
             check_streamable(design, table.names)
-        self._references = _references(design, scope)
+        self._references = stated_references(design, scope)
         self.roles = roles.adding("absorb", design.absorbed).adding(SLOPES, slopes)
         if (design.intercept, absorbed) != (options.intercept, options.absorbed):
             options = replace(options, intercept=design.intercept, absorbed=absorbed)
@@ -233,14 +159,18 @@ class FormulaLearner:
                 design.levels[name] = listed(levels)
                 design.spelt.update([name] * levels.spelt)
                 continue
-            design.levels[name] = own.stated_levels()
-            if (new := (design.match(name, own).places < 0) & used(own.labels, found.rows)).any():
+            design.levels[name] = stated_levels(own.metadata)
+            if (
+                new := (match_levels(design, name, own).places < 0) & used(own.labels, found.rows)
+            ).any():
                 values = list_names(listed(own.labels.levels[new]))
                 raise InputError(f"{values} in {name} is not among the levels.")
         design.cells.clear()
         for key, names in design.crossings(found.values).items():
             if len(cells := census.cells[key]) < math.prod(len(design.levels[n]) for n in names):
-                matched = list(map(design.match, names, map(Categories, cells.parts)))
+                matched = list(
+                    map(partial(match_levels, design), names, map(Categories, cells.parts))
+                )
                 design.cells[key] = sorted(cells_of(matched).tolist())
 
     def _place_references(self, *, final: bool) -> None:
@@ -267,31 +197,33 @@ class FormulaLearner:
         if not design.levels or n_rows == math.inf:
             return
         widths = {
-            name: len(design.levels[name]) if name in design.levels else coding.width_of(own)
+            name: len(design.levels[name]) if name in design.levels else width_of(own)
             for name, own in found.values.items()
         }
-        n_terms = coding.count_columns(right, widths)[0] - len(design.levels)
+        n_terms = count_columns(right, widths)[0] - len(design.levels)
         for name in filter(design.levels.__contains__, self._bare()):
             if frame[name].holds == TEXT:
                 slips.refuse_numerals(name, design.levels[name])
             slips.refuse_id(name, widths[name], n_terms, n_rows, self.options)
-        coding.check_width(right, self.options, n_rows if self._frame else math.inf, widths)
+        check_width(right, self.options, n_rows if self._frame else math.inf, widths)
 
     def _learn(
         self, frame: Frame, given: Mapping[str, DataLike], census: Census | None, unseen: str
     ) -> MemorySource:
         """Learn from these rows, which are all the rows unless a `census` was taken of those."""
         design, drop = self._design, self.options.drop
-        found = design.factors(frame, SIDES, None if drop else DROP_ADVICE, given, learning=True)
+        found = evaluate_factors(
+            design, frame, SIDES, None if drop else DROP_ADVICE, given, learning=True
+        )
         if not found.rows.any():
             raise InputError(NO_ROWS)
         self._census = census = census or census_of(design, found)
         self._learn_levels(found, census)
         self._place_references(final=census.n_rows < math.inf)
         self._refuse_slips(frame, found, census.n_rows)
-        design.encode(found, unseen)
-        design.mark_precision(frame, found)
-        right, left = (design.build(side, found) for side in SIDES)
+        encode_factors(design, found, unseen)
+        mark_precision(design, frame, found)
+        right, left = (build_side(design, side, found) for side in SIDES)
         design.names.update(rhs=right.names, lhs=left.names)
         design.products.clear()
         design.products.update(right.made)

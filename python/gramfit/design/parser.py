@@ -7,29 +7,22 @@ arithmetic, the formula is refused with the I(...) to write.
 import ast
 import functools
 import itertools
-import keyword
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, NoReturn, TypeAlias
 
 from gramfit._errors import InputError
 from gramfit.design.syntax import (
     INTERCEPT,
-    QUOTED,
     Factor,
     Terms,
     code_of,
     factor_of,
     identifier,
     name_of,
-    respaced,
     uses,
 )
+from gramfit.design.tokens import Scanner, Token, split_at
 
-_WORD = re.compile(r"[\w.]+")
-_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
-_OPERATOR = re.compile(r"%in%|\*\*|//|[<>=!]=|[^\s'\"`]")
-_BRACKET = re.compile(rf"{QUOTED.pattern}|[][(){{}}]")
 _FORM = 'A formula has the form "y ~ x + z", "y ~ x | a + b" or "y ~ x | a + b | price ~ tax"'
 _SETS = "After the | come names of columns, as in a + b:c + d[x]"
 # The operators that bind more tightly than a + between targets.
@@ -38,14 +31,6 @@ _TIGHT = ("*", "/", "//", "%", ":", "**", "^")
 # Terms in order, each under the set of its factors, since a:b and b:a are one.
 _Sum: TypeAlias = dict[frozenset[Factor], tuple[Factor, ...]]
 _ONE: _Sum = {frozenset(): ()}
-
-
-class _Token(NamedTuple):
-    text: str
-    kind: str  # "operator", or the kind of a factor
-    start: int
-    stop: int
-    depth: int  # of the parentheses around it
 
 
 class Parsed(NamedTuple):
@@ -81,95 +66,25 @@ def _variables(term: Iterable[Factor]) -> list[str]:
     return [text for text, kind in term if kind != "literal"]
 
 
-def _spelt(token: _Token) -> str:
+def _spelt(token: Token) -> str:
     """As Python."""
     if token.kind == "lookup":
         return identifier(token.text)
     return {"^": "**", ":": "*"}.get(token.text, token.text)
 
 
-class _Parser:
+class _Parser(Scanner):
     def __init__(self, formula: str, columns: Sequence[str]) -> None:
-        self.formula, self.columns = formula, columns
+        super().__init__(formula, columns)
         self.nestings: dict[str, list[str]] = {}
-        self.tokens: Sequence[_Token] = ()
+        self.tokens: Sequence[Token] = ()
         self.at = 0
         self.dot: Sequence[str] = ()  # the columns that a dot stands for
 
-    def refuse(self, fault: str) -> NoReturn:
-        raise InputError(f"The formula {self.formula!r} cannot be used: {fault}")
-
-    def _end_of_brackets(self, start: int) -> int:
-        depth = 0
-        for found in _BRACKET.finditer(self.formula, start):
-            depth += (found[0] in "([{") - (found[0] in ")]}")
-            if not depth:
-                return found.end()
-        self.refuse(f"the bracket at {self.formula[start:]!r} is not closed.")
-
-    def _end_of_code(self, at: int) -> int:
-        """Past the calls, subscripts and attributes that follow a name."""
-        while self.formula.startswith(("(", "["), at):
-            at = self._end_of_brackets(at)
-            if self.formula.startswith(".", at) and (word := _WORD.match(self.formula, at)):
-                at = word.end()
-        return at
-
-    def python(self, text: str) -> str:
-        """As a term shows it. A column whose name is a keyword gets backticks."""
-        keywords = set(filter(keyword.iskeyword, self.columns))
-        # Of the keywords, only yield can stand where a name does and still be valid Python.
-        for words in (keywords & {"yield"}, keywords):
-            pattern = rf"{QUOTED.pattern}|(?<![\w.])({'|'.join(words) or '(?!)'})\b"
-            quoted = re.sub(pattern, lambda found: f"`{found[3]}`" if found[3] else found[0], text)
-            try:
-                return respaced(quoted)
-            except SyntaxError as error:
-                fault = error.msg
-        self.refuse(f"{text} is not valid Python ({fault}).")
-
-    def _token_at(self, at: int) -> tuple[str, str, int]:
-        """Its text, its kind and its end."""
-        text = self.formula
-        if text[at] == "{":
-            stop = self._end_of_brackets(at)
-            return self.python(text[at + 1 : stop - 1]), "python", stop
-        if found := QUOTED.match(text, at):
-            if found[1]:
-                return found[1], "text", found.end()
-            if text.startswith("[", found.end()):
-                stop = self._end_of_code(found.end())
-                return self.python(text[at:stop]), "python", stop
-            return found[2], "lookup", found.end()
-        found = _NUMBER.match(text, at)
-        if found and not (found[2] and found[0] in self.columns):
-            return found[0], "literal", found.end()
-        if (found := _WORD.match(text, at)) and found[0] != ".":
-            if (stop := self._end_of_code(found.end())) == found.end():
-                return found[0], "lookup", stop
-            return self.python(text[at:stop]), "python", stop
-        if found := _OPERATOR.match(text, at):
-            return found[0], "operator", found.end()
-        self.refuse(f"the quote at {text[at:]!r} is not closed.")
-
-    def scan(self) -> Iterator[_Token]:
-        at = depth = 0
-        while at < len(self.formula):
-            if self.formula[at].isspace():
-                at += 1
-                continue
-            text, kind, stop = self._token_at(at)
-            depth -= (text, kind) == (")", "operator")
-            yield _Token(text, kind, at, stop, depth)
-            depth += (text, kind) == ("(", "operator")
-            at = stop
-        if depth:
-            self.refuse("its parentheses do not match.")
-
     # The left side is arithmetic.
 
-    def targets(self, tokens: Sequence[_Token]) -> Terms:
-        parts = _split(tokens, "+")
+    def targets(self, tokens: Sequence[Token]) -> Terms:
+        parts = split_at(tokens, "+")
         outer = [each.text for each in tokens if each.kind == "operator" and not each.depth]
         whole = " ".join(map(_spelt, tokens))
         if not all(parts) or "." in outer:
@@ -184,7 +99,7 @@ class _Parser:
             self.refuse("its left side must name each target.")
         return [[factor] for factor in dict.fromkeys(map(self._target, parts))]
 
-    def _target(self, tokens: Sequence[_Token]) -> Factor:
+    def _target(self, tokens: Sequence[Token]) -> Factor:
         if len(tokens) == 1:
             return tokens[0].text, tokens[0].kind
         codes = (f"({each.text})" if each.kind == "python" else _spelt(each) for each in tokens)
@@ -192,7 +107,7 @@ class _Parser:
 
     # The right side is an algebra of terms.
 
-    def terms(self, tokens: Sequence[_Token], dot: Sequence[str]) -> Terms:
+    def terms(self, tokens: Sequence[Token], dot: Sequence[str]) -> Terms:
         self.tokens, self.at, self.dot = tokens, 0, dot
         found = self._sum(outermost=True) if tokens else _ONE
         if self.at < len(tokens):
@@ -342,13 +257,13 @@ class _Parser:
                 return [(text, "indicators"), *map(factor_of, times)]
         self.refuse(f"{text} must have the form i(g), i(g, x) or i(g, x, ref=level).")
 
-    def stage(self, tokens: Sequence[_Token]) -> Terms:
+    def stage(self, tokens: Sequence[Token]) -> Terms:
         """One side of "price ~ tax"."""
         if not (terms := [term for term in self.terms(tokens, ()) if term != INTERCEPT]):
             self.refuse("it needs endogenous terms before its second ~, and instruments after it.")
         return terms
 
-    def sets(self, tokens: Sequence[_Token]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
+    def sets(self, tokens: Sequence[Token]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         """The columns of each absorbed set, and that of each slope."""
         tokens = [
             each._replace(text=":") if each[:2] == ("^", "operator") else each for each in tokens
@@ -384,30 +299,19 @@ def _repeats(left: _Sum, right: _Sum) -> bool:
     return len(left) == len(right) == 1 and bool(next(iter(left)) & next(iter(right)))
 
 
-def _split(tokens: Sequence[_Token], operator: str) -> list[list[_Token]]:
-    """At each such operator that is in no parentheses."""
-    parts: list[list[_Token]] = [[]]
-    for token in tokens:
-        if (token.text, token.kind, token.depth) == (operator, "operator", 0):
-            parts.append([])
-        else:
-            parts[-1].append(token)
-    return parts
-
-
 @functools.lru_cache(maxsize=64)
 def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> Parsed:
     """A dot stands for the `columns` that are not on the left, absorbed or `reserved`."""
     parser = _Parser(formula, columns)
-    sides = _split(list(parser.scan()), "~")
-    right, *absorbed = _split(sides[min(1, len(sides) - 1)], "|")
+    sides = split_at(list(parser.scan()), "~")
+    right, *absorbed = split_at(sides[min(1, len(sides) - 1)], "|")
     stages = [absorbed.pop(), sides.pop()] if len(sides) == 3 and absorbed else []
     if (
         len(sides) != 2
-        or any(len(_split(own, "|")) > 1 for own in stages)
+        or any(len(split_at(own, "|")) > 1 for own in stages)
         or len(absorbed) > 1
         or not sides[0]
-        or len(_split(sides[0], "|")) > 1
+        or len(split_at(sides[0], "|")) > 1
     ):
         raise InputError(f"{_FORM}; got {formula!r}.")
     left = parser.targets(sides[0])

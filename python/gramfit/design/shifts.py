@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 
 from gramfit._types import Flags, Ints
+from gramfit.design.formulaic_internals import unwrapped
 from gramfit.design.syntax import callee
-from gramfit.design.values import Values, take, unwrapped
+from gramfit.design.values import Values, take
 
 _SHIFTS = {"lag", "shift", "diff", "pct_change", "roll", "ffill", "bfill", "interpolate"}
 _RUNNING = {"cumsum", "cumprod", "cummax", "cummin", "nancumsum", "nancumprod", "accumulate"}

@@ -5,7 +5,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,15 +16,20 @@ from gramfit._options import Options
 from gramfit.columns.column import Column, open_column
 from gramfit.columns.levels import Levels, about, cross, present
 from gramfit.columns.merging import union
-from gramfit.design import coding
 from gramfit.design.evaluate import Evaluator
+from gramfit.design.factor_values import evaluate_factors
 from gramfit.design.factors import Categories, Factors
-from gramfit.design.formula import NO_ROWS, SIDES, FormulaDesign
+from gramfit.design.formula import FormulaDesign
+from gramfit.design.formulaic_internals import stated_levels
 from gramfit.design.frame import Frame
 from gramfit.design.gathered import copied
+from gramfit.design.sizes import check_width
 from gramfit.design.sketches import STATEFUL, Sketch, sketch_of
+from gramfit.design.spec import SIDES
 from gramfit.sources.roles import Roles
 from gramfit.sources.table import Chunk, TableSource
+
+NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0."
 
 
 class Census(NamedTuple):
@@ -58,7 +63,7 @@ def census_of(design: FormulaDesign, found: Factors) -> Census:
     for name, own in found.values.items():
         if isinstance(own, Categories):
             with design.explained(name):
-                levels |= {} if own.stated_levels() else {name: present(own.labels, rows)}
+                levels |= {} if stated_levels(own.metadata) else {name: present(own.labels, rows)}
     cells = {
         key: present(cross([found.values[name].labels for name in names]), rows)
         for key, names in design.crossings(found.values).items()
@@ -77,6 +82,7 @@ class _Survey(NamedTuple):
 def _sketching(function: str) -> Callable[..., Any]:
     """A transform that has yet to learn gives NaN, so that whatever it feeds waits for a pass."""
 
+    @wraps(TRANSFORMS[function])  # so that it counts as stateful
     def transform(data: Any, *args: Any, _state: dict[str, Any], **options: Any) -> Any:
         if not _state and (sketch := sketch_of(function, data, *args, **options)):
             _state["sketch"] = sketch
@@ -84,7 +90,6 @@ def _sketching(function: str) -> Callable[..., Any]:
             return np.full(len(data), np.nan)
         return TRANSFORMS[function](data, *args, _state=_state, **options)
 
-    transform.__is_stateful_transform__ = True  # type: ignore[attr-defined]
     return transform
 
 
@@ -98,7 +103,9 @@ def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
     with chunk.placed():
         frame, own = Frame.of(chunk), replace(design, texts=set(design.texts))
         given = frame.values(roles, chunk)
-        found = own.factors(frame, SIDES, None, given, learning=True, search=True, adapt=sketching)
+        found = evaluate_factors(
+            own, frame, SIDES, None, given, learning=True, search=True, adapt=sketching
+        )
     sketches = {key: state["sketch"] for key, state in states.items() if "sketch" in state}
     if not found.rows.any():
         return _Survey(sketches, Census(0, {}, {}), {})
@@ -137,7 +144,7 @@ def census_in_passes(
     unless the rows can be read only once: then the census is of the first chunk alone.
     """
     survey = partial(_survey, design, roles)
-    check = partial(coding.check_width, design.sides["rhs"], options, math.inf)
+    check = partial(check_width, design.sides["rhs"], options, math.inf)
     while True:
         found = survey(table.first())
         # A contrast is not a choice among the levels' own columns, so it must know them first.

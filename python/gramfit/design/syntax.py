@@ -16,10 +16,6 @@ INTERCEPT = [("1", "literal")]
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
-def terms_of(side: Any) -> Terms:
-    return [[(factor.expr, factor.eval_method.value) for factor in term.factors] for term in side]
-
-
 def factors_of(terms: Terms) -> list[Factor]:
     return list(dict.fromkeys(each for term in terms for each in term if each[1] != "literal"))
 

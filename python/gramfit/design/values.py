@@ -4,9 +4,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
-from formulaic.materializers.types import FactorValues
+from formulaic import FactorValues
 
 from gramfit._types import Array, Flags
+from gramfit.design.formulaic_internals import metadata_of, unwrapped
 
 ARRAYS = np.ndarray | pd.Series | pd.DataFrame | pd.Index | pd.api.extensions.ExtensionArray
 # Code that is run on other rows may add in another order. This is a share of the spread.
@@ -32,11 +33,6 @@ class Values(NamedTuple):
         return table.iloc[:, 0] if np.ndim(self.data) == 1 else table
 
 
-def unwrapped(data: Any) -> Any:
-    """Without formulaic's metadata on how to encode it."""
-    return data.__wrapped__ if isinstance(data, FactorValues) else data
-
-
 def has_rows(data: Any, n_rows: int) -> bool:
     if isinstance(data, dict):
         return bool(data) and all(has_rows(part, n_rows) for part in data.values())
@@ -55,7 +51,7 @@ def find_gaps(data: Any) -> Flags:
 
 def take(data: Any, rows: Array | slice, *, renumber: bool = True) -> Any:
     if isinstance(data, FactorValues):
-        return FactorValues(take(data.__wrapped__, rows), metadata=data.__formulaic_metadata__)
+        return FactorValues(take(unwrapped(data), rows), metadata=metadata_of(data))
     if isinstance(data, dict):
         return {name: take(part, rows) for name, part in data.items()}
     if isinstance(data, np.ndarray):

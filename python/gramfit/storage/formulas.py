@@ -16,9 +16,10 @@ import pandas as pd
 from gramfit._errors import InputError, within
 from gramfit.design.allowed import MODULES, UFUNCS, ufunc_name
 from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
-from gramfit.design.evaluate import Evaluator
-from gramfit.design.formula import SIDES, FormulaDesign
+from gramfit.design.factor_values import evaluator_for
+from gramfit.design.formula import FormulaDesign
 from gramfit.design.frame import Frame
+from gramfit.design.spec import SIDES
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 from gramfit.sources.source import Schema
@@ -33,8 +34,7 @@ _ADVICE = "Make that term a column of the frame, or pickle this fit if only you 
 class _SavedDesign(FormulaDesign):
     """Anyone may have written its code."""
 
-    def evaluator(self, *args: Any, **named: Any) -> Evaluator:
-        return dataclasses.replace(super().evaluator(*args, **named), limited=True)
+    limited = True
 
 
 def _range(*ends: int) -> range:
@@ -159,7 +159,7 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
 
 def _check_limits(design: FormulaDesign) -> None:
     no_rows = Frame({name: np.empty(0) for names in design.reads.values() for name in names})
-    evaluator = design.evaluator(no_rows, no_rows.columns, learning=False)
+    evaluator = evaluator_for(design, no_rows, no_rows.columns, learning=False)
     for text, code in design.codes().items():
         with within(text), np.errstate(all="ignore"):
             evaluator.check_limits(code)

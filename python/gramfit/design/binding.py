@@ -1,0 +1,99 @@
+"""What the names in a formula stand for: columns, the caller's variables, units and times."""
+
+import ast
+import copy
+import types
+from collections import ChainMap
+from collections.abc import Mapping, Sequence, Set
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from gramfit._errors import InputError, Name
+from gramfit.columns.categories import Keys
+from gramfit.design.formula import FormulaDesign
+from gramfit.design.frame import Frame
+from gramfit.design.shifts import Shift, ungrouped_shifts
+from gramfit.design.syntax import Terms, code_of, factors_of, stated_reference, uses
+from gramfit.design.values import has_rows
+from gramfit.sources.roles import Roles
+
+
+def bind_names(
+    sides: Mapping[str, Terms], frame: Frame, scope: Mapping[str, Any]
+) -> dict[str, Any]:
+    """The fields of a design that say what its names stand for.
+
+    A variable of `scope` with a value for each row is added to the frame.
+    """
+    scope = ChainMap(scope, {"pd": pd})  # type: ignore[arg-type]
+    reads: dict[str, dict[str, None]] = {side: {} for side in sides}
+    numbers, variables, modules = set[str](), dict[str, Any](), dict[str, str]()
+    for side, terms in sides.items():
+        for name, role in (use for factor in factors_of(terms) for use in uses(code_of(factor))):
+            value = None if role != "function" and name in frame.columns else scope.get(name)
+            if role == "function":
+                variables |= {name: value} if callable(value) else {}
+                continue
+            array = isinstance(value, np.ndarray | pd.Series | pd.DataFrame)
+            if array and has_rows(value, frame.n_rows):
+                frame.add(name, value)
+            if name in frame.columns:
+                reads[side][name] = None
+                numbers |= {name} if role == "operand" else set()
+            elif isinstance(value, types.ModuleType):
+                modules[name] = value.__name__
+            elif name in scope:
+                variables[name] = copy.copy(value)
+    return {
+        "reads": {side: list(names) for side, names in reads.items()},
+        "numbers": frozenset(numbers),
+        "variables": variables,
+        "modules": modules,
+    }
+
+
+def stated_references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, list[Any]]:
+    """The labels that each factor names as its references."""
+    found, scope = {}, ChainMap({}, scope, {"np": np, "pd": pd})  # type: ignore[arg-type]
+    for factor in factors_of(design.sides["rhs"]):
+        if code := stated_reference(factor):
+            with design.explained(factor[0]):
+                given = eval(ast.unparse(code), {}, scope)
+            several = factor[1] == "indicators" and pd.api.types.is_list_like(given)
+            if given is not None and (labels := list(given) if several else [given]):
+                found[factor[0]] = labels
+    return found
+
+
+def timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
+    """`FormulaDesign.timing`. With these roles, the order of the rows is not that of one series."""
+    codes, timed = design.codes().values(), False
+    for node in (node for code in codes for node in ungrouped_shifts(code, design.variables)):
+        if "time" in given and Shift.of(node, design.variables):
+            timed = True
+        elif given & {"absorb", "clusters", "groups", "time"}:
+            raise InputError(
+                f"{ast.unparse(node)} would go by the order of the rows, from one unit into the "
+                "next. Write lag(x) or diff(x) and give ",
+                Name("unit"),
+                " and ",
+                Name("time"),
+                ". Or sort by time and group in the formula, as in x.groupby(firm).shift().",
+            )
+    parts = {"unit": "unit" if "unit" in given else "groups", "time": "time"} if timed else {}
+    return {
+        part: roles.columns([own]) or [f"{part}0"] for part, own in parts.items() if own in given
+    }
+
+
+def declared_categories(
+    categorical: Keys, columns: Sequence[str], on_right: Sequence[str]
+) -> set[str]:
+    places = dict(enumerate(columns))
+    names = {places.get(key, key) if isinstance(key, int) else key for key in categorical}
+    for key in names.difference(on_right):
+        fault = f" must name columns on the right of the formula; got {key!r}."
+        raise InputError(Name("categorical"), fault)
+    return set(map(str, names))

@@ -1,0 +1,111 @@
+"""From the text of a formula to its tokens. Python code stays whole, as one token."""
+
+import keyword
+import re
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, NoReturn
+
+from gramfit._errors import InputError
+from gramfit.design.syntax import (
+    QUOTED,
+    respaced,
+)
+
+_WORD = re.compile(r"[\w.]+")
+_NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")
+_OPERATOR = re.compile(r"%in%|\*\*|//|[<>=!]=|[^\s'\"`]")
+_BRACKET = re.compile(rf"{QUOTED.pattern}|[][(){{}}]")
+
+
+class Token(NamedTuple):
+    text: str
+    kind: str  # "operator", or the kind of a factor
+    start: int
+    stop: int
+    depth: int  # of the parentheses around it
+
+
+class Scanner:
+    def __init__(self, formula: str, columns: Sequence[str]) -> None:
+        self.formula, self.columns = formula, columns
+
+    def refuse(self, fault: str) -> NoReturn:
+        raise InputError(f"The formula {self.formula!r} cannot be used: {fault}")
+
+    def _end_of_brackets(self, start: int) -> int:
+        depth = 0
+        for found in _BRACKET.finditer(self.formula, start):
+            depth += (found[0] in "([{") - (found[0] in ")]}")
+            if not depth:
+                return found.end()
+        self.refuse(f"the bracket at {self.formula[start:]!r} is not closed.")
+
+    def _end_of_code(self, at: int) -> int:
+        """Past the calls, subscripts and attributes that follow a name."""
+        while self.formula.startswith(("(", "["), at):
+            at = self._end_of_brackets(at)
+            if self.formula.startswith(".", at) and (word := _WORD.match(self.formula, at)):
+                at = word.end()
+        return at
+
+    def python(self, text: str) -> str:
+        """As a term shows it. A column whose name is a keyword gets backticks."""
+        keywords = set(filter(keyword.iskeyword, self.columns))
+        # Of the keywords, only yield can stand where a name does and still be valid Python.
+        for words in (keywords & {"yield"}, keywords):
+            pattern = rf"{QUOTED.pattern}|(?<![\w.])({'|'.join(words) or '(?!)'})\b"
+            quoted = re.sub(pattern, lambda found: f"`{found[3]}`" if found[3] else found[0], text)
+            try:
+                return respaced(quoted)
+            except SyntaxError as error:
+                fault = error.msg
+        self.refuse(f"{text} is not valid Python ({fault}).")
+
+    def _token_at(self, at: int) -> tuple[str, str, int]:
+        """Its text, its kind and its end."""
+        text = self.formula
+        if text[at] == "{":
+            stop = self._end_of_brackets(at)
+            return self.python(text[at + 1 : stop - 1]), "python", stop
+        if found := QUOTED.match(text, at):
+            if found[1]:
+                return found[1], "text", found.end()
+            if text.startswith("[", found.end()):
+                stop = self._end_of_code(found.end())
+                return self.python(text[at:stop]), "python", stop
+            return found[2], "lookup", found.end()
+        found = _NUMBER.match(text, at)
+        if found and not (found[2] and found[0] in self.columns):
+            return found[0], "literal", found.end()
+        if (found := _WORD.match(text, at)) and found[0] != ".":
+            if (stop := self._end_of_code(found.end())) == found.end():
+                return found[0], "lookup", stop
+            return self.python(text[at:stop]), "python", stop
+        if found := _OPERATOR.match(text, at):
+            return found[0], "operator", found.end()
+        self.refuse(f"the quote at {text[at:]!r} is not closed.")
+
+    def scan(self) -> Iterator[Token]:
+        at = depth = 0
+        while at < len(self.formula):
+            if self.formula[at].isspace():
+                at += 1
+                continue
+            text, kind, stop = self._token_at(at)
+            depth -= (text, kind) == (")", "operator")
+            yield Token(text, kind, at, stop, depth)
+            depth += (text, kind) == ("(", "operator")
+            at = stop
+        if depth:
+            self.refuse("its parentheses do not match.")
+
+
+def split_at(tokens: Sequence[Token], operator: str) -> list[list[Token]]:
+    """At each such operator that is in no parentheses."""
+    parts: list[list[Token]] = [[]]
+    for token in tokens:
+        if (token.text, token.kind, token.depth) == (operator, "operator", 0):
+            parts.append([])
+        else:
+            parts[-1].append(token)
+    return parts
