@@ -11,9 +11,9 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.sample_moments import SampleMoments
-from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, MOST_CONTRACTION, is_small
+from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, is_small
 from gramfit.solve.exact.refine import Estimate, models_of
-from gramfit.solve.factor.rank import factorise
+from gramfit.solve.factor.rank import MOST_CONTRACTION, factorise
 from gramfit.solve.factor.spectrum import gram_root
 from gramfit.solve.lasso.gram import Points, Rereading, gram_path
 from gramfit.solve.lasso.penalty import Penalty
