@@ -16,8 +16,8 @@ except ImportError as error:
 
 def draw_speed_ups(ratios: dict[str, dict[str, float]], title: str, path: Path) -> None:
     """`ratios` has, for each workload, each peer's time over gramfit's."""
-    labels = ["" if i else label for label, own in ratios.items() for i in range(len(own))]
-    bars = [bar for own in ratios.values() for bar in own.items()]
+    labels = ["" if i else label for label, peers in ratios.items() for i in range(len(peers))]
+    bars = [bar for peers in ratios.values() for bar in peers.items()]
     values = np.array([ratio for _, ratio in bars])
     figure = Figure(figsize=(9, 1.2 + 0.25 * len(bars)), layout="constrained")
     figure.suptitle(title, fontsize="medium", wrap=True)

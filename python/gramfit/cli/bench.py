@@ -79,7 +79,9 @@ def _print_row(label: object, cells: list[str]) -> None:
 
 
 def _speed_ups(times: dict[str, float]) -> dict[str, float]:
-    return {name: each / times["gramfit"] for name, each in times.items() if name != "gramfit"}
+    return {
+        name: seconds / times["gramfit"] for name, seconds in times.items() if name != "gramfit"
+    }
 
 
 def _run_dense(
@@ -126,7 +128,7 @@ def run(args: argparse.Namespace) -> None:
     rounds, tasks = check_count("--rounds", args.rounds), args.tasks or ["dense"]
     names = [name for name in _NAMES if name in tasks or "all" in tasks]
     shapes = [shape.scaled(args.scale) for shape in SHAPES if "dense" in names]
-    shapes = [each for easy in shapes for each in (easy._replace(condition=_CONDITION), easy)]
+    shapes = [shape for easy in shapes for shape in (easy._replace(condition=_CONDITION), easy)]
     shapes += [task for task in tasks if isinstance(task, Shape)]
     if args.plot:
         from gramfit.bench.chart import draw_speed_ups

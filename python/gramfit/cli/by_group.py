@@ -47,12 +47,12 @@ def _of_by(note: str) -> str:
 
 def _fit(problem: Problem) -> Fits:
     try:
-        with hold_warnings() as held:
+        with hold_warnings() as warnings:
             fits, moments = fit_each_group(problem)
     except ValueError as error:
-        error.args = tuple(_of_by(own) if " in groups" in str(own) else own for own in error.args)
+        error.args = tuple(_of_by(arg) if " in groups" in str(arg) else arg for arg in error.args)
         raise
-    for warning in held:
+    for warning in warnings:
         warn(_of_by(str(warning)), type(warning))
     if note := by_column(moments, problem.source.schema):
         warn(_of_by(note), UserWarning)
@@ -65,7 +65,7 @@ def _fit(problem: Problem) -> Fits:
 
 def _print_json(columns: dict[str, Array], count: int) -> None:
     for part in spans(count, _ROWS_AT_ONCE):
-        values = zip(*(each[part].tolist() for each in columns.values()), strict=True)
+        values = zip(*(column[part].tolist() for column in columns.values()), strict=True)
         rows = (
             [None if type(v) is float and not math.isfinite(v) else v for v in row]
             for row in values
@@ -80,7 +80,7 @@ def _print_csv(columns: dict[str, Array]) -> None:
 
     from gramfit.cli.output import write_table
 
-    arrays = [pa.array(map(str, own)) if own.dtype == object else own for own in columns.values()]
+    arrays = [pa.array(map(str, col)) if col.dtype == object else col for col in columns.values()]
     write_table(None, list(columns), [arrays])
 
 

@@ -33,8 +33,10 @@ def _fit_diabetes() -> None:
     terms = ["intercept", *data.feature_names]
     for row in zip(terms, result.params, result.stderr, result.pvalues, strict=True):
         print("  {:<10}{:>10.3f}{:>10.3f}{:>8.3f}".format(*row))
-    gap = np.abs(result.params / expected - 1).max()
-    print(f"  R2 is {result.r2:.4f}. The coefficients agree with np.linalg.lstsq to {gap:.0e}.")
+    difference = np.abs(result.params / expected - 1).max()
+    print(
+        f"  R2 is {result.r2:.4f}. The coefficients agree with np.linalg.lstsq to {difference:.0e}."
+    )
 
 
 def _fit_categories() -> None:
@@ -62,8 +64,8 @@ def _race_numpy() -> None:
     print(f"  {'gramfit.fit':<35}{ours * 1e3:>7.0f} ms")
     for name, seconds in times.items():
         print(f"  {name:<35}{seconds * 1e3:>7.0f} ms   speed-up {seconds / ours:.1f}x")
-    gap = np.abs(fit(X, y, intercept=False).coef - normal_equations(X, y)).max()
-    print(f"  The coefficients agree with NumPy's to {gap:.0e}.")
+    difference = np.abs(fit(X, y, intercept=False).coef - normal_equations(X, y)).max()
+    print(f"  The coefficients agree with NumPy's to {difference:.0e}.")
 
 
 def run(args: argparse.Namespace) -> None:

@@ -19,7 +19,7 @@ _SWITCHES = {
 
 def printable(text: str) -> str:
     """With escapes for the control characters, which a terminal would obey."""
-    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda found: f"\\x{ord(found[0]):02x}", text)
+    return re.sub(r"[\0-\x08\x0b-\x1f\x7f-\x9f]", lambda match: f"\\x{ord(match[0]):02x}", text)
 
 
 def _as_flag(option: Option) -> str:

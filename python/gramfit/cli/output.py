@@ -89,7 +89,7 @@ def _cells(given: pa.Array | Array) -> pa.Array:
 def _lines(columns: Columns) -> pa.Buffer | bytes:
     # Alone on its line, an empty cell would be taken for no row.
     blank = '""' if len(columns) == 1 else ""
-    cells = [own.fill_null(blank) if own.null_count else own for own in map(_cells, columns)]
+    cells = [col.fill_null(blank) if col.null_count else col for col in map(_cells, columns)]
     text, plain = (
         pa.BufferOutputStream(),
         csv.WriteOptions(include_header=False, quoting_style="none"),
@@ -105,7 +105,9 @@ def _lines(columns: Columns) -> pa.Buffer | bytes:
 
 def _write_csv(file: IO[bytes], names: Sequence[str], parts: Iterable[Columns]) -> None:
     file.write(_lines([pa.array([name]) for name in names]))
-    pieces = ([c[rows] for c in own] for own in parts for rows in spans(len(own[0]), _ROWS_AT_ONCE))
+    pieces = (
+        [c[rows] for c in part] for part in parts for rows in spans(len(part[0]), _ROWS_AT_ONCE)
+    )
     file.writelines(map_ahead(_lines, pieces))
 
 

@@ -38,9 +38,12 @@ def sample_rows(source: Source, share: float) -> tuple[DataLike, Floats]:
         chosen = rng.random(len(block)) < share
         rows = np.flatnonzero(chosen if block.weights is None else chosen & (block.weights != 0))
         x = rows_of(block.x, rows)
-        own = columns_in(x if source.schema.categorical else dense(x))
+        sampled = columns_in(x if source.schema.categorical else dense(x))
         xs.append(
-            [objects(scalars(c.levels.values))[c.codes] if isinstance(c, Codes) else c for c in own]
+            [
+                objects(scalars(c.levels.values))[c.codes] if isinstance(c, Codes) else c
+                for c in sampled
+            ]
         )
         ys.append(dense(block.y, rows))
     columns = map(np.concatenate, zip(*xs, strict=True))

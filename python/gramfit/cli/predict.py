@@ -57,7 +57,9 @@ def _rows(
     fit: Fit | Fits, table: TableSource, needs: Needs, kept: list[str], args: argparse.Namespace
 ) -> Iterator[list[Any]]:
     """For each chunk, the cells of the `kept` columns, then each target's predictions."""
-    missing, unseen = ("nan" if own else "raise" for own in (args.allow_missing, args.allow_unseen))
+    missing, unseen = (
+        "nan" if allowed else "raise" for allowed in (args.allow_missing, args.allow_unseen)
+    )
 
     def predict(chunk: Chunk) -> Any:
         with chunk.placed():

@@ -101,8 +101,8 @@ class CategoryReader(Reader):
             if coded:
                 runs += itertools.starmap(_LabelReader, run.items())
             else:
-                own = run if array is None else array[:, places[0] : places[-1] + 1]
-                runs.append(Reader(own, "X"))
+                values = run if array is None else array[:, places[0] : places[-1] + 1]
+                runs.append(Reader(values, "X"))
         self._join(runs)
 
 
@@ -144,7 +144,9 @@ def open_table(
     columns = {name: open_column(frame.columns[name], f"X column {name!r}") for name in names}
     categorical = {position_of(key, names) for key in keys}
     if width is None:
-        categorical |= {j for j, own in enumerate(columns.values()) if own.holds == CATEGORIES}
+        categorical |= {
+            j for j, column in enumerate(columns.values()) if column.holds == CATEGORIES
+        }
     if not categorical:
         return Reader(data if frame.flat else columns, "X")
     reader = CategoryReader(columns, categorical)

@@ -45,7 +45,7 @@ class Column:
         return cls(labels.codes, libraries.CATEGORIES, functools.partial(_encoded, labels.levels))
 
     def holding(self, data: Any) -> "Column":
-        """Other rows, which are read as these are."""
+        """A column of the same type with other data."""
         return Column(data, self.holds, self._convert)
 
     def __len__(self) -> int:
@@ -96,7 +96,7 @@ class Column:
         return gaps_of(self.read())
 
     def chunk_starts(self) -> list[int] | None:
-        """Where the runs start that are read with no copy, and the end. None if there are none."""
+        """The boundaries of the chunks that NumPy can view, or None if reading must copy."""
         data = self.data
         if type(data) is np.ndarray:
             return [0, len(data)] if data.dtype in IN_PLACE else None

@@ -22,7 +22,7 @@ def bits(values: Array) -> Ints:
 
 
 def cast(values: Array, dtype: np.dtype[Any]) -> tuple[Array, Flags]:
-    """And which values that leaves as they were."""
+    """The values in that dtype, and which of them it holds exactly."""
     if values.dtype == dtype:
         return values, np.ones(len(values), np.bool_)
     with np.errstate(all="ignore"):
@@ -55,7 +55,7 @@ def concatenate(arrays: Sequence[Array]) -> Array | None:
 
 
 def _code_close_integers(values: Array) -> tuple[Array, Ints] | None:
-    """Those that lie close together are their own codes, less the least unless that is near 0."""
+    """Codes by subtracting the minimum, with no hashing. None if the range exceeds the rows."""
     most = min(len(values), MOST_CODES)
     # The first and last few often show that the range is too wide, with no pass over the rest.
     ends = [*values[:8].tolist(), *values[-8:].tolist()]
@@ -78,21 +78,21 @@ def code_array(values: Array) -> tuple[Array, Array]:
     """The codes, and the levels in the type of the values."""
     kind = values.dtype.kind
     close = _code_close_integers(values) if kind in "biu" else None
-    codes, found = close or current_backend().code_integers(bits(values))
-    levels = found.view(np.float64) if kind == "f" else found
+    codes, distinct = close or current_backend().code_integers(bits(values))
+    levels = distinct.view(np.float64) if kind == "f" else distinct
     return codes, levels.astype(values.dtype.newbyteorder("="))
 
 
 def code_keys(keys: Array) -> tuple[Array, Ints]:
-    """For integers of which -1 is missing. Each level has a row."""
-    codes, found = current_backend().code_integers(bits(keys))
-    if (kept := found >= 0).all():
-        return codes, found
-    return np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32).take(codes), found[kept]
+    """Codes and distinct values of integers in which -1 means missing."""
+    codes, distinct = current_backend().code_integers(bits(keys))
+    if (kept := distinct >= 0).all():
+        return codes, distinct
+    return np.where(kept, np.cumsum(kept) - 1, -1).astype(np.int32).take(codes), distinct[kept]
 
 
 def pair_keys(first: Array, second: Array, count: int, dtype: type = np.int64) -> Array:
-    """A number for each pair of codes, of which the second is under `count`. -1 if either is."""
+    """first * count + second, or -1 where either code is -1."""
     keys: Array = np.multiply(first, count, dtype=dtype)
     keys += second
     if min(first.min(initial=0), second.min(initial=0)) < 0:

@@ -55,11 +55,11 @@ class Matcher:
     @cached_property
     def _spellings(self) -> dict[Any, list[str]]:
         """The levels that are text, by what they spell."""
-        found = defaultdict(list)
+        spellings = defaultdict(list)
         for level in self._levels:
             if isinstance(level, str):
-                found[meaning_of(level)].append(level)
-        return dict(found)
+                spellings[meaning_of(level)].append(level)
+        return dict(spellings)
 
     def _find_text(self, text: str, *, spelt: bool) -> int | None:
         if self._spelt and (whole := without_point(text)) in self._named:

@@ -1,4 +1,4 @@
-"""`clusters` and `absorb`: arguments that hold one or more sets of labels, each with a name."""
+"""Arguments such as `clusters` and `absorb`, which hold one or more named sets of labels."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -31,19 +31,21 @@ def check_sets(argument: str, names: Sequence[str]) -> None:
 def _columns(data: DataLike, argument: str) -> tuple[Names, list[Column]]:
     if frame := open_frame(data, argument):
         names = _unnamed(argument, 1) if list(frame.columns) == [""] else tuple(frame.columns)
-        return names, [open_column(each, argument) for each in frame.columns.values()]
+        return names, [open_column(column, argument) for column in frame.columns.values()]
     if isinstance(data, list) and data and isinstance(data[0], list):
         data = np.array(data, dtype=object)
     columns = [open_column(data, argument)]
     if len(columns[0].shape) == 2:
-        columns = [open_column(each) for each in columns[0].data.T]
+        columns = [open_column(column) for column in columns[0].data.T]
     return _unnamed(argument, len(columns)), columns
 
 
-def open_sets(data: DataLike, argument: str, n_rows: int, known: Names = ()) -> dict[str, Column]:
+def open_sets(
+    data: DataLike, argument: str, n_rows: int, expected: Names = ()
+) -> dict[str, Column]:
     """One label for each row, or a frame or 2-D array with a column for each set.
 
-    They take the `known` names, in that order: matched by name if both have names.
+    The sets take the `expected` names, in that order. They match by name if both sides have names.
     """
     if data is None:
         return {}
@@ -56,15 +58,15 @@ def open_sets(data: DataLike, argument: str, n_rows: int, known: Names = ()) -> 
                 f"{column.shape}. Pass the labels themselves: a frame or a 2-D array for several."
             )
     sets = dict(zip(names, columns, strict=True))
-    if not known or set(names) == set(known):
-        return {name: sets[name] for name in known or names}
-    by_position = len(known) == 1 or _unnamed(argument, len(known)) in (names, known)
-    if len(names) != len(known) or not by_position:
+    if not expected or set(names) == set(expected):
+        return {name: sets[name] for name in expected or names}
+    by_position = len(expected) == 1 or _unnamed(argument, len(expected)) in (names, expected)
+    if len(names) != len(expected) or not by_position:
         raise InputError(
-            f"{argument} has the set(s) {list_names(names)}, where {list_names(known)} "
+            f"{argument} has the set(s) {list_names(names)}, where {list_names(expected)} "
             "were expected. All rows must have the same sets."
         )
-    return dict(zip(known, columns, strict=True))
+    return dict(zip(expected, columns, strict=True))
 
 
 def columns_of_set(name: str, has: Callable[[str], bool]) -> list[str]:

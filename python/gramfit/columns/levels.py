@@ -120,7 +120,7 @@ class Levels:
 
     @property
     def family(self) -> str:
-        """Within any but "objects", labels are compared as arrays."""
+        """The kind of label. Two sets of one family, other than "objects", compare as arrays."""
         if self.is_text or self.parts:
             return "text" if self.is_text else f"{len(self.parts)} crossed columns"
         dtype = self.data.dtype
@@ -149,7 +149,7 @@ class Levels:
         return values
 
     def shown(self) -> Array:
-        """The values, of which times that have a zone are Python's, if those can hold them."""
+        """The values, with zoned times as datetime objects unless that would lose nanoseconds."""
         return with_zone(self.values, self.zone) if self.zone else self.values
 
     def sorting(self) -> Ints:
@@ -174,7 +174,7 @@ class Levels:
     def find(self, labels: "Levels", codes: Array | None = None) -> Array:
         """The place of each of `labels` among these levels, or -1.
 
-        Raises if one could be either of two levels. Given its `codes`, only if it has a row.
+        Raises if one could be either of two levels. With `codes`, unused labels never raise.
         """
         if labels.data is self.data:
             return np.arange(len(self), dtype=np.int32)
@@ -185,31 +185,33 @@ class Levels:
         if self.is_text != labels.is_text and (self if labels.is_text else labels).spelt:
             return self._as_text.find(labels._as_text, codes)
         check_zones({self.time_zone, labels.time_zone})
-        found, final = self._find_alike(labels)
+        places, final = self._find_alike(labels)
         if final:
-            return found
-        absent = found < 0 if codes is None else (found < 0) & used(Codes(codes, labels))
+            return places
+        absent = places < 0 if codes is None else (places < 0) & used(Codes(codes, labels))
         rest = scalars(labels[absent].values)
-        found[absent] = [self._matcher.find(label, spelt=labels.spelt) for label in rest]
+        places[absent] = [self._matcher.find(label, spelt=labels.spelt) for label in rest]
         if labels.is_text and not self.is_text and not self.parts and self.family != "dates":
-            refuse_merging(labels.names, [None if j < 0 else j for j in found.tolist()])
-        return found
+            refuse_merging(labels.names, [None if j < 0 else j for j in places.tolist()])
+        return places
 
     def _find_alike(self, labels: "Levels") -> tuple[Array, bool]:
-        """As arrays. Also whether those that are not found are surely absent."""
+        """The places by comparing arrays, and whether a -1 is final or needs the `Matcher`."""
         if self.family != labels.family or self.family == "objects":
             return np.full(len(labels), -1, np.int32), False
         if self.is_text:
             return self._finder(labels.data), labels.spelt or not self.spelt
         values, exact = cast(labels.data, self.data.dtype)
-        found = np.where(exact, self._finder(bits(values)), np.int32(-1))
-        return found, len(float_types([self.data, labels.data])) < 2
+        places = np.where(exact, self._finder(bits(values)), np.int32(-1))
+        return places, len(float_types([self.data, labels.data])) < 2
 
     def position(self, label: Any) -> int | None:
-        """Of a label that a user gives. A crossed one is a tuple, and a naive time is in UTC."""
+        """The place of a user's label. A crossed one is a tuple, and a naive time is in UTC."""
         if self.parts and isinstance(label, tuple) and len(label) == len(self.parts):
-            own = [part.levels.position(each) for part, each in zip(self.parts, label, strict=True)]
-            return self._cell_places.get(tuple(own))
+            cell = [
+                part.levels.position(value) for part, value in zip(self.parts, label, strict=True)
+            ]
+            return self._cell_places.get(tuple(cell))
         try:
             dated = isinstance(label, str) and self.family == "dates"
             return self._matcher.places.get(meaning_of(label) if dated else key_of(label))
@@ -250,11 +252,11 @@ class Levels:
     def _find_crossed(self, labels: "Levels", codes: Array | None) -> Array:
         rows = slice(None) if codes is None else used(Codes(codes, labels))
         cells, *others = (
-            own.levels.find(part.levels, part.codes[rows])[part.codes]
-            for own, part in zip(self.parts, labels.parts, strict=True)
+            fitted.levels.find(part.levels, part.codes[rows])[part.codes]
+            for fitted, part in zip(self.parts, labels.parts, strict=True)
         )
-        for step, places, own in zip(self._cell_steps, others, self.parts[1:], strict=True):
-            cells = step._finder(pair_keys(cells, places, len(own.levels)))
+        for step, places, fitted in zip(self._cell_steps, others, self.parts[1:], strict=True):
+            cells = step._finder(pair_keys(cells, places, len(fitted.levels)))
         return cells
 
 
@@ -272,8 +274,8 @@ def _escaped(names: Sequence[str]) -> Array:
 
 
 def _encode_objects(values: Array) -> Codes:
-    if found := current_backend().code_objects(values):
-        return Codes(found[0], Levels(found[1]))
+    if coded := current_backend().code_objects(values):
+        return Codes(coded[0], Levels(coded[1]))
     places: dict[object, int] = {}
     codes = [places.setdefault(label, len(places)) for label in values.tolist()]
     kept: dict[object, tuple[int, object]] = {}
@@ -298,7 +300,7 @@ def encode(values: Array) -> Codes:
 
 
 def spelt_out(levels: Levels) -> Any:
-    """As text for the back end."""
+    """The names, in a form that the back end's `code_texts` takes."""
     if levels.is_text:
         return levels.data
     whole = not levels.parts and levels.data.dtype.kind in "iu"
@@ -306,7 +308,7 @@ def spelt_out(levels: Levels) -> Any:
 
 
 def recode(codes: Array, places: Array) -> Array:
-    """places[codes], and -1 where a code is."""
+    """places[codes], with the missing code -1 kept."""
     return np.append(places, -1).astype(np.int32).take(codes)
 
 
@@ -319,21 +321,21 @@ def cross(columns: Sequence[Codes]) -> Codes:
         count, size = max(len(levels), 1), len(parts[0].codes) * len(levels)
         dense = size <= min(len(codes), MOST_CODES)
         keys = pair_keys(cells, codes, count, np.int32 if dense else np.int64)
-        cells, found = (keys, np.arange(size)) if dense else code_keys(keys)
-        before, own = np.divmod(found, count)
-        parts = [*(Codes(part.codes[before], part.levels) for part in parts), Codes(own, levels)]
+        cells, distinct = (keys, np.arange(size)) if dense else code_keys(keys)
+        before, last = np.divmod(distinct, count)
+        parts = [*(Codes(part.codes[before], part.levels) for part in parts), Codes(last, levels)]
     return Codes(cells, Levels(tuple(parts)))
 
 
 def used(labels: Codes, weights: Array | None = None) -> Flags:
     """Which levels have a row that is present. The search usually ends within a few rows."""
-    found = np.zeros(len(labels.levels) + 1, np.bool_)  # the last stands for code -1
-    for rows in spans(len(labels.codes), max(_ROWS_AT_ONCE, len(found))):
+    seen = np.zeros(len(labels.levels) + 1, np.bool_)  # the last stands for code -1
+    for rows in spans(len(labels.codes), max(_ROWS_AT_ONCE, len(seen))):
         codes = labels.codes[rows]
-        found[codes if weights is None else codes[weights[rows] != 0]] = True
-        if found[:-1].all():
+        seen[codes if weights is None else codes[weights[rows] != 0]] = True
+        if seen[:-1].all():
             break
-    return found[:-1]
+    return seen[:-1]
 
 
 def _keep(labels: Codes, kept: Ints) -> Codes:
@@ -360,8 +362,8 @@ def compact(labels: Codes) -> Codes:
     """With no more levels than rows, in time that does not grow with the levels."""
     if len(labels.levels) <= len(labels.codes):
         return labels
-    codes, found = code_keys(labels.codes)
-    return Codes(codes, labels.levels[found])
+    codes, distinct = code_keys(labels.codes)
+    return Codes(codes, labels.levels[distinct])
 
 
 def present(labels: Codes, weights: Array | None = None) -> Levels:

@@ -65,8 +65,8 @@ def from_numpy(array: Array, holds: str, exact: bool) -> View:
         return Codes(texts[0], Levels(texts[1]))
     kinds = _types_in(array) if array.dtype.kind == "O" else ()
     if absent := {kind for kind in kinds if kind.__name__ in _NULL_TYPES}:
-        found = np.array([type(value) in absent for value in array.flat]).reshape(array.shape)
-        nulls = found if nulls is None else found | nulls
+        is_null = np.array([type(value) in absent for value in array.flat]).reshape(array.shape)
+        nulls = is_null if nulls is None else is_null | nulls
     if holds == NUMBERS:
         return Numbers(array, nulls)
     return as_codes(Other(array, nulls)) if holds == TEXT else Other(array, nulls)
@@ -175,8 +175,8 @@ def _arrow_dictionary(chunks: Any) -> Dictionary:
         if not dictionaries or not chunk.dictionary.equals(dictionaries[-1]):
             start += len(dictionaries[-1]) if dictionaries else 0
             dictionaries.append(chunk.dictionary)
-        own = chunk.indices.cast(pa.int32()).fill_null(-1 - start).to_numpy()
-        codes.append(own + start if start else own)
+        indices = chunk.indices.cast(pa.int32()).fill_null(-1 - start).to_numpy()
+        codes.append(indices + start if start else indices)
     values = pa.chunked_array(dictionaries, chunks.type.value_type)
     joined = codes[1] if len(codes) == 2 else np.concatenate(codes)
     return Dictionary(joined, values, chunks.type.ordered)

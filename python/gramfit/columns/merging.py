@@ -60,7 +60,7 @@ def _read_cells(cells: Levels, like: Levels) -> Array:
 
 
 def unite(sets: Sequence[Levels]) -> Codes:
-    """Merge the levels of several blocks, in linear time. The codes are of them all, end to end."""
+    """Merge sets of levels in linear time. The codes give the new place of each, set by set."""
     first, *_ = sets = [part for part in sets if len(part)] or sets
     if all(part.data is first.data for part in sets):
         return Codes(np.tile(np.arange(len(first), dtype=np.int32), len(sets)), first)
@@ -108,7 +108,7 @@ def _as_saved(levels: Levels, other: Levels) -> Levels:
 
 
 def union(a: Levels, b: Levels) -> Levels:
-    """In order. The first declared order that is not sorted holds, and new levels follow."""
+    """The levels of both: sorted, unless one declares another order, which new levels follow."""
     if b == a or not len(b):
         return a
     if not len(a):

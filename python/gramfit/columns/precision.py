@@ -27,7 +27,7 @@ _BY_SIZE = {4: SINGLE, 2: HALF}
 # A scan stays in cache. Its first few rows settle nearly every column that has fractions.
 _SCANNED_NUMBERS, _FIRST_ROWS = 1 << 16, 16
 _SCANNED_ENTRIES = 1 << 20
-# The share of a product's own signal that the allowance for each factor's rounding may take.
+# The factors' rounding may be at most this share of what their product adds to them.
 _HIDING = 0.02
 
 
@@ -64,9 +64,9 @@ def computed_from(term: Array, inputs: Iterable[Array]) -> Array:
 
     A function of one input keeps its rounding as a share of the spread, which centring magnifies.
     """
-    if (found := roundoff_by_value(inputs := tuple(inputs), None)) is None:
+    if (roundoffs := roundoff_by_value(inputs := tuple(inputs), None)) is None:
         return term
-    roundoff = float(found.max())
+    roundoff = float(roundoffs.max())
     if len(inputs) == 1 and len(inputs[0]) == len(term):
         rows = np.isfinite(term) & np.isfinite(inputs[0])
         roundoff *= np.fmax(_size_over_spread(inputs[0][rows]) / _size_over_spread(term[rows]), 1)
@@ -80,7 +80,7 @@ def hide_their_product(factors: Sequence[Array]) -> bool:
     """
     if len(factors) < 2 or not (roundoff := max(map(_roundoff, factors))):
         return False
-    ratios = (_size_over_spread(own[np.isfinite(own)]) for own in factors)
+    ratios = (_size_over_spread(factor[np.isfinite(factor)]) for factor in factors)
     return not math.prod(ratios) * roundoff < _HIDING
 
 
@@ -97,11 +97,11 @@ def roundoff_by_type(table: Table) -> Floats | None:
     if isinstance(table, np.ndarray) and not _roundoff(table):
         return None
     parts = parts_of(table)
-    each = list(map(_by_type, parts))
-    if not any(map(any, each)):
+    roundoffs = list(map(_by_type, parts))
+    if not any(map(any, roundoffs)):
         return None
     widths = (shape_of(part)[1] for part in parts)
-    return np.concatenate(list(map(np.broadcast_to, each, widths)))
+    return np.concatenate(list(map(np.broadcast_to, roundoffs, widths)))
 
 
 def roundoff_of_long_integers(table: Table, mean: Floats) -> Floats | None:
@@ -124,23 +124,23 @@ def written_out(table: Table, roundoff: Floats | None) -> Table:
 
 
 def _is_rounded(values: Array, roundoff: float) -> Flags:
-    """Whether each is other than a whole number that its format holds exactly. NaN is not."""
+    """Which values may be rounded: fractions, and integers past the exact range. NaN is not."""
     with np.errstate(invalid="ignore"):
         return np.asarray(abs(np.rint(values).clip(-1 / roundoff, 1 / roundoff) - values) > 0)
 
 
 def _scan_array(array: Array, weights: Array | None) -> Flags:
     (n, d), start, step = array.shape, 0, _FIRST_ROWS
-    found, roundoff = np.zeros(d, np.bool_), _roundoff(array)
-    while roundoff and start < n and len(unsettled := np.flatnonzero(~found)):
+    has_rounding, roundoff = np.zeros(d, np.bool_), _roundoff(array)
+    while roundoff and start < n and len(unsettled := np.flatnonzero(~has_rounding)):
         rows = slice(start, start + step)
         piece = array[rows] if len(unsettled) == d else array[rows, unsettled]
         if (rounded := _is_rounded(piece, roundoff)).any():
-            found[unsettled] = rounded[slice(None) if weights is None else weights[rows] != 0].any(
-                0
-            )
+            has_rounding[unsettled] = rounded[
+                slice(None) if weights is None else weights[rows] != 0
+            ].any(0)
         start, step = start + step, max(_SCANNED_NUMBERS // len(unsettled), 1)
-    return found
+    return has_rounding
 
 
 def _scan(part: Part, weights: Array | None) -> Flags:
@@ -149,14 +149,14 @@ def _scan(part: Part, weights: Array | None) -> Flags:
     if isinstance(part, tuple):
         return np.array([_scan_array(column[:, None], weights)[0] for column in part])
     (n, d), (roundoff,) = shape_of(part), _by_type(part)
-    found = np.zeros(d, np.bool_)
+    has_rounding = np.zeros(d, np.bool_)
     for rows in spans(n if roundoff else 0, _SCANNED_ENTRIES // row_size(part)):
         (piece,) = parts_of(rows_of(Mixed((part,)), rows))
         assert isinstance(piece, Sparse | Indicators)
         i, j, values = entries_of(piece)
         used = True if weights is None else weights[rows][i] != 0
-        found[j[_is_rounded(values, roundoff) & used]] = True
-    return found
+        has_rounding[j[_is_rounded(values, roundoff) & used]] = True
+    return has_rounding
 
 
 def roundoff_by_value(table: Table, weights: Array | None) -> Floats | None:

@@ -76,7 +76,7 @@ class Reader:
 
     names: tuple[str, ...] | None = None
     cuts: Sequence[int] = ()  # rows that a read should not cross, if it is to avoid a copy
-    categorical: tuple[int, ...] = ()  # see `data.categories`
+    categorical: tuple[int, ...] = ()  # the positions of the columns that are read as `Labels`
     _mixed: Mixed | None = None
     _runs: Sequence["Reader"] = ()  # of adjacent columns, if some are sparse or categories
 

@@ -70,20 +70,20 @@ def _viewed(matrix: Any, shape: tuple[int, int]) -> Any:
     _check_compressed(matrix, *(shape if matrix.format == "csr" else shape[::-1]))
     if matrix.data.ndim != 1:
         raise ValueError("its data is not a vector")
-    own = getattr(sys.modules["scipy.sparse"], f"{matrix.format}_array")(shape)
+    view = getattr(sys.modules["scipy.sparse"], f"{matrix.format}_array")(shape)
     count = matrix.indptr[-1]
     narrow = matrix.indices.dtype == matrix.indptr.dtype == np.int32 and max(shape) < 2**31
-    own.indices, own.indptr = (
+    view.indices, view.indptr = (
         np.require(index, np.int32 if narrow else np.int64, ["C", "A"])
         for index in (matrix.indices[:count], matrix.indptr)
     )
     dtype = matrix.dtype if matrix.dtype in IN_PLACE else np.float64
-    own.data = np.require(matrix.data[:count], dtype, ["C", "A"])
-    if matrix.dtype == np.bool_ and not own.has_canonical_format:
-        own = own.copy()
-        own.sum_duplicates()  # True twice is True, where the back ends would add them up
+    view.data = np.require(matrix.data[:count], dtype, ["C", "A"])
+    if matrix.dtype == np.bool_ and not view.has_canonical_format:
+        view = view.copy()
+        view.sum_duplicates()  # True twice is True, where the back ends would add them up
     # A range of rows is found in each column by bisection.
-    return own if own.format == "csr" or own.has_sorted_indices else own.tocsr()
+    return view if view.format == "csr" or view.has_sorted_indices else view.tocsr()
 
 
 def _converted(matrix: Any, shape: tuple[int, int]) -> Any:
@@ -98,13 +98,13 @@ def _converted(matrix: Any, shape: tuple[int, int]) -> Any:
         matrix = sparse.dia_array((matrix.data, matrix.offsets), shape=shape)
     elif matrix.format == "csr":
         _check_compressed(matrix, 1, shape[0])
-    found = matrix.tocoo()
-    places = (found.row, found.col) if found.ndim == 2 else (found.col, found.row)
+    coo = matrix.tocoo()
+    places = (coo.row, coo.col) if coo.ndim == 2 else (coo.col, coo.row)
     for indices, count in zip(places, shape, strict=True):
         _check_range(indices, count)
     # Repeated entries add up next, and booleans must do so as booleans.
-    dtype = found.dtype if found.dtype == np.bool_ else _entry_type(found.dtype)
-    values = found.data.astype(dtype, copy=False)
+    dtype = coo.dtype if coo.dtype == np.bool_ else _entry_type(coo.dtype)
+    values = coo.data.astype(dtype, copy=False)
     return sparse.csr_array((values, places), shape=shape)
 
 

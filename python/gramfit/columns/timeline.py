@@ -31,16 +31,18 @@ def _calendar_of(times: Array) -> int | Array:
 def _ticks(times: Array, calendar: int | Array) -> tuple[Array, Flags]:
     """Rising times as numbers that have a fixed step, and which of them the calendar allows."""
     family = {"M": "dates", "m": "durations"}.get
-    fitted, given = (family(np.asarray(own).dtype.kind, "numbers") for own in (calendar, times))
+    fitted, given = (
+        family(np.asarray(values).dtype.kind, "numbers") for values in (calendar, times)
+    )
     if fitted != given and len(times):
         raise InputTypeError(Name("time"), f" holds {given}, but held {fitted} when fitted.")
     if isinstance(calendar, int):
         return times.astype(np.int64) if _are_whole(times) else times, np.ones(len(times), np.bool_)
     if calendar is times or not len(times):
         return np.arange(len(times)), np.ones(len(times), np.bool_)
-    known = np.concatenate([times[times < calendar[0]], calendar, times[times > calendar[-1]]])
-    ticks = np.searchsorted(known, times)
-    return ticks, known[ticks] == times
+    extended = np.concatenate([times[times < calendar[0]], calendar, times[times > calendar[-1]]])
+    ticks = np.searchsorted(extended, times)
+    return ticks, extended[ticks] == times
 
 
 class Timeline:
@@ -107,7 +109,7 @@ class Timeline:
 
 
 def _repeated(unit: Codes | None, time: Codes, row: int) -> InputError:
-    *who, when = (own.levels[own.codes[[row]]].names[0] for own in (unit, time) if own)
+    *who, when = (column.levels[column.codes[[row]]].names[0] for column in (unit, time) if column)
     if who:
         return InputError(
             f"The unit {who[0]!r} has the time {when} more than once, so its rows have no order. "

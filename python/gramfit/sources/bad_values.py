@@ -95,8 +95,8 @@ def raise_for_bad_value(block: Block, advice: str = DROP_ADVICE) -> None:
             for row in np.flatnonzero(~np.isfinite(weights) | (weights < 0))[:1].tolist():
                 raise _refusal(block, part.start + row, None, weights[row], advice)
             suspect &= weights != 0
-        found = part.start + np.flatnonzero(suspect)
-        for own in spans(len(found), _SEARCH_NUMBERS // max(shape_of(block.x)[1], 1)):
-            values = np.hstack([dense(block.x, rows := found[own]), dense(block.y, rows)])
+        suspects = part.start + np.flatnonzero(suspect)
+        for span in spans(len(suspects), _SEARCH_NUMBERS // max(shape_of(block.x)[1], 1)):
+            values = np.hstack([dense(block.x, rows := suspects[span]), dense(block.y, rows)])
             for row, column in np.argwhere(~np.isfinite(values))[:1].tolist():
                 raise _refusal(block, int(rows[row]), column, values[row, column], advice)

@@ -17,11 +17,13 @@ from gramfit.sources.table import Chunk, TableSource
 Names = tuple[str, ...] | None
 
 
-def _check_columns(argument: str, count: int, names: Names, known_count: int, known: Names) -> None:
-    if names and known and names != known:
-        present, expected = set(names), set(known)
+def _check_columns(
+    argument: str, count: int, names: Names, earlier_count: int, earlier: Names
+) -> None:
+    if names and earlier and names != earlier:
+        present, expected = set(names), set(earlier)
         faults = []
-        if absent := [name for name in known if name not in present]:
+        if absent := [name for name in earlier if name not in present]:
             faults.append(f"lacks the column(s) {list_names(absent)}")
         if extra := [name for name in names if name not in expected]:
             faults.append(f"has the new column(s) {list_names(extra)}")
@@ -30,26 +32,28 @@ def _check_columns(argument: str, count: int, names: Names, known_count: int, kn
                 f"{argument} {' and '.join(faults)}. All rows must have the same columns.",
                 column=(absent + extra)[0],
             )
-    if count != known_count:
+    if count != earlier_count:
         raise InputError(
-            f"{argument} has {count} column(s), but earlier rows have {known_count}. "
+            f"{argument} has {count} column(s), but earlier rows have {earlier_count}. "
             "All rows must have the same columns."
         )
 
 
-def join_schemas(known: Schema, new: Schema) -> Schema:
-    """The columns of both, in the order of `known`. Those with no names match by position."""
-    if new == known:
-        return known
-    _check_columns("X", new.n_features, new.feature_names, known.n_features, known.feature_names)
-    _check_columns("y", new.n_targets, new.target_names, known.n_targets, known.target_names)
+def join_schemas(earlier: Schema, new: Schema) -> Schema:
+    """The columns of both, in the order of `earlier`. Those with no names match by position."""
+    if new == earlier:
+        return earlier
+    _check_columns(
+        "X", new.n_features, new.feature_names, earlier.n_features, earlier.feature_names
+    )
+    _check_columns("y", new.n_targets, new.target_names, earlier.n_targets, earlier.target_names)
     joined = replace(
-        known,
-        feature_names=known.feature_names or new.feature_names,
-        target_names=known.target_names or new.target_names,
+        earlier,
+        feature_names=earlier.feature_names or new.feature_names,
+        target_names=earlier.target_names or new.target_names,
     )
     order = column_order(joined, new)
-    if odd := sorted({order.index(j) for j in new.categorical} ^ {*known.categorical}):
+    if odd := sorted({order.index(j) for j in new.categorical} ^ {*earlier.categorical}):
         raise InputError(
             f"X has {list_names([joined.labels()[j] for j in odd])} as categories in some rows and "
             "as numbers in others. Give all rows the same ",
@@ -81,7 +85,7 @@ def is_blank(X: DataLike, y: DataLike) -> bool:
 
 
 def open_chunk(
-    known: Schema | None,
+    earlier: Schema | None,
     X: DataLike,
     y: DataLike,
     weights: DataLike = None,
@@ -90,16 +94,21 @@ def open_chunk(
     drop: bool = False,
     **labels: DataLike,
 ) -> MemorySource:
-    """Open rows that must have the `known` columns, if any are known yet."""
-    if known and known.categorical:
+    """Open rows that must have the columns of `earlier` rows, if there were any."""
+    if earlier and earlier.categorical:
         by_name = (frame := open_frame(X, "X")) and not frame.flat
-        categorical = [*categorical, *(known.key(j) if by_name else j for j in known.categorical)]
+        categorical = [
+            *categorical,
+            *(earlier.key(j) if by_name else j for j in earlier.categorical),
+        ]
     chunk = MemorySource(X, y, weights, categorical=categorical, drop=drop, **labels)
-    if known is None or chunk.schema == known:
+    if earlier is None or chunk.schema == earlier:
         return chunk
-    for role in {role for role, _ in known.label_sets}.symmetric_difference(labels):
+    for role in {role for role, _ in earlier.label_sets}.symmetric_difference(labels):
         raise InputError(Name(role), " has labels for some rows and none for others.")
-    return MemorySource(X, y, weights, drop=drop, like=join_schemas(known, chunk.schema), **labels)
+    return MemorySource(
+        X, y, weights, drop=drop, like=join_schemas(earlier, chunk.schema), **labels
+    )
 
 
 Opening = Callable[[Chunk], MemorySource]

@@ -32,8 +32,8 @@ def _codes(labels: Labels) -> Codes:
 
 def levels_in(block: Block) -> list[Levels]:
     """For each category, the levels of the rows that are present."""
-    found = (part for part in _parts(block.x) if isinstance(part, Labels))
-    return [present(_codes(labels), block.weights) for labels in found]
+    columns = (part for part in _parts(block.x) if isinstance(part, Labels))
+    return [present(_codes(labels), block.weights) for labels in columns]
 
 
 def unite_levels(given: Schema, a: Sequence[Levels], b: Sequence[Levels]) -> list[Levels]:
@@ -55,7 +55,7 @@ def coded_schema(
     for category in categories:
         (name,), mark = names[category.column], "T." * category.reference
         names[category.column] = [f"{name}[{mark}{level}]" for level in category.shown]
-    terms = tuple(term for own in names for term in own)
+    terms = tuple(term for of_column in names for term in of_column)
     if len(set(terms)) < len(terms):
         repeated = [term for term, count in Counter(terms).items() if count > 1]
         raise InputError(f"Two terms would have the name {list_names(repeated)}. Rename a column.")
@@ -103,8 +103,8 @@ def _refuse_unseen(block: Block, labels: Labels, category: Category, unseen: Fla
 
 def _matched(table: Table, schema: Schema) -> Iterator[tuple[Labels, Category, Array]]:
     """Each category, with the column of each of its codes."""
-    found = (part for part in _parts(table) if isinstance(part, Labels))
-    for labels, category in zip(found, schema.categories, strict=True):
+    columns = (part for part in _parts(table) if isinstance(part, Labels))
+    for labels, category in zip(columns, schema.categories, strict=True):
         key = schema.columns.key(category.column)
         with about(f"X column {key!r}", key):
             places = category.levels.find(labels.levels, labels.codes).astype(np.int64)

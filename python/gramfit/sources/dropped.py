@@ -17,7 +17,7 @@ _MOST_NAMED = 6
 
 
 class RowCounts(Protocol):
-    """A State or a FitResults."""
+    """SampleMoments or FitResults."""
 
     @property
     def n_rows(self) -> int: ...

@@ -42,8 +42,8 @@ def default_features(files: Sequence[TableFile], taken: Collection[str]) -> tupl
                 unnamed[f"column {j + 1}"] = "no name, like a row index"
         for j, reason in zip(named, file.why_not_numbers(named), strict=True):
             name = file.names[j]
-            known = spellings.setdefault(fold(name), name)
-            name = name if i == 0 or name in reasons else known
+            first_spelling = spellings.setdefault(fold(name), name)
+            name = name if i == 0 or name in reasons else first_spelling
             if reason is None or reasons.get(name, EMPTY) == EMPTY:
                 reasons[name] = None if reason == CATEGORIES else reason
     left_out = unnamed | {repr(name): reason for name, reason in reasons.items() if reason}
@@ -56,13 +56,17 @@ def default_features(files: Sequence[TableFile], taken: Collection[str]) -> tupl
 
 def contents(files: Sequence[TableFile], names: Sequence[str]) -> dict[str, list[str]]:
     """For each column, what it holds in each file that has values in it: "" for numbers."""
-    held = zip(*(file.why_not_numbers([*map(file.find, names)]) for file in files), strict=True)
-    kinds = ([why or "" for why in each if why != EMPTY] for each in held)
+    by_column = zip(
+        *(file.why_not_numbers([*map(file.find, names)]) for file in files), strict=True
+    )
+    kinds = ([why or "" for why in by_file if why != EMPTY] for by_file in by_column)
     return dict(zip(names, kinds, strict=True))
 
 
-def is_text(held: Sequence[str]) -> bool:
-    return bool(held) and all(why.startswith((TEXT, f"mostly {TEXT}", CATEGORIES)) for why in held)
+def is_text(holds: Sequence[str]) -> bool:
+    return bool(holds) and all(
+        why.startswith((TEXT, f"mostly {TEXT}", CATEGORIES)) for why in holds
+    )
 
 
 def spells_values(file: TableFile, name: str) -> bool:
@@ -70,7 +74,7 @@ def spells_values(file: TableFile, name: str) -> bool:
     if (j := file.find(name)) in file.spelt or file.kinds[j].instead != TEXT:
         return False
     pieces = itertools.islice(file.pieces([], [j]), 1)
-    cells = [cell for own in pieces for cell in own.texts[0].drop_null()[:_JUDGED].to_pylist()]
+    cells = [cell for piece in pieces for cell in piece.texts[0].drop_null()[:_JUDGED].to_pylist()]
     kind = kind_of([str(cell).strip() for cell in cells], frozenset({""}))
     return not kind.boolean and (kind.instead or MARKED).startswith((DATES, MARKED))
 
@@ -90,9 +94,11 @@ def unit_of(files: Sequence[TableFile], name: str, fitted: Mapping[str, str] | N
 class FileColumn:
     """Turns a column's numbers, its cells, or both, into what a frame would hold."""
 
-    def __init__(self, name: str, needs: Needs, held: Sequence[str], kinds: Sequence[Kind]) -> None:
+    def __init__(
+        self, name: str, needs: Needs, holds: Sequence[str], kinds: Sequence[Kind]
+    ) -> None:
         boolean = any(kind.boolean for kind in kinds)
-        other = next(filter(None, held), "")
+        other = next(filter(None, holds), "")
         self.name, self._boolean, self._dates = name, boolean, False
         # A fit whose levels are numbers needs the cells read as numbers, with their unit or comma.
         numbered = needs.texts is not None and name not in needs.texts and not other
@@ -103,11 +109,11 @@ class FileColumn:
         elif needs.texts is not None:  # the fit has settled its type
             self._dates = other.startswith(DATES) and name not in needs.texts
             self.as_numbers = not self._dates and name not in needs.texts
-        elif name in needs.terms and "" not in held and other.startswith((DATES, MARKED)):
+        elif name in needs.terms and "" not in holds and other.startswith((DATES, MARKED)):
             remedy = "Convert it to plain numbers, or give each value a term with {categorical}."
             raise InputTypeError(f"Column {name!r} holds {other}. ", advice(remedy), column=name)
         else:
-            self.as_numbers = not other or (name in needs.terms and "" in held)
+            self.as_numbers = not other or (name in needs.terms and "" in holds)
         exact = name in needs.exact or name in needs.labels or (boolean and name in needs.values)
         self.as_cells = exact or not self.as_numbers
 

@@ -67,22 +67,22 @@ class FileTable(HeldTable):
         return sorted({*numeric, *categorical}, key=self.files[0].find), categorical
 
     def text_columns(self, names: Sequence[str]) -> list[str]:
-        held = file_columns.contents(self.files, names)
-        texts = (name for name in names if file_columns.is_text(held[name]))
+        holds = file_columns.contents(self.files, names)
+        texts = (name for name in names if file_columns.is_text(holds[name]))
         return [name for name in texts if not file_columns.spells_values(self.files[0], name)]
 
     def take_in_order(self, names: Sequence[str], taken: Collection[str]) -> None:
         """Where a model or a file has no names, give the model's to the columns not `taken`."""
         nameless = list(names) == [f"x{j}" for j in range(len(names))]
         for file in self.files:
-            known = [bool(file.matches(name)) for name in names]
-            if all(known) or (file.has_header and (any(known) or not nameless)):
+            matched = [bool(file.matches(name)) for name in names]
+            if all(matched) or (file.has_header and (any(matched) or not nameless)):
                 continue
-            own = [j for j, name in enumerate(file.names) if not UNNAMED.fullmatch(name)]
-            own = own if len(own) == len(names) else sorted({*own} - {*map(file.find, taken)})
-            if len(own) == len(names):
+            free = [j for j, name in enumerate(file.names) if not UNNAMED.fullmatch(name)]
+            free = free if len(free) == len(names) else sorted({*free} - {*map(file.find, taken)})
+            if len(free) == len(names):
                 file.note(f"Took the columns of {file.path} as {list_names(names)}, in that order.")
-                file.aliases = dict(zip(names, own, strict=True))
+                file.aliases = dict(zip(names, free, strict=True))
 
     def select(self, needs: Needs | None, beside: Mapping[str, DataLike]) -> None:
         super().select(needs, beside)
@@ -93,9 +93,9 @@ class FileTable(HeldTable):
         self._predicting, files = needs.predicting, self.files
         for file in files:
             file.every_row = needs.predicting
-        held = file_columns.contents(files, [*needs.values, *needs.numbers])
+        holds = file_columns.contents(files, [*needs.values, *needs.numbers])
         self._columns = [
-            FileColumn(name, needs, held.get(name, ()), [f.kinds[f.find(name)] for f in files])
+            FileColumn(name, needs, holds.get(name, ()), [f.kinds[f.find(name)] for f in files])
             for name in needs.names
         ]
         fitted = None if needs.units is None else dict(needs.units)
@@ -107,18 +107,18 @@ class FileTable(HeldTable):
     def _chunk(self, file: TableFile, piece: Piece) -> Chunk:
         numbers, cells = iter(piece.numbers), iter(piece.texts)
         table = {
-            own.name: own.typed(
+            column.name: column.typed(
                 file,
-                next(numbers) if own.as_numbers else None,
-                next(cells) if own.as_cells else None,
+                next(numbers) if column.as_numbers else None,
+                next(cells) if column.as_cells else None,
             )
-            for own in self._columns
+            for column in self._columns
         }
         return Chunk(table, dict(zip(self.copied, cells, strict=True)), locate=piece.locate)
 
     def read(self) -> Iterator[Chunk]:
-        numbers = [own.name for own in self._columns if own.as_numbers]
-        cells = [*(own.name for own in self._columns if own.as_cells), *self.copied]
+        numbers = [column.name for column in self._columns if column.as_numbers]
+        cells = [*(column.name for column in self._columns if column.as_cells), *self.copied]
         done, empty = 0, True
         with progress_bar(sum(file.size for file in self.files), "B", self.progress) as bar:
             for file in self.files:

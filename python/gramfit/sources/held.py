@@ -48,12 +48,12 @@ def find_row(starts: list[int], finders: list[Callable[[int], str]], row: int) -
 
 
 class HeldTable(SerialTable):
-    """Its chunks are its own to keep, unlike batches, whose buffers may be used again."""
+    """Its chunks can be kept. Batches cannot, since the caller may reuse their buffers."""
 
     def held(self) -> TableSource:
         chunks, size = list[dict[str, Column]](), 0
         for chunk in self._shown(self.look_ahead()):
-            chunks.append({name: open_column(each) for name, each in chunk.columns.items()})
+            chunks.append({name: open_column(values) for name, values in chunk.columns.items()})
             size += sum(map(_size, chunks[-1].values()))
             pairs = zip(chunks[0].values(), chunks[-1].values(), strict=True)
             if size > BUDGET or any(_type(a) != _type(b) for a, b in pairs):
@@ -61,5 +61,5 @@ class HeldTable(SerialTable):
         starts, finders = zip(*((c.first_row, c.find_row) for c in self._ahead), strict=True)
         self._ahead, self._rest = [], None
         # One column at a time, so that the table is never held twice.
-        columns = {name: _joined([own.pop(name) for own in chunks]) for name in list(chunks[0])}
+        columns = {name: _joined([kept.pop(name) for kept in chunks]) for name in list(chunks[0])}
         return MemoryTable(Chunk(columns, locate=partial(find_row, [*starts], [*finders])))

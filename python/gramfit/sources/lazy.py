@@ -1,6 +1,6 @@
 """Tables that another library computes or reads on request: polars, DuckDB and Arrow.
 
-Only the library that made a table is asked about it, so none of them is imported here.
+A user has already imported the library of their table, so importing this loads none of them.
 """
 
 import sys

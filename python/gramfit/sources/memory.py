@@ -98,7 +98,7 @@ def _shifted(find_row: Callable[[int], str], first_row: int, row: int) -> str:
 class MemorySource(Source):
     """Arrays and frames. If `like` is given, the columns must be its columns.
 
-    X may have categories if `categorical` is not None. It holds those that no type marks as such.
+    X may have categories if `categorical` is not None. It lists those whose dtype is not one.
     `labels` has the sets of each role, such as `clusters` and `absorb`.
     """
 

@@ -9,9 +9,9 @@ P = TypeVar("P", bound=tuple[Any, ...])
 def add_parts(
     combine: Callable[[tuple[P, ...]], P], a: tuple[P, ...], b: tuple[P, ...]
 ) -> tuple[P, ...]:
-    """Parts wait until they outweigh the first, so that many labels take linear time.
+    """Combine only once the later parts are as long as the first, so that the total is linear.
 
-    A part weighs the length of its first field.
+    A part's length is that of its first field.
     """
     parts = a + b
     counts = [len(part[0]) for part in parts]

@@ -76,8 +76,8 @@ class Roles:
 
     def columns(self, roles: Sequence[str] = (*NUMBERS, *LABELS, SLOPES, INSTRUMENTS)) -> list[str]:
         """The columns that play any of these roles."""
-        sets = (own for role in roles for own in self.named.get(role, {}).values())
-        return list(dict.fromkeys(name for own in sets for name in own))
+        sets = (columns for role in roles for columns in self.named.get(role, {}).values())
+        return list(dict.fromkeys(name for columns in sets for name in columns))
 
     def needs(self, features: Needs) -> Needs:
         """With the columns that have a role."""
@@ -95,15 +95,15 @@ class Roles:
         require_columns("The table", columns := chunk.columns, self.columns())
         # A column that has several roles is opened, and so encoded, once.
         labels = {name: open_column(columns[name], name) for name in self.columns(LABELS)}
-        found = dict(chunk.beside)
+        values = dict(chunk.beside)
         for role, sets in self.named.items():
             if role in LABELS:
-                found[role] = {
-                    name: crossed([labels[c] for c in own]) for name, own in sets.items()
+                values[role] = {
+                    name: crossed([labels[c] for c in parts]) for name, parts in sets.items()
                 }
             elif role == SLOPES:
-                found[role] = {name: columns[own] for name, (own,) in sets.items()}
+                values[role] = {name: columns[parts] for name, (parts,) in sets.items()}
             else:
                 flat = self.single_target if role == "y" else len(sets) == 1
-                found[role] = Named({name: columns[name] for name in sets}, flat)
-        return found
+                values[role] = Named({name: columns[name] for name in sets}, flat)
+        return values

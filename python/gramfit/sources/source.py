@@ -55,7 +55,7 @@ class Schema:
         return self.given or self
 
     def set_names(self, role: str) -> tuple[str, ...]:
-        return tuple(name for own, name in self.label_sets if own == role)
+        return tuple(name for its_role, name in self.label_sets if its_role == role)
 
     @property
     def cluster_names(self) -> tuple[str, ...]:
@@ -120,7 +120,7 @@ class Block:
     def sets(self, role: str) -> tuple[Column, ...]:
         """The labels that have this role, unread. `labels_of` reads and checks them."""
         pairs = zip(self.schema.label_sets, self.labels, strict=False)
-        return tuple(column for (own, _), column in pairs if own == role)
+        return tuple(column for (its_role, _), column in pairs if its_role == role)
 
     def only(self, rows: Flags) -> "Block":
         """With weight zero in the other rows."""
@@ -159,7 +159,7 @@ class Source(Stream[Block]):
         raise NotImplementedError
 
     def is_mixed(self) -> bool:
-        """Whether an X that is at hand is sparse or coded. Unlike `whole`, it seeks no gaps."""
+        """Whether an X that is at hand is sparse or coded. It reads no values."""
         return bool(self.schema.categories) or isinstance(self.features(slice(1)), Mixed)
 
 

@@ -96,7 +96,9 @@ class Needs(NamedTuple):
 
     def uncrossed(self, has: Callable[[str], bool]) -> "Needs":
         """With the columns of each crossed set of labels in place of its name."""
-        return self._replace(labels=[own for n in self.labels for own in columns_of_set(n, has)])
+        return self._replace(
+            labels=[column for n in self.labels for column in columns_of_set(n, has)]
+        )
 
 
 class TableSource(Stream[Chunk]):
@@ -148,7 +150,7 @@ class TableSource(Stream[Chunk]):
         return self.first()
 
     def held(self) -> "TableSource":
-        """The same rows for a fit of several passes: at hand, if that is quicker and they fit."""
+        """The same rows for a fit of several passes, kept in memory if they are small enough."""
         return self
 
     def apply(self, function: Callable[[Chunk], Floats], shape: tuple[int, ...]) -> DataLike:

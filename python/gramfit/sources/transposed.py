@@ -11,7 +11,7 @@ from gramfit._types import Array, Floats, Ints, Mixed, Sparse, Table
 from gramfit.sources.source import Block, Schema, Source
 
 _COPIED_NUMBERS = 1 << 20
-# With more than one entry in so many, dense products are the quicker.
+# Above a density of 1 / _THIN, dense products are faster.
 _THIN = 10
 
 
@@ -73,9 +73,9 @@ class WideRows(NamedTuple):
 
 
 class TransposedSource(Source):
-    """Each of its rows is a column of differences, and has that column's `importance` as weight.
+    """X' less the base row: a row for each feature, weighted by its `importance`.
 
-    With `slack`, each data row gets a column of its own, whose square is its slack.
+    `slack` appends the features diag(sqrt(slack)), which adds diag(slack) to X X'.
     """
 
     def __init__(

@@ -39,8 +39,8 @@ def frame(scale: float) -> Workload:
         raise missing_extra("io", "The workload with categories")
     numbers, codes, y = _table(scale)
     X = pd.DataFrame({f"x{j}": column for j, column in enumerate(numbers.T)})
-    for count, own in codes.items():
-        X[f"c{count}"] = pd.Categorical.from_codes(own, [f"level {i}" for i in range(count)])
+    for count, column in codes.items():
+        X[f"c{count}"] = pd.Categorical.from_codes(column, [f"level {i}" for i in range(count)])
     peers: dict[str, Call] = {}
     if tabmat := installed("tabmat"):
         matrix = tabmat.from_pandas(X, cat_threshold=0)
@@ -56,7 +56,7 @@ def one_hot(scale: float) -> Workload:
     import scipy.sparse as sp
 
     numbers, codes, y = _table(scale)
-    dummies = [sp.csr_matrix(sp.eye(count))[own] for count, own in codes.items()]
+    dummies = [sp.csr_matrix(sp.eye(count))[column] for count, column in codes.items()]
     X: Any = sp.hstack([sp.csr_matrix(numbers), *dummies], format="csr")
     peers: dict[str, Call] = {}
     if models := installed("sklearn.linear_model"):
@@ -68,10 +68,12 @@ def one_hot(scale: float) -> Workload:
 def _scattered(scale: float) -> tuple[Any, Array]:
     import scipy.sparse as sp
 
-    rng, n, d, each = np.random.default_rng(0), round(500_000 * scale), 2000, 20
+    rng, n, d, per_row = np.random.default_rng(0), round(500_000 * scale), 2000, 20
     # Sorted draws, moved apart by their ranks, are distinct.
-    columns = np.sort(rng.integers(0, d - each + 1, (n, each)), axis=1) + np.arange(each)
-    X = sp.csr_matrix((rng.random(n * each), columns.ravel(), each * np.arange(n + 1)), (n, d))
+    columns = np.sort(rng.integers(0, d - per_row + 1, (n, per_row)), axis=1) + np.arange(per_row)
+    X = sp.csr_matrix(
+        (rng.random(n * per_row), columns.ravel(), per_row * np.arange(n + 1)), (n, d)
+    )
     return X, X @ rng.standard_normal(d) + rng.standard_normal(n)
 
 

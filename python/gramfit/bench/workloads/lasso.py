@@ -34,7 +34,7 @@ def _lars_on_gram(models: Any, X: Array, y: Array, l1s: Array) -> Array:
     knots, _, coefs = models.lars_path_gram(
         rhs, gram, n_samples=n, method="lasso", alpha_min=l1s[-1] / (2 * n)
     )
-    return np.transpose([np.interp(-l1s, -2 * n * knots, each) for each in coefs])
+    return np.transpose([np.interp(-l1s, -2 * n * knots, path) for path in coefs])
 
 
 def tall_path(scale: float) -> Workload:

@@ -34,8 +34,8 @@ def columns_for(
     rng: np.random.Generator, labels: Array, d: int = 2, noise: float = 1.0
 ) -> tuple[Array, Array]:
     """X and y, which both have effects."""
-    codes = [np.unique(own, return_inverse=True)[1] for own in labels.T]
-    z: Any = sum(rng.standard_normal((own.max() + 1, d + 1))[own] for own in codes)
+    codes = [np.unique(column, return_inverse=True)[1] for column in labels.T]
+    z: Any = sum(rng.standard_normal((column.max() + 1, d + 1))[column] for column in codes)
     X = z[:, :d] + rng.standard_normal((len(z), d))
     return X, X @ np.arange(1.0, d + 1) + z[:, d] + noise * rng.standard_normal(len(z))
 

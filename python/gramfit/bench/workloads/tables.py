@@ -26,11 +26,11 @@ def panel(scale: float, *, text: bool = False, shuffled: bool = False) -> dict[s
         order = rng.permutation(len(unit))
         unit, t = unit[order], t[order]
     firm = rng.integers(max(round(_FIRMS * scale), 10), size=units)[unit]
-    own, common = rng.standard_normal(units)[unit], rng.standard_normal(_YEARS)[t]
+    unit_effect, common = rng.standard_normal(units)[unit], rng.standard_normal(_YEARS)[t]
     a, b, c, z, noise = rng.standard_normal((5, len(unit)))
-    a, b, c = a + own, a + b + common, 50 + a + b + c
-    e, treated = z + a + noise + own, unit % 2
-    y = a + 2 * b - c + e + treated * (t > 10) + own + common + noise
+    a, b, c = a + unit_effect, a + b + common, 50 + a + b + c
+    e, treated = z + a + noise + unit_effect, unit % 2
+    y = a + 2 * b - c + e + treated * (t > 10) + unit_effect + common + noise
     labels = {"unit": unit, "firm": firm}
     if text:
         names = np.array([f"id-{k * 7919 % 1_000_003:07}" for k in range(units)], dtype=object)

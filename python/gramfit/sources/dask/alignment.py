@@ -174,7 +174,7 @@ class Alignment:
 
     def _starts(self) -> dict[str, list[int]]:
         """The first row of each piece, and then the number of rows."""
-        lengths = {name: known for name, known in self._lengths.items() if known}
+        lengths = {name: sizes for name, sizes in self._lengths.items() if sizes}
         if unknown := [name for name in self._arguments if name not in lengths]:
             graph = TaskGraph(self.graph)
             counts = [[graph.call(len, key) for key in self._pieces[name]] for name in unknown]
@@ -193,12 +193,12 @@ class Alignment:
     def pair_by_row(self) -> list[Partition]:
         """Cut every argument wherever any is cut. Unknown lengths cost a reading."""
         starts = self._starts()
-        for name, own in starts.items():
-            check_length(name, own[-1], starts["X"][-1])
+        for name, bounds in starts.items():
+            check_length(name, bounds[-1], starts["X"][-1])
         partitions = []
         for start, stop in itertools.pairwise(sorted(set().union(*starts.values()))):
             number = bisect.bisect_right(starts["X"], start) - 1
-            parts = [self._cut(name, own, start, stop) for name, own in starts.items()]
+            parts = [self._cut(name, bounds, start, stop) for name, bounds in starts.items()]
             partitions.append(Partition(parts, number, start - starts["X"][number], start))
         empty = (self.graph.constant(no_rows(data)) for data in self._arguments.values())
         return partitions or [Partition(list(empty), 0)]

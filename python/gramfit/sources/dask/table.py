@@ -28,7 +28,7 @@ class _Opener(NamedTuple):
     """What a task needs to make a chunk. Unlike the table, it holds no Dask collection."""
 
     names: list[str]  # of the collections, X first
-    sets: dict[str, dict[str, str]]  # for a role that is a dict, the name of each of its columns
+    sets: dict[str, dict[str, str]]  # for a role given as a dict: each key's entry in `names`
     proof: Callable[[DataLike], bool] | None = None
     guessed: bool = False
 
@@ -46,7 +46,7 @@ class _Opener(NamedTuple):
         if self.proof and len(parts[0]) and not self.proof(parts[0].index):
             raise InputError(UNPROVEN)
         for role, names in self.sets.items():
-            given[role] = {name: given.pop(own) for name, own in names.items()}
+            given[role] = {name: given.pop(key) for name, key in names.items()}
         chunk = Chunk.within(f"partition {number}", offset, given.pop("X"), given)
         return replace(chunk, first_row=first_row)
 
@@ -86,9 +86,9 @@ class DaskTable(TableSource):
             if role in LABELS and isinstance(values, Mapping):
                 sets[role] = {name: f"{role}[{name!r}]" for name in values}
                 columns = dict(zip(sets[role].values(), values.values(), strict=True))
-            for name, own in columns.items():
-                listed = role in LABELS and isinstance(own, list | tuple)
-                given[name] = prepare(name, objects(own) if listed else own)
+            for name, column in columns.items():
+                listed = role in LABELS and isinstance(column, list | tuple)
+                given[name] = prepare(name, objects(column) if listed else column)
         self._given, self._opener = given, _Opener([*given], sets)
 
     def sample(self) -> Chunk:
@@ -115,7 +115,7 @@ class DaskTable(TableSource):
 
     def _run(self, visit: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         def work(graph: TaskGraph) -> T:
-            partitions = ((each.parts, _place(each)) for each in self._partitions)
+            partitions = ((part.parts, _place(part)) for part in self._partitions)
             return graph.run(partial(self._opener.visit, visit), merge, partitions)
 
         if self.progress is False:

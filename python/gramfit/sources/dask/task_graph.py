@@ -70,14 +70,14 @@ class TaskGraph:
         settings = settings._replace(n_threads=settings.n_threads or 1)
         # It is one node of the graph, so a worker gets it once.
         job = graph.constant((visit, merge, settings))
-        level = [graph.call(_visit_partition, job, data, **place) for data, place in partitions]
-        while len(level) > 1:
-            level = [
-                graph.call(_merge_results, job, *level[group])
-                for group in spans(len(level), _FAN_IN)
+        results = [graph.call(_visit_partition, job, data, **place) for data, place in partitions]
+        while len(results) > 1:
+            results = [
+                graph.call(_merge_results, job, *results[group])
+                for group in spans(len(results), _FAN_IN)
             ]
-        # A limit on BLAS is the whole process's. Tasks on this one's threads would end it in any
-        # order, and could leave it in force.
+        # BLAS's thread limit is process-wide. Threaded tasks restore it in any order, so without
+        # this outer context their limit could stay in force.
         with config_context(*settings):
-            result: T = graph.compute(level[0])
+            result: T = graph.compute(results[0])
         return result

@@ -93,9 +93,9 @@ def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
     # Several units are more likely to be labels, as in 1st and 2nd.
     if len(units) == 1 and 2 * sum(units.values()) > total:
         return Kind(unit=next(iter(units)))
-    for held, test in ((DATES, _DATE.match), (MARKED, has_number)):
+    for holds, test in ((DATES, _DATE.match), (MARKED, has_number)):
         if 2 * sum(counts[cell] for cell in counts if test(cell)) > total:
-            return Kind(f"{held}, such as {quoted(next(filter(test, words), words[0]))}")
+            return Kind(f"{holds}, such as {quoted(next(filter(test, words), words[0]))}")
     return Kind(f"{'mostly ' if n_words < total else ''}text, such as {quoted(words[0])}")
 
 
@@ -132,8 +132,8 @@ def tidy(cells: pa.Array, missing: frozenset[str], unit: str = "") -> tuple[pa.A
     signs = pc.match_substring_regex(cells, r"^[^0-9A-Za-z]+$")
     if signs.true_count:  # Unicode's classes take milliseconds to compile, for each column.
         signs = pc.match_substring_regex(cells, r"^[^\pL\pN]+$")
-    found = cells.filter(signs).unique()[:5].to_pylist()
-    guesses += [f"{quoted(cell)} as a missing value" for cell in found]
+    examples = cells.filter(signs).unique()[:5].to_pylist()
+    guesses += [f"{quoted(cell)} as a missing value" for cell in examples]
     cells = pc.if_else(signs, None, cells)
     if unit:
         bare = pc.utf8_trim_whitespace(pc.replace_substring(cells, unit, "", max_replacements=1))

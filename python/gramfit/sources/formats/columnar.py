@@ -116,7 +116,7 @@ class TypedFile(TableFile):
             self._schema.names,
             (self._schema.pandas_metadata or {}).get("index_columns", []),
         )
-        constants = {name: own for name, own in constants.items() if name not in stored}
+        constants = {name: constant for name, constant in constants.items() if name not in stored}
         self.names, self._read = [*stored, *constants], read
         self._constants = [pa.scalar(value, pa.string()) for value, _ in constants.values()]
         self.spelt = range(len(stored), len(self.names))

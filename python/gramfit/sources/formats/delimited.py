@@ -30,25 +30,27 @@ _CLOSED_CELL = re.compile(r'\B"\w[^"]*[\w.)]"\B')
 
 class DelimitedFile(TableFile):
     def __init__(
-        self, path: str, options: ReadOptions, keys: Sequence[Key], held: bytes | None = None
+        self, path: str, options: ReadOptions, keys: Sequence[Key], content: bytes | None = None
     ) -> None:
         super().__init__(path, options)
-        self._text = TextFile(path, options.encoding, held)
+        self._text = TextFile(path, options.encoding, content)
         # A sheet's errors are missing in any case.
-        usual = cells.MISSING if options.keep_default_na else ("", cells.NULL)[: 2 if held else 1]
+        usual = (
+            cells.MISSING if options.keep_default_na else ("", cells.NULL)[: 2 if content else 1]
+        )
         self._nulls = usual + options.na_values
         self._missing = frozenset(value.strip().lower() for value in self._nulls)
         whole = [str(int(code)) for code in self._codes if code.is_integer()]
-        # As labels, these name a group as often as the lack of one.
+        # "None" and "?" are often real labels, so they are missing only among numbers.
         self._no_label = pa.array([*({*usual} - {"None", "?"}), *options.na_values, *whole])
         layout = find_layout(self._text, options, keys, self._missing)
         self._sep, self.names, header, self._first_line, self.kinds, notes, self._doubtful = layout
         self.notes.update(notes)
         self.spelt = range(len(self.names))
         self.has_header, self._decimals = header is not None, dict[tuple[int, ...], str]()
-        # A header of numbers alone cannot be told from data when it comes again.
+        # A repeated header is skipped, unless it is all numbers and so looks like data.
         self._header = header.source if header and re.search(r"[^\W\d]", header.source) else None
-        # Over a second table, names such as ",2019,2020" would pass for data.
+        # The header of a second table, such as ",2019,2020", would pass for data.
         self._years = re.findall(r"(?:\W+[0-9]{4}){2,}\Z", header.source[-99:] if header else "")
         self.read_as = Message(
             f" It was read as {self._text.encoding} with {'' if header else 'no header, '}"
@@ -73,7 +75,7 @@ class DelimitedFile(TableFile):
             yield self._without_footer(chunk) if cut else chunk
 
     def _without_footer(self, chunk: TextChunk) -> TextChunk:
-        """And without the rows of empty cells that a spreadsheet leaves at the end."""
+        """Drop `skip_footer` lines, and the rows of empty cells that a spreadsheet leaves."""
         rows, count = chunk.text + "\n", self._options.skip_footer or 0
         end = len(rows)
         for _ in range(count):
@@ -83,7 +85,7 @@ class DelimitedFile(TableFile):
         return chunk._replace(data=rows[: rows.find("\n", start) + 1].encode())
 
     def _or_footer(self, chunk: TextChunk, line: int) -> str:
-        """Advice for a line that may be past the table's end, as may the words just above it."""
+        """Suggest the `skip_footer` that ends the table at the last numbers above this line."""
         rows = list(text.records(chunk.text, self._sep, chunk.line))
         end = max((row.line for row in rows if row.line < line and has_numbers(row)), default=0)
         if not end and chunk.line == self._first_line:
@@ -125,18 +127,18 @@ class DelimitedFile(TableFile):
         return f"{self.path}, line {list(self._rows(chunk))[row].line}"
 
     def _describe(self, chunk: TextChunk, row: int, j: int) -> str:
-        found = list(self._rows(chunk))[row]
-        where = f"{self.path}, line {found.line}, column {self.names[j]!r}"
-        return f"{where} has {cells.quoted(found.cells[j])}"
+        record = list(self._rows(chunk))[row]
+        where = f"{self.path}, line {record.line}, column {self.names[j]!r}"
+        return f"{where} has {cells.quoted(record.cells[j])}"
 
     def _is_row(self, line: str) -> bool:
         """Whether it has enough cells, with digits in the numeric columns and words in few."""
         line = _CLOSED_CELL.sub(lambda cell: cell[0].replace(self._sep, ""), line)
         row = [c.strip(' "\r').lower() for c in line.split(self._sep.strip(" ") or None)]
-        held = [c for c, k in zip(row, self.kinds, strict=False) if not k.instead]
-        words = sum(c[:1].isalpha() for c in {*held} - self._missing - {"true", "false", "inf"})
-        digits = any(map(str.isdigit, "".join(held)))
-        return len(row) >= len(self.names) and digits and 2 * words < len(held)
+        numeric = [c for c, k in zip(row, self.kinds, strict=False) if not k.instead]
+        words = sum(c[:1].isalpha() for c in {*numeric} - self._missing - {"true", "false", "inf"})
+        digits = any(map(str.isdigit, "".join(numeric)))
+        return len(row) >= len(self.names) and digits and 2 * words < len(numeric)
 
     def _check_quotes(self, data: bytes, line: int, least: int = 2) -> None:
         """A quoted cell may run over several lines, unless they are rows in their own right."""
@@ -284,15 +286,15 @@ class DelimitedFile(TableFile):
             return {}
         labels: dict[int, str] = {}
         for column in (words | (self._split(chunk, unread) if unread else {})).values():
-            if (found := totals.are_labels(column)).true_count:
-                rows = pc.indices_nonzero(found).to_pylist()
-                labels |= zip(rows, column.filter(found).to_pylist(), strict=True)
+            if (is_total := totals.are_labels(column)).true_count:
+                rows = pc.indices_nonzero(is_total).to_pylist()
+                labels |= zip(rows, column.filter(is_total).to_pylist(), strict=True)
         return dict(sorted(labels.items()))
 
     def _read_plain(
         self, backend: Backend, numbers: Sequence[int], texts: Sequence[int], chunk: TextChunk
     ) -> Piece | None:
-        """The usual chunk, which needs none of the care that `_read` takes."""
+        """By the back end's parser. None if the chunk has anything that needs `_read`."""
         if self._years or (self._header and text.contains(chunk.data, self._header)):
             return None
         wanted = np.array(numbers, np.int64), np.array([*{*texts}], np.int64)
@@ -304,7 +306,7 @@ class DelimitedFile(TableFile):
         among_numbers = [packed[j][1] for j in packed if not self.kinds[j].instead]
         if self._totals != "keep" and any(map(totals.may_have_label, [rows.words, *among_numbers])):
             return None
-        values = [self._as_numbers(pa.array(own)) if self._codes else own for own in rows.numbers]
+        values = [self._as_numbers(pa.array(col)) if self._codes else col for col in rows.numbers]
         labels = [
             pa.StringArray.from_buffers(len(packed[j][0]) - 1, *map(pa.py_buffer, packed[j]))
             for j in texts
@@ -318,8 +320,8 @@ class DelimitedFile(TableFile):
         types = dict.fromkeys([*numbers, *texts], pa.string())
         plain = {j for j in numbers if not (self.kinds[j].unit or self.kinds[j].boolean)}
         columns = self._parse(chunk, types | dict.fromkeys(plain - {*texts}, pa.float64()), decimal)
-        found = len(next(iter(columns.values()))) if columns else 0
-        if b'"' in chunk.data and found <= text.count_lines(chunk.data.rstrip()):
+        n_rows = len(next(iter(columns.values()))) if columns else 0
+        if b'"' in chunk.data and n_rows <= text.count_lines(chunk.data.rstrip()):
             self._check_quotes(chunk.data, chunk.line)
         if self._years and (at := chunk.data.find(self._years[0].encode())) >= 0:
             line = chunk.line + text.count_lines(chunk.data[:at])

@@ -51,15 +51,15 @@ def _usual_width(rows: Sequence[TextRow]) -> int:
 
 def _named_header(rows: Sequence[TextRow], wanted: frozenset[str]) -> int | None:
     """The row that has most of the wanted names. A title may have one too, but is narrower."""
-    best, found = (0, 0, False), None
+    best, header = (0, 0, False), None
     for i, row in enumerate(rows[:_HEADER_ROWS]):
         if hits := len(wanted.intersection(map(fold, row.cells))):
             score = (hits, _filled(row), any(map(has_numbers, rows[i + 1 : i + 2])))
             if score > best:
-                best, found = score, i
+                best, header = score, i
             if score[2] and hits == len(wanted) and len(row.cells) >= _usual_width(rows):
                 break
-    return found
+    return header
 
 
 def _score(rows: Sequence[TextRow], wanted: frozenset[str]) -> tuple[bool, float]:
@@ -85,7 +85,9 @@ def _sample(head: str, line: int, sep: str, keys: Sequence[Key] | None) -> list[
     start = line + len(comments) - 1
     body = without_comments(body.encode(), sep).decode()
     rows = list(itertools.islice(records(body, sep, start), _SAMPLE_ROWS))
-    last = [row for k, each in enumerate(comments, line) for row in records(each, sep, k)][-2:]
+    last = [row for k, comment in enumerate(comments, line) for row in records(comment, sep, k)][
+        -2:
+    ]
     if keys is None or not rows:
         return rows
     width, filled, numeric = _usual_width(rows), max(map(_filled, rows)), has_numbers(rows[0])
@@ -120,12 +122,12 @@ def _split(
         sep, head, line = sep or hint[1], head[hint.end() :], line + 1
     names = None if options.header is False else keys
     # A semicolon that is absent still competes, for a lone column with decimal commas.
-    seps = sep or [each for each in _SEPARATORS if each in ",;" or each in head]
-    if not (tables := {each: rows for each in seps if (rows := _sample(head, line, each, names))}):
+    seps = sep or [char for char in _SEPARATORS if char in ",;" or char in head]
+    if not (tables := {char: rows for char in seps if (rows := _sample(head, line, char, names))}):
         raise InputError(f"{file.path} has no rows.")
     if "\t" in tables and _is_tabbed(tables["\t"], wanted):
         tables.pop(" ", None)
-    best = max(tables, key=lambda each: _score(tables[each][: _HEADER_ROWS + 20], wanted))
+    best = max(tables, key=lambda char: _score(tables[char][: _HEADER_ROWS + 20], wanted))
     return best, tables[best]
 
 
@@ -134,7 +136,7 @@ def _kind(rows: Sequence[TextRow], j: int, missing: frozenset[str]) -> Kind:
 
 
 def _over_numbers(rows: Sequence[TextRow], missing: frozenset[str]) -> tuple[list[str], int]:
-    """Of the first row's cells that stand over plain numbers: the words, and how many are not."""
+    """The first row's words that stand over numeric columns, and its count of numbers there."""
     first, *below = rows[:_LEAST_LINES]
     over = [cell for j, cell in enumerate(first.cells) if _kind(below, j, missing) == Kind()]
     present = [cell for cell in over if cell.lower() not in missing]

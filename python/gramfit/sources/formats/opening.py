@@ -48,9 +48,9 @@ def _open_folder(folder: str, options: ReadOptions) -> Iterator[TableFile]:
     if logs := [name for name in _LOGS if os.path.isdir(os.path.join(folder, name))]:
         fault = f"{folder} is a table of {_LOGS[logs[0]]}, whose log says which files are stale. "
         raise InputError(fault, "Read it with a library for that format.")
-    found = sorted(glob.glob("**", root_dir=folder, recursive=True), key=_natural)
+    listed = sorted(glob.glob("**", root_dir=folder, recursive=True), key=_natural)
     # Names that start with _ are a writer's own, unless a log further down is among them.
-    names = [n.replace(os.sep, "/") for n in found]
+    names = [n.replace(os.sep, "/") for n in listed]
     names = [n for n in names if not re.search(r"(^|/)_(?!delta_log)[^=/]*(/|$)", n)]
     paths = {n: path for n in names if os.path.isfile(path := os.path.join(folder, n))}
     if not paths or not all(_start(path).startswith(b"PAR1") for path in paths.values()):
@@ -59,10 +59,10 @@ def _open_folder(folder: str, options: ReadOptions) -> Iterator[TableFile]:
             f"pattern such as {os.path.join(folder, '*.csv')}."
         )
     pairs = (re.findall("([^/=]+)=([^/]*)/", name) for name in paths)
-    keys = [{unquote(k): None if v == _NO_VALUE else unquote(v) for k, v in own} for own in pairs]
-    words = {k for own in keys for k, v in own.items() if v and not _NUMBER.fullmatch(v)}
-    for path, own in zip(paths.values(), keys, strict=True):
-        yield TypedFile(path, options, parquet, {k: (v, k not in words) for k, v in own.items()})
+    keys = [{unquote(k): None if v == _NO_VALUE else unquote(v) for k, v in key} for key in pairs]
+    words = {k for key in keys for k, v in key.items() if v and not _NUMBER.fullmatch(v)}
+    for path, key in zip(paths.values(), keys, strict=True):
+        yield TypedFile(path, options, parquet, {k: (v, k not in words) for k, v in key.items()})
 
 
 def _start(path: str) -> bytes:

@@ -36,7 +36,7 @@ def read_stata(file: pa.NativeFile, columns: list[int], rows: int) -> Iterator[p
     with _Reader(io.BufferedReader(file), convert_categoricals=False) as reader:
         names = list(reader.variable_labels())
         # A year is shown as a date, but it is the number itself.
-        reader._fmtlist = ["%g" if own.startswith("%ty") else own for own in reader._fmtlist]
+        reader._fmtlist = ["%g" if spec.startswith("%ty") else spec for spec in reader._fmtlist]
         rows = min(rows, _CHUNK_BYTES // max(reader._setup_dtype().itemsize, 1) + 1)
         if not reader._nobs:
             yield pa.record_batch([pa.nulls(0)] * len(names), names=names)

@@ -136,9 +136,9 @@ class TableFile(ABC):
         values, nulls = cast(Numbers, open_column(column).read())
         if self._codes:
             # A code is rounded as the column's values were.
-            own = f"f{column.type.byte_width}" if pa.types.is_floating(column.type) else float
+            dtype = f"f{column.type.byte_width}" if pa.types.is_floating(column.type) else float
             with np.errstate(over="ignore"):
-                codes = np.array(self._codes, own)
+                codes = np.array(self._codes, dtype)
             nulls = np.isin(values, codes) | (False if nulls is None else nulls)
         return Numbers(values, nulls).filled()
 
@@ -192,14 +192,14 @@ class TableFile(ABC):
 
     def find(self, key: Key, *, by_position: bool = False) -> int:
         """The position of the column that a user means."""
-        found = self.matches(key) if isinstance(key, str) else []
-        if len(found) > 1:
-            places = " and ".join(str(j + 1) for j in found)
+        matches = self.matches(key) if isinstance(key, str) else []
+        if len(matches) > 1:
+            places = " and ".join(str(j + 1) for j in matches)
             fault = f"{self.path} has more than one column named {key!r} (columns {places}). "
             remedy = advice("Rename them, or choose others with {features}.")
             raise InputError(fault, remedy, column=key)
-        if found:
-            return found[0]
+        if matches:
+            return matches[0]
         if by_position and (position := position_in(key, len(self.names))) is not None:
             return position
         close = difflib.get_close_matches(fold(str(key)), self._by_name, n=1)

@@ -72,9 +72,9 @@ class TextChunk(NamedTuple):
 
 
 @contextlib.contextmanager
-def _open_bytes(path: str, held: bytes | None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
+def _open_bytes(path: str, in_memory: bytes | None) -> Iterator[tuple[IO[bytes], IO[bytes]]]:
     """The content, and the file on disk that it comes from."""
-    with open(path, "rb") if held is None else io.BufferedReader(io.BytesIO(held)) as raw:
+    with open(path, "rb") if in_memory is None else io.BufferedReader(io.BytesIO(in_memory)) as raw:
         zipped = raw.peek(2).startswith(b"\x1f\x8b")
         try:
             yield cast(IO[bytes], gzip.GzipFile(fileobj=raw)) if zipped else raw, raw
@@ -139,7 +139,7 @@ def squeeze(text: str) -> str:
 
 
 def records(text: str, sep: str, line: int = 1, *, empty: bool = False) -> Iterator[TextRow]:
-    """The rows, with the padding taken off their cells. Those of `empty` cells only on request.
+    """The rows, with cells stripped. A row of empty cells is skipped unless `empty` is set.
 
     The csv module would limit the length of a cell, by a setting that the whole process shares.
     """
@@ -147,30 +147,34 @@ def records(text: str, sep: str, line: int = 1, *, empty: bool = False) -> Itera
     cell = rf' *(?:"([^"]*(?:""[^"]*)*)"?)?([^{edge}\n]*)'
     for row in re.finditer(rf'([^"\n]*|{cell}(?:{edge}{cell})*)(?:\n|\Z)', text):
         if '"' in (source := row[1]):
-            found = re.findall(edge + cell, sep + source)
-            cells = [(inside.replace('""', '"') + rest).strip() for inside, rest in found]
+            pairs = re.findall(edge + cell, sep + source)
+            cells = [(inside.replace('""', '"') + rest).strip() for inside, rest in pairs]
         else:
-            cells = [each.strip() for each in source.split(sep)]
+            cells = [value.strip() for value in source.split(sep)]
         start, line = line, line + source.count("\n") + 1
         if any(cells) or (empty and source.strip(" ")):
             yield TextRow(start, line, cells, source)
 
 
 class TextFile:
-    """Read as UTF-8, without a byte-order mark. `held` is its content, if that is in memory."""
+    """Read as UTF-8, without a byte-order mark. `in_memory` is the content of a converted sheet."""
 
-    def __init__(self, path: str, encoding: str | None, held: bytes | None) -> None:
-        with _open_bytes(path, held) as (content, _):
+    def __init__(self, path: str, encoding: str | None, in_memory: bytes | None) -> None:
+        with _open_bytes(path, in_memory) as (content, _):
             sample = content.read(_ENCODING_SAMPLE)
-        self.path, self.encoding, self._held = path, encoding or _guess_encoding(path, sample), held
-        self._size = len(held or b"") or os.path.getsize(path)
+        self.path, self.encoding, self._in_memory = (
+            path,
+            encoding or _guess_encoding(path, sample),
+            in_memory,
+        )
+        self._size = len(in_memory or b"") or os.path.getsize(path)
         # Recoding would add a third to the work, and most files need none.
         self._as_is = codecs.lookup(self.encoding).name == "utf-8" and not _LONE_CR.search(sample)
 
     def _blocks(self, first_line: int, size: int) -> Iterator[tuple[bytes, float]]:
         """Whole lines, of about `size` bytes, each with the share of the file read so far."""
         with (
-            _open_bytes(self.path, self._held) as (content, raw),
+            _open_bytes(self.path, self._in_memory) as (content, raw),
             io.TextIOWrapper(content, self.encoding) as text,
         ):
             file: IO[Any] = content if self._as_is else text

@@ -40,10 +40,10 @@ def set_aside(piece: Piece, labels: dict[int, str]) -> Piece:
     kept = np.delete(np.arange(len([*piece.numbers, *piece.texts][0])), list(labels))
     locate = piece.locate
     summaries = [
-        Summary(label, [own[row] for own in piece.numbers], partial(locate, row))
+        Summary(label, [col[row] for col in piece.numbers], partial(locate, row))
         for row, label in list(labels.items())[: _MOST_SUMMARIES + 1]
     ]
-    numbers, texts = [own[kept] for own in piece.numbers], [own.take(kept) for own in piece.texts]
+    numbers, texts = [col[kept] for col in piece.numbers], [col.take(kept) for col in piece.texts]
     return Piece(numbers, texts, lambda row: locate(kept[row]), piece.progress, summaries)
 
 
