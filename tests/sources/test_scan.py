@@ -10,7 +10,7 @@ import polars as pl
 import pytest
 
 import gramfit
-from gramfit.sources.formats import delimited, text
+from gramfit.sources.formats import text, text_table
 
 X = np.arange(24.0) % 7
 Y = 2 * X + np.arange(24) % 5
@@ -78,7 +78,7 @@ def test_codes_are_told_apart_as_spelt(csv, route, codes):
 
 def test_a_formula_merges_no_codes_that_come_late(csv, monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 40)
-    monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(text_table, "_BYTES_PER_COLUMN", 0)
     path = csv(code=["7", "8"] * 11 + ["007"] * 2)
     for term in ("C(code)", "C(code, contr.sum)", "C(code, contr.treatment('007'))"):
         assert len(written(path, term).terms) == 3

@@ -15,7 +15,7 @@ from gramfit._types import Array, DataLike, Indicators, Mixed, Table, readonly
 from gramfit.columns.column import Column, as_array, open_column, open_frame, require_columns
 from gramfit.columns.levels import Codes, Levels
 from gramfit.columns.libraries import CATEGORIES
-from gramfit.columns.reader import Reader, check_dimensions
+from gramfit.columns.reader import Reader, check_dimensions, check_width
 from gramfit.columns.sparse import is_sparse
 
 Keys: TypeAlias = Sequence[str | int]
@@ -115,16 +115,11 @@ def _open_array(data: DataLike, keys: Keys, width: int | None) -> Reader:
     table = array[:, None] if array.ndim == 1 else array
     names = [f"x{j}" for j in range(table.shape[1])]
     columns = dict(zip(names, map(open_column, table.T), strict=True))
-    _check_width(len(names), width)
+    check_width(len(names), width)
     categorical = {position_of(key, names) for key in keys}
     reader = CategoryReader(columns, categorical, table if table.dtype.kind in "fiub" else None)
     reader.flat = array.ndim == 1
     return reader
-
-
-def _check_width(count: int, width: int | None) -> None:
-    if width not in (None, count):
-        raise InputError(f"X has {count} column(s), but {width} were fitted.")
 
 
 def open_table(
@@ -140,7 +135,7 @@ def open_table(
         return _open_array(data, keys, width) if keys else Reader(data, "X")
     names = tuple(frame.columns if frame.flat else wanted or frame.columns)
     require_columns("X", frame.columns, names)
-    _check_width(len(names), width)
+    check_width(len(names), width)
     columns = {name: open_column(frame.columns[name], f"X column {name!r}") for name in names}
     categorical = {position_of(key, names) for key in keys}
     if width is None:

@@ -71,6 +71,12 @@ def check_length(argument: str, n_rows: int, in_x: int) -> None:
         raise InputError(f"X has {in_x} rows but {argument} has {n_rows}. They must be equal.")
 
 
+def check_width(n_cols: int, fitted: int | None, *, flat: bool = False) -> None:
+    if fitted not in (None, n_cols):
+        hint = " For one row, pass a 2-D array such as [row]." if flat else ""
+        raise InputError(f"X has {n_cols} column(s), but {fitted} were fitted.{hint}")
+
+
 class Reader:
     """An array, or the `wanted` columns of a frame in that order."""
 

@@ -11,8 +11,8 @@ import numpy as np
 
 from gramfit._errors import InputError, Message, Option, list_names
 from gramfit._limits import check_memory
-from gramfit._tables import columns_of, dense, side_by_side
-from gramfit._types import Array, Flags, Indicators, Mixed, Part, Table
+from gramfit._tables import columns_of, dense, parts_of, side_by_side
+from gramfit._types import Array, Flags, Indicators, Mixed, Table
 from gramfit.columns.categories import Labels
 from gramfit.columns.levels import Codes, Levels, about, present, used
 from gramfit.columns.merging import union
@@ -22,17 +22,13 @@ from gramfit.sources.source import Block, Category, Schema
 _UNSEEN = -2
 
 
-def _parts(table: Table) -> tuple[Part, ...]:
-    return table.parts if isinstance(table, Mixed) else (table,)
-
-
 def _codes(labels: Labels) -> Codes:
     return Codes(labels.codes, labels.levels)
 
 
 def levels_in(block: Block) -> list[Levels]:
     """For each category, the levels of the rows that are present."""
-    columns = (part for part in _parts(block.x) if isinstance(part, Labels))
+    columns = (part for part in parts_of(block.x) if isinstance(part, Labels))
     return [present(_codes(labels), block.weights) for labels in columns]
 
 
@@ -103,7 +99,7 @@ def _refuse_unseen(block: Block, labels: Labels, category: Category, unseen: Fla
 
 def _matched(table: Table, schema: Schema) -> Iterator[tuple[Labels, Category, Array]]:
     """Each category, with the column of each of its codes."""
-    columns = (part for part in _parts(table) if isinstance(part, Labels))
+    columns = (part for part in parts_of(table) if isinstance(part, Labels))
     for labels, category in zip(columns, schema.categories, strict=True):
         key = schema.columns.key(category.column)
         with about(f"X column {key!r}", key):
@@ -131,7 +127,7 @@ def encode(
             elif unseen == "nan":
                 unknown.append(new[labels.codes])
         coded[id(labels)] = Indicators(labels.codes, np.maximum(places, -1), len(category.shown))
-    parts = (coded.get(id(part), part) for part in _parts(block.x))
+    parts = (coded.get(id(part), part) for part in parts_of(block.x))
     kept = tuple(part for part in parts if not isinstance(part, Indicators) or part.width)
     x: Table = Mixed(kept) if kept else np.empty((len(block), 0))
     if unknown:

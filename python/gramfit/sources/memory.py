@@ -15,7 +15,7 @@ from gramfit._types import DataLike, Table
 from gramfit.columns.categories import Keys, open_table
 from gramfit.columns.column import Column, open_frame
 from gramfit.columns.label_sets import open_sets
-from gramfit.columns.reader import Reader, check_length
+from gramfit.columns.reader import Reader, check_length, check_width
 from gramfit.columns.views import IN_PLACE
 from gramfit.sources.bad_values import DROP_ADVICE, FILL_ADVICE, drop_missing
 from gramfit.sources.coding import encode
@@ -39,11 +39,7 @@ def open_features(data: DataLike, schema: Schema) -> Reader:
         # A fit of an array reports the names x0, x1, ... Any other names go by position.
         names = schema.labels() if frame.columns.keys() >= set(schema.labels()) else None
     reader = open_table(data, keys, names, schema.n_features) if keys else Reader(data, "X", names)
-    if reader.n_cols != schema.n_features:
-        hint = " For one row, pass a 2-D array such as [row]." if reader.flat else ""
-        raise InputError(
-            f"X has {reader.n_cols} column(s), but {schema.n_features} were fitted.{hint}"
-        )
+    check_width(reader.n_cols, schema.n_features, flat=reader.flat)
     return reader
 
 

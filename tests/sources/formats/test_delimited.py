@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gramfit
-from gramfit.sources.formats import delimited, text
+from gramfit.sources.formats import text, text_table
 
 ROWS = [
     ("1250.5", "3", "2100.25"),
@@ -48,7 +48,7 @@ def fit(tmp_path):
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(text, "CHUNK_BYTES", 1000)
-    monkeypatch.setattr(delimited, "_BYTES_PER_COLUMN", 0)
+    monkeypatch.setattr(text_table, "_BYTES_PER_COLUMN", 0)
 
 
 def assert_fits(fit, numbers=NUMBERS):
