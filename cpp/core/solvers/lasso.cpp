@@ -14,6 +14,9 @@ constexpr double kClear = 1e-6;
 // Coordinate descent goes on while a sweep changes more variables than this and a 16th of the free.
 constexpr Index kFewChanges = 16;
 constexpr int kMostSweeps = 40;
+// Once the free variables span the rows, each that enters must push another out, by triangular
+// solves. So after a dependence only the steepest few may enter. Each later round allows more.
+constexpr Index kFewEntering = 4;
 // These rounds nearly always end the search. In later ones the objective must fall.
 constexpr Index kBoldRounds = 8;
 // So in exact arithmetic no face comes twice. A second visit refines the first.
@@ -53,6 +56,7 @@ class ActiveSet {
       const auto visits = std::count(seen.begin(), seen.end(), seen.back());
       if (visits >= kMostVisits || steps > 1000 + 20 * d_) return steps;
       if (!dependent.empty()) {
+        most_entering_ = kFewEntering;
         for (const Index j : dependent) slide(j, j == dependent[0]);
         multiply();
         continue;
@@ -62,6 +66,7 @@ class ActiveSet {
       if (optimal) return steps;
       const Index few = kFewChanges + factor_.size() / 16;
       for (int sweeps = 0; sweep(sweeps > 0) > few && sweeps < kMostSweeps; ++sweeps) ++steps;
+      most_entering_ = lesser(most_entering_ + most_entering_ / 4, d_);
     }
   }
 
@@ -139,12 +144,27 @@ class ActiveSet {
     tolerance_ = p_.noise * size_ + p_.slack;
   }
 
+  // The least violation at which a variable may leave its stop.
+  double entry_threshold() const {
+    if (most_entering_ >= d_) return 0;
+    std::vector<double> violations;
+    for (Index j = 0; j < d_; ++j) {
+      if (position(j) % 2 == 0 && violation(j) > tolerance_) violations.push_back(violation(j));
+    }
+    if (static_cast<Index>(violations.size()) <= most_entering_) return 0;
+    const auto last = violations.end() - most_entering_;
+    std::nth_element(violations.begin(), last, violations.end());
+    return *last;
+  }
+
   // Coordinate descent. Returns how many variables changed their position.
   Index sweep(bool members_too) {
     Index changes = 0;
+    const double threshold = entry_threshold();
     context_.team.run(1, 0, [&](Index, int) {
       for (Index j = 0; j < d_; ++j) {
         if ((factor_.has(j) && !members_too) || !(violation(j) > tolerance_)) continue;
+        if (position(j) % 2 == 0 && violation(j) < threshold) continue;
         const double old = x_[j], curvature = factor_.diagonal(j);
         const double above = old + descent(j, 1) / curvature;
         const double below = old + descent(j, -1) / curvature;
@@ -322,6 +342,7 @@ class ActiveSet {
   Index d_;
   UpdatedCholesky factor_;
   std::vector<double> x_, product_, scale_, side_, column_, step_;
+  Index most_entering_ = d_;
   double penalty_ = 0, size_ = 0, tolerance_ = 0;
 };
 

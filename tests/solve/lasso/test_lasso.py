@@ -364,3 +364,11 @@ def test_the_command_line(rng, tmp_path, capsys):
     assert "--bounds leaves no value for column 'a'" in capsys.readouterr().err
     assert main([*command, "--bounds", "a=0,", "--bounds", "0,"]) != 0
     assert "once for all columns" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("mean", [0.0, 1e12])
+def test_a_wide_fit_with_as_many_nonzeros_as_rows(rng, mean):
+    X, y = np.round(64 * rng.standard_normal((40, 600))) / 64, rng.standard_normal(40)
+    fit = gramfit.fit(X + mean, y, l1=0.01)
+    assert np.count_nonzero(fit.coef) == 39
+    assert violation(X, y, fit.coef, 0.01) < 1e-10
