@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from gramfit._limits import check_memory
-from gramfit._tables import dense, pick_columns, row_size
+from gramfit._tables import dense, pick_columns, row_size, with_full
 from gramfit._types import Floats, Ints
-from gramfit.backends.protocol import Rows
+from gramfit.backends.protocol import Regression, Rows
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure
@@ -34,6 +34,8 @@ _MOST_PENALTIES, _LEAST_SHARE = 24, 0.3
 _MOST_LEAD = 8
 # After this many rounds on one penalty no column leaves the set, so that the search must end.
 _MOST_PRUNED = 30
+# For so few fits, multiplying every column costs less than copying those in use.
+_MOST_UNPICKED = 2
 _WAY_OUT = "So many coefficients are not zero. Raise l1, or use fewer columns."
 
 
@@ -77,8 +79,20 @@ def _descents(origin: Floats, used: Ints, models: Floats, targets: Ints, block: 
     return total
 
 
+def _gradients(centring: Centring, coef: Floats, targets: Ints, block: Block) -> Floats:
+    x = with_full(block.x, centring.lopsided)
+    problem = Regression(x, block.y, block.weights, centring.origin, targets)
+    return current_backend().gradient(problem, coef)[0]
+
+
 def descents(source: Source, centring: Centring, coef: Floats, targets: Ints) -> Floats:
     """X' W r for each row of `coef`, in one pass. A target is a position in y."""
+    if len(coef) <= _MOST_UNPICKED:
+        constants = models_of(centring, coef, centring.targets[targets]).hi[:, -1]
+        # The pass leaves out the constants, which make up for the rounding of the means.
+        left_out = np.outer(constants * centring.weight, centring.offset[: coef.shape[1]])
+        sums: Floats = source.run(functools.partial(_gradients, centring, coef, targets), np.add)
+        return np.asarray(-sums - left_out)
     used, models = in_use(coef), models_of(centring, coef, centring.targets[targets]).hi
     models = models[:, np.append(used, -1)]
     return source.run(functools.partial(_descents, centring.origin, used, models, targets), np.add)
