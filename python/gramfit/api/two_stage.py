@@ -77,7 +77,7 @@ def _measured(problem: Problem, options: Options) -> _Rows:
 def _check_count(schema: Schema, stages: Stages) -> None:
     if len(stages.excluded) < len(stages.endogenous) or not len(stages.endogenous):
         endogenous, instruments = (
-            list_names([schema.labels()[j] for j in own]) or "none" for own in stages[:2]
+            list_names([schema.labels()[j] for j in columns]) or "none" for columns in stages[:2]
         )
         raise InputError(
             f"Too few instruments: each endogenous term needs one. The endogenous terms are "
@@ -146,7 +146,7 @@ def _gaps(moments: SampleMoments, schema: Schema, second: Schema) -> Ints | None
 
 
 def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
-    """The records of the fit and of its first stage."""
+    """The results of the fit and of its first stage."""
     assert problem.stages is not None
     options = (
         replace(problem.options, intercept=False) if problem.options.absorbed else problem.options
@@ -161,9 +161,9 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
     again = rows.source.rereadable and options.refine
 
     # Weak instruments magnify the first stage's error, so it may be solved again to its last digit.
-    for own in (options, replace(options, refine=True)):
+    for attempt in (options, replace(options, refine=True)):
         with hold_warnings() as of_first:
-            first = solve_moments(first_rows.moments, stages.first[0], first_rows.source, own)
+            first = solve_moments(first_rows.moments, stages.first[0], first_rows.source, attempt)
         _check_instruments(first_rows, first, np.searchsorted(at.first, stages.excluded))
         second, estimate = solve_second_stage(moments, rows.source, options, at, first, row_error)
         solution = second.solution
@@ -192,11 +192,11 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
         warn_of_error(of_errors, _WEAK if again else _ONE_PASS, "RSS and the standard errors")
 
     with hold_warnings() as more:
-        found = first_rows.with_effects(first, options)
-        first_record = finish(
-            first_rows.moments, stages.first[0], first_rows.source, options, *found
+        with_effects = first_rows.with_effects(first, options)
+        first_results = finish(
+            first_rows.moments, stages.first[0], first_rows.source, options, *with_effects
         )
-    for warning in (each for each in (*of_first, *more) if isinstance(each, AccuracyWarning)):
+    for warning in (caught for caught in (*of_first, *more) if isinstance(caught, AccuracyWarning)):
         warn(f"In the first stage: {warning}", AccuracyWarning)
     gram = Equations.of(moments, intercept=options.intercept, alpha=0.0).gram
     names = tuple(schema.labels()[j] for j in stages.excluded)
@@ -206,4 +206,4 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
         passes=rows.source.passes,
         instrumented=classical_tests(gram, first.factor, second, at, names),
     )
-    return with_robust_errors(results), first_record, stages
+    return with_robust_errors(results), first_results, stages

@@ -94,7 +94,7 @@ def norms_about(moments: SampleMoments, origin: Floats | float = 0.0) -> Floats:
     )
 
 
-def _state_within(before: SampleMoments, summed: Summed, explained: Flags) -> SampleMoments:
+def _moments_within(before: SampleMoments, summed: Summed, explained: Flags) -> SampleMoments:
     """Moments about zero, which is the mean once the effects are off. Explained columns are 0."""
     left, zeros = ~explained, np.zeros(len(explained))
     return replace(
@@ -133,7 +133,7 @@ def demean(
     demeaning: Demeaning,
     options: Options,
 ) -> Demeaned:
-    """`raw` is the state of all the rows, singletons included."""
+    """`raw` holds the moments of all the rows, singletons included."""
     schema, n_levels = source.schema, demeaning.placer.n_levels
     first = source.run(
         partial(_first_pass, demeaning, not panel.n_singletons), partial(_add_first, n_levels)
@@ -162,7 +162,7 @@ def demean(
         scale = np.where(explained, 1, norms)
         sums = total_sums(n_levels, summed.by_level).sums
         sums[:, explained] = 0
-        moments, errors = _state_within(before, summed, explained), structure.errors(sums, scale)
+        moments, errors = _moments_within(before, summed, explained), structure.errors(sums, scale)
         falling = (
             structure.system.converged
             and ((errors * scale < last / 4) & (errors > 256 * EPS)).any()

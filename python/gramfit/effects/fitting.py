@@ -67,14 +67,14 @@ def _check(
     in_y /= np.sqrt(unevenness(moments.weight, moments.log_weight, moments.n_rows))
     noisy = np.sqrt(rss) > _ROUNDING_MARGIN * bounds.rounding + in_y
     centring = equations.centring
-    own = centring.relative(bounds.coef, coef).max() if coef.any() else 0.0
-    error = float(np.fmax(own, solution.error))
+    demeaning_error = centring.relative(bounds.coef, coef).max() if coef.any() else 0.0
+    error = float(np.fmax(demeaning_error, solution.error))
     unsolved = _UNFINISHED if options.refine or not converged else _UNREFINED
     loose = errors.max() > PROMISE
-    if loose and unsolved is _UNFINISHED and own > _REFUSED_ERROR:
+    if loose and unsolved is _UNFINISHED and demeaning_error > _REFUSED_ERROR:
         remedy = "Make the weights less uneven, or absorb one set and fit the rest as categories."
         raise InputError(f"The coefficients would be wrong: {_UNFINISHED} {remedy}")
-    if own > PROMISE and not solution.error > PROMISE:
+    if demeaning_error > PROMISE and not solution.error > PROMISE:
         warn_of_error(error, unsolved if loose else _NEAR)
     elif (missed := noisy & (bounds.rss > 10 * RSS_GOAL * rss)).any():
         worst = (bounds.rss[missed] / rss[missed]).max()
@@ -162,7 +162,9 @@ class Absorption(NamedTuple):
             [current_backend().project(a, origin, models, zeros) for a in layers], 0
         ).T
         free = sum(
-            size - 1 for size, own in zip(panel.sizes, demeaned.nested, strict=True) if not own
+            size - 1
+            for size, nested in zip(panel.sizes, demeaned.nested, strict=True)
+            if not nested
         )
         absorbed = Absorbed(
             panel.lookups,

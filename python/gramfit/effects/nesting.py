@@ -29,9 +29,9 @@ Nesting: TypeAlias = list[tuple[_LevelClusters, ...]]
 
 
 def _clusters_of(codes: Array, places: Ints, clusters: Array, labels: Levels) -> _LevelClusters:
-    if (found := current_backend().clusters_of_levels(codes, len(places), clusters)) is None:
+    if (of_level := current_backend().clusters_of_levels(codes, len(places), clusters)) is None:
         return _NOT_NESTED
-    return _LevelClusters(places[found >= 0], labels[found[found >= 0]])
+    return _LevelClusters(places[of_level >= 0], labels[of_level[of_level >= 0]])
 
 
 def _combine(parts: Sequence[_LevelClusters]) -> _LevelClusters:
@@ -50,10 +50,10 @@ def nesting_in(block: Block, placed: Placed) -> Nesting:
     return [
         (
             _SAME_COLUMN
-            if labels is own.levels
+            if labels is absorbed.levels
             else _clusters_of(codes[rows], places, clusters[rows], labels),
         )
-        for (own, codes, places), (clusters, labels) in itertools.product(
+        for (absorbed, codes, places), (clusters, labels) in itertools.product(
             sets, labels_of(block, "clusters")
         )
     ]
@@ -67,4 +67,4 @@ def nested_sets(nesting: Nesting, n_sets: int) -> list[bool]:
     """For each absorbed set, whether it is nested in some set of clusters."""
     count = len(nesting) // n_sets
     by_set = (nesting[j * count : (j + 1) * count] for j in range(n_sets))
-    return [any(_combine(parts).nested for parts in own) for own in by_set]
+    return [any(_combine(parts).nested for parts in by_clusters) for by_clusters in by_set]

@@ -41,14 +41,16 @@ def _merged(cells: Cells, sizes: Sequence[int]) -> Cells:
     """A slope's variable tells cells apart as a further set would."""
     order = sorted(range(len(sizes)), key=lambda j: -sizes[j])
     coded = [encode(values.view(np.int64)) for values in cells.values]
-    codes = [*(cells.codes[j] for j in order), *(own.codes for own in coded)]
-    counts = [*(sizes[j] for j in order), *(len(own.levels) for own in coded)]
-    found = current_backend().merge_cells(codes, counts, cells.weights, cells.lone)
-    slopes = zip(coded, found.codes[len(sizes) :], strict=True)
-    return found._replace(
-        codes=tuple(found.codes[order.index(j)] for j in range(len(order))),
+    codes = [*(cells.codes[j] for j in order), *(variable.codes for variable in coded)]
+    counts = [*(sizes[j] for j in order), *(len(variable.levels) for variable in coded)]
+    merged = current_backend().merge_cells(codes, counts, cells.weights, cells.lone)
+    slopes = zip(coded, merged.codes[len(sizes) :], strict=True)
+    return merged._replace(
+        codes=tuple(merged.codes[order.index(j)] for j in range(len(order))),
         owners=cells.owners,
-        values=tuple(own.levels.values.view(np.float64).take(codes) for own, codes in slopes),
+        values=tuple(
+            variable.levels.values.view(np.float64).take(codes) for variable, codes in slopes
+        ),
     )
 
 
@@ -56,7 +58,7 @@ def _need_no_merging(cells: Cells, sizes: Sequence[int]) -> bool:
     """Whether they are in order, and seldom share their levels."""
     first = cells.codes[sizes.index(max(sizes))]
     middle = slice(start := max(len(first) - _SAMPLE_ROWS, 0) // 2, start + _SAMPLE_ROWS)
-    if any((own[1:] < own[:-1]).any() for own in (first[middle], first)):
+    if any((codes[1:] < codes[:-1]).any() for codes in (first[middle], first)):
         return False
     return len(_merged(_some(cells, middle), sizes).codes[0]) > _KEPT_SHARE * len(first[middle])
 
@@ -98,10 +100,12 @@ def _part(cells: Cells, levels: list[Levels]) -> _Part:
 
 def _stacked(arrays: Sequence[Array | None], counts: list[int], dtype: type) -> Array | None:
     """None stands for ones."""
-    if all(own is None for own in arrays):
+    if all(array is None for array in arrays):
         return None
     pairs = zip(arrays, counts, strict=True)
-    return np.concatenate([np.ones(count, dtype) if own is None else own for own, count in pairs])
+    return np.concatenate(
+        [np.ones(count, dtype) if array is None else array for array, count in pairs]
+    )
 
 
 def _combine(parts: Sequence[_Part]) -> _Part:
@@ -127,11 +131,11 @@ def _count(frequency: bool, streamed: bool, block: Block) -> _Counts:
     lone = block.weights <= 1 if frequency and block.weights is not None else None
     sets, slopes = absorbed_sets(block), tuple(read_slopes(block))
     # A stream may reuse the memory of its blocks.
-    codes = tuple(own.codes.copy() if streamed else own.codes for own in sets)
-    values = tuple(own.astype(np.float64) for own in slopes)
+    codes = tuple(column.codes.copy() if streamed else column.codes for column in sets)
+    values = tuple(column.astype(np.float64) for column in slopes)
     cells = Cells(codes, block.weights, lone, slope_owners(block.schema), values)
     roundoffs = roundoff_by_value(slopes, block.weights) if slopes else None
-    return _Counts(moments, (_part(cells, [own.levels for own in sets]),), roundoffs)
+    return _Counts(moments, (_part(cells, [column.levels for column in sets]),), roundoffs)
 
 
 def _add_counts(a: _Counts, b: _Counts) -> _Counts:
@@ -182,7 +186,7 @@ def find_panel(source: Source, *, frequency: bool) -> tuple[SampleMoments, Panel
     used = split(totals > 0, sizes)
     cells = cells._replace(codes=tuple(map(_renumber, cells.codes, used)))
     lookups = tuple(
-        own if flags.all() else own[flags] for own, flags in zip(levels, used, strict=True)
+        lookup if flags.all() else lookup[flags] for lookup, flags in zip(levels, used, strict=True)
     )
     if np.argmax(left := list(map(len, lookups))) != np.argmax(sizes):
         cells = merge_cells(cells, left)

@@ -17,7 +17,7 @@ def slope_owners(schema: Schema) -> tuple[int, ...]:
     """The absorbed set of each slope. A slope is named after it, as in firm[year]."""
     sets = schema.absorb_names
     owners = tuple(
-        sets.index(max((own for own in sets if name.startswith(f"{own}[")), key=len))
+        sets.index(max((owner for owner in sets if name.startswith(f"{owner}[")), key=len))
         for name in schema.set_names("slopes")
     )
     if owners and (most := max(map(owners.count, owners))) > _MOST_SLOPES:
@@ -36,9 +36,9 @@ def numbers_of(name: str, view: object) -> Array:
 
 def read_slopes(block: Block) -> list[Array]:
     """Each slope's variable, in its own dtype. Raises for a bad value in a row that is present."""
-    found = []
+    variables = []
     for name, column in zip(block.schema.set_names("slopes"), block.sets("slopes"), strict=True):
-        found.append(values := numbers_of(name, column.read()))
+        variables.append(values := numbers_of(name, column.read()))
         if values.dtype.kind != "f" or np.isfinite(values).all():
             continue
         bad = ~np.isfinite(values) & (block.weights is None or block.weights != 0)
@@ -49,7 +49,7 @@ def read_slopes(block: Block) -> list[Array]:
             )
             advice = DROP_ADVICE if missing else "Remove or replace infinite values."
             raise InputError(fault, advice, row=block.first_row + row)
-    return found
+    return variables
 
 
 def spread_of(name: str, values: Floats) -> float:

@@ -74,12 +74,13 @@ def _ranks(columns: Floats, pieces: Ints) -> Ints:
     for _ in range(columns.shape[1]):
         squares = np.add.reduceat(columns * columns, starts)
         largest = squares.max(axis=1)
-        if not (found := largest > _PROBE_ERROR**2).any():
+        if not (independent := largest > _PROBE_ERROR**2).any():
             break
-        ranks += found
+        ranks += independent
         pivot = np.take_along_axis(columns, squares.argmax(axis=1)[pieces, None], axis=1)
         shares = (
-            np.add.reduceat(pivot * columns, starts) / np.where(found, largest, np.inf)[:, None]
+            np.add.reduceat(pivot * columns, starts)
+            / np.where(independent, largest, np.inf)[:, None]
         )
         columns -= pivot * shares[pieces]
     return ranks
@@ -98,7 +99,9 @@ class Structure:
         pairs = itertools.combinations(range(len(panel.sizes)), 2)
         self._links = [link for pair in pairs for link in _link(panel, *pair)]
         self._tree = _spanning_tree(self._links)
-        self.rank = sum(panel.sizes) + self.slopes.rank - sum(own.components for own in self._tree)
+        self.rank = (
+            sum(panel.sizes) + self.slopes.rank - sum(edge.components for edge in self._tree)
+        )
         self.null = self.slopes.null(panel.spreads)
         self._probed = len(self._tree) > 1 or bool(self._tree and panel.cells.owners)
         if self._tree and not self._probed and (link := self._tree[0]).components > 1:

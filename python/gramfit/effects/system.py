@@ -49,7 +49,7 @@ def _movers(stars: Stars) -> Stars:
     cells = np.flatnonzero(moves.repeat(counts))
 
     def kept(arrays: Sequence[Array]) -> tuple[Array, ...]:
-        return tuple(own[cells] for own in arrays)
+        return tuple(array[cells] for array in arrays)
 
     weights = None if stars.weights is None else stars.weights[cells]
     starts, codes = np.append(0, counts[moves].cumsum()), kept(stars.codes)
@@ -67,7 +67,7 @@ class System:
         first, sets = int(np.argmax(sizes)), len(sizes)
         owners = [*range(sets), *cells.owners]  # of each block of a table over the levels
         self._sizes = [sizes[owner] for owner in owners]
-        self._own = [j for j, owner in enumerate(owners) if owner == first]
+        self._first = [j for j, owner in enumerate(owners) if owner == first]
         self._rest = [j for j, owner in enumerate(owners) if owner != first]
         codes = cells.codes[first]
         starts = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
@@ -77,7 +77,7 @@ class System:
             [self._sizes[j] for j in self._rest],
             cells.weights,
             tuple(cells.values[j - sets] for j in self._rest[sets - 1 :]),
-            tuple(cells.values[j - sets] for j in self._own[1:]),
+            tuple(cells.values[j - sets] for j in self._first[1:]),
         )
         self._movers = stars = _movers(self._stars)
         weights = (
@@ -87,7 +87,7 @@ class System:
         )
         # The inverse of the eliminated block's diagonal, which is 1 for slopes.
         self._inverse = np.append(1 / weights, np.ones(len(weights) * len(stars.basis)))
-        self._singly = [
+        self._by_set = [
             Stars(stars.starts, stars.codes[j : j + 1], stars.sizes[j : j + 1], stars.weights)
             for j in range(sets - 1)
         ]
@@ -102,25 +102,29 @@ class System:
 
     def _eliminated(self, table: Floats) -> Floats:
         blocks = split(table, self._sizes)
-        return _joined([blocks[j] for j in self._own])
+        return _joined([blocks[j] for j in self._first])
 
     def remaining(self, table: Array) -> Array:
         """The rows of a table over the levels that S has."""
         blocks = split(table, self._sizes)
         return _joined([blocks[j] for j in self._rest])
 
-    def _table(self, own: Floats, rest: Floats) -> Floats:
+    def _table(self, eliminated: Floats, rest: Floats) -> Floats:
         """The inverse of `_eliminated` and `remaining`."""
-        blocks = split(own, [self._sizes[j] for j in self._own]) + split(rest, self._stars.sizes)
-        return np.concatenate([blocks[j] for j in np.argsort(self._own + self._rest)])
+        blocks = split(eliminated, [self._sizes[j] for j in self._first]) + split(
+            rest, self._stars.sizes
+        )
+        return np.concatenate([blocks[j] for j in np.argsort(self._first + self._rest)])
 
-    def _reduce(self, own: Floats, rest: Floats) -> Floats:
+    def _reduce(self, eliminated: Floats, rest: Floats) -> Floats:
         """The right-hand side of S, from the sums of the eliminated set and of the others."""
-        return rest - current_backend().eliminate(self._stars, own)
+        return rest - current_backend().eliminate(self._stars, eliminated)
 
-    def _expand(self, own: Floats, effects: Floats) -> Floats:
+    def _expand(self, eliminated: Floats, effects: Floats) -> Floats:
         """All the effects, from the sums of the eliminated set and the effects of the others."""
-        return self._table(current_backend().back_substitute(self._stars, effects, own), effects)
+        return self._table(
+            current_backend().back_substitute(self._stars, effects, eliminated), effects
+        )
 
     def with_sums(self, effects: Floats) -> tuple[Floats, Floats]:
         """All effects, given the `remaining` ones, and their fitted values' sums by level."""
@@ -147,12 +151,12 @@ class System:
     def _factor(self) -> None:
         """Give each pair of sets an approximate inverse. Their sum preconditions S."""
         stars, most = self._stars, self._stars.starts[-1] / _DENSE
-        sizes = stars.sizes[: len(self._singly)]
+        sizes = stars.sizes[: len(self._by_set)]
         sparse = [len(sizes) == 1 or size**2 > most for size in sizes]
         self._factored, self._gain = True, 1.0
         self._blocks = [
-            current_backend().laplacian_solver(own) if factor else self._by_diagonal(own)
-            for own, factor in zip(self._singly, sparse, strict=True)
+            current_backend().laplacian_solver(single) if factor else self._by_diagonal(single)
+            for single, factor in zip(self._by_set, sparse, strict=True)
         ]
         for i, j in itertools.combinations(np.flatnonzero(sparse).tolist(), 2):
             both = sizes[i], sizes[j]
@@ -161,14 +165,16 @@ class System:
             pair._factor()
 
     def _precondition(self, residual: Floats) -> Floats:
-        self._blocks = self._blocks or list(map(self._by_diagonal, self._singly))
+        self._blocks = self._blocks or list(map(self._by_diagonal, self._by_set))
         parts = split(residual, self._stars.sizes)
         solved = [solve(part) for solve, part in zip(self._blocks, parts, strict=False)]
         solved += parts[len(solved) :]  # slopes, whose diagonal is at most 1
         for i, j, pair in self._pairs:
             sums = np.concatenate([parts[i], parts[j]])
-            own = pair._eliminated(sums)
-            both = pair._expand(own, pair._precondition(pair._reduce(own, pair.remaining(sums))))
+            eliminated = pair._eliminated(sums)
+            both = pair._expand(
+                eliminated, pair._precondition(pair._reduce(eliminated, pair.remaining(sums)))
+            )
             solved[i] += both[: len(parts[i])]
             solved[j] += both[len(parts[i]) :]
         return solved[0] if len(solved) == 1 else np.concatenate(solved)
@@ -200,25 +206,25 @@ class System:
 
     def solve(self, sums: Floats, scale: Floats, goal: float) -> Floats:
         """Effects whose preconditioned residual is about `goal` times each column's `scale`."""
-        if not self._singly:
+        if not self._by_set:
             return np.asarray(sums * self._inverse[:, None])
         if not self._factored and not is_even(self._stars.weights):
             self._factor()
-        own = self._eliminated(sums)
-        rhs = self._reduce(own, self.remaining(sums)) / scale
+        eliminated = self._eliminated(sums)
+        rhs = self._reduce(eliminated, self.remaining(sums)) / scale
         rest, self.converged = self._iterate(rhs, goal)
         if not self.converged and not self._factored:
             self._factor()
             rhs -= self._image(rest)
             more, self.converged = self._iterate(rhs, goal)
             rest += more
-        return self._expand(own, rest * scale)
+        return self._expand(eliminated, rest * scale)
 
     def errors(self, sums: Floats, scale: Floats) -> Floats:
         """For columns with these sums by level: the norm that effects still explain, by `scale`."""
-        own = self._eliminated(sums)
-        squares = np.einsum("ij,i,ij->j", own, self._inverse, own) / scale**2
-        if self._singly:
-            rhs = self._reduce(own, self.remaining(sums)) / scale
+        eliminated = self._eliminated(sums)
+        squares = np.einsum("ij,i,ij->j", eliminated, self._inverse, eliminated) / scale**2
+        if self._by_set:
+            rhs = self._reduce(eliminated, self.remaining(sums)) / scale
             squares += self._gain * np.abs(row_dots(rhs.T, self._precondition(rhs).T))
         return np.asarray(np.sqrt(squares))

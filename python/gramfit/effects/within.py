@@ -38,36 +38,37 @@ class Placer:
 
     def __init__(self, panel: Panel, *, keep: bool) -> None:
         self._lookups, self._owners, self._shifts = panel.lookups, panel.cells.owners, panel.shifts
-        self._keep, self._known = keep, dict[int, Placed]()
+        self._keep, self._cache = keep, dict[int, Placed]()
         self.n_levels = sum(panel.sizes) + sum(map(len, panel.shifts))
 
     def _find(self, block: Block) -> Placed:
         sets, kept = absorbed_sets(block), None
-        found = [
+        indices = [
             lookup.find(levels, codes).astype(np.int64)
             for lookup, (codes, levels) in zip(self._lookups, sets, strict=True)
         ]
-        for (codes, _), known in zip(sets, (own >= 0 for own in found), strict=True):
-            if not known.all() and not (rows := known.take(codes)).all():
+        for (codes, _), fitted in zip(sets, (array >= 0 for array in indices), strict=True):
+            if not fitted.all() and not (rows := fitted.take(codes)).all():
                 kept = rows if kept is None else kept & rows
         owners, places, offset = [*range(len(sets)), *self._owners], [], 0
         for j in owners:
-            places.append(np.where(found[j] >= 0, found[j] + offset, -1))
+            places.append(np.where(indices[j] >= 0, indices[j] + offset, -1))
             offset += len(self._lookups[j])
         values = tuple(
-            own - np.append(shifts[found[j]], 0).take(sets[j].codes)  # code -1 is an absent row's
-            for j, shifts, own in zip(self._owners, self._shifts, read_slopes(block), strict=True)
+            array
+            - np.append(shifts[indices[j]], 0).take(sets[j].codes)  # code -1 is an absent row's
+            for j, shifts, array in zip(self._owners, self._shifts, read_slopes(block), strict=True)
         )
         moved = np.concatenate(places)
         in_order = np.array_equal(moved, np.arange(self.n_levels))
-        each = tuple(sets[j].codes for j in owners)
-        return Placed(each, places, values, kept, None if in_order else moved)
+        by_block = tuple(sets[j].codes for j in owners)
+        return Placed(by_block, places, values, kept, None if in_order else moved)
 
     def place(self, block: Block) -> tuple[Block, Placed]:
         """In the block that is returned, a singleton has weight zero."""
-        placed = self._known.get(block.first_row) or self._find(block)
+        placed = self._cache.get(block.first_row) or self._find(block)
         if self._keep:
-            self._known[block.first_row] = placed
+            self._cache[block.first_row] = placed
         return block if placed.kept is None else block.only(placed.kept), placed
 
     def fitted(self, block: Block) -> Flags | None:
@@ -137,8 +138,8 @@ class Demeaning:
             layers = tuple(layer.take(placed.moved, axis=0) for layer in layers)
         for piece in pieces(block, len(self.origin)) if cut or sparse else [block]:
             rows = slice(start := piece.first_row - block.first_row, start + len(piece))
-            codes = tuple(own[rows] for own in placed.codes)
-            values = tuple(own[rows] for own in placed.values)
+            codes = tuple(array[rows] for array in placed.codes)
+            values = tuple(array[rows] for array in placed.values)
             x = dense(piece.x) if sparse else piece.x
             y = dense(piece.y) if isinstance(piece.y, Mixed) else piece.y
             yield (
@@ -163,8 +164,8 @@ class Demeaning:
             sums, cross, n_rows = current_backend().level_sums(within, products=fused)
             return Summed((LevelSums(sums, None),), cross[:, :d], cross.diagonal(), n_rows)
 
-        each = (add_up(within) for _, _, within in self._parts(block, placed))
-        summed = reduce(partial(add_summed, sum(map(len, placed.places))), each)
+        by_part = (add_up(within) for _, _, within in self._parts(block, placed))
+        summed = reduce(partial(add_summed, sum(map(len, placed.places))), by_part)
         if products and not fused:
             zeros = np.zeros(len(self.origin))
             wide = (sum_block(zeros, None, piece) for piece in self.blocks(block, placed))
@@ -183,11 +184,11 @@ class Demeaning:
     ) -> WithinScores:
         """The back end's `within_scores` of a block that still has its effects."""
         add_up = partial(current_backend().within_scores, units=units, precision=precision)
-        each = (
+        by_part = (
             add_up(within, coef, [(codes[rows], count) for codes, count in clusters])
             for _, rows, within in self._parts(*self.placer.place(block))
         )
-        scores = reduce(_add_scores, each)
+        scores = reduce(_add_scores, by_part)
         if self.explained is not None:
             features, targets = np.split(~self.explained, [coef.shape[1]])
             left = np.outer(targets, np.append(True, features))

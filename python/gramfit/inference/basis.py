@@ -101,8 +101,8 @@ class Basis:
             size = np.abs(z[:, factor.dependent]).max(axis=1, keepdims=True)
             allowed += factor.slack * 4 / math.sqrt(self.weight)
             allowed += np.minimum(2 * factor.slack, _MOST_ROUNDED_SLACK) * size
-        gap = np.abs(z[:, factor.dropped] - implied)
-        return np.asarray((gap <= allowed + slack[:, factor.dropped]).all(axis=1))
+        distance = np.abs(z[:, factor.dropped] - implied)
+        return np.asarray((distance <= allowed + slack[:, factor.dropped]).all(axis=1))
 
     def determines(self, combinations: Floats) -> Flags:
         """For each row, with a factor for each term, whether the data determines that sum."""
@@ -120,6 +120,6 @@ class Basis:
         """For each row, whether the data determines the prediction there."""
         constant = np.ones(len(self.origin), dtype=np.bool_)
         constant[self.factor.kept] = constant[self.factor.dropped] = False
-        level = self.origin[constant]
-        same = (np.abs(x[:, constant] - level) <= 4 * EPS * np.abs(level)).all(axis=1)
+        values = self.origin[constant]
+        same = (np.abs(x[:, constant] - values) <= 4 * EPS * np.abs(values)).all(axis=1)
         return np.asarray(same & self.obeys_dependences(x))

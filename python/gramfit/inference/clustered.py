@@ -25,7 +25,12 @@ class LabelSums(NamedTuple):
     sums: Floats  # (labels, k, width)
 
     def total(self, scores: Scores) -> Floats:
-        return np.array([scores.total(own, i) for i, own in enumerate(self.sums.swapaxes(0, 1))])
+        return np.array(
+            [
+                scores.total(sums_of_target, i)
+                for i, sums_of_target in enumerate(self.sums.swapaxes(0, 1))
+            ]
+        )
 
 
 def combine(parts: tuple[LabelSums, ...]) -> LabelSums:
@@ -45,13 +50,13 @@ def add_sums(a: tuple[LabelSums, ...], b: tuple[LabelSums, ...]) -> tuple[LabelS
 
 def label_sums(summed: Summed, sets: Sequence[Codes]) -> list[tuple[LabelSums, ...]]:
     """For each set, the sums of the labels that have rows, if any has."""
-    found: list[tuple[LabelSums, ...]] = []
+    by_set: list[tuple[LabelSums, ...]] = []
     for (used, sums), labels in zip(summed.by_label, sets, strict=True):
-        own = LabelSums(labels.levels, sums)
+        present = LabelSums(labels.levels, sums)
         if not used.all():
-            own = LabelSums(labels.levels[used], sums[used])
-        found.append((own,) if used.any() else ())
-    return found
+            present = LabelSums(labels.levels[used], sums[used])
+        by_set.append((present,) if used.any() else ())
+    return by_set
 
 
 def sets_of(block: Block) -> list[Codes]:
@@ -61,15 +66,15 @@ def sets_of(block: Block) -> list[Codes]:
     return list(map(compact, labels_of(block, "clusters")))
 
 
-def places_of(known: Levels, labels: Codes) -> Array:
-    """Each row's place among the known levels. It may be anything for a row that is absent."""
-    return np.asarray(known.find(labels.levels, labels.codes)[labels.codes])
+def places_of(levels: Levels, labels: Codes) -> Array:
+    """Each row's place among `levels`. It may be anything for a row that is absent."""
+    return np.asarray(levels.find(labels.levels, labels.codes)[labels.codes])
 
 
-def _owners(known: Levels, index: int, block: Block) -> Floats:
+def _owners(levels: Levels, index: int, block: Block) -> Floats:
     if not (sets := sets_of(block)):
         return np.zeros(len(block))
-    return places_of(known, sets[index]).astype(np.float64)
+    return places_of(levels, sets[index]).astype(np.float64)
 
 
 def check_count(results: FitResults, count: int) -> None:
@@ -81,12 +86,12 @@ def check_count(results: FitResults, count: int) -> None:
 def meat_of(
     results: FitResults, scores: Scores, sets: Sequence[LabelSums], overlap: Floats | None = None
 ) -> Meat:
-    counts = tuple(len(each.labels) for each in sets)
+    counts = tuple(len(sums.labels) for sums in sets)
     check_count(results, count := min(counts))
     factor = math.sqrt(count / (count - 1) * (results.sample_size - 1) / results.df_clustered)
     parts = [
-        Part(scores.in_basis(each.total(scores), factor), partial(_owners, each.labels, index))
-        for index, each in enumerate(sets)
+        Part(scores.in_basis(sums.total(scores), factor), partial(_owners, sums.labels, index))
+        for index, sums in enumerate(sets)
     ]
     return Meat(
         parts,

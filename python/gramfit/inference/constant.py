@@ -26,13 +26,15 @@ def _dummies(moments: SampleMoments, d: int) -> Flags:
 def _from_dummies(moments: SampleMoments, d: int) -> Floats:
     """The regression of the constant on them."""
     backend, mean, coef = current_backend(), moments.mean[:d], np.zeros(d)
-    own = np.flatnonzero(_dummies(moments, d))
-    if mean[own].sum() < 1 - _BOOST:
+    dummies = np.flatnonzero(_dummies(moments, d))
+    if mean[dummies].sum() < 1 - _BOOST:
         return coef
-    gram = moments.cross[np.ix_(own, own)] / moments.weight + np.outer(mean[own], mean[own])
-    if (lower := backend.cholesky(gram, _BOOST * mean[own])) is not None:
-        half = backend.solve_lower(lower, mean[None, own])
-        coef[own] = backend.solve_lower(lower, half, transposed=True)[0]
+    gram = moments.cross[np.ix_(dummies, dummies)] / moments.weight + np.outer(
+        mean[dummies], mean[dummies]
+    )
+    if (lower := backend.cholesky(gram, _BOOST * mean[dummies])) is not None:
+        half = backend.solve_lower(lower, mean[None, dummies])
+        coef[dummies] = backend.solve_lower(lower, half, transposed=True)[0]
     return coef
 
 
@@ -46,7 +48,10 @@ def spans_constant(moments: SampleMoments, schema: Schema, factor: Factor | None
     if ((spread == 0) & (mean != 0)).any():
         return True
     shares = np.where(_dummies(moments, d), mean, 0)
-    if any(abs(shares[own].sum() - 1) <= _BOOST for own in map(list, schema.term_map().values())):
+    if any(
+        abs(shares[columns].sum() - 1) <= _BOOST
+        for columns in map(list, schema.term_map().values())
+    ):
         return True
     if d < 2 or not moments.cross.shape[1]:
         return False

@@ -25,7 +25,7 @@ class Covariance(Protocol):
     """`rows` are unit vectors, or zero, in the Basis. The first axis of a result is the target."""
 
     def estimate(self, results: FitResults, source: Source) -> FitResults:
-        """Add to the record what must be learnt from the rows."""
+        """Add to the results what must be learnt from the rows."""
 
     def deviations(self, results: FitResults, rows: Floats) -> tuple[Floats, Floats]:
         """The standard deviation of the estimate along each row, and its relative error.

@@ -58,14 +58,16 @@ class _Regression(NamedTuple):
 
 def _with_powers(origin: Floats, models: Floats, target: int, unit: float, block: Block) -> Block:
     """The residuals, against X and the square and cube of the fitted values."""
-    own, d = slice(target, target + 1), models.shape[1] - 1
-    block = replace(block, y=columns_of(block.y, own))
-    fitted = current_backend().project(block.x, origin[:d], models[own, :d] / unit, np.zeros(1))[0]
+    column, d = slice(target, target + 1), models.shape[1] - 1
+    block = replace(block, y=columns_of(block.y, column))
+    fitted = current_backend().project(block.x, origin[:d], models[column, :d] / unit, np.zeros(1))[
+        0
+    ]
     with np.errstate(all="ignore"):
         powers = fitted**2, fitted**2 * fitted
     mixed = isinstance(block.x, Mixed)
     x = side_by_side(block.x, powers) if mixed else np.column_stack([dense(block.x), *powers])
-    y = residuals(block.rows, np.append(origin[:d], origin[d + target]), models[own])
+    y = residuals(block.rows, np.append(origin[:d], origin[d + target]), models[column])
     return replace(block, x=x, y=y.T)
 
 
@@ -95,8 +97,8 @@ def _lagged(origin: Floats, models: Floats, units: Floats, block: Block) -> _Lag
     before = np.column_stack([np.zeros(len(e)), e[:, :-1]])
     y = np.zeros((len(block), k))
     y[present] = (before / root).T
-    own = sum_columns(replace(block, y=y), np.append(origin[:d], np.zeros(k)), partners=k)
-    sums = np.column_stack([own.sums[d:], own.cross[:d].T, (before * e).sum(axis=1)])
+    products = sum_columns(replace(block, y=y), np.append(origin[:d], np.zeros(k)), partners=k)
+    sums = np.column_stack([products.sums[d:], products.cross[:d].T, (before * e).sum(axis=1)])
     first = np.append(1, dense(block.x, present[:1]) - origin[:d]) * root[0]
     return _Lagged(sums, np.column_stack([np.tile(first, (k, 1)), e[:, 0]]), e[:, -1:])
 

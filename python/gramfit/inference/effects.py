@@ -43,14 +43,14 @@ def effects_of(
     blocks[0] += predictor.level - predictor.coef @ predictor.centre
     for owner, slopes, shift in zip(owners[sets:], blocks[sets:], shifts, strict=True):
         blocks[owner] -= slopes * shift[:, None]
-    found = {}
+    by_name = {}
     names = *schema.absorb_names, *schema.set_names("slopes")
     for name, owner, values in zip(names, owners, blocks, strict=True):
         lookup = absorbed.lookups[owner]
         levels = lookup.shown()[order := lookup.sorting()]
         levels.flags.writeable = False
-        found[name] = levels, values[order].T
-    return found
+        by_name[name] = levels, values[order].T
+    return by_name
 
 
 def _refuse(rows: Array, fault: str, option: str, column: str | None = None) -> None:
@@ -65,10 +65,12 @@ def labels_in(X: DataLike, schema: Schema) -> DataLike:
     frame = open_frame(as_rows(X, names, len(names)), "X")
     given = frame.columns if frame else {}
     sets = {name: columns_of_set(name, given.__contains__) for name in names}
-    if not all(column in given for own in sets.values() for column in own):
+    if not all(column in given for columns in sets.values() for column in columns):
         fault = f"This fit absorbed {list_names(names)}. Pass each row's labels as "
         raise InputError(fault, Name("absorb"), ", or as columns of X with those names.")
-    return {name: crossed([open_column(given[c]) for c in own]) for name, own in sets.items()}
+    return {
+        name: crossed([open_column(given[c]) for c in columns]) for name, columns in sets.items()
+    }
 
 
 def _variable(name: str, column: DataLike, missing: str) -> Array:

@@ -39,9 +39,9 @@ def _meat(
     (rows, places), windows = timeline.laid_out(lags + 1), Windows(lags, scores)
 
     def piece(span: slice) -> Floats:
-        own = slice(*np.searchsorted(places, [span.start, span.stop]))
+        inside = slice(*np.searchsorted(places, [span.start, span.stop]))
         padded = np.zeros((*sums.shape[:2], span.stop - span.start))
-        padded[..., places[own] - span.start] = sums.take(rows[own], axis=2)
+        padded[..., places[inside] - span.start] = sums.take(rows[inside], axis=2)
         return padded
 
     pieces = map(piece, spans(places[-1] + 1, max(_NUMBERS_AT_ONCE // sums[..., 0].size, 4 * lags)))
@@ -63,9 +63,9 @@ def _period_sums(scores: Scores, block: Block) -> tuple[LabelSums, ...]:
     return (LabelSums(time.levels, np.concatenate([marks, sums], axis=2)),)
 
 
-def _periods(known: Levels, block: Block) -> Floats:
+def _periods(periods: Levels, block: Block) -> Floats:
     time = _labels(block, "time")
-    return places_of(known, time).astype(np.float64) if len(time.levels) else np.zeros(len(block))
+    return places_of(periods, time).astype(np.float64) if len(time.levels) else np.zeros(len(block))
 
 
 class DriscollKraay(Sandwich):
@@ -87,18 +87,22 @@ class _RowScores(NamedTuple):
 def _row_scores(scores: Scores, block: Block) -> list[_RowScores]:
     (x, shift), factors = scores.regressors(block), scores.residuals(block)
     weights = np.ones(len(block)) if block.weights is None else block.weights
-    own = np.array([current_backend().moving_sums(x, shift, f, 1) for f in factors * weights])
+    by_row = np.array([current_backend().moving_sums(x, shift, f, 1) for f in factors * weights])
     sets = *labels_of(block, "unit"), *labels_of(block, "time")
     # A batch's codes may lie in a buffer that is used again.
     labels = [Codes(codes.copy(), levels) for codes, levels in map(compact, sets)]
-    return [_RowScores(own, weights > 0, labels)]
+    return [_RowScores(by_row, weights > 0, labels)]
 
 
 def within_units(results: FitResults, scores: Scores, source: Source) -> Meat:
     """Newey-West. Rows may come in any order, so the scores of all of them are held."""
     pieces = DerivedSource(source, scores.width)
-    own, present, labels = zip(*pieces.run(partial(_row_scores, scores), operator.add), strict=True)
+    by_row, present, labels = zip(
+        *pieces.run(partial(_row_scores, scores), operator.add), strict=True
+    )
     *unit, time = map(join, zip(*labels, strict=True))
     timeline = Timeline(unit[0] if unit else None, time, present=np.concatenate(present))
-    meat = _meat(results, scores, timeline, np.concatenate(own, axis=2), partial(each_row, False))
+    meat = _meat(
+        results, scores, timeline, np.concatenate(by_row, axis=2), partial(each_row, False)
+    )
     return meat if unit else meat._replace(periods=0)  # one series is tested as without times

@@ -41,10 +41,10 @@ def classical_tests(
     backend, factor = current_backend(), second.solution.factor
     assert factor is not None
     product, inside = backend.cross_product, np.isin(at.second, at.endogenous)
-    own = gram[np.ix_(at.endogenous, at.endogenous)]
-    scale = np.sqrt(own.diagonal())
+    endogenous = gram[np.ix_(at.endogenous, at.endogenous)]
+    scale = np.sqrt(endogenous.diagonal())
     fitted = first.times(second.predictors[inside]).T / scale
-    left = own / np.outer(scale, scale) - product(fitted, fitted)  # V'V
+    left = endogenous / np.outer(scale, scale) - product(fitted, fitted)  # V'V
     rows = factor.forward(np.eye(len(inside))[inside] * scale[:, None]).T
     partial = backend.pinv(product(rows, rows), 0.0)  # of X^, once the exogenous features are off
     sums = second.normal[:, at.endogenous] / scale  # V'u
@@ -61,9 +61,9 @@ def classical_tests(
     return Instrumented(instruments, second.explained, gain, rss, int(kept.sum()), overlap)
 
 
-def wu_hausman(known: Instrumented, df_resid: float) -> tuple[Floats, float]:
+def wu_hausman(tests: Instrumented, df_resid: float) -> tuple[Floats, float]:
     """F for the first stage's residuals as further features, and its second degrees of freedom."""
-    df = df_resid - known.n_controls
+    df = df_resid - tests.n_controls
     with np.errstate(all="ignore"):
-        statistic = known.control_gain / known.control_rss * df / known.n_controls
-    return statistic * (1 if df > 0 and known.n_controls else math.nan), df
+        statistic = tests.control_gain / tests.control_rss * df / tests.n_controls
+    return statistic * (1 if df > 0 and tests.n_controls else math.nan), df

@@ -62,18 +62,18 @@ class _Shifts(NamedTuple):
     least: float  # their least eigenvalue that is not zero
 
 
-def _shifts(batch: Batch, total: Floats, states: Floats, zero: float) -> _Shifts:
-    """For the clusters with these states. An eigenvalue up to `zero` counts as none."""
+def _shifts(batch: Batch, total: Floats, moments: Floats, zero: float) -> _Shifts:
+    """For the clusters with these moments. An eigenvalue up to `zero` counts as none."""
     backend, d, k = current_backend(), len(total), batch.schema.n_targets
     i, j = np.nonzero(np.tri(d + k, d + 1))  # the columns of each product; j = d is a square
-    weight, mean, products = states[:, 1:2], states[:, 2 : 2 + d + k], states[:, -len(i) :]
+    weight, mean, products = moments[:, 1:2], moments[:, 2 : 2 + d + k], moments[:, -len(i) :]
     products = products + (weight * mean)[:, i] * mean[:, np.where(j == d, i, j)]
-    own, lower = products[:, i < d], (i[i < d], j[i < d])
-    squares = np.einsum("gi,gi,i->g", own, own, 2.0 - np.equal(*lower))
-    np.subtract(total[lower], own, out=products[:, : own.shape[1]])
+    cluster_gram, lower = products[:, i < d], (i[i < d], j[i < d])
+    squares = np.einsum("gi,gi,i->g", cluster_gram, cluster_gram, 2.0 - np.equal(*lower))
+    np.subtract(total[lower], cluster_gram, out=products[:, : cluster_gram.shape[1]])
 
     # These are the moments, with means of zero, of a regression whose solution is the shift.
-    others = np.zeros(states.shape)
+    others = np.zeros(moments.shape)
     others[:, :2], others[:, -len(i) :] = (d + 1, 1), products
     table = backend.solve_moments(others, batch.rule(1, 0, None), batch.shape(1))
     shifts, lone, least = table[:, batch.columns["params"]].reshape(-1, k, d), [], 1.0
@@ -85,9 +85,9 @@ def _shifts(batch: Batch, total: Floats, states: Floats, zero: float) -> _Shifts
         along = backend.cross_product(vectors[kept].T, sums.T) / values[kept, None]
         shifts[g] = backend.cross_product(along, vectors[kept])
         # A null vector is less sure beside a small eigenvalue, so its overlaps count for less.
-        gap = values[kept].min(initial=1)
-        lone.append(vectors[~kept] * math.sqrt(gap))
-        least = min(least, gap)
+        smallest = values[kept].min(initial=1)
+        lone.append(vectors[~kept] * math.sqrt(smallest))
+        least = min(least, smallest)
     return _Shifts(shifts, lone, least)
 
 
@@ -115,8 +115,8 @@ def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Sou
     given = source.parent if isinstance(source, WithinSource) else source
     assert isinstance(given, Source)
     rows = DerivedSource(given, 3 * len(suspects))
-    if len(found := suspects[rows.run(partial(_dwarfed_less_others, scaled), operator.add) > 0]):
-        names = list_names([results.schema.labels()[j] for j in found])
+    if len(outliers := suspects[rows.run(partial(_dwarfed_less_others, scaled), operator.add) > 0]):
+        names = list_names([results.schema.labels()[j] for j in outliers])
         raise InputError(
             Option("cov", "CR3"),
             f" cannot leave out the cluster with the largest values of {names}, which are "
@@ -147,18 +147,22 @@ class Jackknife(Sandwich):
             raise TooLargeError(message) from error
         assert survey.moments is not None
         total = Equations.of(survey.moments, intercept=False, alpha=0.0).gram
-        states = survey.sums[0].states
-        check_count(results, count := len(present := np.flatnonzero(states[:, 0])))
+        moments = survey.sums[0].moments
+        check_count(results, count := len(present := np.flatnonzero(moments[:, 0])))
 
         zero = MARGIN * (results.noise + least_error(results, basis) ** 2)
-        parts = spans(count, max(_NUMBERS_AT_ONCE // states.shape[1], 8))
-        found = [_shifts(batch, total, states[present[part]], zero) for part in parts]
-        shifts = np.concatenate([each.values[..., : basis.size] for each in found])
+        parts = spans(count, max(_NUMBERS_AT_ONCE // moments.shape[1], 8))
+        batches = [_shifts(batch, total, moments[present[part]], zero) for part in parts]
+        shifts = np.concatenate([solved.values[..., : basis.size] for solved in batches])
         shifts *= math.sqrt((count - 1) / count)
         careful = isinstance(scores, CarefulScores)
-        matrices = [root_of(own.T) if careful else gram_of(own) for own in shifts.swapaxes(0, 1)]
-        lone = np.vstack([np.empty((0, d)), *(own for each in found for own in each.lone)])
-        lone, least = lone[:, : basis.size], min(each.least for each in found)
+        matrices = [
+            root_of(vectors.T) if careful else gram_of(vectors) for vectors in shifts.swapaxes(0, 1)
+        ]
+        lone = np.vstack(
+            [np.empty((0, d)), *(vectors for solved in batches for vectors in solved.lone)]
+        )
+        lone, least = lone[:, : basis.size], min(solved.least for solved in batches)
         if len(lone := lone[np.abs(lone).max(axis=1) > _rounding(results)]):
             _check_outliers(results, basis, lone, source)
         return Meat(

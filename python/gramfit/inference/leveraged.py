@@ -72,8 +72,8 @@ def _leverages(
     """The roots of the weights, the rows times those, the leverages, and which are high."""
     weights = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
     u, root = scores.regressors(block)[0], np.sqrt(weights)
-    each = u if rule.copies else u * root[:, None]
-    leverage = np.einsum("ij,ij->i", each, each)
+    weighted = u if rule.copies else u * root[:, None]
+    leverage = np.einsum("ij,ij->i", weighted, weighted)
     return root, u, leverage, (leverage > _HIGH) & ((weights == 1) | (not rule.copies))
 
 
@@ -83,7 +83,7 @@ def _careful(scores: CarefulScores, rule: _Rule, block: Block) -> _Totals:
     u *= 1 if rule.copies else root[:, None]
     waiting = np.hstack([u[high], residuals.T[high]])
     leverage[high | lone] = residuals[:, high | lone] = 0
-    roots = [root_of(u.T * each) for each in residuals / (1 - leverage) ** (rule.power / 2)]
+    roots = [root_of(u.T * factors) for factors in residuals / (1 - leverage) ** (rule.power / 2)]
     return _Totals(np.array(roots), leverage.max(initial=0), u[lone], waiting)
 
 
@@ -102,11 +102,11 @@ def _with_high_rows(
     leverage = among.diagonal().copy()
     np.fill_diagonal(among, 0)
     others = scores.run(source, partial(_overlaps, scores, rule, u), operator.add)
-    gaps = (others + (among**2).sum(axis=1)) / leverage
-    kept = gaps > rule.slack**2
-    factors = residuals[kept].T / gaps[kept] ** (rule.power / 2)
-    roots = np.array([root_of(u[kept].T * each) for each in factors])
-    return _merge(scores, totals, _Totals(roots, 0, u[~kept], totals.high)), gaps[kept].min(
+    complements = (others + (among**2).sum(axis=1)) / leverage
+    kept = complements > rule.slack**2
+    factors = residuals[kept].T / complements[kept] ** (rule.power / 2)
+    roots = np.array([root_of(u[kept].T * factor) for factor in factors])
+    return _merge(scores, totals, _Totals(roots, 0, u[~kept], totals.high)), complements[kept].min(
         initial=1
     )
 
@@ -125,12 +125,12 @@ class Leveraged(Sandwich):
         else:
             assert isinstance(scores, QuickScores)
             totals = scores.run(source, partial(_quick, scores, rule), partial(_merge, scores))
-        matrices, gap = scores.in_basis(totals.total, 1), max(1 - totals.leverage, EPS)
+        matrices, complement = scores.in_basis(totals.total, 1), max(1 - totals.leverage, EPS)
         return Meat(
             [Part(matrices, None)],
             magnitude_of(scores, matrices),
-            gain=1 / gap,
-            residual_gain=1 / min(gap, least),
+            gain=1 / complement,
+            residual_gain=1 / min(complement, least),
             leverage_error=rule.slack / np.sqrt(least) if least < 1 else 0.0,
             lone_rows=totals.lone,
         )

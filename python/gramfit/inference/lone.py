@@ -51,7 +51,7 @@ def tags_of(owners: Owners, block: Block) -> tuple[Floats, Floats]:
 def _tagged_moments(scores: Scores, owners: Owners, block: Block) -> Floats:
     (x, shift), (tags, spread) = scores.regressors(block), tags_of(owners, block)
     weights, none = 1 if block.weights is None else block.weights, np.empty((len(block), 0))
-    weighted = (Rows(x, none, weights * each) for each in (tags, tags**2 + spread))
+    weighted = (Rows(x, none, weights * factors) for factors in (tags, tags**2 + spread))
     moments = partial(current_backend().moments, origin=shift, centre=False)
     return np.array([with_constant(moments(rows)) for rows in weighted])
 
@@ -66,7 +66,7 @@ def _variances(
 
 def _projected(matrices: Floats, onto: Floats) -> list[Floats]:
     product = current_backend().cross_product
-    return [product(product(each, onto), onto) for each in matrices]
+    return [product(product(matrix, onto), onto) for matrix in matrices]
 
 
 def lone_directions(

@@ -29,8 +29,10 @@ _SAMPLE = np.sort(np.arange(1024) * GOLDEN % 1)
 def _candidates(schema: Schema) -> list[tuple[Sequence[int], float]]:
     """Each is the sum of some features, plus a constant."""
     features = [[j] for j in range(schema.n_features)]
-    categories = [own for own in schema.term_map().values() if len(own) > 1]
-    return [(own, 0.0) for own in features] + [(own, -1.0) for own in [*features, *categories]]
+    categories = [columns for columns in schema.term_map().values() if len(columns) > 1]
+    return [(columns, 0.0) for columns in features] + [
+        (columns, -1.0) for columns in [*features, *categories]
+    ]
 
 
 def _in_several(demeaning: Demeaning, block: Block) -> Flags:
@@ -42,14 +44,14 @@ def _in_several(demeaning: Demeaning, block: Block) -> Flags:
     )
     if len(rows) and (weights := demeaning.placer.place(block)[0].weights) is not None:
         rows = rows[weights[rows] != 0]
-    x, found = dense(block.x, rows).T, []
-    sums = [x[list(own)].sum(axis=0) for own, _ in _candidates(block.schema)[2 * len(x) :]]
-    present = np.vstack([x != 0, x != 1, *(each != 1 for each in sums)])
+    x, by_set = dense(block.x, rows).T, []
+    sums = [x[list(columns)].sum(axis=0) for columns, _ in _candidates(block.schema)[2 * len(x) :]]
+    present = np.vstack([x != 0, x != 1, *(total != 1 for total in sums)])
     sets = labels_of(block, "clusters") or labels_of(block, "time")
     for owners in [labels.codes[rows] for labels in sets] or [rows]:
         first = owners[present.argmax(axis=1), None] if len(rows) else 0
-        found.append((present & (owners != first)).any(axis=1))
-    return np.array(found)
+        by_set.append((present & (owners != first)).any(axis=1))
+    return np.array(by_set)
 
 
 def _visit(demeaning: Demeaning, visit: Callable[[Block], T], block: Block) -> tuple[T, Flags]:
@@ -95,14 +97,16 @@ class Sampled(MappedSource):
         assert self._several is not None
         candidates, dependent = _candidates(self.schema), basis.factor.dependent
         suspects = [candidates[i] for i in np.flatnonzero(~self._several[index])]
-        if not (suspects := [each for each in suspects if not dependent[list(each[0])].all()]):
+        if not (
+            suspects := [suspect for suspect in suspects if not dependent[list(suspect[0])].all()]
+        ):
             return np.empty((0, basis.size))
         coef, constants = (
             np.zeros((len(suspects), len(dependent))),
             np.array([c for _, c in suspects]),
         )
-        for row, (own, _) in zip(coef, suspects, strict=True):
-            row[list(own)] = 1
+        for row, (columns, _) in zip(coef, suspects, strict=True):
+            row[list(columns)] = 1
         rows = DerivedSource(self.map(partial(_fitted, self.demeaning)), 2 * len(coef) + 4)
         sums = rows.run(partial(_tag_sums, owners, coef, constants), operator.add)
         with np.errstate(all="ignore"):

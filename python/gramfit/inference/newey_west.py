@@ -37,7 +37,7 @@ class Windows(NamedTuple):
     scores: Scores
 
     def _total(self, windows: Iterable[Floats]) -> Floats:
-        return np.array([self.scores.total(each.T, i) for i, each in enumerate(windows)])
+        return np.array([self.scores.total(sums.T, i) for i, sums in enumerate(windows)])
 
     def visit(self, block: Block) -> _Stretch:
         (x, shift), factors = self.scores.regressors(block), self.scores.residuals(block)
@@ -45,17 +45,17 @@ class Windows(NamedTuple):
             factors *= block.weights
         sums, n = current_backend().moving_sums, len(block)
         head, tail = (
-            np.array([sums(rows_of(x, rows), shift, each[rows], 1) for each in factors])
+            np.array([sums(rows_of(x, rows), shift, factor[rows], 1) for factor in factors])
             for rows in (slice(self.lags), slice(max(n - self.lags, 0), n))
         )
-        total = self._total(sums(x, shift, each, self.lags + 1) for each in factors)
+        total = self._total(sums(x, shift, factor, self.lags + 1) for factor in factors)
         return _Stretch(total, head, tail)
 
     def stretch(self, scores: Floats) -> _Stretch:
         """From (k, width, rows) scores."""
         sums, (_, width, n) = current_backend().moving_sums, scores.shape
         zeros, ones = np.zeros(width), np.ones(n)
-        total = self._total(sums(each.T, zeros, ones, self.lags + 1)[1:] for each in scores)
+        total = self._total(sums(target.T, zeros, ones, self.lags + 1)[1:] for target in scores)
         return _Stretch(total, scores[..., : self.lags], scores[..., max(n - self.lags, 0) :])
 
     def merge(self, a: _Stretch, b: _Stretch) -> _Stretch:

@@ -54,7 +54,7 @@ def _dummies(terms: list[_Term], schema: Schema, block: Block) -> Block:
             values = variables[term.slope] - np.append(term.shifts[places], 0)[codes]
         parts.append(Indicators(codes, np.maximum(places - term.skipped, -1), term.width, values))
     by_set = dict(zip(block.schema.label_sets, block.labels, strict=True))
-    labels, y = tuple(by_set[own] for own in schema.label_sets), np.zeros((len(block), 1))
+    labels, y = tuple(by_set[key] for key in schema.label_sets), np.zeros((len(block), 1))
     return replace(block, x=Mixed(tuple(parts)), y=y, labels=labels, schema=schema, gaps=None)
 
 
@@ -88,7 +88,11 @@ def _terms(results: FitResults) -> tuple[list[_Term], Schema]:
         slopes = (_Term(j, absorbed.lookups[j], 0, i, shifts[i]) for i, j in enumerate(owners))
         terms += [term for term in slopes if not nested[term.owner]]
     if (width := sum(term.width for term in terms)) > _MOST_COLUMNS:
-        names = [name for name, own in zip(schema.absorb_names, nested, strict=True) if not own]
+        names = [
+            name
+            for name, is_nested in zip(schema.absorb_names, nested, strict=True)
+            if not is_nested
+        ]
         raise InputError(
             Option("cov", "CR3"),
             f" must refit the effects of {list_names(names)}, which are not nested in the "

@@ -26,16 +26,16 @@ def _unknown(name: str, terms: Sequence[str]) -> NoReturn:
 
 def _named(name: str, terms: Sequence[str], groups: Mapping[str, Sequence[int]]) -> Sequence[int]:
     """A feature that is called "intercept" keeps its name."""
-    own = [j for j, term in enumerate(terms) if term == name][-1:]
-    return own or groups.get(name, ())
+    places = [j for j, term in enumerate(terms) if term == name][-1:]
+    return places or groups.get(name, ())
 
 
 def _respaced(text: str, products: Iterable[str]) -> str:
     """A formula respaces its calls, so that what was typed as I(x**2) is the term I(x ** 2)."""
     calls = dict.fromkeys(call for name in products if "(" in name for call in name.split(":"))
     for call in calls:
-        if (found := re.fullmatch(r"([\w.]+\()(.*\))", call)) and found[1] in text:
-            words = [found[1], *re.findall(r"'[^']*'|`[^`]*`|\w+|\S", found[2])]
+        if (match := re.fullmatch(r"([\w.]+\()(.*\))", call)) and match[1] in text:
+            words = [match[1], *re.findall(r"'[^']*'|`[^`]*`|\w+|\S", match[2])]
             for typed in re.findall(r"(?<![\w.])" + r"\s*".join(map(re.escape, words)), text):
                 text = text if typed in calls else text.replace(typed, call)
     return text

@@ -161,15 +161,17 @@ class Sandwich(ABC):
         rounding = (EPS / 16) ** 2 * results.squares[len(basis.origin) :] / results.unevenness
         errors[exact := results.solution.rss <= rounding] = 0
 
-        found = [np.empty((0, basis.size)) if meat.lone_rows is None else meat.lone_rows]
+        directions = [np.empty((0, basis.size)) if meat.lone_rows is None else meat.lone_rows]
         target = int(exact.argmin())  # any that has residuals shows the lone directions
         error = errors[target].sum() + math.sqrt(results.noise) * norm[target]
         for index, (_, owners) in enumerate(meat.parts):
             if owners and not exact[target]:
-                own = parts[index][target]
-                found.append(lone_directions(results, scores, source, owners, own, error))
-                found += [sampled.lone_features(results, basis, owners, index)] if sampled else []
-        lone, one_way = np.vstack(found), None
+                matrix = parts[index][target]
+                directions.append(lone_directions(results, scores, source, owners, matrix, error))
+                directions += (
+                    [sampled.lone_features(results, basis, owners, index)] if sampled else []
+                )
+        lone, one_way = np.vstack(directions), None
         if meat.overlap is not None:
             negative = [_indefinite(cov[i], errors[i, 1] ** 2, lone) for i in range(len(cov))]
             one_way = _one_way(parts, meat.clusters, negative)
@@ -200,8 +202,8 @@ class Sandwich(ABC):
 
     def deviations(self, results: FitResults, rows: Floats) -> tuple[Floats, Floats]:
         variances = [
-            [(left * right).sum(axis=1) for left, right in _halves(each, rows)]
-            for each in results.rivals()
+            [(left * right).sum(axis=1) for left, right in _halves(rival, rows)]
+            for rival in results.rivals()
         ]
         deviations = np.sqrt(np.maximum(np.max(variances, axis=0), 0))
         errors = _errors(results, deviations) * rows.any(axis=1)
@@ -214,20 +216,20 @@ class Sandwich(ABC):
     def between(self, results: FitResults, rows: Floats) -> Floats:
         product = current_backend().cross_product
         cov, *one_way = (
-            np.array([product(left.T, right.T) for left, right in _halves(each, rows)])
-            for each in results.rivals()
+            np.array([product(left.T, right.T) for left, right in _halves(rival, rows)])
+            for rival in results.rivals()
         )
-        for own, first, second in zip(cov, *one_way, strict=True) if one_way else ():
+        for two_way, first, second in zip(cov, *one_way, strict=True) if one_way else ():
             if (both := first + second).any():
                 # No matrix has the largest variance in every direction. This has it along the rows.
-                largest = np.max([each.diagonal() for each in (own, first, second)], axis=0)
+                largest = np.max([rival.diagonal() for rival in (two_way, first, second)], axis=0)
                 with np.errstate(all="ignore"):
                     scale = np.sqrt(largest / both.diagonal())
-                own[:] = both * scale * scale[:, None]
+                two_way[:] = both * scale * scale[:, None]
         return cov
 
     def wald(self, results: FitResults) -> Floats:
-        return np.asarray(np.fmin.reduce([_wald(each) for each in results.rivals()]))
+        return np.asarray(np.fmin.reduce([_wald(rival) for rival in results.rivals()]))
 
     def test_df(self, results: FitResults) -> float:
         count = results.n_clusters or results.n_periods
@@ -247,8 +249,8 @@ def _wald(results: FitResults) -> Floats:
         return wald
     if not results.n_slopes or 0 < results.n_clusters <= results.n_slopes:
         return wald
-    backend, own = current_backend(), slice(basis.intercept, basis.size)
-    product, covs = backend.cross_product, results.robust_cov[:, own, own]
+    backend, tested = current_backend(), slice(basis.intercept, basis.size)
+    product, covs = backend.cross_product, results.robust_cov[:, tested, tested]
     slopes = basis.factor.times(results.solution.predictor.coef)
     if results.centred_total is not None:  # The constant that the terms span is left free.
         constant = basis.of_rows(results.mean[None, : len(basis.origin)])

@@ -202,9 +202,9 @@ class WithinScores(QuickScores):
         if (fused := by_row and demeaning.narrow and not self.whiten_first) or sets:
             codes = [(labels.codes, len(labels.levels)) for labels in sets]
             units = self.units if fused else None
-            found = demeaning.scores(block, self._coef, codes, units, precision=not copies)
-            by_label = list(zip(found.used, found.sums, strict=True))
-            total = found.products if fused else None
+            scores = demeaning.scores(block, self._coef, codes, units, precision=not copies)
+            by_label = list(zip(scores.used, scores.sums, strict=True))
+            total = scores.products if fused else None
         if by_row and not fused:
             pieces = demeaning.blocks(*demeaning.placer.place(block))
             total = reduce(self.add, (self.by_row(piece, copies=copies)[0] for piece in pieces))
@@ -227,39 +227,39 @@ class CarefulScores(Scores):
     def __init__(self, results: FitResults, basis: Basis, source: Source) -> None:
         centring, coef, d = results.centring(), results.solution.predictor.coef, len(basis.origin)
         factored = Factored(basis.factor, coef[:0], results.solution.factor_error, 0.0)
-        found = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
-        size = row_norms(found.coef * centring.spread) + results.noise * np.sqrt(
+        refined = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
+        size = row_norms(refined.coef * centring.spread) + results.noise * np.sqrt(
             results.squares[d:]
         )
-        self.residual_error = (found.error + results.noise**2) * size * math.sqrt(d)
+        self.residual_error = (refined.error + results.noise**2) * size * math.sqrt(d)
         self.basis, self.width = basis, 4 * len(centring.origin)
         self.to_basis = _identity(basis.size)
         self._whiten = partial(accuracy.whitened, basis.origin, basis.from_centred())
-        self._fit = centring.origin, found.models, centring.targets
+        self._fit = centring.origin, refined.models, centring.targets
 
     def regressors(self, block: Block) -> tuple[Floats, Floats]:
         return self._whiten(block.rows), np.zeros(self.basis.size)
 
     def residuals(self, block: Block) -> Floats:
-        found = current_backend().residual_sums(block.rows, *self._fit, keep=True)[1]
+        residuals = current_backend().residual_sums(block.rows, *self._fit, keep=True)[1]
         if block.weights is not None:
-            found[:, block.weights == 0] = 0
-        return found
+            residuals[:, block.weights == 0] = 0
+        return residuals
 
     def sums(
         self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
     ) -> Summed:
-        (u, shift), found = self.regressors(block), self.residuals(block)
+        (u, shift), residuals = self.regressors(block), self.residuals(block)
         weights = np.ones(len(block)) if block.weights is None else block.weights.astype(np.float64)
         by_label, add_up = [], current_backend().group_sums
         for labels in sets:
             codes, count = np.maximum(labels.codes, 0), len(labels.levels)  # -1 is an absent row
-            sums = [add_up(u, shift, each, codes, count) for each in found * weights]
+            sums = [add_up(u, shift, factors, codes, count) for factors in residuals * weights]
             by_label.append((np.bincount(codes, weights, count) > 0, np.stack(sums, axis=1)))
         if not by_row:
             return Summed(by_label, None)
-        found *= np.sqrt(weights) if copies else weights
-        return Summed(by_label, np.array([root_of(u.T * each) for each in found]))
+        residuals *= np.sqrt(weights) if copies else weights
+        return Summed(by_label, np.array([root_of(u.T * factors) for factors in residuals]))
 
     def total(self, scores: Floats, target: int) -> Floats:
         return root_of(scores.T[-self.basis.size :])

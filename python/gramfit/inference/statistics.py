@@ -179,9 +179,11 @@ class Inference:
         rows, size = self._terms
         cov = self._covariance.between(self.results, rows)
         with np.errstate(over="ignore"):
-            for each, scale in zip(cov, np.where(np.isnan(self.stderr), np.nan, size), strict=True):
-                half = each / 2 * scale * scale[:, None]
-                each[:] = half + half.T
+            for matrix, scale in zip(
+                cov, np.where(np.isnan(self.stderr), np.nan, size), strict=True
+            ):
+                half = matrix / 2 * scale * scale[:, None]
+                matrix[:] = half + half.T
         return cov
 
     # Tests

@@ -72,7 +72,7 @@ def _combine(parts: tuple[_Cells, ...]) -> _Cells:
     return cells._replace(keys=_repeated(cells)[0])
 
 
-class _Found(NamedTuple):
+class _Totals(NamedTuple):
     first: tuple[LabelSums, ...] = ()
     second: tuple[LabelSums, ...] = ()
     cells: tuple[_Cells, ...] = ()
@@ -84,8 +84,8 @@ def _add(scores: Scores, a: Floats | None, b: Floats | None) -> Floats | None:
     return b if a is None else a if b is None else scores.add(a, b)
 
 
-def _merge(scores: Scores, a: _Found, b: _Found) -> _Found:
-    return _Found(
+def _merge(scores: Scores, a: _Totals, b: _Totals) -> _Totals:
+    return _Totals(
         clustered.add_sums(a.first, b.first),
         clustered.add_sums(a.second, b.second),
         add_parts(_combine, a.cells, b.cells),
@@ -94,54 +94,59 @@ def _merge(scores: Scores, a: _Found, b: _Found) -> _Found:
     )
 
 
-def _first_pass(scores: Scores, block: Block) -> _Found:
+def _first_pass(scores: Scores, block: Block) -> _Totals:
     if not (sets := clustered.sets_of(block)):
-        return _Found()
+        return _Totals()
     a, b = sets
     keys = _keys(a.codes, b.codes, a.levels, b.levels)
     cells = _Cells(keys if block.weights is None else keys[block.weights != 0], a.levels, b.levels)
     summed = scores.sums(block, sets, by_row=len(cells.keys) <= cells.size)
     first, second = clustered.label_sums(summed, sets)
-    return _Found(first, second, (cells,), alone=summed.by_row)
+    return _Totals(first, second, (cells,), alone=summed.by_row)
 
 
 def _places(repeated: _Cells, keys: Array) -> Array:
     """Each key's place among the repeated ones, or -1."""
-    known = repeated.keys
+    sorted_keys = repeated.keys
     if 4 * repeated.size <= _TABLE_BYTES * len(keys):
         table = np.full(repeated.size, -1, np.int32)
-        table[known] = np.arange(len(known))
+        table[sorted_keys] = np.arange(len(sorted_keys))
         return np.asarray(table[keys])
-    places = np.searchsorted(known, keys)
-    return np.where(known.take(places, mode="clip") == keys, places, -1)
+    places = np.searchsorted(sorted_keys, keys)
+    return np.where(sorted_keys.take(places, mode="clip") == keys, places, -1)
 
 
-def _second_pass(scores: Scores, repeated: _Cells, block: Block) -> _Found:
+def _second_pass(scores: Scores, repeated: _Cells, block: Block) -> _Totals:
     if not (sets := clustered.sets_of(block)):
-        return _Found()
+        return _Totals()
     _, first, second = repeated
     i, j = map(clustered.places_of, (first, second), sets)
     places = _places(repeated, _keys(i, j, first, second))
-    rows, found = places >= 0, _Found()
+    rows, totals = places >= 0, _Totals()
     del i, j
     if rows.any():
         cells = [compact(Codes(places, Levels(repeated.keys)))]
-        found = _Found(shared=clustered.label_sums(scores.sums(block.only(rows), cells), cells)[0])
+        totals = _Totals(
+            shared=clustered.label_sums(scores.sums(block.only(rows), cells), cells)[0]
+        )
     if rows.all():
-        return found
-    return found._replace(alone=scores.sums(block.only(~rows), [], by_row=True).by_row)
+        return totals
+    return totals._replace(alone=scores.sums(block.only(~rows), [], by_row=True).by_row)
 
 
 def two_way(results: FitResults, scores: Scores, source: Source) -> Meat:
     """Repeats of a row lie in one cell, so a frequency is squared like any other weight."""
     merge = partial(_merge, scores)
-    found = scores.run(source, partial(_first_pass, scores), merge)
-    sets, overlap = [clustered.combine(found.first), clustered.combine(found.second)], found.alone
-    cells = found.cells[0] if len(found.cells) == 1 else _join(found.cells)
+    totals = scores.run(source, partial(_first_pass, scores), merge)
+    sets, overlap = (
+        [clustered.combine(totals.first), clustered.combine(totals.second)],
+        totals.alone,
+    )
+    cells = totals.cells[0] if len(totals.cells) == 1 else _join(totals.cells)
     cells = cells._replace(keys=_repeated(cells)[1])
-    del found
+    del totals
     if len(cells.keys):
-        found = scores.run(source, partial(_second_pass, scores, cells), merge)
-        shared = clustered.combine(found.shared).total(scores) if found.shared else None
-        overlap = _add(scores, found.alone, shared)
+        totals = scores.run(source, partial(_second_pass, scores, cells), merge)
+        shared = clustered.combine(totals.shared).total(scores) if totals.shared else None
+        overlap = _add(scores, totals.alone, shared)
     return clustered.meat_of(results, scores, sets, overlap)

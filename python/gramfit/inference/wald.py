@@ -28,8 +28,8 @@ def _independent(R: Floats, q: Floats) -> tuple[Floats, Floats]:
     rank = int(np.count_nonzero(np.abs(lower.diagonal()) > _IMPLIED_BELOW))
     values = (q / np.where(lengths > 0, lengths, 1))[order]
     solved = current_backend().solve_lower(lower[:rank, :rank], values[None, :rank])[0]
-    gaps = np.abs(values[rank:] - (lower[rank:, :rank] * solved).sum(axis=1))
-    if (gaps > _IMPLIED_BELOW * np.abs(solved).sum()).any():
+    misfits = np.abs(values[rank:] - (lower[rank:, :rank] * solved).sum(axis=1))
+    if (misfits > _IMPLIED_BELOW * np.abs(solved).sum()).any():
         raise InputError("The restrictions of the hypothesis contradict one another.")
     return R[order[:rank]], q[order[:rank]]
 
@@ -39,21 +39,25 @@ def _no_test(results: FitResults, reason: str) -> Floats:
     return np.full(results.schema.n_targets, np.nan)
 
 
-def _along_axes(results: FitResults, rows: Floats, gaps: Floats) -> tuple[Floats, Floats]:
+def _along_axes(results: FitResults, rows: Floats, departures: Floats) -> tuple[Floats, Floats]:
     """For each target, F for orthonormal restrictions, and its relative error."""
-    backend, covariance, gaps = current_backend(), covariance_of(results.options), gaps.copy()
+    backend, covariance, departures = (
+        current_backend(),
+        covariance_of(results.options),
+        departures.copy(),
+    )
     deviations, errors = (
-        np.broadcast_to(a, gaps.shape).copy() for a in covariance.deviations(results, rows)
+        np.broadcast_to(a, departures.shape).copy() for a in covariance.deviations(results, rows)
     )
     if results.options.robust and len(rows) > 1:
         for i, cov in enumerate(covariance.between(results, rows)):
             if np.isfinite(cov).all():
                 axes = backend.eigh(cov)[1].T
-                gaps[i] = backend.cross_product(axes, gaps[i][:, None])[:, 0]
-                found = covariance.deviations(results, backend.cross_product(axes, rows))
-                deviations[i], errors[i] = found[0][i], found[1][i]
+                departures[i] = backend.cross_product(axes, departures[i][:, None])[:, 0]
+                along = covariance.deviations(results, backend.cross_product(axes, rows))
+                deviations[i], errors[i] = along[0][i], along[1][i]
     with np.errstate(all="ignore"):
-        return ((gaps / deviations) ** 2).mean(axis=1), errors.max(axis=1)
+        return ((departures / deviations) ** 2).mean(axis=1), errors.max(axis=1)
 
 
 def _statistic(results: FitResults, R: Floats, q: Floats) -> Floats:
@@ -69,14 +73,14 @@ def _statistic(results: FitResults, R: Floats, q: Floats) -> Floats:
         return _no_test(results, reason)
     # Orthonormal restrictions, since their covariance would square how nearly dependent they are.
     rows, lengths = directions(backend.cross_product(R.T, basis.of_terms()))
-    gaps = (backend.cross_product(params_of(results).T, R.T) - q) / lengths
+    departures = (backend.cross_product(params_of(results).T, R.T) - q) / lengths
     lower, order = triangle_of(rows)
     if not (least := np.abs(lower.diagonal()).min()) > EPS:
         return _no_test(results, _WHY_INEXACT)
     rows = backend.solve_lower(lower, rows[order].T).T
-    gaps = backend.solve_lower(lower, gaps[:, order])
-    found = [_along_axes(each, rows, gaps) for each in results.rivals()]
-    statistics, errors = map(np.array, zip(*found, strict=True))
+    departures = backend.solve_lower(lower, departures[:, order])
+    by_rival = [_along_axes(rival, rows, departures) for rival in results.rivals()]
+    statistics, errors = map(np.array, zip(*by_rival, strict=True))
     statistic, errors = np.fmin.reduce(statistics), np.where(np.isnan(statistics), 0, errors)
     exact = np.sqrt(results.solution.rss) <= (
         rounding := EPS * np.sqrt(results.squares[results.schema.n_features :])
@@ -87,7 +91,7 @@ def _statistic(results: FitResults, R: Floats, q: Floats) -> Floats:
     if (error := errors.max(initial=0) + EPS / least) > PROMISE:
         warn_of_error(error, _WHY_INEXACT, "the test's statistic")
     # In an exact fit, a restriction that holds but for rounding gives 0 / 0.
-    holds = (np.abs(gaps).max(axis=1) <= rounding) | (rounding == 0)
+    holds = (np.abs(departures).max(axis=1) <= rounding) | (rounding == 0)
     return np.where(exact & holds, np.nan, statistic)
 
 

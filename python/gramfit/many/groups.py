@@ -25,7 +25,7 @@ class Sums(NamedTuple):
     """Of the groups that have a row among some rows."""
 
     groups: Levels
-    states: Floats
+    moments: Floats  # a row for each group, as the back ends pack it
     totals: Floats  # (groups, 2): the rows dropped, and the sum of the logarithms of the weights
 
 
@@ -40,19 +40,21 @@ class Survey(NamedTuple):
 
 
 def _run_length(batch: Batch) -> int:
-    """Long enough that the states of all runs are small beside X."""
+    """Long enough that the moments of all runs are small beside X."""
     return max(RUN, 8 * batch.schema.n_features)
 
 
-def _states(batch: Batch, parts: int, rows: Rows, order: Ints, start: Ints, stop: Ints) -> Floats:
+def _group_moments(
+    batch: Batch, parts: int, rows: Rows, order: Ints, start: Ints, stop: Ints
+) -> Floats:
     backend, shape, run = current_backend(), batch.shape(parts), _run_length(batch)
     middle = np.minimum(start + run, stop)
-    states = backend.run_moments(rows, order, start, middle, shape)
+    moments = backend.run_moments(rows, order, start, middle, shape)
     if len(long := np.flatnonzero(middle < stop)):
         starts, stops, _, first = cut(middle[long], stop[long], run)
         runs, merge = backend.run_moments(rows, order, starts, stops, shape), batch.merge(parts)
-        states[long] = merge(states[long], merge_ranges(merge, runs, first[:-1], first[1:]))
-    return states
+        moments[long] = merge(moments[long], merge_ranges(merge, runs, first[:-1], first[1:]))
+    return moments
 
 
 def _totals(block: Block, order: Ints, start: Ints) -> Floats:
@@ -66,10 +68,10 @@ def _totals(block: Block, order: Ints, start: Ints) -> Floats:
     return totals
 
 
-def places_in(block: Block, known: Levels, places: Ints) -> Ints:
-    """For each row, the entry of `places` for its group among those `known`."""
+def places_in(block: Block, groups: Levels, places: Ints) -> Ints:
+    """For each row, the entry of `places` for its group among `groups`."""
     codes, levels = compact(groups_in(block))
-    return recode(codes, recode(known.find(levels, codes), places))
+    return recode(codes, recode(groups.find(levels, codes), places))
 
 
 def _sums(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Sums:
@@ -82,25 +84,25 @@ def _sums(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Blo
     present = np.flatnonzero(np.diff(edges))
     start, stop = edges[present], edges[present + 1]
     batch.check_groups(len(present))
-    states = np.empty((len(present), 0))
+    moments = np.empty((len(present), 0))
     if parts:
         rows = block.rows._replace(x=written_out(block.x))
-        states = _states(batch, parts, rows, order, start, stop)
-    return Sums(groups[present], states, _totals(block, order, start))
+        moments = _group_moments(batch, parts, rows, order, start, stop)
+    return Sums(groups[present], moments, _totals(block, order, start))
 
 
 def _united(batch: Batch, parts: int, sums: tuple[Sums, ...]) -> Sums:
     if len(sums) == 1:
         return sums[0]
-    codes, groups = trimmed(unite([each.groups for each in sums]))
+    codes, groups = trimmed(unite([part.groups for part in sums]))
     batch.check_groups(len(groups))
     order, edges = current_backend().sort_codes(codes, len(groups))
-    states = np.concatenate([each.states for each in sums])
-    totals = np.concatenate([each.totals for each in sums])[order]
-    united, start, stop = states[order[edges[:-1]]], edges[:-1] + 1, edges[1:]
+    moments = np.concatenate([part.moments for part in sums])
+    totals = np.concatenate([part.totals for part in sums])[order]
+    united, start, stop = moments[order[edges[:-1]]], edges[:-1] + 1, edges[1:]
     if parts and len(again := np.flatnonzero(start < stop)):
-        # A group's later states follow each other among those that are not a group's first.
-        later, merge = states[np.delete(order, edges[:-1])], batch.merge(parts)
+        # With each group's first entry removed, its others are still adjacent.
+        later, merge = moments[np.delete(order, edges[:-1])], batch.merge(parts)
         ranges = start[again] - again - 1, stop[again] - again - 1
         united[again] = merge(united[again], merge_ranges(merge, later, *ranges))
     return Sums(groups, united, np.add.reduceat(totals, edges[:-1]) if len(groups) else totals)
@@ -109,7 +111,7 @@ def _united(batch: Batch, parts: int, sums: tuple[Sums, ...]) -> Sums:
 def _merged(batch: Batch, parts: int, a: Survey, b: Survey) -> Survey:
     """Sums wait until they are as many as those already united, so that time stays linear."""
     sums = a.sums + b.sums
-    if sum(len(each.groups) for each in sums[1:]) >= len(sums[0].groups):
+    if sum(len(part.groups) for part in sums[1:]) >= len(sums[0].groups):
         sums = (_united(batch, parts, sums),)
     moments = merge(a.moments, b.moments) if a.moments and b.moments else a.moments or b.moments
     return Survey(
@@ -125,8 +127,10 @@ def measure_all(batch: Batch, block: Block) -> SampleMoments:
 def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Survey:
     labels_of(block, "groups")  # raises if a row has none
     moments, dummies = None if only else measure_all(batch, block), dummies_in(block.x)
-    each = (Survey((_sums(batch, parts, only, own),), None, dummies) for own in short_pieces(block))
-    return reduce(partial(_merged, batch, parts), each)._replace(
+    surveys = (
+        Survey((_sums(batch, parts, only, piece),), None, dummies) for piece in short_pieces(block)
+    )
+    return reduce(partial(_merged, batch, parts), surveys)._replace(
         moments=moments, roundoff=batch.roundoff(block.rows, max(parts, 1))
     )
 
@@ -135,11 +139,13 @@ def sum_groups(
     batch: Batch, source: Source, parts: int, only: tuple[Levels, Ints] | None = None
 ) -> Survey:
     """One pass. The result has one Sums, in which the groups are sorted."""
-    found: Survey = source.run(partial(_survey, batch, parts, only), partial(_merged, batch, parts))
-    sums = _united(batch, parts, found.sums)
+    survey: Survey = source.run(
+        partial(_survey, batch, parts, only), partial(_merged, batch, parts)
+    )
+    sums = _united(batch, parts, survey.sums)
     if (np.diff(order := sums.groups.sorting()) < 0).any():
-        sums = Sums(sums.groups[order], sums.states[order], sums.totals[order])
-    return found._replace(sums=(sums,))
+        sums = Sums(sums.groups[order], sums.moments[order], sums.totals[order])
+    return survey._replace(sums=(sums,))
 
 
 def numbered(chosen: Ints, count: int) -> Ints:
@@ -151,7 +157,7 @@ def numbered(chosen: Ints, count: int) -> Ints:
 
 def _solved(batch: Batch, survey: Survey, parts: int) -> Floats:
     rule = batch.rule(parts, 2 * _run_length(batch) + survey.blocks, survey.roundoff)
-    return current_backend().solve_moments(survey.sums[0].states, rule, batch.shape(parts))
+    return current_backend().solve_moments(survey.sums[0].moments, rule, batch.shape(parts))
 
 
 def solve_groups(batch: Batch, source: Source, survey: Survey, parts: int) -> Floats:

@@ -64,13 +64,13 @@ def predict_many(
             f"X has {reader.n_rows:,} rows, but {len(codes):,} were expected: one for each label, "
             "or for windows each row that was fitted."
         )
-    found = []
+    predictions = []
     for rows in block_spans([reader]):
         no_targets = np.empty((rows.stop - rows.start, 0))
         for piece in short_pieces(Block(reader.read(rows), no_targets, None, schema, rows.start)):
-            own = codes[piece.first_row :][: len(piece)]
-            found.append(_predict(fits, piece, own, advice, unseen))
-    return found[0] if len(found) == 1 else np.concatenate(found)
+            piece_codes = codes[piece.first_row :][: len(piece)]
+            predictions.append(_predict(fits, piece, piece_codes, advice, unseen))
+    return predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
 
 
 def earlier_fits(n_rows: int, series: Array | None, tied: Array | None) -> Ints:

@@ -47,7 +47,7 @@ def groups_in(block: Block) -> Codes:
 
 def describe(groups: Levels, i: int) -> str:
     """A group's label, for a message."""
-    labels = [own.values[0] for own in sets_of(groups[np.array([i])])]
+    labels = [levels.values[0] for levels in sets_of(groups[np.array([i])])]
     parts = [repr(label) if isinstance(label, str) else str(label) for label in labels]
     return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
 
@@ -55,8 +55,8 @@ def describe(groups: Levels, i: int) -> str:
 def dummies_in(x: Table) -> frozenset[Dummies]:
     parts = placed(x) if isinstance(x, Mixed) else ()
     return frozenset(
-        Dummies(own.start, own.stop, part.values is None)
-        for own, part in parts
+        Dummies(columns.start, columns.stop, part.values is None)
+        for columns, part in parts
         # Rows that are all missing may come as one part, whatever their terms.
         if isinstance(part, Indicators) and part.codes.max(initial=-1) >= 0
     )
@@ -70,7 +70,7 @@ def _columns(part: Part) -> Sequence[Array]:
     if isinstance(part, Indicators) and part.values is None and part.codes.min(initial=0) >= 0:
         terms = part.columns.astype(np.min_scalar_type(-part.width - 1)).take(part.codes)
         return [(terms == j).view(np.uint8) for j in range(part.width)]
-    columns = precision.written_out(own := Mixed((part,)), precision.roundoff_by_type(own))
+    columns = precision.written_out(table := Mixed((part,)), precision.roundoff_by_type(table))
     return columns if isinstance(columns, tuple) else tuple(np.asarray(columns).T)
 
 

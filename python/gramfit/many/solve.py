@@ -106,8 +106,8 @@ class Batch:
     def merge(self, parts: int) -> Callable[[Floats, Floats], Floats]:
         return functools.partial(current_backend().merge_moments, shape=self.shape(parts))
 
-    def check_memory(self, fits: int, states: int, way_out: str) -> None:
-        size = 8 * (fits * self.width + states * self.shape(MOST_PARTS).state_size)
+    def check_memory(self, fits: int, moments: int, way_out: str) -> None:
+        size = 8 * (fits * self.width + moments * self.shape(MOST_PARTS).state_size)
         if size > memory_bytes():
             raise TooLargeError(
                 f"{fits:,} fits of {self.schema.n_features:,} features need {size / 1e9:,.1f} GB, "

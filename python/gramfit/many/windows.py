@@ -22,7 +22,7 @@ from gramfit.solve.solution import GOAL
 # A row leaves the fit after so many half-lives. Its weight of 1e-77 is then far too small to count,
 # and still large enough for float64 to hold its products.
 HALF_LIVES = 256
-# A thread holds a state for each row of a tile and each of 8 lanes, so wide data has short tiles.
+# A thread holds moments for each row of a tile and each of 8 lanes, so wide data has short tiles.
 _WIDEST_FULL_TILE = 16
 
 
@@ -103,36 +103,36 @@ class Windows:
 
 def check_windows(batch: Batch, n_rows: int) -> None:
     length = _longest_tile(batch)
-    states = 64 * min(length, n_rows) + 3 * n_rows // length
-    batch.check_memory(n_rows, states, "Fit a stretch of the rows at a time.")
+    moments = 64 * min(length, n_rows) + 3 * n_rows // length
+    batch.check_memory(n_rows, moments, "Fit a stretch of the rows at a time.")
 
 
 def _merge_grown(
     merge: Callable[[Floats, Floats], Floats], shape: Shape, a: Floats, b: Floats
 ) -> Floats:
-    """Each state is followed by the doublings that its weights are divided by."""
+    """The last column of `a` and `b` is the power of 2 that their weights are divided by."""
     later = np.maximum(a[:, -1], b[:, -1])
-    pair = (doubled(each[:, :-1], each[:, -1] - later, shape) for each in (a, b))
+    pair = (doubled(side[:, :-1], side[:, -1] - later, shape) for side in (a, b))
     return np.column_stack([merge(*pair), later])
 
 
 def _middles(
     batch: Batch, parts: int, rows: Rows, windows: Windows, inner: Ints, chosen: Ints
 ) -> Floats | None:
-    """For each chosen tile, the state of the tiles from its `inner` one up to it."""
+    """For each chosen tile, the moments of the tiles from its `inner` one up to it."""
     if not (inner[chosen] < chosen).any():
         return None
-    start, stop, own = windows.tiles[:-1], windows.tiles[1:], np.arange(len(inner))
+    start, stop, tile = windows.tiles[:-1], windows.tiles[1:], np.arange(len(inner))
     shape, merge, growth = batch.shape(parts), batch.merge(parts), windows.growth
     # A tile is summed only if the next chosen one holds it whole.
-    after = chosen[np.searchsorted(chosen[:-1], own, side="right")]
-    ends = np.where((inner[after] <= own) & (own < after), stop, start)
+    after = chosen[np.searchsorted(chosen[:-1], tile, side="right")]
+    ends = np.where((inner[after] <= tile) & (tile < after), stop, start)
     whole = current_backend().run_moments(rows, windows.order, start, ends, shape, growth)
     if growth is None:
         return merge_ranges(merge, whole, inner[chosen], chosen)
     whole = np.column_stack([whole, doublings := growth.doublings[start]])
-    found = merge_ranges(partial(_merge_grown, merge, shape), whole, inner[chosen], chosen)
-    return doubled(found[:, :-1], found[:, -1] - doublings[chosen], shape)
+    merged = merge_ranges(partial(_merge_grown, merge, shape), whole, inner[chosen], chosen)
+    return doubled(merged[:, :-1], merged[:, -1] - doublings[chosen], shape)
 
 
 def solve_windows(
@@ -149,12 +149,12 @@ def solve_windows(
         middles = _middles(batch, parts, rows, windows, inner, chosen)
         # In a panel that is sorted by time, tiles that start together share their cache lines.
         turn = np.argsort(windows.rows_at(start[chosen]), kind="stable")
-        own, merges = chosen[turn], 2 * RUN if windows.first is None else 3 * RUN
-        behind = back_start[own], start[inner[own]]
-        worst[own] = current_backend().solve_windows(
+        ordered, merges = chosen[turn], 2 * RUN if windows.first is None else 3 * RUN
+        behind = back_start[ordered], start[inner[ordered]]
+        worst[ordered] = current_backend().solve_windows(
             rows,
             windows.order,
-            Tiles(start[own], stop[own], *behind, windows.length, windows.first),
+            Tiles(start[ordered], stop[ordered], *behind, windows.length, windows.first),
             None if middles is None else middles[turn],
             batch.rule(parts, merges, batch.roundoff(rows, parts)),
             batch.shape(parts),
