@@ -19,7 +19,6 @@ from gramfit.api.finishing import finish, results_of, with_covariance
 from gramfit.design.stages import Stages
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.fitting import Absorption, absorb
-from gramfit.effects.recombined import Recombination, picking
 from gramfit.inference import accuracy
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import classical_tests
@@ -27,6 +26,7 @@ from gramfit.inference.statistics import with_robust_errors
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.measure import measure
+from gramfit.moments.recombined import Recombination, picking
 from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.exact.refine import RSS_GOAL
@@ -127,7 +127,10 @@ def _with_covariance(
     squares = np.where(results.squares[:d] > 0, factor.scale**2, 0)
     squares = np.append(squares, second.explained + second.solution.rss)
     projected = replace(results, mean=mean, mean_error=mean_error, squares=squares)
-    projected = with_covariance(projected, projection.source(rows.source, origin))
+    if rows.effects:
+        projected = with_covariance(projected, rows.effects.source.recombined(projection))
+    else:
+        projected = with_covariance(projected, projection.source(rows.source, origin))
     raw = rows.effects.demeaned.before if rows.effects else moments
     norms = np.sqrt(raw.squares_about(mean=results.centred and results.centred_total is None))
     rounding = EPS * row_norms(projection.combinations[-len(second.explained) :] * norms)
@@ -136,7 +139,7 @@ def _with_covariance(
 
 
 def _gaps(moments: SampleMoments, schema: Schema, second: Schema) -> Ints | None:
-    """Those of the columns that the second stage has."""
+    """The counts of missing values, for the columns of the second stage."""
     if moments.gaps is None:
         return None
     places = {name: j for j, name in enumerate(schema.columns.labels())}

@@ -15,10 +15,10 @@ from gramfit.design.protocol import Narrowed, Reduced
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.demean import Bounds, Demeaned, demean, norms_about
 from gramfit.effects.panel import Panel, find_panel
-from gramfit.effects.recombined import Recombination
 from gramfit.effects.structure import Structure
 from gramfit.effects.within import Demeaning, Placer, WithinSource
 from gramfit.moments.equations import EPS, Equations, unevenness
+from gramfit.moments.recombined import Recombination
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.exact.refine import RSS_GOAL
@@ -40,7 +40,7 @@ _REFUSED_ERROR = 1e-4
 
 
 def _with_row_error(demeaned: Demeaned, d: int) -> SampleMoments:
-    """Columns that were dependent up to their own rounding must still pass for that."""
+    """Demeaning magnifies a column's relative rounding, which the rank test must allow for."""
     moments = demeaned.moments
     left = moments.squares[:d] > 0
     shrunk = norms_about(demeaned.before)[:d][left] / np.sqrt(moments.squares[:d][left])
@@ -53,17 +53,13 @@ def _check(
     demeaned: Demeaned, solution: Solution, options: Options, *, converged: bool
 ) -> tuple[Solution, Floats]:
     """Add the error of demeaning to the solver's, and warn if the promise is not kept."""
-    moments, errors, coef, rss = (
-        demeaned.moments,
-        demeaned.errors,
-        solution.predictor.coef,
-        solution.rss,
-    )
+    moments, errors = demeaned.moments, demeaned.errors
+    coef, rss = solution.predictor.coef, solution.rss
     equations = Equations.of(moments, intercept=False, alpha=options.alpha)
     factor = solution.factor or factorise(equations, None, 0.0).factor
     bounds = Bounds.of(moments, errors, coef, rss, factor.inverse_norm)
     in_y = 4 * EPS * norms_about(demeaned.before)[coef.shape[1] :]
-    # That is of a typical row, however heavy a few are.
+    # Scale that to a row of typical weight, since a few heavy rows may dominate the norm.
     in_y /= np.sqrt(unevenness(moments.weight, moments.log_weight, moments.n_rows))
     noisy = np.sqrt(rss) > _ROUNDING_MARGIN * bounds.rounding + in_y
     centring = equations.centring
@@ -108,10 +104,8 @@ class Absorption(NamedTuple):
         return _with_row_error(self.demeaned, self.source.schema.n_features)
 
     def picked(self, pick: Recombination) -> "Absorption":
-        """Some of the columns."""
-        demeaning, before, moments, errors, nested = self.demeaned
-        source = pick.source(self.source, demeaning.origin)
-        assert isinstance(source, WithinSource)
+        _, before, moments, errors, nested = self.demeaned
+        source = self.source.recombined(pick)
         before, moments, errors = pick.moments(before), pick.moments(moments), errors[pick.picked]
         demeaned = Demeaned(source.demeaning, before, moments, errors, nested)
         return self._replace(source=source, demeaned=demeaned)
@@ -124,7 +118,8 @@ class Absorption(NamedTuple):
         slack = _ROUNDING_MARGIN * error[columns].sum(axis=1)
         if rounding := demeaned.before.feature_rounding():
             slack += (rounding.roundoff * demeaned.before.norms(d))[columns].sum(axis=1)
-        # The moments rule out most sums, but show none that is below the root of their rounding.
+        # The moments rule out most sums, but resolve only the root of their rounding. The rest
+        # take a pass.
         squares = demeaned.moments.cross[columns[:, :, None], columns[:, None]].sum(axis=(1, 2))
         if (squares > (slack + _SEEN_IN_MOMENTS * norms[columns].sum(axis=1)) ** 2).any():
             return False
@@ -146,11 +141,8 @@ class Absorption(NamedTuple):
 
     def put_back(self, solution: Solution, options: Options) -> tuple[Solution, Absorbed]:
         _, demeaned, panel, structure = self
-        before, centre, d = (
-            demeaned.before,
-            demeaned.demeaning.origin,
-            self.source.schema.n_features,
-        )
+        before, centre = demeaned.before, demeaned.demeaning.origin
+        d = self.source.schema.n_features
         converged = structure.system.converged
         solution, score_error = _check(demeaned, solution, options, converged=converged)
         coef = solution.predictor.coef
@@ -158,26 +150,22 @@ class Absorption(NamedTuple):
         models = np.hstack([-np.vstack([coef, null_slopes]), np.eye(k + len(null_slopes), k)])
         origin, zeros = np.zeros(d + k), np.zeros(len(models))
         layers = demeaned.demeaning.layers
-        combined = np.sum(
-            [current_backend().project(a, origin, models, zeros) for a in layers], 0
-        ).T
-        free = sum(
-            size - 1
-            for size, nested in zip(panel.sizes, demeaned.nested, strict=True)
-            if not nested
-        )
+        project = current_backend().project
+        combined = np.sum([project(layer, origin, models, zeros) for layer in layers], axis=0).T
+        sets = zip(panel.sizes, demeaned.nested, strict=True)
+        unnested = sum(size - 1 for size, nested in sets if not nested)
         absorbed = Absorbed(
-            panel.lookups,
-            structure.normalised(combined[:, :k]),
-            np.hstack([structure.null, combined[:, k:]]),
-            np.vstack([np.zeros((structure.null.shape[1], d)), null_slopes]),
-            structure.rank,
-            min(1 + free + structure.slopes.rank, structure.rank),
-            panel.n_singletons,
-            np.where(before.varies, before.squares, 0.0)[d:],
-            score_error,
-            np.concatenate(panel.shifts) if panel.shifts else None,
-            tuple(demeaned.nested),
+            lookups=panel.lookups,
+            values=structure.normalised(combined[:, :k]),
+            null=np.hstack([structure.null, combined[:, k:]]),
+            null_slopes=np.vstack([np.zeros((structure.null.shape[1], d)), null_slopes]),
+            rank=structure.rank,
+            cluster_rank=min(1 + unnested + structure.slopes.rank, structure.rank),
+            n_singletons=panel.n_singletons,
+            total=np.where(before.varies, before.squares, 0.0)[d:],
+            score_error=score_error,
+            shifts=np.concatenate(panel.shifts) if panel.shifts else None,
+            nested=tuple(demeaned.nested),
         )
         predictor = LinearPredictor(coef, np.zeros(k), centre[:d], centre[d:])
         return replace(solution, predictor=predictor), absorbed

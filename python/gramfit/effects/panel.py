@@ -55,7 +55,7 @@ def _merged(cells: Cells, sizes: Sequence[int]) -> Cells:
 
 
 def _need_no_merging(cells: Cells, sizes: Sequence[int]) -> bool:
-    """Whether they are in order, and seldom share their levels."""
+    """Whether the cells are sorted already, and a sample of them has few duplicates."""
     first = cells.codes[sizes.index(max(sizes))]
     middle = slice(start := max(len(first) - _SAMPLE_ROWS, 0) // 2, start + _SAMPLE_ROWS)
     if any((codes[1:] < codes[:-1]).any() for codes in (first[middle], first)):

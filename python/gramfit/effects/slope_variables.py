@@ -9,7 +9,7 @@ from gramfit.sources.bad_values import DROP_ADVICE
 from gramfit.sources.source import Block, Schema
 
 _MOST_SLOPES = 15  # in one set, as the core has it
-# Their squares are summed, with weights.
+# Beyond this, weighted sums of squares could overflow.
 _LARGEST = 1e100
 
 

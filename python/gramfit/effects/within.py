@@ -1,6 +1,6 @@
 """Rows with their absorbed effects taken off: as a Source, and summed by level."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial, reduce
 from typing import NamedTuple
@@ -13,10 +13,11 @@ from gramfit.backends.effects import Within, WithinScores
 from gramfit.backends.settings import current_backend
 from gramfit.effects.panel import Panel, absorbed_sets
 from gramfit.effects.slope_variables import read_slopes
+from gramfit.moments.recombined import Recombination
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.sources.derived import pieces
 from gramfit.sources.parts import add_parts
-from gramfit.sources.source import Block, MappedSource, Source, T
+from gramfit.sources.source import Block, MappedSource, Source
 
 # Up to this many columns, products are summed in the same reading as the sums by level. Each thread
 # then has a matrix of its own, which for wider data is slower than writing the rows out.
@@ -91,7 +92,7 @@ def total_sums(n_levels: int, parts: Sequence[LevelSums]) -> LevelSums:
 
 
 class Summed(NamedTuple):
-    """The result of a pass over rows z."""
+    """Sums over the rows z of [X | y], less their effects."""
 
     by_level: tuple[LevelSums, ...]
     cross: Floats  # (d + k, d): of w z[i] z[j]. It and `squares` are empty unless asked for
@@ -203,13 +204,29 @@ def _within(demeaning: Demeaning, block: Block) -> Iterator[Block]:
     return demeaning.blocks(*demeaning.placer.place(block))
 
 
+def _recombined(recombination: Recombination, origin: Floats, block: Block) -> Iterator[Block]:
+    yield recombination.block(origin, block)
+
+
 class WithinSource(MappedSource):
     """By Frisch, Waugh and Lovell, its fit has the slopes and residuals of the fit with dummies."""
 
     def __init__(self, source: Source, demeaning: Demeaning) -> None:
         super().__init__(source, partial(_within, demeaning), None)
-        self.demeaning = demeaning
+        self.raw, self.demeaning = source, demeaning
 
-    def run_raw(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        """As `run`, for a visit that itself takes the effects off."""
-        return self.parent.run(visit, merge)
+    def recombined(self, recombination: Recombination) -> "WithinSource":
+        """Effects are linear in the columns, so they are recombined as the raw rows are."""
+        origin, explained = self.demeaning.origin, self.demeaning.explained
+        if explained is not None:
+            combinations = recombination.combinations * ~explained
+            recombination = replace(recombination, combinations=combinations)
+            explained = np.pad(explained, (0, len(combinations)))[recombination.picked]
+        demeaning = Demeaning(
+            self.demeaning.placer,
+            recombination.apply(origin, origin),
+            tuple(map(recombination.apply, self.demeaning.layers)),
+            explained if explained is not None and explained.any() else None,
+        )
+        rows = self.raw.map(partial(_recombined, recombination, origin), recombination.schema)
+        return WithinSource(rows, demeaning)

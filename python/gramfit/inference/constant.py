@@ -24,7 +24,7 @@ def _dummies(moments: SampleMoments, d: int) -> Flags:
 
 
 def _from_dummies(moments: SampleMoments, d: int) -> Floats:
-    """The regression of the constant on them."""
+    """The coefficients of the regression of a constant on the dummies."""
     backend, mean, coef = current_backend(), moments.mean[:d], np.zeros(d)
     dummies = np.flatnonzero(_dummies(moments, d))
     if mean[dummies].sum() < 1 - _BOOST:
@@ -41,7 +41,7 @@ def _from_dummies(moments: SampleMoments, d: int) -> Floats:
 def spans_constant(moments: SampleMoments, schema: Schema, factor: Factor | None) -> bool:
     """`factor` is of the uncentred Gram matrix. Without one, only dummies are added up.
 
-    A category's are added up even without cross products, as conjugate gradients leave none.
+    A category's dummies are checked by their means, as conjugate gradients leave no products.
     """
     d = schema.n_features
     mean, spread = moments.mean[:d], np.sqrt(np.maximum(moments.squares_about(mean=True)[:d], 0))

@@ -21,7 +21,7 @@ def _total(scores: Scores, copies: bool, block: Block) -> Floats:
 
 
 def magnitude_of(scores: Scores, matrices: Floats) -> Floats:
-    """Nothing cancels within a row, so it is the root of the trace."""
+    """`Meat.magnitude` for scores that are not summed before squaring: the root of the trace."""
     if isinstance(scores, CarefulScores):
         return np.asarray(np.linalg.norm(matrices, axis=(1, 2)))
     return np.asarray(np.sqrt(np.einsum("kii->k", matrices)))

@@ -55,7 +55,7 @@ def _labels(block: Block, role: str) -> Codes:
 
 
 def _period_sums(scores: Scores, block: Block) -> tuple[LabelSums, ...]:
-    """A period with no fitted row keeps its place. One more number tells it from the others."""
+    """A period with no fitted row keeps its place in time, so a first column flags the others."""
     if not len((time := trimmed(_labels(block, "time"))).levels):
         return ()
     ((fitted, sums),) = scores.sums(block, [time]).by_label

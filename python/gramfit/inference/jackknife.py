@@ -26,8 +26,9 @@ from gramfit.inference.clustered import check_count
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import MARGIN
 from gramfit.inference.refitted import Refitted, refitted_effects
+from gramfit.inference.robust import overlaps
 from gramfit.inference.roots import root_of
-from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
+from gramfit.inference.sandwich import Meat, Part, Sandwich
 from gramfit.inference.scores import CarefulScores, Scores
 from gramfit.many.groups import sum_groups
 from gramfit.many.solve import Batch
@@ -37,10 +38,10 @@ from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Schema, Source
 
 _NUMBERS_AT_ONCE = 1 << 18
-# Wider rows come in pieces no shorter, or merging the moments of their clusters would take longest.
+# Pieces stop shrinking at this width. Otherwise merging the clusters' moments would dominate.
 _WIDEST = 64
-# With a smaller norm of H, T - H is far from singular. As the traces of all H add up to the number
-# of columns, about that many clusters at most have a larger one.
+# If H has a smaller norm, T - H is far from singular. The traces of all H add up to the number of
+# columns, so only about that many clusters can exceed it.
 _INFLUENTIAL = 0.9
 # With more rounding in the quick pass, a term that rests on a lone direction could pass unseen.
 _MOST_ROUNDING = 1e-11
@@ -49,7 +50,7 @@ _DWARFED = 1e-6
 
 
 def _whitened(scores: Scores, refitted: Refitted | None, schema: Schema, block: Block) -> Block:
-    """The Basis, then any refitted effects. The residuals are the targets."""
+    """A block whose features are u and any refitted effects, and whose targets are r."""
     to_basis = scores.to_basis
     u = tuple(current_backend().project(*scores.regressors(block), to_basis[1:].T, to_basis[0]))
     x, y = u + (refitted.columns(block) if refitted else ()), tuple(scores.residuals(block))
@@ -92,19 +93,19 @@ def _shifts(batch: Batch, total: Floats, moments: Floats, zero: float) -> _Shift
 
 
 def _rounding(results: FitResults) -> float:
-    """Of a null vector."""
+    """The error in a computed null vector of T - H."""
     return MARGIN * max(results.solution.factor_error, results.noise)
 
 
 def _dwarfed_less_others(scaled: Floats, block: Block) -> Floats:
-    """For each scaled feature, a difference of counts among the values that are not zero."""
+    """For each scaled feature, how many nonzero values are dwarfed, less how many are not."""
     sizes = np.abs(current_backend().project(block.x, 0 * scaled[0], scaled, 0 * scaled[:, 0]))
     present = (sizes > 0) & (block.weights is None or block.weights > 0)
     return np.asarray((np.where(sizes < _DWARFED, 1.0, -1.0) * present).sum(axis=1))
 
 
 def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Source) -> None:
-    """A feature that one cluster dwarfs passes for lone, yet the others' fit depends on it."""
+    """Refuse a feature with values so large in one cluster that it seems zero in the others."""
     terms = directions(basis.of_terms()[basis.intercept :])[0]
     suspects = np.flatnonzero(
         overlaps(replace(results, lone_rows=lone), terms) > _rounding(results)
@@ -112,8 +113,7 @@ def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Sou
     if not len(suspects):
         return
     scaled = np.diag(math.sqrt(results.weight) / basis.factor.scale)[suspects]
-    given = source.parent if isinstance(source, WithinSource) else source
-    assert isinstance(given, Source)
+    given = source.raw if isinstance(source, WithinSource) else source
     rows = DerivedSource(given, 3 * len(suspects))
     if len(outliers := suspects[rows.run(partial(_dwarfed_less_others, scaled), operator.add) > 0]):
         names = list_names([results.schema.labels()[j] for j in outliers])
@@ -128,11 +128,8 @@ def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Sou
 
 class Jackknife(Sandwich):
     def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
-        basis, k, refitted = (
-            results.basis(),
-            results.schema.n_targets,
-            refitted_effects(results, source),
-        )
+        basis, k = results.basis(), results.schema.n_targets
+        refitted = refitted_effects(results, source)
         assert basis is not None
         d = basis.size + (refitted.factor.rank if refitted else 0)
         schema = Schema(d, k, False, label_sets=(("groups", "clusters"),))

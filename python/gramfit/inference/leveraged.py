@@ -15,13 +15,14 @@ from gramfit._types import Flags, Floats, Mixed
 from gramfit.backends.settings import current_backend
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.heteroskedastic import magnitude_of
+from gramfit.inference.robust import overlaps
 from gramfit.inference.roots import root_of
-from gramfit.inference.sandwich import Meat, Part, Sandwich, overlaps
+from gramfit.inference.sandwich import Meat, Part, Sandwich
 from gramfit.inference.scores import CarefulScores, QuickScores, Scores
 from gramfit.moments.equations import EPS
 from gramfit.sources.source import Block, Source
 
-# With more rounding, a row that is merely far out passes for one that moves a single term.
+# With a larger error in the factor, a distant outlier cannot be told from a lone row.
 _MOST_ROUNDING = 1e-9
 # Above this, the careful pass finds 1 - h without subtracting.
 _HIGH = 0.99
@@ -49,7 +50,7 @@ def _merge(scores: Scores, a: _Totals, b: _Totals) -> _Totals:
 
 
 def _quick(scores: QuickScores, rule: _Rule, block: Block) -> _Totals:
-    """A level with one row is common, and the careful pass would write out every dummy for it."""
+    """Finds a category's lone rows itself, as the careful pass would write out its dummies."""
     by_row, to_basis = partial(scores.by_row, copies=rule.copies, power=rule.power), scores.to_basis
     none = np.empty((0, to_basis.shape[1]))
     total, greatest = by_row(block)
@@ -106,9 +107,8 @@ def _with_high_rows(
     kept = complements > rule.slack**2
     factors = residuals[kept].T / complements[kept] ** (rule.power / 2)
     roots = np.array([root_of(u[kept].T * factor) for factor in factors])
-    return _merge(scores, totals, _Totals(roots, 0, u[~kept], totals.high)), complements[kept].min(
-        initial=1
-    )
+    totals = _merge(scores, totals, _Totals(roots, 0, u[~kept], totals.high))
+    return totals, complements[kept].min(initial=1)
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from gramfit._types import Floats
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.inference.fit_results import FitResults
+from gramfit.inference.roots import congruent
 from gramfit.inference.scores import CarefulScores, Scores, with_constant
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Source
@@ -28,9 +29,9 @@ Owners = Callable[[Block], Floats]
 
 # The eigenvectors that are kept lie this far below the others, so that rounding mixes them little.
 _WEAK = 1e-4
-# Multiples of this, modulo 1, are as far from one another as any.
+# Its multiples, modulo 1, are the most evenly spread of any number's.
 GOLDEN = (math.sqrt(5) - 1) / 2
-# Of the error in A and B, and of its square in a variance that is summed from the rows.
+# Safety factors: on the error in A and B, and on its square where a variance is summed from rows.
 MARGIN, _SQUARED_MARGIN = 16, 1e10
 
 
@@ -64,11 +65,6 @@ def _variances(
     return np.asarray((fitted**2 * ((tags - means[:, None]) ** 2 + spread) * weights).sum(axis=1))
 
 
-def _projected(matrices: Floats, onto: Floats) -> list[Floats]:
-    product = current_backend().cross_product
-    return [product(product(matrix, onto), onto) for matrix in matrices]
-
-
 def lone_directions(
     results: FitResults, scores: Scores, source: Source, owners: Owners, meat: Floats, error: float
 ) -> Floats:
@@ -82,13 +78,14 @@ def lone_directions(
     rounding = max(scores.moment_rounding, results.solution.factor_error, results.noise)
     if 0 < results.n_clusters <= size:
         # So few clusters always make the meat singular. This test is cheaper than eigenvectors.
-        first, second = _projected(moments, scores.to_basis)
+        first, second = (congruent(matrix, scores.to_basis) for matrix in moments)
         spread = second - product(first, first)
         if backend.cholesky(spread, np.full(size, -MARGIN * rounding)) is not None:
             return none
     values, vectors = backend.eigh(meat)
     weak = vectors[values <= max(_WEAK * values[-1], floor / _WEAK)]
-    first, second = _projected(moments, product(scores.to_basis.T, weak.T))
+    to_weak = product(scores.to_basis.T, weak.T)
+    first, second = (congruent(matrix, to_weak) for matrix in moments)
     means, axes = backend.eigh(first)
     variances = (product(axes.T, second) * axes).sum(axis=1) - means**2
     lone = variances <= MARGIN * rounding

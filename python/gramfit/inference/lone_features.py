@@ -2,7 +2,7 @@
 
 Taking absorbed effects off spreads such a feature over all the rows, which hides it from `lone.py`.
 So it is sought in the rows as they were given, by the same test of the variance of their tags.
-So is 1 less a feature, or less a category's dummies, which is the dummy of its reference level.
+The test also covers 1 - x for each feature x, and the dummy of each category's reference level.
 """
 
 import operator
@@ -22,7 +22,7 @@ from gramfit.sources.bad_values import labels_of
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, MappedSource, Schema, T
 
-# Rows at these shares of each block show that most features are not lone, which spares them a pass.
+# The sampled rows, as shares of a block. They clear most features, which then need no pass.
 _SAMPLE = np.sort(np.arange(1024) * GOLDEN % 1)
 
 
@@ -36,7 +36,7 @@ def _candidates(schema: Schema) -> list[tuple[Sequence[int], float]]:
 
 
 def _in_several(demeaning: Demeaning, block: Block) -> Flags:
-    """(sets, candidates): whether a sample has it in two clusters, or else two periods or rows."""
+    """(sets, candidates): whether it is nonzero in two sampled clusters, periods or rows."""
     rows = (
         np.arange(len(block))
         if len(block) <= len(_SAMPLE)
@@ -78,7 +78,7 @@ class Sampled(MappedSource):
     """The given rows of a WithinSource. Its first pass also takes the sample."""
 
     def __init__(self, within: WithinSource) -> None:
-        super().__init__(within.parent, lambda block: [block], within.schema)
+        super().__init__(within.raw, lambda block: [block], within.schema)
         self.demeaning = within.demeaning
         self._several: Flags | None = None
 
@@ -101,10 +101,8 @@ class Sampled(MappedSource):
             suspects := [suspect for suspect in suspects if not dependent[list(suspect[0])].all()]
         ):
             return np.empty((0, basis.size))
-        coef, constants = (
-            np.zeros((len(suspects), len(dependent))),
-            np.array([c for _, c in suspects]),
-        )
+        coef = np.zeros((len(suspects), len(dependent)))
+        constants = np.array([constant for _, constant in suspects])
         for row, (columns, _) in zip(coef, suspects, strict=True):
             row[list(columns)] = 1
         rows = DerivedSource(self.map(partial(_fitted, self.demeaning)), 2 * len(coef) + 4)

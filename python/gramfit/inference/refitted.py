@@ -112,10 +112,7 @@ def refitted_effects(results: FitResults, source: Source) -> Refitted | None:
     terms, schema = _terms(results)
     if not terms:
         return None
-    assert isinstance(source.parent, Source)
-    rows = source.parent.map(
-        partial(_fitted_dummies, terms, schema, source.demeaning.placer), schema
-    )
+    rows = source.raw.map(partial(_fitted_dummies, terms, schema, source.demeaning.placer), schema)
     options, demeaning = Options(intercept=False, weight_kind=results.options.weight_kind), None
     with hold_warnings():  # they are of a problem that the user has not seen
         if schema.absorb_names:

@@ -1,4 +1,4 @@
-"""Square roots of sums of outer products. QR keeps the small directions that squaring loses."""
+"""Sums of outer products, and their roots. QR keeps the small directions that squaring loses."""
 
 import numpy as np
 
@@ -16,7 +16,7 @@ def triangle_of(rows: Floats) -> tuple[Floats, Ints]:
 
 
 def root_of(columns: Floats) -> Floats:
-    """A square matrix with the same product by its own transpose."""
+    """A square matrix R with R R' = columns columns'."""
     lower, order = triangle_of(columns)
     return lower[np.argsort(order)]
 
@@ -24,6 +24,12 @@ def root_of(columns: Floats) -> Floats:
 def add_roots(a: Floats, b: Floats) -> Floats:
     """For each target, a root of a a' + b b'."""
     return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
+
+
+def congruent(matrix: Floats, basis: Floats) -> Floats:
+    """basis' matrix basis."""
+    product = current_backend().cross_product
+    return product(product(matrix, basis), basis)
 
 
 def squares_of(roots: Floats) -> Floats:

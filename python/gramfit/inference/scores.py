@@ -21,7 +21,7 @@ from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
 from gramfit.inference.fit_results import FitResults
-from gramfit.inference.roots import add_roots, root_of
+from gramfit.inference.roots import add_roots, congruent, root_of
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.moments.sums import gram_of
 from gramfit.solve.exact.refine import refine
@@ -45,11 +45,11 @@ def _identity(size: int) -> Floats:
 
 
 class Summed(NamedTuple):
-    """What one reading of a block gives."""
+    """The scores of a block, summed by label and by row."""
 
     # For each set: whether each of its labels has rows, and the (labels, k, width) sums of scores.
     by_label: list[tuple[Array, Floats]]
-    by_row: Floats | None  # the total of the rows' own scores
+    by_row: Floats | None  # the total of s s' over single rows
 
 
 class Scores(ABC):
@@ -80,7 +80,7 @@ class Scores(ABC):
     def sums(
         self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False
     ) -> Summed:
-        """With `copies`, a weight counts rows that each have a score of their own."""
+        """With `copies`, weights are frequencies: s s' is multiplied by w, not by its square."""
 
     @abstractmethod
     def total(self, scores: Floats, target: int) -> Floats:
@@ -176,9 +176,8 @@ class QuickScores(Scores):
         return a + b
 
     def in_basis(self, total: Floats, factor: float) -> Floats:
-        product = current_backend().cross_product
         if not self.whiten_first:
-            total = np.array([product(product(m, self.to_basis), self.to_basis) for m in total])
+            total = np.array([congruent(matrix, self.to_basis) for matrix in total])
         return total * (factor * self.units[:, None, None]) ** 2
 
 
@@ -193,7 +192,7 @@ class WithinScores(QuickScores):
 
     def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         assert isinstance(source, WithinSource)
-        return source.run_raw(visit, merge)
+        return source.raw.run(visit, merge)
 
     def sums(
         self, block: Block, sets: Sequence[Codes], *, by_row: bool = False, copies: bool = False

@@ -38,7 +38,7 @@ def why_no_inference(results: FitResults) -> str | None:
 
 
 def check_frequencies(results: FitResults) -> None:
-    """Counts that leave nothing to estimate the noise from are nearly always not counts."""
+    """Frequencies that leave no degrees of freedom are nearly always relative weights."""
     if why_no_inference(results) or results.df_resid > _COUNT_SLACK * results.weight:
         return
     fitted = results.n_parameters
@@ -111,16 +111,13 @@ def _check(error: float, subject: str) -> None:
 
 
 class Inference:
-    """What needs the rank of X. Raises if the fit has no such statistics."""
+    """The statistics that need the rank of X. Raises if the fit has no such statistics."""
 
     def __init__(self, results: FitResults) -> None:
         if reason := why_no_inference(results):
             raise ValueError(f"This statistic is not available: {reason}")
-        self.results, self.rank, self.df_resid = (
-            results,
-            results.solution.rank or 0,
-            results.df_resid,
-        )
+        self.results, self.df_resid = results, results.df_resid
+        self.rank = results.solution.rank or 0
         self._covariance, self.sigma = covariance_of(results.options), results.sigma
         self._params = params_of(results)
 

@@ -27,9 +27,9 @@ from gramfit.sources.source import Schema
 
 # The most rows that are summed one after another. Longer runs merge as a tree.
 RUN = 256
-# The promise on the coefficients, over that on RSS.
+# The ratio of the coefficients' promised error to that of RSS.
 _RSS_SHARE = 1e-3
-# Times the squares of y, it is added to RSS, so that an error well below their rounding passes.
+# The error in RSS is relative to RSS plus this share of the squares of y, since RSS may be zero.
 _RSS_FLOOR = (EPS / 16) ** 2 * _RSS_SHARE / GOAL
 # Floats to a number. Triple-double is for the RSS of exact fits, and least norms in unequal units.
 MOST_PARTS = 3
@@ -78,7 +78,7 @@ class Batch:
         return Shape(self.schema.n_features, self.schema.n_targets, parts)
 
     def roundoff(self, rows: Rows, parts: int) -> Floats | None:
-        """Float64 only passes fits on to more digits, so for it a bound by dtype will do."""
+        """In float64 a doubtful fit is only solved again, so a loose bound by dtype will do."""
         if self.options.alpha:
             return None
         return roundoff_by_type(rows.x) if parts == 1 else roundoff_by_value(rows.x, rows.weights)

@@ -1,7 +1,6 @@
 """Rows whose columns are picked from those of other rows, or are linear combinations of them."""
 
 import itertools
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 
@@ -10,7 +9,6 @@ import numpy as np
 from gramfit._tables import columns_of, dense, shape_of, side_by_side
 from gramfit._types import Floats, Ints, Mixed, Table, readonly
 from gramfit.backends.settings import current_backend
-from gramfit.effects.within import WithinSource
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Schema, Source
@@ -27,66 +25,44 @@ class Recombination:
     picked: Ints
     combinations: Floats
 
-    def _extend(self, values: Floats, origin: Floats | float = 0.0) -> Floats:
-        """A linear function of each old column, on the last axis, as that of the new ones."""
+    def apply(self, values: Floats, origin: Floats | float = 0.0) -> Floats:
+        """Recombine the last axis of `values`, which has an entry for each old column."""
         if len(self.combinations):
             made = np.einsum("...j,ij->...i", values - origin, self.combinations)
             values = np.concatenate([values, made], axis=-1)
         return values.take(self.picked, axis=-1)
 
     def means(self, origin: Floats, mean: Floats, mean_error: Floats) -> tuple[Floats, Floats]:
-        return self._extend(mean, origin), self._extend(mean_error)
+        return self.apply(mean, origin), self.apply(mean_error)
 
-    def _block(self, origin: Floats, block: Block) -> Block:
+    def block(self, origin: Floats, block: Block) -> Block:
         table = side_by_side(block.x, block.y)
         if len(self.combinations):
             zeros = np.zeros(len(self.combinations))
             made = current_backend().project(table, origin, self.combinations, zeros)
             table = side_by_side(table, tuple(made))
-        x, y = (_picked(table, own) for own in np.split(self.picked, [self.schema.n_features]))
+        x, y = (_picked(table, part) for part in np.split(self.picked, [self.schema.n_features]))
         return replace(block, x=x, y=dense(y) if isinstance(y, Mixed) else y, schema=self.schema)
 
-    def _whole(self, origin: Floats, block: Block) -> Iterator[Block]:
-        yield self._block(origin, block)
-
     def source(self, source: Source, origin: Floats) -> Source:
-        """Effects are linear too, so they are recombined beside the raw rows and stay to be taken
-        off as those are read.
-        """
-        if not isinstance(source, WithinSource):
-            width = len(self.picked) if self.schema.n_targets > 1 else len(self.combinations) + 1
-            return DerivedSource(source, width, partial(self._block, origin), self.schema)
-        old = source.demeaning
-        explained = old.explained
-        combinations = self.combinations if explained is None else self.combinations * ~explained
-        own = replace(self, combinations=combinations)
-        if explained is not None:
-            explained = np.append(explained, np.zeros(len(combinations), np.bool_))[self.picked]
-        demeaning = replace(
-            old,
-            origin=own._extend(old.origin, old.origin),
-            layers=tuple(map(own._extend, old.layers)),
-            explained=explained if explained is not None and explained.any() else None,
-        )
-        raw = source.parent
-        assert isinstance(raw, Source)
-        return WithinSource(raw.map(partial(own._whole, old.origin), self.schema), demeaning)
+        width = len(self.picked) if self.schema.n_targets > 1 else len(self.combinations) + 1
+        return DerivedSource(source, width, partial(self.block, origin), self.schema)
 
     def moments(self, moments: SampleMoments) -> SampleMoments:
-        """For picked columns alone, whose features were features."""
-        own, features = self.picked, self.picked[: self.schema.n_features]
+        """Only where there are no combinations, and no target becomes a feature."""
+        picked, features = self.picked, self.picked[: self.schema.n_features]
         if rounding := moments.rounding:
             norms = None if rounding.norms is None else rounding.norms[features]
             rounding = replace(rounding, roundoff=rounding.roundoff[features], norms=norms)
         return replace(
             moments,
-            mean=moments.mean[own],
-            mean_error=moments.mean_error[own],
-            cross=moments.cross[np.ix_(own, features)]
+            mean=moments.mean[picked],
+            mean_error=moments.mean_error[picked],
+            cross=moments.cross[np.ix_(picked, features)]
             if moments.cross.size
-            else moments.cross[own],
-            squares=moments.squares[own],
-            varies=moments.varies[own],
+            else moments.cross[picked],
+            squares=moments.squares[picked],
+            varies=moments.varies[picked],
             gaps=None,
             rounding=rounding if rounding and rounding.roundoff.any() else None,
         )
