@@ -285,3 +285,23 @@ def test_ridge_does_not_fit_the_rounding(rng, n, size, alpha):
     fit = gramfit.fit(X, y, alpha=alpha)
     assert_allclose(fit.coef * size, expected * size, atol=1e-6)
     assert_allclose(fit.rss, np.square(y - fit.predict(X.astype(float))).sum(axis=0), rtol=1e-7)
+
+
+@pytest.mark.parametrize(("n", "d", "mean"), [(300, 4, 3000), (20, 520, 300)])
+def test_nor_do_the_dual_form_and_paths(rng, n, d, mean):
+    exact = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))
+    X, y, alpha = (exact + mean).astype(np.float32), exact[:, 0] + rng.standard_normal(n), 0.1
+    u, s, v = np.linalg.svd(exact - exact.mean(axis=0), full_matrices=False)
+    expected = v[:3].T @ ((s / (s * s + alpha)) * u).T[:3] @ y
+    path = gramfit.ridge_cv(X, y, [alpha, 1e3], folds=2)
+    for coef in (gramfit.fit(X, y, alpha=alpha).coef, path.coefs[0]):
+        assert np.linalg.norm(coef - expected) < 2e-4 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("n", "d"), [(200, 8), (12, 30)])
+def test_exact_dependences_beside_rounded_ones(rng, n, d):
+    exact = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))
+    exact, y = np.c_[exact, 2 * exact], exact[:, 0] + rng.standard_normal(n)
+    expected = np.linalg.lstsq(exact - exact.mean(axis=0), y - y.mean(), rcond=1e-9)[0]
+    with pytest.warns(gramfit.RankWarning, match="rank 3"):
+        assert_allclose(gramfit.fit(exact.astype(np.float32), y).coef, expected, atol=1e-6)

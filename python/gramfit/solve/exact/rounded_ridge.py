@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.sample_moments import SampleMoments
@@ -18,6 +19,33 @@ _NEGLIGIBLE = 1e-4
 _PROJECTIONS = 3
 
 
+def may_fit_rounding(
+    moments: SampleMoments, centring: Centring, inverse_norm: float = math.inf
+) -> bool:
+    """In O(d): whether the penalty is too small to keep ridge from fitting such rounding.
+
+    `inverse_norm` is that of the scaled equations, if it is known.
+    """
+    if not centring.alpha or (rounding := moments.feature_rounding()) is None:
+        return False
+    squares = centring.squares[: len(centring.spread)]
+    scale = np.sqrt(np.where(squares > 0, squares + centring.alpha, np.inf))
+    inverse_norm = min(inverse_norm, 1 + float(squares.max()) / float(centring.alpha))
+    moved = rounding.largest_allowance(scale) * inverse_norm
+    return moved >= _NEGLIGIBLE * math.sqrt(moments.n_rows)
+
+
+def rounded_null_vectors(
+    moments: SampleMoments, source: Source | None, *, intercept: bool
+) -> Floats | None:
+    """A basis of the null space of X, if some of it may be null only up to rounding."""
+    equations = Equations.of(moments, intercept=intercept, alpha=0.0)
+    factor = factorise(equations, source, MOST_CONTRACTION).factor
+    if factor.slack is None or not factor.slack.any() or equations.has_full_row_rank(factor.rank):
+        return None
+    return factor.null_vectors()
+
+
 def without_rounding(
     moments: SampleMoments,
     centring: Centring,
@@ -26,17 +54,11 @@ def without_rounding(
     source: Source | None,
 ) -> Estimate:
     """The best ridge fit with no part along such a dependence. An exact one would give it none."""
-    rounding, backend = moments.feature_rounding(), current_backend()
-    if rounding is None or len(factor.dropped):
+    if len(factor.dropped) or not may_fit_rounding(moments, centring, factor.inverse_norm):
         return estimate
-    moved = rounding.largest_allowance(factor.scale) * factor.inverse_norm
-    if moved < _NEGLIGIBLE * math.sqrt(moments.n_rows):
+    if (null := rounded_null_vectors(moments, source, intercept=centring.intercept)) is None:
         return estimate
-    equations = Equations.of(moments, intercept=centring.intercept, alpha=0.0)
-    plain = factorise(equations, source, MOST_CONTRACTION).factor
-    if plain.slack is None or not plain.slack.any() or equations.has_full_row_rank(plain.rank):
-        return estimate
-    null = plain.null_vectors()
+    backend = current_backend()
     whitened = factor.forward(null)
     if (lower := backend.cholesky(backend.cross_product(whitened.T, whitened.T), None)) is None:
         return estimate

@@ -35,6 +35,7 @@ from gramfit.solve.exact.refine import (
     models_of,
     residual_pass,
 )
+from gramfit.solve.exact.rounded_ridge import may_fit_rounding
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import (
@@ -42,7 +43,7 @@ from gramfit.solve.factor.rank import (
     Factored,
     equations_of_gram,
     factorise,
-    plain_factor,
+    usable_factor,
 )
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import (
@@ -59,6 +60,8 @@ from gramfit.sources.transposed import TransposedSource, WideRows
 
 # A row with this much slack already has no effect, and more would overflow.
 _MOST_SLACK = 1e250
+# Allows for differences of rows, and for an estimate of the inverse's norm that is too low.
+_MARGIN = 4
 
 
 def _slack(rows: WideRows, alpha: float) -> Floats:
@@ -108,14 +111,30 @@ def _with_rounding(
     return replace(equations, centring=replace(equations.centring, rounding=rounding))
 
 
-def _factor_rows(rows: WideRows, centring: Centring) -> tuple[Factored, int]:
-    """The factor, slack included, and the rank of X. Independent rows take one product."""
+def _are_independent(equations: Equations, rounding: Rounding | None) -> bool:
+    """Whether Cholesky shows that of the rows, and by more than the `rounding` of the columns."""
+    plain = usable_factor(equations, MOST_CONTRACTION)
+    if plain is None or plain.factor.rank < len(equations.gram):
+        return False
+    distance = plain.factor.scale.min() / math.sqrt(plain.factor.inverse_norm)
+    return rounding is None or bool(distance > _MARGIN * np.linalg.norm(rounding.sizes))
+
+
+def _factor_rows(
+    rows: WideRows, centring: Centring, rounding: Rounding | None
+) -> tuple[Factored, int] | None:
+    """The factor, slack included, and the rank of X. Independent rows take one product.
+
+    `rounding` is what a ridge fit must not fit. None if rows are dependent but for that.
+    """
     equations = _measure_in_place(rows, centring) or _measure_rows(TransposedSource(rows))
-    size, slack = len(equations.gram), None
+    size = rank = len(equations.gram)
+    slack = None
     if centring.alpha:
-        plain = plain_factor(equations)
-        independent = plain and plain.factor.rank == size and plain.contraction < MOST_CONTRACTION
-        del plain
+        if not _are_independent(equations, rounding):
+            rank = _standard_rank(rows, centring)
+            if rounding and _standard_rank(rows, replace(centring, rounding=rounding)) < rank:
+                return None
         gram, slack = equations.gram, _slack(rows, centring.alpha)
         gram[np.diag_indices(size)] += slack[-size:]
         gram += slack[0] * rows.intercept
@@ -124,13 +143,13 @@ def _factor_rows(rows: WideRows, centring: Centring) -> tuple[Factored, int]:
     turned = TransposedSource(rows, slack=slack)
     equations = _with_rounding(equations, rows, centring.rounding)
     factored = factorise(equations, turned, MOST_CONTRACTION)
-    if not centring.alpha:
-        independent = factored.factor.rank == size
+    if not centring.alpha and factored.factor.rank < size:
+        rank = _standard_rank(rows, centring)
     if len(factored.factor.dropped):
         error = max(factored.resolution * factored.factor.inverse_norm, factored.unseen)
         if error * math.sqrt(hidden_sensitivity(factored.factor)) > GOAL:
             factored = refine_expansion(turned, equations.centring, factored)[0]
-    return factored, size if independent else _standard_rank(rows, centring)
+    return factored, rank
 
 
 def _standard_rank(rows: WideRows, centring: Centring) -> int:
@@ -274,7 +293,12 @@ def solve_wide(moments: SampleMoments, source: Source, options: Options) -> Solu
     coef, rss, rank, error = np.zeros((schema.n_targets, d)), centring.squares[d:], 0, 0.0
     estimate = None
     if live.any():
-        factored, rank = _factor_rows(rows, centring)
+        # Only the d by d form can keep ridge off the rounding of dependent columns.
+        avoided = options.refine and fits_in_memory(d) and may_fit_rounding(moments, centring)
+        rounding = moments.feature_rounding() if avoided else None
+        if (factored_rows := _factor_rows(rows, centring, rounding)) is None:
+            return None
+        factored, rank = factored_rows
         # If a large row is a combination of far smaller ones, its rounding swamps them.
         blur = EPS * float(np.abs(factored.factor.expansion * factored.factor.units).max(initial=0))
         if blur > PROMISE and options.refine and fits_in_memory(d):

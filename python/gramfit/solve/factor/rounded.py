@@ -63,10 +63,7 @@ def without_rounded(
     Also returns its right-hand sides, and each dropped column's distance from the kept ones.
     """
     backend, kept, dropped = current_backend(), factor.kept, factor.dropped
-    root = np.zeros((len(factor.scale), factor.rank))
-    root[kept] = factor.lower
-    if len(dropped):
-        root[dropped] = backend.cross_product(factor.expansion.T, factor.lower.T)
+    root = factor.scaled_columns()
     while len(kept) and len(more := _rounded_columns(root, kept, factor.scale, rounding)):
         kept, dropped = np.setdiff1d(kept, more), np.append(dropped, more)
     if (rank := len(kept)) == factor.rank:

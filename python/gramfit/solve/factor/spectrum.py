@@ -15,11 +15,7 @@ def _squared_singular_values(rows: Floats) -> Floats:
 
 def gram_root(factor: Factor) -> Floats:
     """The (rank, d) matrix R for which R' R is the Gram matrix."""
-    root = np.zeros((factor.rank, len(factor.scale)))
-    root[:, factor.kept] = factor.lower.T
-    if len(factor.dropped):
-        root[:, factor.dropped] = current_backend().cross_product(factor.lower, factor.expansion.T)
-    return root * factor.scale
+    return np.multiply(factor.scaled_columns().T, factor.scale, order="C")
 
 
 def inverse_root(factor: Factor) -> Floats:

@@ -50,6 +50,14 @@ class Factor:
         """What turns `expansion` into the user's units."""
         return self.scale[self.dropped, None] / self.scale[self.kept]
 
+    def scaled_columns(self) -> Floats:
+        """(d, rank): each scaled column of X, in an orthonormal basis of the kept ones."""
+        columns = np.zeros((len(self.scale), self.rank))
+        columns[self.kept] = self.lower
+        if len(self.dropped):
+            columns[self.dropped] = current_backend().cross_product(self.expansion.T, self.lower)
+        return columns
+
     def dependences(self) -> Floats:
         """A row for each dropped column: its coefficients on all d columns, in the user's units."""
         coef = np.zeros((len(self.dropped), len(self.scale)))

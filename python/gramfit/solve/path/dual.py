@@ -16,6 +16,7 @@ from gramfit._types import Floats, Table
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, rounding_noise, row_norms
+from gramfit.moments.rounding import Rounding
 from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.path.folds import Sample
 from gramfit.solve.solution import GOAL, LinearPredictor, Solution
@@ -108,6 +109,11 @@ class Dual:
 
     def _inverses(self, alphas: Floats) -> Floats:
         return np.asarray(1 / np.maximum(self._values + alphas[:, None], self._noise))
+
+    def may_be_dependent(self, rounding: Rounding | None) -> bool:
+        """Whether that rounding of the columns could hide a dependence among the rows."""
+        hidden = 0.0 if rounding is None else float(np.square(rounding.sizes).sum())
+        return bool(self._values.min() <= hidden + self._noise)
 
     def errors(self, alphas: Floats) -> Floats:
         """(m, k): bounds the norm of the error in each fit's coefficients."""

@@ -28,6 +28,7 @@ from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.exact.costs import affordable_steps
 from gramfit.solve.exact.plan import solve_moments, solve_source
 from gramfit.solve.exact.refine import models_of
+from gramfit.solve.exact.rounded_ridge import may_fit_rounding, rounded_null_vectors
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import inverse_root
 from gramfit.solve.path.dual import Dual, times
@@ -128,10 +129,23 @@ class RidgeProblem:
             and not affordable_steps(source)
         )
 
+    @cached_property
+    def _may_have_rounded_dependence(self) -> bool:
+        moments, source = self.sample
+        if not self.sample.has_gram:
+            return self.dual.may_be_dependent(moments.feature_rounding())
+        rows = source if source.rereadable else None
+        return rounded_null_vectors(moments, rows, intercept=self.options.intercept) is not None
+
+    def _fits_rounding(self, alpha: float) -> bool:
+        """Whether a fit may have a part along a rounded dependence, which a refit would remove."""
+        weak = may_fit_rounding(self.sample.moments, replace(self.centring, alpha=alpha))
+        return weak and self._may_have_rounded_dependence
+
     def known_solution(self, alpha: float) -> Solution | None:
         """From an n by n form that has been made already, if that is accurate enough."""
         made = "dual" in vars(self) and not self.sample.has_gram and self.suits_dual
-        return self.dual.solution(alpha) if made else None
+        return self.dual.solution(alpha) if made and not self._fits_rounding(alpha) else None
 
     def segments(self, alphas: Floats, *, paired: bool = False) -> Iterator[Segment]:
         """Together they cover each penalty once."""
@@ -166,6 +180,8 @@ class RidgeProblem:
         for segment in self.segments(alphas, paired=paired) if self.sample.has_gram else ():
             coefs[segment.which] = segment.coef
             good[segment.which] = (segment.error <= GOAL * _norms(segment.coef * spread)).all(1)
+        for i in np.flatnonzero(good):
+            good[i] = not self._fits_rounding(alphas[i])
         return coefs, good
 
     def coefs(self, alphas: Floats) -> Floats:
