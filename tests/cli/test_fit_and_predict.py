@@ -155,6 +155,21 @@ def test_plot(run):
     assert Path("fit.PNG").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.parametrize(
+    ("model", "label"),
+    [
+        ("--formula y~x+i(year,treated,ref=1)|unit+year", "year (○ reference)"),
+        ("-t y -f x --absorb unit", "coefficient for y"),
+    ],
+)
+def test_with_absorbed_effects_the_plot_shows_coefficients(run, rng, model, label):
+    unit, year = np.divmod(np.arange(40), 4)
+    panel = pd.DataFrame({"unit": unit, "year": year, "treated": unit % 2})
+    panel.assign(x=rng.normal(size=40), y=rng.normal(size=40)).to_csv("panel.csv", index=False)
+    run(f"fit panel.csv {model} --plot fit.svg")
+    assert label in Path("fit.svg").read_text(encoding="utf-8")
+
+
 def test_the_plot_samples_only_fitted_rows():
     x = np.arange(10_000.0)
     sample = picture.sample_rows(MemorySource(x, x, x % 2), 0.1)[0]["x0"]

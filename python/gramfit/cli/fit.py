@@ -143,7 +143,12 @@ def add_parser(subparsers: Subparsers) -> None:
     add = parser.add_argument_group("output").add_argument
     add("--json", action="store_true", help="print JSON in place of the table")
     add("--save", metavar="MODEL", help="write the model, for 'gramfit predict'")
-    add("--plot", metavar="IMAGE", help="draw the fit and its residuals, as .png, .svg or .pdf")
+    add(
+        "--plot",
+        metavar="IMAGE",
+        help="draw the fit and its residuals, or with absorbed effects the coefficients, "
+        "as .png, .svg or .pdf",
+    )
     add_reading_arguments(parser)
 
 

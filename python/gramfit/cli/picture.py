@@ -2,7 +2,7 @@
 
 import importlib.util
 import os
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from gramfit.columns.label_values import objects, scalars
 from gramfit.columns.levels import Codes
 from gramfit.results.fit import Fit
 from gramfit.sources.source import Source
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _FORMATS = ("png", "svg", "pdf", "jpg", "jpeg")
 _MOST_ROWS = 50_000
@@ -50,19 +53,37 @@ def sample_rows(source: Source, share: float) -> tuple[DataLike, Floats]:
     return dict(zip(source.schema.labels(), columns, strict=True)), np.concatenate(ys)
 
 
-def draw(fit: Fit, source: Source, path: str, file: BinaryIO) -> None:
-    """The fit beside its residuals, with a row of panels for each target."""
-    from matplotlib.figure import Figure
+def _draw_coefficients(figure: "Figure", fit: Fit) -> None:
+    """Along the levels of the first category, as for an event study; with none, term by term."""
+    from gramfit import plot
 
+    schema = fit._results.schema
+    term = next((name for name in schema.term_map() if fit._design.levels_of(schema, name)), None)
+    for target, (ax,) in enumerate(figure.subplots(schema.n_targets, squeeze=False)):
+        plot.coefficients(fit, term, target=target, ax=ax)
+
+
+def _draw_rows(figure: "Figure", fit: Fit, source: Source) -> None:
+    """The fit beside its residuals."""
     from gramfit import plot
 
     d, k = source.schema.n_features, source.schema.n_targets
     X, y = sample_rows(source, min(_MOST_ROWS, _MOST_NUMBERS / (d + k)) / fit.n_rows)
-    figure = Figure(figsize=(11, 4.5 * k), layout="constrained")
     fit = Fit(fit._results)  # X has the columns that a formula made, and not those that it reads
     for target, (left, right) in enumerate(figure.subplots(k, 2, squeeze=False)):
         plot.fit(fit, X, y, target=target, ax=left)
         plot.residuals(fit, X, y, target=target, ax=right)
     if len(y) < fit.n_rows:
         figure.suptitle(f"A sample of {len(y):,} of the {fit.n_rows:,} rows")
+
+
+def draw(fit: Fit, source: Source, path: str, file: BinaryIO) -> None:
+    """A row of panels for each target. Absorbed effects allow no plot of rows."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(11, 4.5 * source.schema.n_targets), layout="constrained")
+    if fit._results.schema.absorb_names:
+        _draw_coefficients(figure, fit)
+    else:
+        _draw_rows(figure, fit, source)
     figure.savefig(file, format=_format(path), dpi=120)
