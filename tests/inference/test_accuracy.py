@@ -110,6 +110,17 @@ def test_correlated_features_need_no_careful_passes(rng, cov, apart):
     assert fit.passes <= 5 + (cov == "two-way")
 
 
+def test_correlated_features_beside_effects_take_two_more_passes(rng):
+    (a, b, noise), unit = rng.standard_normal((3, 40_000)), np.arange(40_000) // 20
+    options = {"absorb": {"unit": unit, "year": np.arange(40_000) % 20}, "clusters": unit}
+    X, y = np.column_stack([a, a + 4e-4 * b]), a + noise
+    fit = gramfit.fit(X, y, cov="cluster", **options)
+    plain = gramfit.fit(np.column_stack([a, b]), y, cov="cluster", **options)
+    assert_close(fit.coef[1], plain.coef[1] / 4e-4, 1e-8)
+    assert_close(fit.stderr[1], plain.stderr[1] / 4e-4, 1e-6)
+    assert fit.passes == plain.passes + 2  # to refine the coefficients, and the factor
+
+
 @pytest.mark.parametrize("cov", KINDS)
 def test_a_mean_that_is_rounded_by_much_of_a_weak_direction(rng, cov):
     start = 2.0**31 + rng.uniform(0, 100, 40)

@@ -190,7 +190,9 @@ def test_saved_and_pickled_groups_are_the_same(either_backend, frame, tmp_path, 
 
 @pytest.mark.parametrize("options", [{}, {"alpha": 2.0}, {"intercept": False}], ids=str)
 def test_few_wide_groups_are_fitted_one_by_one(either_backend, rng, monkeypatch, tmp_path, options):
-    monkeypatch.setattr(group_sums, "_group_moments", lambda *_: pytest.fail("they went to the lanes"))
+    monkeypatch.setattr(
+        group_sums, "_group_moments", lambda *_: pytest.fail("they went to the lanes")
+    )
     (X, y), labels = easy(rng, 2400, 90), np.r_[np.zeros(800), rng.integers(1, 3, 1595), [3] * 5]
     weights = rng.uniform(1, 2, 2400) * (labels < 3)
     with pytest.warns(gramfit.RankWarning, match="1 of 4 groups .* have no rows left"):

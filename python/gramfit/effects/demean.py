@@ -20,7 +20,7 @@ from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.measure import measure_columns
 from gramfit.moments.sample_moments import SampleMoments, merge
-from gramfit.solve.exact.ladder import is_small
+from gramfit.solve.exact.ladder import MOST_CONTRACTION, is_small
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, plain_factor
 from gramfit.solve.solution import GOAL
 from gramfit.sources.source import Block, Source
@@ -28,6 +28,8 @@ from gramfit.sources.source import Block, Source
 # The first solve's goal is relative to a column's spread, and a correction's to its demeaned norm.
 _FIRST_GOAL, _LAST_GOAL = 1e-13, 2 * EPS
 _MOST_CORRECTIONS = 4
+# No correction removes the rounding in a bound, so one must shrink the bound by this factor.
+_LEAST_GAIN = 1.01
 # Half the promise on a standard error.
 _STDERR_GOAL = 5e-7
 # A single row's rounding may be this many times the typical one.
@@ -110,9 +112,11 @@ def _moments_within(before: SampleMoments, summed: Summed, explained: Flags) -> 
 
 
 def _is_enough(moments: SampleMoments, errors: Floats, options: Options) -> bool:
-    """Whether a rough fit from the moments keeps the promise. Never if columns may be dependent."""
+    """Whether a rough fit shows no need for a correction. Never if columns may be dependent."""
     equations = Equations.of(moments, intercept=False, alpha=options.alpha)
     if errors.max() > GOAL or not (factored := plain_factor(equations)):
+        return False
+    if factored.contraction > MOST_CONTRACTION:  # rounding alone may have let Cholesky through
         return False
     centring, factor = equations.centring, factored.factor
     coef = factor.backward(factored.whitened_rhs)
@@ -120,9 +124,9 @@ def _is_enough(moments: SampleMoments, errors: Floats, options: Options) -> bool
     bounds = Bounds.of(moments, errors, coef, rss := np.maximum(rss, 0), factor.inverse_norm)
     # A robust standard deviation is about that of one row's residual.
     allowed = _STDERR_GOAL * np.sqrt(rss / (moments.n_rows if options.robust else 1))
-    return bool(
-        centring.relative(bounds.coef, coef).max() <= GOAL and all(bounds.scores <= allowed)
-    )
+    rounding = Bounds.of(moments, 0 * errors, coef, rss, factor.inverse_norm)
+    goal = np.maximum(GOAL, _LEAST_GAIN * centring.relative(rounding.coef, coef))
+    return bool(all(centring.relative(bounds.coef, coef) <= goal) and all(bounds.scores <= allowed))
 
 
 def demean(
