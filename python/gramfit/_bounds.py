@@ -19,8 +19,8 @@ _BOUNDS = Name("bounds")
 
 def _side(given: Any, unbounded: float) -> Side:
     def numbers(values: Any) -> Any:
-        held = np.array(values, dtype=object)
-        filled = np.where(np.equal(held, np.array(None)), unbounded, held).tolist()
+        objects = np.array(values, dtype=object)
+        filled = np.where(np.equal(objects, np.array(None)), unbounded, objects).tolist()
         real = check_real("bounds", filled) + 0.0
         if real.ndim > 1 or np.isnan(real).any():
             raise InputError(
@@ -42,7 +42,7 @@ def _spread(side: Side, unbounded: float, terms: Sequence[str], widths: Widths) 
             names = f"{list_names(unknown)}, but the features are {list_names(list(widths))}."
             raise InputError(_BOUNDS, " names ", names, column=unknown[0])
         shared = np.repeat([side.get(name, unbounded) for name in widths], list(widths.values()))
-        return np.array([side.get(*each) for each in zip(terms, shared, strict=True)], np.float64)
+        return np.array([side.get(*pair) for pair in zip(terms, shared, strict=True)], np.float64)
     if isinstance(side, tuple) and len(side) == len(widths):
         return np.repeat(np.array(side, np.float64), list(widths.values()))
     if isinstance(side, tuple) and len(side) != len(terms):
@@ -57,11 +57,11 @@ def _refuse(low: float, high: float, whose: str, column: str | None = None) -> I
 
 def _may_be_pairs(given: Any) -> bool:
     """Whether it reads as a (low, high) for each feature. A tuple of two lists does not."""
-    if not all(isinstance(each, tuple | list | np.ndarray) for each in given):
+    if not all(isinstance(item, tuple | list | np.ndarray) for item in given):
         return False
-    if not all(np.shape(each) == (2,) for each in given):
+    if not all(np.shape(item) == (2,) for item in given):
         return False
-    lists = isinstance(given, tuple) and not any(isinstance(each, tuple) for each in given)
+    lists = isinstance(given, tuple) and not any(isinstance(item, tuple) for item in given)
     return len(given) != 2 or not lists
 
 

@@ -34,9 +34,9 @@ def spelling_of(cov: object) -> Option | None:
     return Option("cov", _VALUES[name]) if isinstance(cov, str) and name in _VALUES else None
 
 
-def check_keywords(function: str, given: Mapping[str, Any], own: Container[str]) -> None:
-    """Raise for a keyword that is not among a function's `own`, if we know what it meant."""
-    if not (foreign := [name for name in given if name in _KEYWORDS and name not in own]):
+def check_keywords(function: str, given: Mapping[str, Any], parameters: Container[str]) -> None:
+    """Raise for a keyword that is not among the `parameters`, if we know what it meant."""
+    if not (foreign := [name for name in given if name in _KEYWORDS and name not in parameters]):
         return
     kind = next((spelling_of(given[name]) for name in foreign if name in _KINDS), None)
     nested = [key for name in foreign if isinstance(given[name], Mapping) for key in given[name]]
@@ -69,12 +69,12 @@ def check_keywords(function: str, given: Mapping[str, Any], own: Container[str])
 
 def answers_spellings(function: Callable[P, T]) -> Callable[P, T]:
     """Add `check_keywords`. Unlike **options, this leaves the signature as it is written."""
-    own = signature(function).parameters
+    parameters = signature(function).parameters
 
     @functools.wraps(function)
     def checked(*args: P.args, **keywords: P.kwargs) -> T:
         if keywords:
-            check_keywords(function.__qualname__, keywords, own)
+            check_keywords(function.__qualname__, keywords, parameters)
         return function(*args, **keywords)
 
     return checked

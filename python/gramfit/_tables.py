@@ -47,7 +47,9 @@ def side_by_side(*tables: Table) -> Table:
     if any(isinstance(table, Mixed) for table in tables):
         return Mixed(tuple(part for table in tables for part in parts_of(table)))
     plain = (table for table in tables if not isinstance(table, Mixed))
-    return tuple(column for own in plain for column in (own if isinstance(own, tuple) else own.T))
+    return tuple(
+        column for table in plain for column in (table if isinstance(table, tuple) else table.T)
+    )
 
 
 def _columns_of_part(part: Part, columns: slice) -> Part:
@@ -56,8 +58,8 @@ def _columns_of_part(part: Part, columns: slice) -> Part:
     if isinstance(part, Indicators):
         kept = range(part.width)[columns]
         inside = (part.columns >= kept.start) & (part.columns < kept.stop)
-        own = np.where(inside, part.columns.astype(np.int64) - kept.start, -1)
-        return replace(part, columns=own, width=len(kept))
+        places = np.where(inside, part.columns.astype(np.int64) - kept.start, -1)
+        return replace(part, columns=places, width=len(kept))
     return part[columns] if isinstance(part, tuple) else part[:, columns]
 
 
@@ -70,9 +72,9 @@ def columns_of(table: Table, columns: slice) -> Table:
     if stop - start == d:
         return table
     parts = tuple(
-        _columns_of_part(part, slice(max(start - own.start, 0), stop - own.start))
-        for own, part in placed(table)
-        if max(start, own.start) < min(stop, own.stop)
+        _columns_of_part(part, slice(max(start - span.start, 0), stop - span.start))
+        for span, part in placed(table)
+        if max(start, span.start) < min(stop, span.stop)
     )
     return Mixed(parts) if parts else np.empty((n, 0))
 
@@ -96,10 +98,10 @@ def pick_columns(table: Table, columns: Ints) -> Table:
     if not isinstance(table, Mixed):
         return cast(Table, _pick_of_part(table, columns))
     inside = [
-        (part, columns[(own.start <= columns) & (columns < own.stop)] - own.start)
-        for own, part in placed(table)
+        (part, columns[(span.start <= columns) & (columns < span.stop)] - span.start)
+        for span, part in placed(table)
     ]
-    return Mixed(tuple(_pick_of_part(part, own) for part, own in inside if len(own)))
+    return Mixed(tuple(_pick_of_part(part, picked) for part, picked in inside if len(picked)))
 
 
 def _rows_of_part(part: Part, rows: slice | Ints) -> Part:
@@ -126,9 +128,9 @@ def rows_of(table: Table, rows: slice | Ints) -> Table:
 def entries_of(part: Sparse | Indicators) -> tuple[Any, Any, Floats]:
     """The row, column and value of each entry. Those in one place add up."""
     if isinstance(part, Sparse):
-        rows, columns = (slice(own.start, own.stop) for own in (part.rows, part.columns))
-        found = part.matrix[rows, columns].tocoo()
-        return found.row, found.col, found.data.astype(np.float64)
+        rows, columns = (slice(span.start, span.stop) for span in (part.rows, part.columns))
+        window = part.matrix[rows, columns].tocoo()
+        return window.row, window.col, window.data.astype(np.float64)
     codes = np.maximum(part.codes.astype(np.int64), -1)
     values = np.where(codes < 0, np.nan, 1.0 if part.values is None else part.values).astype(float)
     places = np.append(part.columns, -1).astype(np.int64)[codes]
@@ -144,13 +146,13 @@ def dense(table: Table, rows: slice | Ints = slice(None)) -> Floats:
         return np.asarray(table[rows], dtype=np.float64)
     table = Mixed(tuple(_rows_of_part(part, rows) for part in table.parts))
     out = np.zeros(shape_of(table))
-    for own, part in placed(table):
+    for span, part in placed(table):
         if isinstance(part, Sparse | Indicators):
             i, j, values = entries_of(part)
             with np.errstate(all="ignore"):
-                np.add.at(out[:, own], (i, j), values)
+                np.add.at(out[:, span], (i, j), values)
         else:
-            out[:, own] = dense(part)
+            out[:, span] = dense(part)
     return out
 
 

@@ -29,7 +29,7 @@ Units: TypeAlias = tuple[tuple[str, str], ...] | None
 class Sparse:
     """A window on a SciPy CSR array, or on a CSC array whose indices are sorted.
 
-    Entries in one place add up. `data.sparse.open_sparse` makes one from a user's matrix.
+    Entries in one place add up. `columns.sparse.open_sparse` makes one from a user's matrix.
     """
 
     matrix: Any

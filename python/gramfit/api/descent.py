@@ -30,14 +30,18 @@ def check_rates(lrs: Iterable[float]) -> Floats:
 
 def _result(outcome: Outcome, schema: Schema, index: int) -> Descent:
     d, k, centring = schema.n_features, schema.n_targets, outcome.centring
-    own, iterates = slice(index * k, (index + 1) * k), outcome.iterates
-    coef, status, epochs = iterates.coef[own], iterates.status[own], int(iterates.epochs[own].max())
+    runs, iterates = slice(index * k, (index + 1) * k), outcome.iterates
+    coef, status, epochs = (
+        iterates.coef[runs],
+        iterates.status[runs],
+        int(iterates.epochs[runs].max()),
+    )
     diverged = bool((status == DIVERGED).any())
     if diverged and not (np.abs(coef) < 1e100).all():
         predictor = LinearPredictor(coef, np.full(k, np.nan), np.zeros(d), np.full(k, np.nan))
     else:
         predictor = LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
-    losses, converged = outcome.losses[:epochs, own].T.copy(), bool((status == CONVERGED).all())
+    losses, converged = outcome.losses[:epochs, runs].T.copy(), bool((status == CONVERGED).all())
     return Descent(
         float(outcome.rates[index]), epochs, converged, diverged, losses, predictor, schema
     )

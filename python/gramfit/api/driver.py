@@ -54,7 +54,7 @@ _ONCE = "these can be read only once. Pass a table, a list of batches, or a func
 
 class Problem(NamedTuple):
     source: Source
-    options: Options  # as the formula and the rows have settled them
+    options: Options  # as the formula and the rows have amended them
     design: Design
     table: TableSource
     roles: Roles
@@ -106,29 +106,33 @@ def with_terms(
         return source, None
     if isinstance(source, MemorySource):
         return learn_levels(source, options), None
-    known = None
+    accumulated = None
     if measure and options.solver != "cg" and not options.absorbed:
-        known = source.run(partial(accumulate, _WAY_OUT), partial(merge_accumulated, _WAY_OUT))
-        levels = [category.levels for category in known.schema.categories]
+        accumulated = source.run(
+            partial(accumulate, _WAY_OUT), partial(merge_accumulated, _WAY_OUT)
+        )
+        levels = [category.levels for category in accumulated.schema.categories]
     else:
         levels = source.run(levels_in, partial(unite_levels, given))
-    schema = choose_terms(source.schema, levels, known.moments.n_rows if known else 0, options)
+    schema = choose_terms(
+        source.schema, levels, accumulated.moments.n_rows if accumulated else 0, options
+    )
     coded = DerivedSource(source, 1, partial(encode, schema), schema)
-    return coded, known and aligned(known, schema)
+    return coded, accumulated and aligned(accumulated, schema)
 
 
 def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, SampleMoments]:
     """The one pass finds a formula's levels and takes its moments."""
     if not measure:
         raise InputError("The categories of this formula need a pass of their own, and ", _ONCE)
-    known = source.run(partial(accumulate, _WAY_OUT), merge_by_name)
-    settled, moments = source.settle(), known.moments
-    held = itertools.compress(known.schema.labels(), moments.varies | (moments.mean != 0))
-    if lost := sorted(set(held).difference(settled.known)):
+    accumulated = source.run(partial(accumulate, _WAY_OUT), merge_by_name)
+    settled, moments = source.settle(), accumulated.moments
+    nonzero = itertools.compress(accumulated.schema.labels(), moments.varies | (moments.mean != 0))
+    if lost := sorted(set(nonzero).difference(settled.all_terms)):
         raise InputTypeError(
             f"The levels in {list_names(lost)} differ in type. Give them one type."
         )
-    return settled.source, by_name(known, settled.source.schema, settled.kept)
+    return settled.source, by_name(accumulated, settled.source.schema, settled.kept)
 
 
 def open_problem(
@@ -173,8 +177,8 @@ def open_problem(
     if not table.rereadable:
         options.check_one_pass(_ONCE)
     table.select(needs := learner.needs(), beside)
-    held = table.held() if table.rereadable and options.reads_again else table
-    source = learner.learn(held := learner.design.whole(held, needs))
+    rows = table.held() if table.rereadable and options.reads_again else table
+    source = learner.learn(rows := learner.design.whole(rows, needs))
     options.check_clusters(source.schema.cluster_names)  # if they are given as labels
     if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
         options = replace(options, absorbed=absorbed)  # the labels came with the batches
@@ -187,19 +191,19 @@ def open_problem(
         source, moments = _settled(source, measure=measure)
     elif table.rereadable or measure or not finds_levels:
         source, moments = with_terms(source, options, measure=measure)
-    if held.if_changed:
-        source = Verified(source, held.if_changed, moments)
+    if rows.if_changed:
+        source = Verified(source, rows.if_changed, moments)
 
     def narrowed(fitted: Fitted) -> Source | None:
         if columns.schema.categorical:
             fewer = narrow_levels(columns, source.schema, options, fitted)
         else:
-            fewer = learner.narrowed(held, columns, fitted)
-        return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
+            fewer = learner.narrowed(rows, columns, fitted)
+        return Verified(fewer, rows.if_changed) if fewer and rows.if_changed else fewer
 
     def reduced(explained: Explained) -> Source | None:
-        fewer = learner.reduced(held, explained)
-        return Verified(fewer, held.if_changed) if fewer and held.if_changed else fewer
+        fewer = learner.reduced(rows, explained)
+        return Verified(fewer, rows.if_changed) if fewer and rows.if_changed else fewer
 
     design, roles = learner.design, learner.roles
     return Problem(

@@ -63,14 +63,16 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
     target, weights = arguments["target"], arguments["weights"]
     check_formula(arguments["formula"], target=target, features=arguments["features"])
     given = {name: arguments.get(name) for name in ("target", "features", *_STAGES, *_LABELS)}
-    keys = {name: _columns(name, own) for name, own in given.items() if own is not None}
+    keys = {name: _columns(name, value) for name, value in given.items() if value is not None}
     keys["categorical"] = [*category_keys(arguments["categorical"])]
     keys["weights"] = [] if weights is None else [_column("weights", weights)]
     table = FileTable(paths, ReadOptions.of(arguments))
-    table.expect(part for own in keys.values() for key in own for part in {key, *_parts(key)})
+    table.expect(
+        part for columns in keys.values() for key in columns for part in {key, *_parts(key)}
+    )
     names = {
-        role: _sets(table, own) if role in _LABELS else [*map(table.find, own)]
-        for role, own in keys.items()
+        role: _sets(table, columns) if role in _LABELS else [*map(table.find, columns)]
+        for role, columns in keys.items()
     }
     y, features = names.pop("target", []), names.pop("features", None)
     listed = names["categorical"] if features is None else features

@@ -1,4 +1,4 @@
-"""From a solution to the record of a fit, with its covariance."""
+"""From a solution to the results of a fit, with their covariance."""
 
 from dataclasses import replace
 

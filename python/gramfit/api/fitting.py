@@ -36,8 +36,8 @@ def fit_source(
 
             options = replace(options, intercept=False)  # the effects hold the constant
             effects = absorb(source, options, narrowed, reduced)
-            within, found = effects.source, effects.put_back(effects.solve(options), options)
-            return Fit(finish(effects.demeaned.moments, within.schema, within, options, *found))
+            within, solved = effects.source, effects.put_back(effects.solve(options), options)
+            return Fit(finish(effects.demeaned.moments, within.schema, within, options, *solved))
         moments, solution = solve_source(source, options)
         return Fit(finish(moments, source.schema, source, options, solution))
 
@@ -77,7 +77,7 @@ def fit_problem(problem: Problem) -> Fit:
 
 
 def fit_of(problem: Problem, results: FitResults) -> Fit:
-    """With what it takes to read other tables as this one was read."""
+    """The Fit, with its design and the units of a file's columns, so as to read other tables."""
     if (units := problem.table.units) is not None:
         results = replace(results, schema=replace(results.schema, units=units))
     return Fit(results, problem.design)

@@ -62,7 +62,7 @@ def _fit_each(
     else:
         copies = source.run(partial(_copy_rows, groups, places), add)
         rows, codes = (
-            many.joined([own for own, _ in copies]),
+            many.joined([copy for copy, _ in copies]),
             np.concatenate([c for _, c in copies]),
         )
     order, edges = current_backend().sort_codes(codes, len(chosen))

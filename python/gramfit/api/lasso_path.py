@@ -64,13 +64,13 @@ def lasso_cv(
     progress : bool or None
         Show a bar on stderr. None shows it only on a terminal.
     """
-    options, own = Options.of(arguments := dict(locals())), None
+    options, given = Options.of(arguments := dict(locals())), None
     if isinstance(l1s, numbers.Real):
         size = check_count("l1s, unless it is a list of penalties,", l1s)
     else:
-        size = len(own := np.sort(check_alphas(l1s, "l1s"))[::-1].copy())
+        size = len(given := np.sort(check_alphas(l1s, "l1s"))[::-1].copy())
     with hold_backend():
-        problem = open_rows(X, arguments, replace(options, l1=1.0 if own is None else own[0]))
+        problem = open_rows(X, arguments, replace(options, l1=1.0 if given is None else given[0]))
         source, options = problem.source, replace(problem.options, l1=0.0)
         if not source.schema.n_features:
             raise InputError("There is no feature to penalise. Use fit for the mean alone.")
@@ -86,17 +86,17 @@ def lasso_cv(
         else:
             whole, splits = split_into(problem, folds)
         lasso, schema = search.problem_of(whole, options), whole.source.schema
-        first = search.grid(lasso, size, _LEAST_SHARE) if own is None else own
+        first = search.grid(lasso, size, _LEAST_SHARE) if given is None else given
         with progress_bar(size * schema.n_targets * (1 + len(splits)), "fit", progress) as bar:
             path = search.scored_path(lasso, splits, first, bar.update)
-            if own is None and splits:
+            if given is None and splits:
                 path = search.extended(path, lasso, splits, bar.update)
         flat, l1, best, cv_mse = schema.single_target, None, None, None
         if splits:
             losses = path.mse.mean(axis=0)
             l1, cv_mse = float(path.l1s[losses.argmin()]), per_target(path.mse, flat)
-            if own is not None and l1 < lasso.top():  # unlike ridge, the path has an end
-                warn_of_edges(own, losses, ConvergenceWarning, "l1")
+            if given is not None and l1 < lasso.top():  # unlike ridge, the path has an end
+                warn_of_edges(given, losses, ConvergenceWarning, "l1")
             best = best_fit(problem, whole, replace(options, l1=l1))
     problem.warn_of_notes()
     path.l1s.flags.writeable = False

@@ -41,7 +41,7 @@ def open_many(data: DataLike, arguments: Mapping[str, Any], options: Options) ->
 
 
 def schema_of(problem: Problem) -> Schema:
-    """With what it takes to read other tables as this one was read."""
+    """The schema, with the units of a file's columns, which later files must match."""
     if problem.options.absorbed:
         raise ValueError("Groups and windows absorb no effects. Write the labels as C(name).")
     return replace(problem.source.schema, units=problem.table.units)
@@ -54,7 +54,7 @@ def cells_of(problem: Problem) -> CellForms | None:
 
 
 def check_rows(moments: SampleMoments, batch: Batch) -> Batch:
-    """Terms that span a constant over all the rows do so in each group and window."""
+    """Check all the rows together. If the terms span a constant there, they do in each fit."""
     if not moments.n_rows:
         check_moments(moments, batch.schema, centred=True)
     warn_of_harm(moments, batch.schema)
@@ -67,26 +67,27 @@ def check_rows(moments: SampleMoments, batch: Batch) -> Batch:
 def take(rows: Rows, index: Ints) -> Rows:
     """`index` rises. Consecutive rows are not copied."""
     consecutive = len(index) and index[-1] - index[0] == len(index) - 1
-    own = slice(index[0], index[-1] + 1) if consecutive else index
-    weights = None if rows.weights is None else rows.weights[own]
-    return Rows(written_out(rows_of(rows.x, own)), rows_of(rows.y, own), weights)
+    selection = slice(index[0], index[-1] + 1) if consecutive else index
+    weights = None if rows.weights is None else rows.weights[selection]
+    return Rows(written_out(rows_of(rows.x, selection)), rows_of(rows.y, selection), weights)
 
 
 def copied(rows: Rows) -> Rows:
     """The buffers of a batch may be used again. Each column keeps its precision."""
-    x, y = (np.array(dense(own)) for own in (rows.x, rows.y))
+    x, y = (np.array(dense(side)) for side in (rows.x, rows.y))
     weights = np.ones(len(y)) if rows.weights is None else rows.weights.astype(np.float64)
     return Rows(precision.written_out(x, precision.roundoff_by_type(rows.x)), y, weights)
 
 
 def joined(copies: Sequence[Rows]) -> Rows:
-    roundoff = reduce(precision.coarser, (precision.roundoff_by_type(own.x) for own in copies))
-    parts = ((dense(own.x), own.y, own.weights) for own in copies)
+    roundoff = reduce(precision.coarser, (precision.roundoff_by_type(copy.x) for copy in copies))
+    parts = ((dense(copy.x), copy.y, copy.weights) for copy in copies)
     x, y, weights = map(np.concatenate, zip(*parts, strict=True))
     return Rows(precision.written_out(x, roundoff), y, weights)
 
 
 def hardest(batch: Batch, table: Floats, n_rows: int, most_rows: float = np.inf) -> Ints:
+    """The fits that miss the accuracy goal, worst first, as many as there is time to refit."""
     error, sizes = batch.field(table, "error"), batch.field(table, "n_rows")
     hard = np.flatnonzero(error > GOAL)
     hard = hard[sizes[hard] <= most_rows]
@@ -104,7 +105,7 @@ def fit_alone(batch: Batch, table: Floats, i: int, rows: Rows) -> Fit | None:
     """Fit one group or window by itself, and put that in the table. None if it is out of range."""
     (x, y, weights), schema = rows, batch.schema
     y = dense(y)[:, 0] if schema.single_target else dense(y)
-    with hold_warnings() as held:
+    with hold_warnings() as warnings:
         try:
             source = MemorySource(_as_argument(x), y, weights, needs_features=False)
             fit = fit_source(source, batch.options)
@@ -118,7 +119,7 @@ def fit_alone(batch: Batch, table: Floats, i: int, rows: Rows) -> Fit | None:
         rest = 0.0 if results.mean_error is None else results.mean_error
         fields |= {"mean": results.mean, "mean_error": rest, "squares": results.squares}
         fields["weight"] = results.weight
-    doubted = any(isinstance(each, AccuracyWarning) for each in held)
+    doubted = any(isinstance(warning, AccuracyWarning) for warning in warnings)
     fields["error"] = min(max(results.solution.error, 2 * PROMISE), 0.5) if doubted else 0.0
     for name, values in fields.items():
         table[i, batch.columns[name]] = np.ravel(values, order="F")

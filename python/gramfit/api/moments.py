@@ -28,15 +28,15 @@ _ORDINARY = 1e100
 _accumulate, _merge = partial(accumulate, _WAY_OUT), partial(merge_accumulated, _WAY_OUT)
 
 
-def _checked(known: Accumulated) -> Accumulated:
+def _checked(accumulated: Accumulated) -> Accumulated:
     """Refuse sums that overflowed. More rows may yet cure too little weight, or tiny squares."""
-    schema, moments = known
+    schema, moments = accumulated
     if moments.n_rows and not (moments.weight < _ORDINARY and moments.squares.max() < _ORDINARY):
         lenient = replace(
             moments, weight=max(moments.weight, 1), varies=np.zeros_like(moments.varies)
         )
         check_moments(lenient, schema, centred=True)
-    return known
+    return accumulated
 
 
 class Moments:
@@ -97,9 +97,9 @@ class Moments:
         """
         check_choice("missing", missing, ("raise", "drop"))
         old, keys = self._accumulated, category_keys(categorical)
-        known = old.schema.columns if old else None
+        schema = old.schema.columns if old else None
         if not is_blank(X, y):
-            chunk = open_chunk(known, X, y, weights, categorical=keys, drop=missing == "drop")
+            chunk = open_chunk(schema, X, y, weights, categorical=keys, drop=missing == "drop")
             check_memory(chunk.schema.n_features, _WAY_OUT)
             new = chunk.run(_accumulate, _merge)
             self._accumulated = _checked(_merge(old, new) if old else new)

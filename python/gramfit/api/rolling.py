@@ -76,16 +76,18 @@ def _read(batch: Batch, source: Source) -> _Series:
     if isinstance(source, MemorySource):
         check_windows(batch, source.n_rows)
         return _series_of(batch, source.block(slice(0, source.n_rows)))
-    found = source.run(partial(_copied, batch), add)
-    rows, moments, groups, times, timeless, _ = zip(*found, strict=True)
-    check_windows(batch, sum(len(each.y) for each in rows))
+    blocks = source.run(partial(_copied, batch), add)
+    rows, moments, groups, times, timeless, _ = zip(*blocks, strict=True)
+    check_windows(batch, sum(len(part.y) for part in rows))
     return _Series(
         many.joined(rows),
         reduce(merge, moments),
         groups[0] and join(groups),
-        None if times[0] is None else np.concatenate([own for own in times if len(own)] or times),
+        None
+        if times[0] is None
+        else np.concatenate([part for part in times if len(part)] or times),
         None if times[0] is None else np.concatenate(timeless),
-        found[0].locate,
+        blocks[0].locate,
     )
 
 
@@ -127,11 +129,13 @@ def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> N
     for row in many.hardest(batch, table, len(table)).tolist():
         end = place_of[row : row + 1]
         places = np.arange(windows.start_of(end)[0], end[0] + 1)
-        own = many.take(rows, windows.rows_at(places))
+        window = many.take(rows, windows.rows_at(places))
         if growth := windows.growth:
             fading = growth.at(places, end) / growth.fraction[end]
-            own = own._replace(weights=fading if own.weights is None else own.weights * fading)
-        if fit := many.fit_alone(batch, table, row, own):
+            window = window._replace(
+                weights=fading if window.weights is None else window.weights * fading
+            )
+        if fit := many.fit_alone(batch, table, row, window):
             predictor = fit._results.solution.predictor
             hi, lo = affine(predictor.intercept, predictor.coef, predictor.centre)
             table[row, batch.columns["remainder"]] = (predictor.level - hi) - lo

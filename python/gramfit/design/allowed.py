@@ -73,8 +73,8 @@ class Scope(NamedTuple):
     modules: Mapping[str, str]
 
     def reads(self, *nodes: ast.AST) -> bool:
-        found = (use for node in nodes for use in uses(node))
-        return any(role != "function" and name in self.columns for name, role in found)
+        names = (use for node in nodes for use in uses(node))
+        return any(role != "function" and name in self.columns for name, role in names)
 
     def meaning(self, node: ast.AST) -> str:
         """The full name of a function, constant or attribute, as the lists have it."""
@@ -119,7 +119,10 @@ class Scope(NamedTuple):
             return getattr(node.value, "attr", "") == "str" and not self.reads(node.slice)
         if not isinstance(node, ast.Call):
             return not isinstance(node, ast.List | ast.Tuple | ast.Dict)
-        name, keywords = self.meaning(node.func), {each.arg: each.value for each in node.keywords}
+        name, keywords = (
+            self.meaning(node.func),
+            {keyword.arg: keyword.value for keyword in node.keywords},
+        )
         if name == "pandas.cut":  # A number of bins divides the range.
             bins = keywords.get("bins", node.args[-1] if node.args else None)
             listed = np.ndim(self.variables.get(getattr(bins, "id", ""), 0))

@@ -60,7 +60,7 @@ class _Operands(ast.NodeTransformer):
             for field in {"left", "right", "operand"}.intersection(node._fields):
                 setattr(node, field, _through(function, getattr(node, field)))
         elif callee(node) in _COUNTING_CALLS:
-            node.args[:1] = [_through("<count>", each) for each in node.args[:1]]
+            node.args[:1] = [_through("<count>", argument) for argument in node.args[:1]]
             if isinstance(node.func, ast.Attribute):
                 node.func.value = _through("<count>", node.func.value)
         return node

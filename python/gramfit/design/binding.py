@@ -56,15 +56,15 @@ def bind_names(
 
 def stated_references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The labels that each factor names as its references."""
-    found, scope = {}, ChainMap({}, scope, {"np": np, "pd": pd})  # type: ignore[arg-type]
+    references, scope = {}, ChainMap({}, scope, {"np": np, "pd": pd})  # type: ignore[arg-type]
     for factor in factors_of(design.sides["rhs"]):
         if code := stated_reference(factor):
             with design.explained(factor[0]):
                 given = eval(ast.unparse(code), {}, scope)
             several = factor[1] == "indicators" and pd.api.types.is_list_like(given)
             if given is not None and (labels := list(given) if several else [given]):
-                found[factor[0]] = labels
-    return found
+                references[factor[0]] = labels
+    return references
 
 
 def timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
@@ -84,7 +84,7 @@ def timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str,
             )
     parts = {"unit": "unit" if "unit" in given else "groups", "time": "time"} if timed else {}
     return {
-        part: roles.columns([own]) or [f"{part}0"] for part, own in parts.items() if own in given
+        part: roles.columns([role]) or [f"{part}0"] for part, role in parts.items() if role in given
     }
 
 

@@ -37,8 +37,8 @@ def choose_terms(given: Schema, levels: Sequence[Levels], n_rows: int, options: 
         return coded_schema(given, [Levels.of([""])] * len(levels))
     schema = coded_schema(given, levels, references)
     _refuse_id(schema, n_rows, options)
-    for j, own in zip(given.categorical, levels, strict=True):
-        warn_of_lookalikes(f"X column {given.key(j)!r}", own)
+    for j, category in zip(given.categorical, levels, strict=True):
+        warn_of_lookalikes(f"X column {given.key(j)!r}", category)
     return schema
 
 
@@ -78,15 +78,15 @@ def _fitted_levels(fitted: Fitted, block: Block) -> list[Levels]:
 
 
 def narrow_levels(
-    columns: Source, known: Schema, options: Options, fitted: Fitted
+    columns: Source, coded: Schema, options: Options, fitted: Fitted
 ) -> Source | None:
-    """With terms for the levels of the fitted rows alone, if `known` has others."""
+    """With terms for the levels of the fitted rows alone, if `coded` has others."""
     visit, merge = partial(_fitted_levels, fitted), partial(unite_levels, columns.schema)
     if isinstance(columns, MemorySource):
         levels = reduce(merge, map(visit, columns.blocks()))
     else:
         levels = columns.run(visit, merge)
-    if list(map(len, levels)) == [len(category.levels) for category in known.categories]:
+    if list(map(len, levels)) == [len(category.levels) for category in coded.categories]:
         return None
     schema = choose_terms(columns.schema, levels, 0, options)
     if isinstance(columns, MemorySource):

@@ -97,11 +97,13 @@ class _Columns(NamedTuple):
         if len(self.entries) == 1:
             return Indicators(codes, columns, width, None if values is None else _array(values))
         at = np.stack([entry.columns[entry.codes] for entry in self.entries], axis=1)
-        held = np.stack([_array(entry.values) for entry in self.entries], axis=1, dtype=np.float64)
-        held[codes < 0] = np.nan
-        stored = (at >= 0) | ~np.isfinite(held)
+        entries = np.stack(
+            [_array(entry.values) for entry in self.entries], axis=1, dtype=np.float64
+        )
+        entries[codes < 0] = np.nan
+        stored = (at >= 0) | ~np.isfinite(entries)
         starts = np.r_[0, stored.sum(axis=1).cumsum()]
-        matrix = held[stored], np.maximum(at[stored], 0), starts
+        matrix = entries[stored], np.maximum(at[stored], 0), starts
         part = Sparse.of(csr_array(matrix, shape=(len(at), width)))
         return tuple(dense(Mixed((part,))).T) if width <= _MOST_DENSE else part
 
@@ -146,9 +148,9 @@ def _of_numbers(name: str, data: Any, reduced: bool, rows: Flags) -> _Columns:
     if type(data) is np.ndarray and data.ndim == 1:  # Its dtype may tell of its precision.
         return _Columns.of({name: data if rows.all() else np.where(rows, data, 0).view(data.dtype)})
     named = named_columns(name, data, reduced)
-    named = {key: np.asarray(own, dtype=np.float64) for key, own in named.items()}
+    named = {key: np.asarray(column, dtype=np.float64) for key, column in named.items()}
     if not rows.all():
-        named = {key: np.where(rows, own, 0.0) for key, own in named.items()}
+        named = {key: np.where(rows, column, 0.0) for key, column in named.items()}
     return _Columns.of(named)
 
 
@@ -158,9 +160,11 @@ def _products(
 ) -> list[tuple[float, list[tuple[str, bool]]]]:
     """As `full_rank_products`, which has nothing to choose unless a factor spans the intercept."""
     if not spanning:
-        scales = (math.prod(float(text) for text, how in own if how == "literal") for own in terms)
-        whole = ([(text, False) for text, how in own if how != "literal"] for own in terms)
-        return [(scale, own) for scale, own in zip(scales, whole, strict=True) if own]
+        scales = (
+            math.prod(float(text) for text, how in term if how == "literal") for term in terms
+        )
+        whole = ([(text, False) for text, how in term if how != "literal"] for term in terms)
+        return [(scale, factors) for scale, factors in zip(scales, whole, strict=True) if factors]
     return full_rank_products(terms, spanning)
 
 
@@ -174,8 +178,8 @@ def _table(names: list[str], parts: Sequence[Any], n_rows: int) -> DataLike:
     """A dict of columns if they are all dense, so that each is read a block at a time."""
     joined: list[Part] = []
     for is_dense, run in itertools.groupby(parts, lambda part: isinstance(part, tuple)):
-        own = list(run)
-        joined += [tuple(itertools.chain(*own))] if is_dense else own
+        adjacent = list(run)
+        joined += [tuple(itertools.chain(*adjacent))] if is_dense else adjacent
     if len(joined) == 1 and isinstance(joined[0], tuple):
         return dict(zip(names, joined[0], strict=True))
     read = (tuple(map(_array, part)) if isinstance(part, tuple) else part for part in joined)
@@ -206,7 +210,9 @@ def build_columns(
     """
     kinds = dict(factors_of(terms))
     values = {name: factors.values[name] for name in kinds}
-    widths = {name: width_of(own) for name, own in values.items() if not isinstance(own, Matched)}
+    widths = {
+        name: width_of(data) for name, data in values.items() if not isinstance(data, Matched)
+    }
     copied = [term for term in terms if len(term) > 1 or term[0][1] == "python"]
     check_size(len(factors.rows), *count_columns(copied, widths))
 
@@ -223,19 +229,19 @@ def build_columns(
     built = Built(names, None, {}, {}, {})
     spanning = frozenset(k for k, v in values.items() if _spans_intercept(v) and k not in unreduced)
     for scale, chosen in _products(tuple(map(tuple, terms)), spanning):
-        known = references.get(key := ":".join(name for name, _ in chosen), {})
-        own = [(name, reduced or bool(known.get(name))) for name, reduced in chosen]
-        coded |= {factor: code(*factor) for factor in own if factor not in coded}
-        product = functools.reduce(_Columns.times, (coded[factor] for factor in own))
+        with_reference = references.get(key := ":".join(name for name, _ in chosen), {})
+        keys = [(name, reduced or bool(with_reference.get(name))) for name, reduced in chosen]
+        coded |= {factor: code(*factor) for factor in keys if factor not in coded}
+        product = functools.reduce(_Columns.times, (coded[factor] for factor in keys))
         if scale != 1:
             scaled = product.times(_Columns.of({"": np.full(len(factors.rows), float(scale))}))
             product = _Columns(product.names, scaled.entries)
         if product.names:
             places = range(len(names), len(names) + len(product.names))
             built.made.setdefault(key, []).extend(places)
-            built.codings[key] = {factor[0]: coded[factor].coding for factor in own}
-            found = {each[0]: coded[each].references for each in own}
-            if dummies := {name: left for name, left in found.items() if left is not None}:
+            built.codings[key] = {factor[0]: coded[factor].coding for factor in keys}
+            omitted = {factor[0]: coded[factor].references for factor in keys}
+            if dummies := {name: left for name, left in omitted.items() if left is not None}:
                 built.references[key] = dummies
             names += product.names
             parts.append(product.part())

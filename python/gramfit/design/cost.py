@@ -75,13 +75,13 @@ def _length(value: Any) -> int:
 
 def _largest(value: Any) -> Any:
     """The greatest magnitude among its numbers."""
-    found: list[Any] = [0]
+    magnitudes: list[Any] = [0]
     for item in _items(value):
         if isinstance(item, numbers.Integral):
-            found.append(abs(int(item)))
+            magnitudes.append(abs(int(item)))
         elif (array := np.asarray(item)).dtype.kind in "iuf":
-            found.append(float(np.fmax.reduce(abs(array.astype(float)), None, initial=0)))
-    return max(found)
+            magnitudes.append(float(np.fmax.reduce(abs(array.astype(float)), None, initial=0)))
+    return max(magnitudes)
 
 
 def limit(asked: float, most: float, what: str) -> None:
@@ -150,7 +150,7 @@ def _check_step(
     of_text = hasattr(getattr(function, "__self__", None), "startswith")
     _check_call(name, args, named, room)
     if paired or name in ("where", "clip"):
-        shapes = (np.shape(each)[::-1] for each in (*args, *named.values()))
+        shapes = (np.shape(value)[::-1] for value in (*args, *named.values()))
         limit(math.prod(map(max, itertools.zip_longest(*shapes, fillvalue=1))), room, "values")
     if paired:
         _check_arithmetic(function.__name__, args[0], (*args, 2)[1], room)
@@ -166,7 +166,7 @@ def _guarded(function: Any, room: int) -> Callable[..., Any]:
     def checked(*args: Any, **named: Any) -> Any:
         grows = _check_step(function, name, args, named, room)
         if name == "map":
-            args = tuple(_guarded(each, MOST_COLUMNS) if callable(each) else each for each in args)
+            args = tuple(_guarded(arg, MOST_COLUMNS) if callable(arg) else arg for arg in args)
         result = function(*args, **named)
         limit(_length(result) if grows else 0, room, "characters")
         return result
@@ -196,7 +196,9 @@ def with_limits(code: ast.expr, n_rows: int) -> tuple[ast.expr, dict[str, Any]]:
     """Allowed code that raises in place of a costly step, and the names that it needs."""
     room = MOST_VALUES + MOST_COLUMNS * n_rows
     scope: dict[str, Any] = {_GUARD: lambda function: _guarded(function, room)}
-    scope |= {node.__name__ + _GUARD: _guarded(own, room) for node, own in _OPERATORS.items()}
+    scope |= {
+        node.__name__ + _GUARD: _guarded(operation, room) for node, operation in _OPERATORS.items()
+    }
     return _Guards().visit(copy.deepcopy(code)), scope
 
 
@@ -213,7 +215,7 @@ def check_limits(code: Any, reads: Callable[[Any], object], run: Callable[[Any],
 
     if isinstance(code, ast.Call):
         function = run(code.func) if isinstance(code.func, ast.Name) else value(code.func)
-        named = {str(each.arg): value(each.value) for each in code.keywords}
+        named = {str(keyword.arg): value(keyword.value) for keyword in code.keywords}
         _check_step(function, callee(code), tuple(map(value, code.args)), named, MOST_VALUES)
         return math.nan
     parts = [value(part) for part in ast.iter_child_nodes(code) if isinstance(part, ast.expr)]

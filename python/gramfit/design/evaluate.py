@@ -51,7 +51,7 @@ def sees_gaps(node: ast.AST) -> bool:
 
 
 def needs_integers(node: ast.AST) -> bool:
-    """Whether its operands are told apart, which float64 cannot do for long integers."""
+    """Whether it needs the last digit of its operands, which float64 loses in long integers."""
     divides = isinstance(getattr(node, "op", None), ast.Mod | ast.FloorDiv | BITWISE)
     return divides or isinstance(node, ast.Compare) or callee(node) == "C"
 
@@ -149,7 +149,7 @@ class Evaluator:
         return self._without_gaps(node, wanted)
 
     def _timed(self, node: ast.AST) -> tuple[Shift, Ints] | None:
-        """With the rows that it takes its values from."""
+        """If this is a lag by time: the shift, and the row that each row takes its value from."""
         if not (self.earlier and (shift := Shift.of(node, self.variables)) and self.reads(node)):
             return None
         steps = self._code().run(copy.deepcopy(shift.steps), None)
@@ -157,12 +157,12 @@ class Evaluator:
 
     def unreached(self, node: ast.AST, n_rows: int) -> Flags:
         """The rows for which this code looks to a time that has no row."""
-        found = np.zeros(n_rows, dtype=np.bool_)
+        rows = np.zeros(n_rows, dtype=np.bool_)
         if timed := self._timed(node):
             return timed[0].gaps(self.unreached(timed[0].operand, n_rows), timed[1])
         for child in ast.iter_child_nodes(node) if self.earlier else ():
-            found |= self.unreached(child, n_rows)
-        return found
+            rows |= self.unreached(child, n_rows)
+        return rows
 
     def check_limits(self, node: ast.expr) -> None:
         """Raise if this code asks for too much, whatever rows it is given."""
@@ -206,7 +206,7 @@ class Evaluator:
         function = copy.copy(call.func)
         if isinstance(function, ast.Attribute):
             function.value = evaluated(function.value)
-        keywords = [ast.keyword(each.arg, evaluated(each.value)) for each in call.keywords]
+        keywords = [ast.keyword(keyword.arg, evaluated(keyword.value)) for keyword in call.keywords]
         return ast.Call(function, list(map(evaluated, call.args)), keywords)
 
     def _with_gaps(self, node: ast.expr, wanted: Flags) -> Any:
@@ -248,7 +248,7 @@ class Evaluator:
     def _split(self, node: Any, wanted: Flags, code: _Code, parent: ast.AST | None = None) -> Any:
         """A copy of the code, with inputs in place of the columns and of the calls above."""
         if isinstance(node, list):
-            return [self._split(each, wanted, code, parent) for each in node]
+            return [self._split(item, wanted, code, parent) for item in node]
         if not isinstance(node, ast.AST):
             return node
         name, reads = name_of(node), self.reads(node)
@@ -293,7 +293,7 @@ class Evaluator:
         return result
 
     def _without_gaps(self, node: ast.expr, wanted: Flags) -> Any:
-        code, known = self._code(), len(self.summaries)
+        code, n_summaries = self._code(), len(self.summaries)
         tree, gaps = self._split(node, wanted, code), np.zeros_like(wanted)
         for values in code.inputs.values():
             gaps |= values.gaps
@@ -302,17 +302,18 @@ class Evaluator:
             return _no_values(len(rows))
         code.n_rows = int(rows.sum())
         data = code.run(tree, rows_in(rows))
-        if len(self.summaries) > known:
+        if len(self.summaries) > n_summaries:
             # The gaps in what has been summarised cost no rows.
             return self._without_gaps(node, wanted)
         if not self.reads(node) or not has_rows(data, code.n_rows):
             return data
-        found = _place(data, rows)
+        placed = _place(data, rows)
         if rows.all() or self.is_rowwise(node):
-            return found
+            return placed
         order = np.random.default_rng(0).permutation(np.flatnonzero(rows))[::-1]
-        if agree(take(found.data, order), take(code.run(tree, order), slice(None))):
-            return found
+        if agree(take(placed.data, order), take(code.run(tree, order), slice(None))):
+            return placed
+        # The result depends on the order of the rows, so the code must see each in its place.
         if not wanted.all():
             return self._without_gaps(node, np.ones_like(wanted))
         return _place(code.run(tree, None), wanted, gaps)
@@ -323,8 +324,11 @@ class Evaluator:
             return True
         if isinstance(node, ast.Call):
             function = self._function_of(node)
-            known = any(function is own for own in (*TRANSFORMS.values(), FUNCTIONS["exp10"], diff))
-            if not known and not (isinstance(function, np.ufunc) and not function.signature):
+            built_in = any(
+                function is transform
+                for transform in (*TRANSFORMS.values(), FUNCTIONS["exp10"], diff)
+            )
+            if not built_in and not (isinstance(function, np.ufunc) and not function.signature):
                 return False
         elif self.reads(node) and not isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):
             return False

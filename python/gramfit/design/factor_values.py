@@ -38,7 +38,7 @@ _LABELS = TEXT, CATEGORIES, NUMBERS, DATES, DURATIONS
 
 
 def _without(rows: Flags, gaps: Flags, advice: str | None, column: str, *, made: bool) -> Flags:
-    """With `advice`, a gap in the rows is an error. It is in the frame, or code `made` it."""
+    """Drop the gaps, or with `advice` raise. They are in the frame, or code `made` them."""
     if not gaps.any():
         return rows
     for row in np.flatnonzero(rows & gaps)[: bool(advice)].tolist():
@@ -53,11 +53,11 @@ def _earlier(spec: FormulaSpec, frame: Frame) -> Earlier:
 
     @functools.cache
     def timeline() -> Timeline:
-        labels = {part: frame.crossed(own).labels() for part, own in spec.timing.items()}
+        labels = {part: frame.crossed(columns).labels() for part, columns in spec.timing.items()}
         calendar = spec.transforms.get("time", {}).get("calendar")
-        found = Timeline(labels.get("unit"), labels["time"], calendar)
-        spec.transforms.setdefault("time", {"calendar": found.calendar})
-        return found
+        times = Timeline(labels.get("unit"), labels["time"], calendar)
+        spec.transforms.setdefault("time", {"calendar": times.calendar})
+        return times
 
     return functools.cache(lambda steps: timeline().earlier(steps))
 
@@ -65,7 +65,7 @@ def _earlier(spec: FormulaSpec, frame: Frame) -> Earlier:
 def evaluator_for(
     spec: FormulaSpec, frame: Frame, names: Iterable[str], learning: bool
 ) -> Evaluator:
-    """For code that reads these columns."""
+    """An evaluator for code that reads these columns."""
     columns, integers = dict[str, Values](), dict[str, Values]()
     for name in names:
         column, number = frame[name], name in spec.numbers and name not in spec.texts
@@ -101,22 +101,22 @@ def evaluator_for(
 def _evaluate(spec: FormulaSpec, factor: Factor, evaluator: Evaluator, wanted: Flags) -> Values:
     (name, _), code, n_rows = factor, code_of(factor), len(wanted)
     with spec.explained(name):
-        found = evaluator.evaluate(code, wanted)
-    if evaluator.learning and np.isscalar(found) and [factor] in spec.sides["rhs"]:
+        result = evaluator.evaluate(code, wanted)
+    if evaluator.learning and np.isscalar(result) and [factor] in spec.sides["rhs"]:
         raise InputError(
-            f"{name} is the one value {found!s}, and not a column, so as a term it would only "
+            f"{name} is the one value {result!s}, and not a column, so as a term it would only "
             "repeat the intercept. Check its name, or leave it out."
         )
-    if not isinstance(found, Values):
-        data = np.full(n_rows, found) if np.isscalar(found) else found
+    if not isinstance(result, Values):
+        data = np.full(n_rows, result) if np.isscalar(result) else result
         if not has_rows(data, n_rows):
             raise InputError(f"{name} does not give a value for each of the {n_rows} rows.")
-        found = Values(take(data, slice(None)), np.zeros_like(wanted))
-    found = Values(found.data, found.gaps | find_gaps(found.data))
-    parts = [*(evaluator.columns[column] for column in evaluator.reads(code)), found]
+        result = Values(take(data, slice(None)), np.zeros_like(wanted))
+    result = Values(result.data, result.gaps | find_gaps(result.data))
+    parts = [*(evaluator.columns[column] for column in evaluator.reads(code)), result]
     if evaluator.learning:
         with np.errstate(all="ignore"):
-            if not applies_to_new_rows(evaluator, code, found, wanted):
+            if not applies_to_new_rows(evaluator, code, result, wanted):
                 spec.digests[name] = digest_of(parts, wanted)
     elif name in spec.digests and spec.digests[name] != digest_of(parts, wanted):
         raise InputError(
@@ -124,10 +124,12 @@ def _evaluate(spec: FormulaSpec, factor: Factor, evaluator: Evaluator, wanted: F
             "mean what it did in the fit. Make it a column of the frame, or use a transform "
             "that keeps what it learns: center(), scale(), poly() or bs()."
         )
-    return found
+    return result
 
 
-def _as_held(spec: FormulaSpec, factor: Factor, frame: Frame, side: str, learning: bool) -> Any:
+def _without_code(
+    spec: FormulaSpec, factor: Factor, frame: Frame, side: str, learning: bool
+) -> Any:
     """A factor that needs no code: a column of numbers, or the codes of one. Else None."""
     text, kind = factor
     name = text if kind == "lookup" else labelled_by(factor)
@@ -154,51 +156,52 @@ def evaluate_factors(
     search: bool = False,
     adapt: Callable[[Evaluator], Evaluator] | None = None,
 ) -> Factors:
-    """A missing value raises, with `advice`, or costs its row. `given` has the other roles.
+    """The values of these sides' factors. `given` has the weights and labels, by role.
 
-    A column that is a term by itself is not read, since a NaN there shows in the sums. It is
-    only if the rest must leave that row out, or if the caller asks for a `search`.
+    A missing value raises with `advice`, or if that is None costs its row. A column that is a term
+    by itself is not searched for NaN, which will show in the sums anyway, unless other factors must
+    leave that row out or the caller asks for a `search`.
     """
     require_columns("The frame", frame.columns, (n for side in sides for n in spec.reads[side]))
     values, codes, alone = dict[str, Any](), dict[Factor, ast.expr](), set[str]()
     for side in sides:
         alone.update(term[0][0] for term in spec.sides[side] if len(term) == 1)
         for factor in factors_of(spec.sides[side]):
-            values[factor[0]] = _as_held(spec, factor, frame, side, learning)
+            values[factor[0]] = _without_code(spec, factor, frame, side, learning)
             if values[factor[0]] is None:
                 codes[factor] = code_of(factor)
-    categories = {k: own for k, own in values.items() if isinstance(own, Categories)}
+    categories = {k: data for k, data in values.items() if isinstance(data, Categories)}
     learns = bool(codes or categories)
     wanted = frame.present(given if learns else {}, labelled=advice is None)
-    gappy = {name for name, own in categories.items() if own.labels.codes.min(initial=0) < 0}
-    search = search or spec.timed or bool(gappy) or (learns and advice is None)
+    incomplete = {name for name, data in categories.items() if data.labels.codes.min(initial=0) < 0}
+    search = search or spec.timed or bool(incomplete) or (learns and advice is None)
 
     kinds = dict(factor for side in sides for factor in factors_of(spec.sides[side]))
     # Rows that are sure to drop out add no levels, move no knots, and are held to no bounds.
-    for text, own in values.items():
-        if text in gappy:
+    for text, data in values.items():
+        if text in incomplete:
             name = text if text in frame.columns else labelled_by((text, kinds[text]))
-            wanted = _without(wanted, own.labels.codes < 0, advice, name or text, made=False)
-        elif isinstance(own, Column) and (search or (advice and text not in alone)):
-            wanted = _without(wanted, own.gaps(), advice, text, made=False)
-    found = Factors(values, wanted, {})
+            wanted = _without(wanted, data.labels.codes < 0, advice, name or text, made=False)
+        elif isinstance(data, Column) and (search or (advice and text not in alone)):
+            wanted = _without(wanted, data.gaps(), advice, text, made=False)
+    factors = Factors(values, wanted, {})
     if not codes:
-        return found
+        return factors
     read = {name for code in codes.values() for name, role in uses(code) if role != "function"}
     names = (name for side in sides for name in spec.reads[side] if name in read)
     evaluator = evaluator_for(spec, frame, dict.fromkeys(names), learning)
-    found = _run(spec, codes, adapt(evaluator) if adapt else evaluator, advice, found)
-    for factor, code in codes.items() if found.rows.any() else ():
+    factors = _run(spec, codes, adapt(evaluator) if adapt else evaluator, advice, factors)
+    for factor, code in codes.items() if factors.rows.any() else ():
         text = factor[0]
         if not (holds_categories(values[text]) if learning else text in spec.levels):
             continue
         with spec.explained(text):
-            values[text] = Categories.of_result(values[text], found.gaps.pop(text))
+            values[text] = Categories.of_result(values[text], factors.gaps.pop(text))
         # pandas has forgotten that these labels were cells of a file.
         for name in evaluator.reads(code)[:1] if tells_apart(factor) else ():
             if (labels := frame[name].labels()).levels.spelt:
                 values[text] = values[text]._replace(labels=labels)
-    return found
+    return factors
 
 
 def _run(
@@ -213,13 +216,13 @@ def _run(
     gaps = {text: np.zeros_like(wanted) for text, _ in codes}
     for (text, _), code in codes.items():
         for name in () if any(map(sees_gaps, ast.walk(code))) else evaluator.reads(code):
-            gaps[text] |= (own := evaluator.columns[name].gaps)
-            wanted = _without(wanted, own, advice, name, made=False)
+            gaps[text] |= (missing := evaluator.columns[name].gaps)
+            wanted = _without(wanted, missing, advice, name, made=False)
     kept = wanted
     for factor in codes if wanted.any() else ():
-        values[text := factor[0]], own = _evaluate(spec, factor, evaluator, wanted)
+        values[text := factor[0]], missing = _evaluate(spec, factor, evaluator, wanted)
         if advice and spec.timed:  # Every unit has a first row, so that is no fault.
-            kept = kept & ~(own & evaluator.unreached(codes[factor], len(own)))
-        kept = _without(kept, own, advice, text, made=True)
-        gaps[text] |= own & wanted
+            kept = kept & ~(missing & evaluator.unreached(codes[factor], len(missing)))
+        kept = _without(kept, missing, advice, text, made=True)
+        gaps[text] |= missing & wanted
     return Factors(values, kept, gaps)

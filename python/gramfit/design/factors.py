@@ -25,7 +25,7 @@ class Factors(NamedTuple):
 
 
 def listed(levels: Levels) -> list[Any]:
-    """As a design keeps them. A float32 stays one, since it stands for the shorter decimal."""
+    """As Python objects. A float32 stays one, since it stands for the shorter decimal."""
     if levels.family in ("dates", "durations"):
         return list(as_series(replace(levels, declared=None), "pandas"))
     values = levels.values
@@ -43,8 +43,8 @@ class Categories(NamedTuple):
             codes, levels = series.cat.codes, Levels.of(list(series.cat.categories))
             levels = replace(levels, declared=levels)
         else:
-            codes, found = series.factorize()
-            levels = Levels.of(list(found))
+            codes, uniques = series.factorize()
+            levels = Levels.of(list(uniques))
         metadata = metadata if has_encoder(metadata) else None
         return cls(Codes(np.where(gaps, -1, codes), levels), metadata)
 
@@ -69,7 +69,7 @@ def cells_of(factors: Sequence[Matched]) -> Array:
 
 
 def holds_categories(data: Any) -> bool:
-    """For what code gave."""
+    """Whether the result of some code is to be coded as a category."""
     if (declared := is_categorical(metadata_of(data))) is not None:
         return declared
     return not isinstance(data, dict) and data.ndim == 1 and data.dtype.kind in "OSU"

@@ -51,14 +51,14 @@ class FormulaDesign(FormulaSpec):
             return gathered(table, needs.names)
         return table
 
-    def _table(self, side: str, found: Factors) -> DataLike:
+    def _table(self, side: str, factors: Factors) -> DataLike:
         """The columns of one side, with NaN where a factor is missing."""
-        names, n_rows = self.names[side], len(found.rows)
-        if not found.rows.any():
+        names, n_rows = self.names[side], len(factors.rows)
+        if not factors.rows.any():
             if side == "rhs":
                 return coding.no_columns(names, n_rows)
             return Named(dict.fromkeys(names, np.full(n_rows, np.nan)), flat=len(names) == 1)
-        if (built := build_side(self, side, found)).names != names:
+        if (built := build_side(self, side, factors)).names != names:
             raise InputError(
                 f"On these rows the formula makes the columns {list_names(built.names)}, "
                 f"but {list_names(names)} were fitted."
@@ -76,14 +76,14 @@ class FormulaDesign(FormulaSpec):
         search: bool = False,
     ) -> list[DataLike]:
         """The columns of each side."""
-        found = evaluate_factors(self, frame, sides, advice, given, search=search)
-        encode_factors(self, found, unseen)
-        mark_precision(self, frame, found)
+        factors = evaluate_factors(self, frame, sides, advice, given, search=search)
+        encode_factors(self, factors, unseen)
+        mark_precision(self, frame, factors)
         if len(sides) == 1 and not self.names["rhs"]:
-            for name in found.values:
-                if not found.rows.all() or np.any(found.gaps.get(name)):
+            for name in factors.values:
+                if not factors.rows.all() or np.any(factors.gaps.get(name)):
                     raise cannot_mark(name, name)
-        return [self._table(side, found) for side in sides]
+        return [self._table(side, factors) for side in sides]
 
     def source(
         self, frame: Frame, given: Mapping[str, DataLike], unseen: str, *, drop: bool
@@ -109,21 +109,21 @@ class FormulaDesign(FormulaSpec):
     def labels(self, X: DataLike) -> DataLike:
         frame = self._rows(X)
         return {
-            name: frame.crossed(own) for name, own in (self.absorbed | self.slopes).items()
+            name: frame.crossed(columns) for name, columns in (self.absorbed | self.slopes).items()
         } or X
 
     def inputs(self, schema: Schema) -> Sequence[str]:
         return self.reads["rhs"]
 
     def targets(self, X: DataLike) -> DataLike:
-        encode_factors(self, found := evaluate_factors(self, Frame(X), ["lhs"], None, {}), "nan")
-        return self._table("lhs", found)
+        encode_factors(self, factors := evaluate_factors(self, Frame(X), ["lhs"], None, {}), "nan")
+        return self._table("lhs", factors)
 
     def levels_of(self, schema: Schema, term: str) -> TermLevels | None:
         columns, kinds = schema.term_map()[term], dict(factors_of(self.sides["rhs"]))
-        for product, own in self.references.items():
-            if len(own) == 1 and self.products.get(product) == columns:
-                ((name, references),) = own.items()
+        for product, categories in self.references.items():
+            if len(categories) == 1 and self.products.get(product) == columns:
+                ((name, references),) = categories.items()
                 dummies = name in self.stated or name not in self.contrasts()
                 if dummies and len(columns) + len(references) == len(self.levels[name]):
                     return TermLevels(plain_name(name, kinds[name]), self.levels[name], references)
@@ -133,7 +133,9 @@ class FormulaDesign(FormulaSpec):
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
     ) -> tuple[DataLike, DataLike]:
         frame, sides = Frame(X), SIDES if y is None else ["rhs"]
-        given = {role: own for role, own in (("weights", weights), ("y", y)) if own is not None}
+        given = {
+            role: values for role, values in (("weights", weights), ("y", y)) if values is not None
+        }
         frame.check_indexes(given)
         X, *rest = self._apply(frame, sides, None if drop else FILL_ADVICE, given, search=True)
         return X, rest[0] if rest else y

@@ -21,8 +21,10 @@ def _columns_of(design: FormulaDesign, terms: Terms) -> Ints:
             return names.index(product)
         return next(i for i, term in enumerate(every) if _is_part(product, term))
 
-    found = (own for product, own in design.products.items() if every[maker(product)] in terms)
-    return np.array(sorted(j for own in found for j in own), dtype=np.int64)
+    made = (
+        columns for product, columns in design.products.items() if every[maker(product)] in terms
+    )
+    return np.array(sorted(j for columns in made for j in columns), dtype=np.int64)
 
 
 def _is_part(product: str, term: list[tuple[str, str]]) -> bool:
@@ -47,9 +49,9 @@ def _without(design: FormulaDesign, schema: Schema, terms: Terms) -> tuple[Schem
         reads=design.reads | {"rhs": _reads(design, right)},
         names=design.names | {"rhs": names},
         products={
-            product: [places[j] for j in own]
-            for product, own in design.products.items()
-            if own[0] in places
+            product: [places[j] for j in columns]
+            for product, columns in design.products.items()
+            if columns[0] in places
         },
     )
     products = design.term_map()

@@ -100,7 +100,7 @@ def full_rank_products(
     spec = ModelSpec(formula=Formula(lookups, _ordering="none"), na_action="ignore", output="numpy")
     matrix = spec.get_model_matrix(pd.DataFrame(index=[0]), context=placeholders)
     return [
-        (product.scale, [(each.factor.expr, each.reduced) for each in product.factors])
+        (product.scale, [(scoped.factor.expr, scoped.reduced) for scoped in product.factors])
         for term in matrix.model_spec.structure
         for product in term.scoped_terms
         if product.factors

@@ -26,7 +26,7 @@ def _coded(labels: Codes, holds: str) -> Column:
 
 
 def copied(column: Column) -> Column | pd.Series:
-    """One that lets go of its chunk. Levels keep what they know, such as a file's spelling."""
+    """A copy, so that its chunk can be freed. Levels keep their order and a file's spelling."""
     if column.holds in (TEXT, CATEGORIES):
         codes, levels = column.labels()
         return _coded(Codes(codes.copy(), levels), column.holds)
@@ -38,12 +38,14 @@ def copied(column: Column) -> Column | pd.Series:
 
 def _copy(names: Collection[str], chunk: Chunk) -> list[Chunk]:
     def copies(columns: Mapping[str, DataLike]) -> dict[str, Any]:
-        return {name: copied(open_column(own, f"Column {name!r}")) for name, own in columns.items()}
+        return {
+            name: copied(open_column(data, f"Column {name!r}")) for name, data in columns.items()
+        }
 
     with chunk.placed():
         require_columns("The table", chunk.columns, names)
         beside = {
-            role: copies(named_columns(own, role, role)) for role, own in chunk.beside.items()
+            role: copies(named_columns(data, role, role)) for role, data in chunk.beside.items()
         }
         table = copies({name: chunk.columns[name] for name in names})
     return [Chunk(table, beside, locate=chunk.find_row)]
@@ -60,13 +62,13 @@ def _joined(parts: Sequence[Any]) -> Column:
 
 def _table(parts: Sequence[dict[str, Any]]) -> dict[str, Column]:
     """One column at a time, so that the table is never held twice."""
-    return {name: _joined([own.pop(name) for own in parts]) for name in list(parts[0])}
+    return {name: _joined([part.pop(name) for part in parts]) for name in list(parts[0])}
 
 
 def gathered(table: TableSource, names: Collection[str]) -> TableSource:
-    """These columns, and the values beside them. It takes a pass."""
+    """Read these columns into memory, with the values that come beside them. It takes a pass."""
     chunks = table.run(partial(_copy, names), operator.add)
-    starts = [0, *itertools.accumulate(len(own.table[next(iter(names))]) for own in chunks)]
-    locate = partial(find_row, starts, [own.find_row for own in chunks])
-    beside = {role: _table([own.beside[role] for own in chunks]) for role in chunks[0].beside}
-    return MemoryTable(Chunk(_table([own.table for own in chunks]), beside, locate=locate))
+    starts = [0, *itertools.accumulate(len(chunk.table[next(iter(names))]) for chunk in chunks)]
+    locate = partial(find_row, starts, [chunk.find_row for chunk in chunks])
+    beside = {role: _table([chunk.beside[role] for chunk in chunks]) for role in chunks[0].beside}
+    return MemoryTable(Chunk(_table([chunk.table for chunk in chunks]), beside, locate=locate))

@@ -32,19 +32,19 @@ from gramfit.sources.table import Chunk, TableSource
 
 
 def _encode(
-    design: FormulaDesign, found: Factors, levels: Mapping[str, Levels], *, all_levels: bool
+    design: FormulaDesign, factors: Factors, levels: Mapping[str, Levels], *, all_levels: bool
 ) -> None:
     """Columns go by `Levels.names`, which are the same for 7 in one chunk and 7.0 in another."""
-    for name, own in found.values.items():
+    for name, data in factors.values.items():
         if name in levels:
-            codes, labels = own.labels
+            codes, labels = data.labels
             places = levels[name].find(labels, codes)
             names, stated = [*levels[name].names], design.stated.get(name)
-            found.values[name] = Matched(codes, places, names, None, stated, all_levels)
-        elif isinstance(own, Categories):
-            found.values[name] = match_rows(design, name, found, "raise")
+            factors.values[name] = Matched(codes, places, names, None, stated, all_levels)
+        elif isinstance(data, Categories):
+            factors.values[name] = match_rows(design, name, factors, "raise")
         else:
-            found.values[name] = as_numbers(name, own)
+            factors.values[name] = as_numbers(name, data)
 
 
 class GrowingFormula(GrowingSource):
@@ -69,17 +69,17 @@ class GrowingFormula(GrowingSource):
     def _open(self, chunk: Chunk) -> MemorySource:
         design, drop, frame = self._design, self._options.drop, Frame.of(chunk)
         given = frame.values(self._roles, chunk)
-        found = evaluate_factors(design, frame, SIDES, None if drop else DROP_ADVICE, given)
-        if not found.rows.any():
+        factors = evaluate_factors(design, frame, SIDES, None if drop else DROP_ADVICE, given)
+        if not factors.rows.any():
             source = design.source(frame, given, "raise", drop=drop)
             source.schema = replace(source.schema, products=design.products)
             return source
-        self._census = self._census.merge(own := census_of(design, found))
+        self._census = self._census.merge(census := census_of(design, factors))
         widths = {name: len(levels) for name, levels in self._census.levels.items()}
         check_width(design.sides["rhs"], self._options, math.inf, widths)
-        _encode(design, found, own.levels, all_levels=True)
-        mark_precision(design, frame, found)
-        right, left = (build_side(design, side, found) for side in SIDES)
+        _encode(design, factors, census.levels, all_levels=True)
+        mark_precision(design, frame, factors)
+        right, left = (build_side(design, side, factors) for side in SIDES)
         source = MemorySource(right.table, left.table, **given, drop=drop)
         source.schema = replace(source.schema, products=right.made)
         return source
@@ -88,9 +88,9 @@ class GrowingFormula(GrowingSource):
         return open_placed(self._open, chunk).blocks()
 
     def _names(self, *, all_levels: bool) -> list[str]:
-        found = evaluate_factors(self._design, self._row, ["rhs"], None, {})
-        _encode(self._design, found, self._census.levels, all_levels=all_levels)
-        return build_side(self._design, "rhs", found).names
+        factors = evaluate_factors(self._design, self._row, ["rhs"], None, {})
+        _encode(self._design, factors, self._census.levels, all_levels=all_levels)
+        return build_side(self._design, "rhs", factors).names
 
     def settle(self) -> Settled:
         source = self._finish(self._census)

@@ -47,7 +47,7 @@ def _check_roles(n_rows: int, given: Mapping[str, DataLike]) -> None:
     for block in MemorySource(np.zeros(n_rows), NO_TARGETS, **given).blocks():
         raise_for_bad_value(block)
         for role in given:
-            if any(own.gaps().any() for own in block.sets(role)):
+            if any(labels.gaps().any() for labels in block.sets(role)):
                 labels_of(block, role)
 
 
@@ -61,12 +61,12 @@ def _open(
 def _fitted_census(
     design: FormulaDesign, frame: Frame, given: Mapping[str, DataLike], rows: Source, fitted: Fitted
 ) -> Census:
-    found, start = evaluate_factors(design, frame, SIDES, None, given), 0
+    factors, start = evaluate_factors(design, frame, SIDES, None, given), 0
     for block in rows.blocks():
         if (kept := fitted(block)) is not None:
-            found.rows[start : start + len(block)] &= kept
+            factors.rows[start : start + len(block)] &= kept
         start += len(block)
-    return census_of(design, found)
+    return census_of(design, factors)
 
 
 def _fitted_in_chunk(
@@ -118,7 +118,8 @@ class FormulaLearner:
             sides,
             **bound,
             weight_column=next(iter(roles.columns(["weights"])), None),
-            absorbed=sets or {key: list(own) for key, own in roles.named.get("absorb", {}).items()},
+            absorbed=sets
+            or {key: list(columns) for key, columns in roles.named.get("absorb", {}).items()},
             slopes=slopes,
             # A penalty would make the fit depend on which level is the reference.
             all_levels=bool(options.alpha or options.l1),
@@ -147,10 +148,10 @@ class FormulaLearner:
             if kind == "lookup" and name in design.reads[side] and name not in self._declared
         ]
 
-    def _learn_levels(self, found: Factors, census: Census) -> None:
+    def _learn_levels(self, factors: Factors, census: Census) -> None:
         design, targets = self._design, {term[0][0] for term in self._parsed.left}
-        for name, own in found.values.items():
-            if not isinstance(own, Categories):
+        for name, category in factors.values.items():
+            if not isinstance(category, Categories):
                 continue
             if name in targets:
                 raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
@@ -159,14 +160,15 @@ class FormulaLearner:
                 design.levels[name] = listed(levels)
                 design.spelt.update([name] * levels.spelt)
                 continue
-            design.levels[name] = stated_levels(own.metadata)
+            design.levels[name] = stated_levels(category.metadata)
             if (
-                new := (match_levels(design, name, own).places < 0) & used(own.labels, found.rows)
+                new := (match_levels(design, name, category).places < 0)
+                & used(category.labels, factors.rows)
             ).any():
-                values = list_names(listed(own.labels.levels[new]))
+                values = list_names(listed(category.labels.levels[new]))
                 raise InputError(f"{values} in {name} is not among the levels.")
         design.cells.clear()
-        for key, names in design.crossings(found.values).items():
+        for key, names in design.crossings(factors.values).items():
             if len(cells := census.cells[key]) < math.prod(len(design.levels[n]) for n in names):
                 matched = list(
                     map(partial(match_levels, design), names, map(Categories, cells.parts))
@@ -188,17 +190,17 @@ class FormulaLearner:
                     )
             design.stated[name] = sorted(places - {-1})
 
-    def _refuse_slips(self, frame: Frame, found: Factors, n_rows: float) -> None:
+    def _refuse_slips(self, frame: Frame, factors: Factors, n_rows: float) -> None:
         design, right = self._design, self._design.sides["rhs"]
         met = {name for term in right if len(term) > 1 for name, _ in term}
-        flags = [name for name, own in found.values.items() if name in met and is_flag(own)]
+        flags = [name for name, data in factors.values.items() if name in met and is_flag(data)]
         slips.refuse_ratios(self._parsed.nestings, {*flags, *design.levels})
         slips.refuse_lone_flags(right, flags, design.levels, design.absorbed.values())
         if not design.levels or n_rows == math.inf:
             return
         widths = {
-            name: len(design.levels[name]) if name in design.levels else width_of(own)
-            for name, own in found.values.items()
+            name: len(design.levels[name]) if name in design.levels else width_of(data)
+            for name, data in factors.values.items()
         }
         n_terms = count_columns(right, widths)[0] - len(design.levels)
         for name in filter(design.levels.__contains__, self._bare()):
@@ -210,25 +212,25 @@ class FormulaLearner:
     def _learn(
         self, frame: Frame, given: Mapping[str, DataLike], census: Census | None, unseen: str
     ) -> MemorySource:
-        """Learn from these rows, which are all the rows unless a `census` was taken of those."""
+        """Learn from the frame. If it is only a part of the table, `census` describes the whole."""
         design, drop = self._design, self.options.drop
-        found = evaluate_factors(
+        factors = evaluate_factors(
             design, frame, SIDES, None if drop else DROP_ADVICE, given, learning=True
         )
-        if not found.rows.any():
+        if not factors.rows.any():
             raise InputError(NO_ROWS)
-        self._census = census = census or census_of(design, found)
-        self._learn_levels(found, census)
+        self._census = census = census or census_of(design, factors)
+        self._learn_levels(factors, census)
         self._place_references(final=census.n_rows < math.inf)
-        self._refuse_slips(frame, found, census.n_rows)
-        encode_factors(design, found, unseen)
-        mark_precision(design, frame, found)
-        right, left = (build_side(design, side, found) for side in SIDES)
+        self._refuse_slips(frame, factors, census.n_rows)
+        encode_factors(design, factors, unseen)
+        mark_precision(design, frame, factors)
+        right, left = (build_side(design, side, factors) for side in SIDES)
         design.names.update(rhs=right.names, lhs=left.names)
         design.products.clear()
         design.products.update(right.made)
-        for product, own in right.references.items():
-            design.references.setdefault(product, {}).update(own)
+        for product, references in right.references.items():
+            design.references.setdefault(product, {}).update(references)
         self.products = [Product(right.made[key], right.codings[key]) for key in right.made]
         if not right.names and not design.intercept:
             raise InputError(f"The formula {design.formula!r} has no terms on its right side.")

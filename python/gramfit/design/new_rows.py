@@ -52,11 +52,11 @@ def applies_to_new_rows(evaluator: Evaluator, node: ast.expr, whole: Values, wan
 
     Missing values do not count, so a lag passes. A rank or a running total does not.
     """
-    for part, found in () if evaluator.is_rowwise(node) else _on_parts(evaluator, node, wanted):
-        if not isinstance(found, Values):
+    for part, alone in () if evaluator.is_rowwise(node) else _on_parts(evaluator, node, wanted):
+        if not isinstance(alone, Values):
             return False
-        both = np.flatnonzero(wanted[part] & ~found.gaps & ~whole.gaps[part])
-        if len(both) and not agree(take(whole.data, both + part.start), take(found.data, both)):
+        both = np.flatnonzero(wanted[part] & ~alone.gaps & ~whole.gaps[part])
+        if len(both) and not agree(take(whole.data, both + part.start), take(alone.data, both)):
             return False
     return True
 

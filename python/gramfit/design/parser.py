@@ -34,7 +34,7 @@ _ONE: _Sum = {frozenset(): ()}
 
 
 class Parsed(NamedTuple):
-    """Shared, so never to be changed."""
+    """It is cached, so callers must not change it."""
 
     left: Terms
     right: Terms
@@ -47,11 +47,11 @@ class Parsed(NamedTuple):
 
 
 def _sum_of(terms: Iterable[Iterable[Factor]]) -> _Sum:
-    found: _Sum = {}
+    total: _Sum = {}
     for term in terms:
         factors = tuple(dict.fromkeys(term))
-        found.setdefault(frozenset(factors), factors)
-    return found
+        total.setdefault(frozenset(factors), factors)
+    return total
 
 
 def _crossed(left: _Sum, right: _Sum) -> _Sum:
@@ -67,7 +67,7 @@ def _variables(term: Iterable[Factor]) -> list[str]:
 
 
 def _spelt(token: Token) -> str:
-    """As Python."""
+    """The token as Python code."""
     if token.kind == "lookup":
         return identifier(token.text)
     return {"^": "**", ":": "*"}.get(token.text, token.text)
@@ -85,11 +85,13 @@ class _Parser(Scanner):
 
     def targets(self, tokens: Sequence[Token]) -> Terms:
         parts = split_at(tokens, "+")
-        outer = [each.text for each in tokens if each.kind == "operator" and not each.depth]
+        outer = [token.text for token in tokens if token.kind == "operator" and not token.depth]
         whole = " ".join(map(_spelt, tokens))
         if not all(parts) or "." in outer:
             self.refuse("its left side must name each target.")
-        constant = any(all(each.kind in ("literal", "operator") for each in own) for own in parts)
+        constant = any(
+            all(token.kind in ("literal", "operator") for token in part) for part in parts
+        )
         if len(parts) > 1 and (constant or not set(outer) <= {"+", "(", ")", *_TIGHT}):
             self.refuse(
                 "on its left, + separates targets, which makes this side ambiguous. For one "
@@ -102,17 +104,17 @@ class _Parser(Scanner):
     def _target(self, tokens: Sequence[Token]) -> Factor:
         if len(tokens) == 1:
             return tokens[0].text, tokens[0].kind
-        codes = (f"({each.text})" if each.kind == "python" else _spelt(each) for each in tokens)
+        codes = (f"({token.text})" if token.kind == "python" else _spelt(token) for token in tokens)
         return self.python(" ".join(codes)), "python"
 
     # The right side is an algebra of terms.
 
     def terms(self, tokens: Sequence[Token], dot: Sequence[str]) -> Terms:
         self.tokens, self.at, self.dot = tokens, 0, dot
-        found = self._sum(outermost=True) if tokens else _ONE
+        total = self._sum(outermost=True) if tokens else _ONE
         if self.at < len(tokens):
             self._refuse_next()
-        terms = sorted(found.values(), key=lambda term: len(_variables(term)))
+        terms = sorted(total.values(), key=lambda term: len(_variables(term)))
         if len({frozenset(_variables(term)) for term in terms}) < len(terms):
             self.refuse("a term comes twice, at different scales.")
         return [list(term) or INTERCEPT for term in terms]
@@ -147,15 +149,15 @@ class _Parser(Scanner):
         if self.tokens[first].depth:
             signs = [
                 at
-                for at, each in enumerate(self.tokens)
-                if each[:2] in (("+", "operator"), ("-", "operator")) and not each.depth
+                for at, token in enumerate(self.tokens)
+                if token[:2] in (("+", "operator"), ("-", "operator")) and not token.depth
             ]
             self.at = min((at for at in signs if at > first), default=len(self.tokens))
             first = max((at + 1 for at in signs if at < first), default=0)
         self._refuse_arithmetic(first)
 
     def _sum(self, *, outermost: bool) -> _Sum:
-        found, first = dict(_ONE) if outermost else {}, self.at
+        total, first = dict(_ONE) if outermost else {}, self.at
         while (sign := self._take("+", "-")) or self.at == first:
             while repeated := self._take("+", "-"):
                 sign = "+" if sign == repeated else "-"
@@ -166,19 +168,19 @@ class _Parser(Scanner):
             if any(term and not _variables(term) for term in terms):
                 self._refuse_sum(first)
             if not removes:
-                found |= {key: term for key, term in terms.items() if key not in found}
+                total |= {key: term for key, term in terms.items() if key not in total}
             elif terms != _ONE or not outermost:
-                self._remove(found, terms, first, start)
+                self._remove(total, terms, first, start)
             else:
-                found.pop(frozenset(), None)
-        return found
+                total.pop(frozenset(), None)
+        return total
 
-    def _remove(self, found: _Sum, terms: _Sum, first: int, start: int) -> None:
-        dotted = any(each[:2] == (".", "operator") for each in self.tokens[first:start])
+    def _remove(self, total: _Sum, terms: _Sum, first: int, start: int) -> None:
+        dotted = any(token[:2] == (".", "operator") for token in self.tokens[first:start])
         for key, term in terms.items():
             # A dot has already left out the targets, the weights and the labels.
             spared = dotted and len(term) == 1 and term[0][0] in self.columns
-            if found.pop(key, None) is None and not spared:
+            if total.pop(key, None) is None and not spared:
                 if self.tokens[first].depth and not dotted:
                     self._refuse_sum(first)
                 name = ":".join(text for text, _ in term or INTERCEPT)
@@ -221,19 +223,19 @@ class _Parser(Scanner):
         exponent = self._source(start).strip("( )")
         if negative or not exponent.isdecimal() or not int(exponent):
             self._refuse_arithmetic(first)
-        found = base
+        power = base
         for _ in range(min(int(exponent), len(base)) - 1):
-            found = _crossed(found, base)
-        if int(exponent) > 1 and (len(found) == len(base) or not all(map(_variables, base))):
+            power = _crossed(power, base)
+        if int(exponent) > 1 and (len(power) == len(base) or not all(map(_variables, base))):
             self._refuse_arithmetic(first)
-        return found
+        return power
 
     def _operand(self) -> _Sum:
         if self._take("("):
-            found = self._sum(outermost=False)
+            total = self._sum(outermost=False)
             if not self._take(")"):
                 self._refuse_next()
-            return found
+            return total
         if self._take("."):
             names = self.dot
         elif self.at == len(self.tokens) or self.tokens[self.at].kind in ("operator", "text"):
@@ -266,7 +268,8 @@ class _Parser(Scanner):
     def sets(self, tokens: Sequence[Token]) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
         """The columns of each absorbed set, and that of each slope."""
         tokens = [
-            each._replace(text=":") if each[:2] == ("^", "operator") else each for each in tokens
+            token._replace(text=":") if token[:2] == ("^", "operator") else token
+            for token in tokens
         ]
         terms = [term for term in self.terms(tokens, ()) if term != INTERCEPT]
         if not terms:
@@ -275,7 +278,7 @@ class _Parser(Scanner):
         for term in terms:
             names, variables = zip(*map(_with_slopes, term), strict=True)
             name = ":".join(sets.setdefault(frozenset(names), list(dict.fromkeys(names))))
-            slopes |= {f"{name}[{each}]": [each] for own in variables for each in own}
+            slopes |= {f"{name}[{column}]": [column] for columns in variables for column in columns}
         return {":".join(columns): columns for columns in sets.values()}, slopes
 
 
@@ -308,7 +311,7 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
     stages = [absorbed.pop(), sides.pop()] if len(sides) == 3 and absorbed else []
     if (
         len(sides) != 2
-        or any(len(split_at(own, "|")) > 1 for own in stages)
+        or any(len(split_at(side, "|")) > 1 for side in stages)
         or len(absorbed) > 1
         or not sides[0]
         or len(split_at(sides[0], "|")) > 1
@@ -323,7 +326,7 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
     added = [*endogenous, *instruments]
     taken.update(name for term in added for factor in term for name, _ in uses(code_of(factor)))
     terms = [*parser.terms(right, [name for name in columns if name not in taken]), *added]
-    for term in (term for term in added if sum({*term} == {*own} for own in terms) > 1):
+    for term in (term for term in added if sum({*term} == {*other} for other in terms) > 1):
         parser.refuse(
             f"{':'.join(_variables(term))} comes twice. A term is exogenous (before the |), "
             "endogenous or an instrument, and each exogenous one is its own instrument already."

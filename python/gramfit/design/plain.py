@@ -47,8 +47,8 @@ class PlainDesign:
         return None
 
     def levels_of(self, schema: Schema, term: str) -> TermLevels | None:
-        for own in (c for c in schema.categories if self.inputs(schema)[c.column] == term):
-            return TermLevels(term, list(own.levels.values), [0] * own.reference)
+        for category in (c for c in schema.categories if self.inputs(schema)[c.column] == term):
+            return TermLevels(term, list(category.levels.values), [0] * category.reference)
         return None
 
     def problem(
@@ -110,7 +110,7 @@ class ColumnLearner:
             require_columns("The table", chunk.columns, self._features)
             X = {name: chunk.columns[name] for name in self._features}
         elif self._taken:
-            X = {name: own for name, own in chunk.columns.items() if name not in self._taken}
+            X = {name: column for name, column in chunk.columns.items() if name not in self._taken}
         if self.instrumented:
             instruments = named_columns(given.pop(INSTRUMENTS), INSTRUMENTS, "z")
             X, self._instruments = with_instruments(X, instruments), list(instruments)
@@ -120,20 +120,20 @@ class ColumnLearner:
         self._schema = source.schema  # batches may name their columns only after the first
         return source
 
-    def _known(self) -> Schema:
+    def _latest_schema(self) -> Schema:
         assert self._schema is not None
         return self._schema
 
     def learn(self, table: TableSource) -> Source:
         if table.n_rows is None:
             open_placed(self._open, table.sample())
-        return source_of(table, self._open, self._known)
+        return source_of(table, self._open, self._latest_schema)
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> None:
-        """Its levels are learnt later, by the driver."""
+        """Nothing: the driver learns the levels of plain columns, and narrows them too."""
 
     def reduced(self, table: TableSource, explained: Explained) -> None:
-        """It has no interactions."""
+        """Nothing: plain columns have no interactions."""
 
     def stages(self, schema: Schema) -> Stages:
         second = without(schema, self._instruments)

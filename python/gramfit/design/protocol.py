@@ -13,13 +13,13 @@ from gramfit.sources.table import Needs, TableSource
 if TYPE_CHECKING:
     from gramfit.design.stages import Stages
 
-# Gives the rows of a block that are not singletons of absorbed effects. None stands for all.
+# The rows of a block that are not singletons of absorbed effects. None stands for all.
 Fitted: TypeAlias = Callable[[Block], Flags | None]
-# Gives the rows to fit again if some levels lie only in singletons, with no terms for those.
+# The rows to refit, with no terms for levels that only singletons have. None if there are no such.
 Narrowed: TypeAlias = Callable[[Fitted], Source | None]
-# Whether absorbed effects explain the sum of the features in each row of these positions.
+# Given sets of features, one to a row: whether the absorbed effects explain the sum of each set.
 Explained: TypeAlias = Callable[[Ints], bool]
-# Gives the rows to fit again if they explain the margin of a term, which then gets a reference.
+# The rows to refit, with a reference level in each term whose margin the effects explain, or None.
 Reduced: TypeAlias = Callable[[Explained], Source | None]
 
 
@@ -32,45 +32,45 @@ class TermLevels(NamedTuple):
 class Settled(NamedTuple):
     source: Source
     kept: Sequence[str]  # its features, under the names that the blocks gave them
-    known: Sequence[str]  # those, and the reference levels
+    all_terms: Sequence[str]  # those, and the reference levels
 
 
 class GrowingSource(MappedSource):
     """Rows that can be read only once, in blocks that each name the features that they have."""
 
     def settle(self) -> Settled:
-        """Once they have been read."""
+        """The final terms, once all the rows have been read."""
         raise NotImplementedError
 
 
 class Design(Protocol):
-    """It has learnt from the fitted rows and never changes, so it applies to any other rows."""
+    """What was learnt from the fitted rows. It never changes, so it applies to any other rows."""
 
     @property
     def timed(self) -> bool:
-        """Whether it has lags by time. A row that has no such neighbour is then left out."""
+        """Whether it has lags by time. A row with no row that far before it is then left out."""
 
     def whole(self, table: TableSource, needs: Needs | None) -> TableSource:
-        """The table, with these columns at hand if a row needs others from anywhere in it."""
+        """The table, read into memory if it is `timed`, since a lag may lie in any chunk."""
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         """The columns that the coefficients apply to, and the advice if a NaN there is an error."""
 
     def labels(self, X: DataLike) -> DataLike:
-        """A frame that has a column for each absorbed set, if X has what that takes."""
+        """X, or for a formula a column of labels for each absorbed set and slope."""
 
     @property
     def weight_column(self) -> str | None:
-        """The column that held the weights, if checks of the fit are to read it too."""
+        """The column that held the weights, if it was named."""
 
     def inputs(self, schema: Schema) -> Sequence[str]:
         """The columns that the regressors are made of."""
 
     def targets(self, X: DataLike) -> DataLike:
-        """For each row of X, with NaN where they are missing. None if it does not make them."""
+        """The left side of a formula, with NaN where it is missing. None if there is no formula."""
 
     def levels_of(self, schema: Schema, term: str) -> "TermLevels | None":
-        """If this name of the term map has a feature for each level of one category."""
+        """The levels along a name of the term map, if it has dummies of just one category."""
 
     def problem(
         self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
@@ -81,14 +81,14 @@ class Design(Protocol):
         """The columns that it reads for the regressors, and maybe for y. None stands for all."""
 
     def state(self) -> dict[str, Any] | None:
-        """The arguments that make this design again, in no class of ours. None if it has none."""
+        """A formula's fields as plain data, to be saved. None if there is no formula."""
 
 
 class Learner(Protocol):
     """Makes a Design, and the rows to fit, from a table."""
 
     design: Design
-    roles: Roles  # this and the next as a formula has settled them
+    roles: Roles  # a formula may add to these, and change the options
     options: Options
     instrumented: bool
     products: Sequence[Product]  # of a formula's factors, once it has learnt
@@ -97,7 +97,7 @@ class Learner(Protocol):
         """The columns to read. None stands for all."""
 
     def learn(self, table: TableSource) -> Source:
-        """It may take passes. Categories among plain columns are left as `Labels`."""
+        """The rows to fit, which may take passes. Categories among plain columns stay `Labels`."""
 
     def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> Source | None:
         """As `Narrowed`, for the `source` that `learn` gave."""
@@ -106,4 +106,4 @@ class Learner(Protocol):
         """As `Reduced`."""
 
     def stages(self, schema: Schema) -> "Stages":
-        """If it is `instrumented`. The schema has a feature for each term."""
+        """Only if it is `instrumented`. The schema must have a feature for each term."""

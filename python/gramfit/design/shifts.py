@@ -65,18 +65,22 @@ class Shift(NamedTuple):
     def of(cls, node: ast.AST, variables: Container[str]) -> "Shift | None":
         match node:
             case ast.Call(ast.Name("lag" | "diff" as name), [operand, *rest], keywords):
-                own = name not in variables
+                built_in = name not in variables
             case ast.Call(ast.Attribute(operand, "shift" | "diff" as name), rest, keywords):
-                own = callee(operand) != "groupby" and getattr(operand, "id", "") != "np"
+                built_in = callee(operand) != "groupby" and getattr(operand, "id", "") != "np"
             case _:
                 return None
-        steps = [*rest, *(each.value for each in keywords)] or [ast.Constant(1)]
-        if own and len(steps) == 1 and all(each.arg in ("offset", "periods") for each in keywords):
+        steps = [*rest, *(keyword.value for keyword in keywords)] or [ast.Constant(1)]
+        if (
+            built_in
+            and len(steps) == 1
+            and all(keyword.arg in ("offset", "periods") for keyword in keywords)
+        ):
             return cls(operand, steps[0], name == "diff")
         return None
 
     def gaps(self, gaps: Flags, earlier: Ints) -> Flags:
-        """From those of the operand."""
+        """The gaps of the result, from those of the operand."""
         return np.asarray(np.append(gaps, True).take(earlier) | (gaps & self.subtracts))
 
     def apply(self, values: Values, earlier: Ints) -> Values:
@@ -86,6 +90,6 @@ class Shift(NamedTuple):
 
 
 def within_part(earlier: Earlier, part: slice, steps: int) -> Ints:
-    """As if there were no other rows."""
+    """`earlier` for a slice of the rows, as if there were no others."""
     rows = earlier(steps)[part]
     return np.where((part.start <= rows) & (rows < part.stop), rows - part.start, -1)

@@ -43,12 +43,12 @@ def check_width(terms: Terms, options: Options, n_rows: float, widths: Mapping[s
     """A solver holds the moments of the columns or, if there are few `n_rows`, the rows."""
     width, largest = count_columns(terms, widths)
     n_rows = 0 if options.solver == "cg" or options.l1 else n_rows  # These hold neither.
-    each = min(_BYTES_PER_PAIR * width, _BYTES_PER_VALUE * n_rows + _BYTES_PER_NAME)
-    _refuse(each * width, width, largest)
+    per_column = min(_BYTES_PER_PAIR * width, _BYTES_PER_VALUE * n_rows + _BYTES_PER_NAME)
+    _refuse(per_column * width, width, largest)
 
 
 def width_of(data: Any) -> int:
-    """Of a factor of numbers."""
+    """How many columns a factor of numbers has."""
     return (
         1 if isinstance(data, Column) or getattr(data, "ndim", 2) == 1 else as_frame(data).shape[1]
     )

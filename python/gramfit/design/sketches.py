@@ -41,7 +41,7 @@ def _gauss_rule(x: Floats, weights: Floats, count: int) -> tuple[Floats, Floats]
 
 
 class Sketch(NamedTuple):
-    """Of the values that one call is given."""
+    """A Gauss quadrature rule for the values that one call is given, and their range."""
 
     function: str
     options: dict[str, Any]

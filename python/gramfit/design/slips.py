@@ -30,7 +30,7 @@ def refuse_dates(name: str, column: Column) -> None:
 
 
 def refuse_numerals(name: str, levels: Sequence[Any]) -> None:
-    """For a column of text that stands as a term by itself."""
+    """Raise if a text column that is a term by itself mostly holds numbers."""
     sample = [str(level).strip() for level in levels[:: 1 + len(levels) // _SAMPLED_LEVELS]]
     if 2 * sum(bool(_NUMERAL.fullmatch(text)) or is_scaled(text) for text in sample) > len(sample):
         raise InputTypeError(
@@ -41,7 +41,7 @@ def refuse_numerals(name: str, levels: Sequence[Any]) -> None:
 
 
 def refuse_id(name: str, n_levels: int, n_terms: int, n_rows: float, options: Options) -> None:
-    """For a category that is not in C(). With frequency weights, one row stands for many."""
+    """Raise if a category outside C() looks like an ID, unless each row stands for many."""
     penalised = options.alpha or options.l1
     full = n_levels >= n_rows or (not penalised and n_terms >= n_rows and 2 * n_levels > n_rows)
     if full and options.weight_kind != "frequency":
@@ -78,13 +78,15 @@ def refuse_lone_flags(
             continue
         if len(rest) == len(term) or not others or frozenset(rest) in given:
             continue
-        columns = {name for own in rest for name, role in uses(code_of(own)) if role != "function"}
+        columns = {
+            name for factor in rest for name, role in uses(code_of(factor)) if role != "function"
+        }
         if all(name in categories for name, _ in others) and any(map(columns.issubset, sets)):
             continue
         spelt = {text: identifier(text) if kind == "lookup" else text for text, kind in term}
-        own, other = spelt[flag], ":".join(spelt[text] for text, _ in rest)
+        boolean, other = spelt[flag], ":".join(spelt[text] for text, _ in rest)
         raise InputError(
             f"{':'.join(spelt.values())} is ambiguous without {other}, since {flag} is a boolean. "
-            f"For a coefficient at each of its values, write {other}:C({own}). For one that "
-            f"applies only where it is True, write {other}:I(1 * {own})."
+            f"For a coefficient at each of its values, write {other}:C({boolean}). For one that "
+            f"applies only where it is True, write {other}:I(1 * {boolean})."
         )

@@ -55,7 +55,7 @@ class FormulaSpec:
     spelt: set[str] = field(default_factory=set)  # the factors whose levels were cells of a file
     digests: dict[str, str] = field(default_factory=dict)  # of factors tied to the fitted rows
     names: dict[str, list[str]] = field(default_factory=dict)  # of the columns made for each side
-    cells: dict[str, list[int]] = field(default_factory=dict)  # with rows, if a crossing has others
+    cells: dict[str, list[int]] = field(default_factory=dict)  # with rows, if others have none
     products: dict[str, list[int]] = field(default_factory=dict)  # the features that each has made
     stated: dict[str, list[int]] = field(default_factory=dict)  # the references that factors name
     references: coding.References = field(default_factory=dict)
@@ -89,12 +89,21 @@ class FormulaSpec:
 
     def crossings(self, values: Mapping[str, Any]) -> dict[str, list[str]]:
         """The categories that meet in one term. A hash has no level that could be unseen."""
-        found = {}
+        crossings = {}
         for term in (term for term in self.sides["rhs"] if len(term) > 1):
-            own = [each for each in term if isinstance(values.get(each[0]), Categories | Matched)]
-            if len(names := [each[0] for each in own if callee(code_of(each)) != "hashed"]) > 1:
-                found[":".join(names)] = names
-        return found
+            categories = [
+                factor for factor in term if isinstance(values.get(factor[0]), Categories | Matched)
+            ]
+            if (
+                len(
+                    names := [
+                        factor[0] for factor in categories if callee(code_of(factor)) != "hashed"
+                    ]
+                )
+                > 1
+            ):
+                crossings[":".join(names)] = names
+        return crossings
 
     @contextmanager
     def explained(self, subject: str) -> Iterator[None]:

@@ -33,7 +33,7 @@ NO_ROWS = "There is nothing to fit: no row is complete and has a weight above 0.
 
 
 class Census(NamedTuple):
-    """Of the rows that are complete."""
+    """The count and the levels of the rows that are complete."""
 
     n_rows: float  # infinite if only the first chunk was seen
     levels: dict[str, Levels]  # of each category, unless the formula states them
@@ -56,23 +56,23 @@ def _united(a: dict[str, Levels], b: dict[str, Levels]) -> dict[str, Levels]:
     return both
 
 
-def census_of(design: FormulaDesign, found: Factors) -> Census:
-    if not found.rows.any():
+def census_of(design: FormulaDesign, factors: Factors) -> Census:
+    if not factors.rows.any():
         return Census(0, {}, {})
-    levels, rows = dict[str, Levels](), None if found.rows.all() else found.rows
-    for name, own in found.values.items():
-        if isinstance(own, Categories):
+    levels, rows = dict[str, Levels](), None if factors.rows.all() else factors.rows
+    for name, data in factors.values.items():
+        if isinstance(data, Categories):
             with design.explained(name):
-                levels |= {} if stated_levels(own.metadata) else {name: present(own.labels, rows)}
+                levels |= {} if stated_levels(data.metadata) else {name: present(data.labels, rows)}
     cells = {
-        key: present(cross([found.values[name].labels for name in names]), rows)
-        for key, names in design.crossings(found.values).items()
+        key: present(cross([factors.values[name].labels for name in names]), rows)
+        for key, names in design.crossings(factors.values).items()
     }
-    return Census(int(np.count_nonzero(found.rows)), levels, cells)
+    return Census(int(np.count_nonzero(factors.rows)), levels, cells)
 
 
 class _Survey(NamedTuple):
-    """What some rows tell of the things that are not learnt yet."""
+    """What one chunk adds to the transforms and levels that are still to be learnt."""
 
     sketches: dict[str, Sketch]
     census: Census
@@ -101,24 +101,24 @@ def _survey(design: FormulaDesign, roles: Roles, chunk: Chunk) -> _Survey:
         return replace(evaluator, variables=variables, transforms=states, learning=False)
 
     with chunk.placed():
-        frame, own = Frame.of(chunk), replace(design, texts=set(design.texts))
+        frame, scratch = Frame.of(chunk), replace(design, texts=set(design.texts))
         given = frame.values(roles, chunk)
-        found = evaluate_factors(
-            own, frame, SIDES, None, given, learning=True, search=True, adapt=sketching
+        factors = evaluate_factors(
+            scratch, frame, SIDES, None, given, learning=True, search=True, adapt=sketching
         )
     sketches = {key: state["sketch"] for key, state in states.items() if "sketch" in state}
-    if not found.rows.any():
+    if not factors.rows.any():
         return _Survey(sketches, Census(0, {}, {}), {})
-    names, at = design.columns(SIDES).names, int(found.rows.argmax())
+    names, at = design.columns(SIDES).names, int(factors.rows.argmax())
     row = {name: open_column(copied(frame[name][at : at + 1])) for name in names}
-    return _Survey(sketches, census_of(design, found), row)
+    return _Survey(sketches, census_of(design, factors), row)
 
 
 def _merge(check: Callable[[dict[str, int]], None], a: _Survey, b: _Survey) -> _Survey:
     sketches, census = a.sketches | b.sketches, a.census.merge(b.census)
     for key in a.sketches.keys() & b.sketches.keys():
         sketches[key] = a.sketches[key].merge(b.sketches[key])
-    check({name: len(own) for name, own in census.levels.items()})
+    check({name: len(levels) for name, levels in census.levels.items()})
     return _Survey(sketches, census, a.row or b.row)
 
 
@@ -146,23 +146,23 @@ def census_in_passes(
     survey = partial(_survey, design, roles)
     check = partial(check_width, design.sides["rhs"], options, math.inf)
     while True:
-        found = survey(table.first())
-        # A contrast is not a choice among the levels' own columns, so it must know them first.
-        contrasts = [name for name in found.census.levels if name in design.contrasts()]
-        terms = [*found.sketches, *contrasts]
-        if found.row and not terms and not (found.census.size and table.rereadable):
-            return found.census._replace(n_rows=math.inf), found.row
+        surveyed = survey(table.first())
+        # Dummies can be added as levels appear, but a contrast needs all its levels first.
+        contrasts = [name for name in surveyed.census.levels if name in design.contrasts()]
+        terms = [*surveyed.sketches, *contrasts]
+        if surveyed.row and not terms and not (surveyed.census.size and table.rereadable):
+            return surveyed.census._replace(n_rows=math.inf), surveyed.row
         if not table.rereadable:
             subject = terms[0] if terms else "A first batch with no complete row"
             raise InputError(
                 f"{subject} needs a pass of its own, and these rows can be read only once. Pass a "
                 "table, a list of batches, or a function."
             )
-        if not (found := table.run(survey, partial(_merge, check))).sketches:
+        if not (surveyed := table.run(survey, partial(_merge, check))).sketches:
             break
-        for key, sketch in found.sketches.items():
+        for key, sketch in surveyed.sketches.items():
             with design.explained(key):
                 design.transforms[key] = sketch.state()
-    if not found.row:
+    if not surveyed.row:
         raise InputError(NO_ROWS)
-    return found.census, found.row
+    return surveyed.census, surveyed.row

@@ -17,7 +17,9 @@ QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
 
 
 def factors_of(terms: Terms) -> list[Factor]:
-    return list(dict.fromkeys(each for term in terms for each in term if each[1] != "literal"))
+    return list(
+        dict.fromkeys(factor for term in terms for factor in term if factor[1] != "literal")
+    )
 
 
 def identifier(name: str) -> str:
@@ -49,7 +51,7 @@ def respaced(text: str) -> str:
 
 @functools.lru_cache(maxsize=1024)
 def code_of(factor: Factor) -> ast.expr:
-    """Shared, so never to be changed. A quoted name stays whole, and so differs from any other."""
+    """The syntax tree, which is cached and must not be changed. A quoted name keeps its quotes."""
     text, method = factor
     if method == "indicators":
         return ast.Call(ast.Name("C", ast.Load()), indicator_call(text).args[:1], [])
@@ -93,21 +95,24 @@ def tells_apart(factor: Factor) -> bool:
     match code_of(factor):
         case ast.Call(ast.Name("C"), [argument, *_]) as code if name_of(argument):
             given = (
-                part for own in _arguments(code)[1:] if callee(own) for part in _arguments(own)
+                part
+                for contrast in _arguments(code)[1:]
+                if callee(contrast)
+                for part in _arguments(contrast)
             )
             return all(isinstance(getattr(part, "value", None), str) for part in given)
     return False
 
 
 def _arguments(call: Any) -> list[ast.expr]:
-    return [*call.args, *(each.value for each in call.keywords)]
+    return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
 def states_contrast(factor: Factor) -> bool:
     """Whether it says how its levels are to be coded, as C(g, contr.sum) does."""
     match code_of(factor):
         case ast.Call(ast.Name("C"), [_, *contrasts], keywords):
-            return bool(contrasts) or any(each.arg != "levels" for each in keywords)
+            return bool(contrasts) or any(keyword.arg != "levels" for keyword in keywords)
     return False
 
 
@@ -115,7 +120,7 @@ def stated_reference(factor: Factor) -> ast.expr | None:
     """The code of r in i(g, ref=r) or C(g, contr.treatment(base=r))."""
     text, kind = factor
     if kind == "indicators":
-        return next((each.value for each in indicator_call(text).keywords), None)
+        return next((keyword.value for keyword in indicator_call(text).keywords), None)
     for contrast in _arguments(code_of(factor))[1:] if states_contrast(factor) else ():
         if callee(contrast) in ("treatment", "Treatment", "SAS"):
             return next(iter(_arguments(contrast)), None)
@@ -127,8 +132,8 @@ def uses(node: ast.AST, role: str = "operand") -> Iterator[tuple[str, str]]:
     if (name := name_of(node)) is not None:
         yield name, role
     elif isinstance(node, ast.Lambda):
-        own = {argument.arg for argument in node.args.args}
-        yield from (use for use in uses(node.body) if use[0] not in own)
+        parameters = {argument.arg for argument in node.args.args}
+        yield from (use for use in uses(node.body) if use[0] not in parameters)
     else:
         roles: dict[ast.AST, str] = {}
         if isinstance(node, ast.Call):

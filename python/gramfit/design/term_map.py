@@ -16,16 +16,16 @@ def plain_name(text: str, kind: str) -> str:
 
 def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, list[int]]:
     """So that "town" finds C(town), "town:x" finds C(town):x, and i(town, x) finds itself."""
-    found = dict(made)
+    columns = dict(made)
     for term in terms:
         factors = [factor for factor in term if factor[1] != "literal"]
         if (name := ":".join(text for text, _ in factors)) in made and "(" in name:
-            found.setdefault(":".join(itertools.starmap(plain_name, factors)), made[name])
+            columns.setdefault(":".join(itertools.starmap(plain_name, factors)), made[name])
             if factors[0][1] == "indicators" and len(indicator_call(factors[0][0]).args) == len(
                 factors
             ):
-                found[factors[0][0]] = made[name]
-    return found
+                columns[factors[0][0]] = made[name]
+    return columns
 
 
 def read_from_names(names: Sequence[str], terms: Terms) -> dict[str, list[int]]:

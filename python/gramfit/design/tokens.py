@@ -34,10 +34,10 @@ class Scanner:
 
     def _end_of_brackets(self, start: int) -> int:
         depth = 0
-        for found in _BRACKET.finditer(self.formula, start):
-            depth += (found[0] in "([{") - (found[0] in ")]}")
+        for bracket in _BRACKET.finditer(self.formula, start):
+            depth += (bracket[0] in "([{") - (bracket[0] in ")]}")
             if not depth:
-                return found.end()
+                return bracket.end()
         self.refuse(f"the bracket at {self.formula[start:]!r} is not closed.")
 
     def _end_of_code(self, at: int) -> int:
@@ -54,7 +54,7 @@ class Scanner:
         # Of the keywords, only yield can stand where a name does and still be valid Python.
         for words in (keywords & {"yield"}, keywords):
             pattern = rf"{QUOTED.pattern}|(?<![\w.])({'|'.join(words) or '(?!)'})\b"
-            quoted = re.sub(pattern, lambda found: f"`{found[3]}`" if found[3] else found[0], text)
+            quoted = re.sub(pattern, lambda match: f"`{match[3]}`" if match[3] else match[0], text)
             try:
                 return respaced(quoted)
             except SyntaxError as error:
@@ -67,22 +67,22 @@ class Scanner:
         if text[at] == "{":
             stop = self._end_of_brackets(at)
             return self.python(text[at + 1 : stop - 1]), "python", stop
-        if found := QUOTED.match(text, at):
-            if found[1]:
-                return found[1], "text", found.end()
-            if text.startswith("[", found.end()):
-                stop = self._end_of_code(found.end())
+        if match := QUOTED.match(text, at):
+            if match[1]:
+                return match[1], "text", match.end()
+            if text.startswith("[", match.end()):
+                stop = self._end_of_code(match.end())
                 return self.python(text[at:stop]), "python", stop
-            return found[2], "lookup", found.end()
-        found = _NUMBER.match(text, at)
-        if found and not (found[2] and found[0] in self.columns):
-            return found[0], "literal", found.end()
-        if (found := _WORD.match(text, at)) and found[0] != ".":
-            if (stop := self._end_of_code(found.end())) == found.end():
-                return found[0], "lookup", stop
+            return match[2], "lookup", match.end()
+        match = _NUMBER.match(text, at)
+        if match and not (match[2] and match[0] in self.columns):
+            return match[0], "literal", match.end()
+        if (match := _WORD.match(text, at)) and match[0] != ".":
+            if (stop := self._end_of_code(match.end())) == match.end():
+                return match[0], "lookup", stop
             return self.python(text[at:stop]), "python", stop
-        if found := _OPERATOR.match(text, at):
-            return found[0], "operator", found.end()
+        if match := _OPERATOR.match(text, at):
+            return match[0], "operator", match.end()
         self.refuse(f"the quote at {text[at:]!r} is not closed.")
 
     def scan(self) -> Iterator[Token]:

@@ -29,11 +29,13 @@ def _find(fit: Fit, term: str) -> tuple[list[int], TermLevels | None]:
         if term in fit.terms:
             return [fit.terms.index(term)], None
         levels = {name: fit._design.levels_of(schema, name) for name in groups}
-        found = {(*groups[k],): k for k, own in levels.items() if own and own.category == term}
-        if len(found) != 1:
-            known = list_names(list(found.values() or dict.fromkeys([*groups, *fit.terms])), 20)
-            raise InputError(f"term must be one of {known}; got {term!r}.")
-        (term,) = found.values()
+        matches = {
+            (*groups[k],): k for k, along in levels.items() if along and along.category == term
+        }
+        if len(matches) != 1:
+            choices = list_names(list(matches.values() or dict.fromkeys([*groups, *fit.terms])), 20)
+            raise InputError(f"term must be one of {choices}; got {term!r}.")
+        (term,) = matches.values()
     return [first + j for j in groups[term]], fit._design.levels_of(schema, term)
 
 
@@ -45,7 +47,7 @@ def _name_ticks(axis: Any, names: Sequence[str], most: int, **style: Any) -> Non
 
 def _along_levels(ax: Axes, along: TermLevels, values: Floats, low: Floats, high: Floats) -> None:
     levels = along.levels
-    if all(isinstance(own, numbers.Real) and not isinstance(own, bool) for own in levels):
+    if all(isinstance(level, numbers.Real) and not isinstance(level, bool) for level in levels):
         x = np.array(levels, dtype=np.float64)
         ax.locator_params(axis="x", integer=bool((x == x.round()).all()))
         ax.ticklabel_format(axis="x", useOffset=False)

@@ -46,7 +46,7 @@ class Applied(NamedTuple):
         request: Request,
         optional: Mapping[str, Sets] | None = None,
     ) -> tuple[TableSource, Roles]:
-        """What is not given is in the columns that held it at the fit. `names` held the groups."""
+        """y defaults to the fitted column, and the groups to the columns `names`."""
         schema, formula = self.schema, self.design.state() is not None
         if not is_lazy(data) and not formula:
             data = as_rows(data, schema.columns.feature_names, schema.columns.n_features)
@@ -58,11 +58,13 @@ class Applied(NamedTuple):
         roles, beside = Roles.of({"y": y, "groups": groups}, table)
         if names and groups is None:
             sets = {name: columns_of_set(name, table.has) for name in names}
-            if not all(table.has(column) for own in sets.values() for column in own):
+            if not all(table.has(column) for columns in sets.values() for column in columns):
                 raise InputError(f"Give groups, or a table with the column(s) {list_names(names)}.")
-            roles = roles.adding("groups", {n: [*map(table.find, own)] for n, own in sets.items()})
+            roles = roles.adding(
+                "groups", {n: [*map(table.find, columns)] for n, columns in sets.items()}
+            )
         for role, wanted in (optional or {}).items():
-            if all(table.has(column) for own in wanted.values() for column in own):
+            if all(table.has(column) for columns in wanted.values() for column in columns):
                 roles = roles.adding(role, wanted)
         needs = None
         if table.n_rows is None:
@@ -74,7 +76,7 @@ class Applied(NamedTuple):
     def of_rows(
         self, X: DataLike, y: DataLike, codes: Array, request: Request, lacking: str
     ) -> Floats:
-        """`lacking` is "raise" or "nan", for a level that only a row's own fit has not seen."""
+        """Row i by fit codes[i]. `lacking` is "raise" or "nan", for a level which that fit lacks."""
         schema = self.schema
         check_indexes({"X": X, "y": y})
         if request.residuals and y is None:
@@ -104,14 +106,14 @@ class Applied(NamedTuple):
     ) -> Floats:
         """Row i by fit codes[i]. The fitted row there was in the group series[i]."""
         table, roles = self.open(data, y, None, (), request, order.columns)
-        each = partial(_at_positions, self, roles, codes, request, order, series)
+        apply = partial(_at_positions, self, roles, codes, request, order, series)
         if table.n_rows is not None:
-            return each(table.first(), whole=True)[0]
+            return apply(table.first(), whole=True)[0]
         table.numbered = True
-        found = table.run(each, add)
-        if (count := sum(map(len, found))) != len(codes):
+        parts = table.run(apply, add)
+        if (count := sum(map(len, parts))) != len(codes):
             raise InputError(f"X has {count:,} rows, but {len(codes):,} were fitted.")
-        return np.concatenate(found)
+        return np.concatenate(parts)
 
 
 def _at_positions(
@@ -190,7 +192,7 @@ def by_group(
     if isinstance(data, Mapping):
         data = as_rows(data, None, 0)
     table, roles = applied.open(data, y, labels, names, request)
-    each = partial(of_chunk, applied, groups, names, roles, request)
+    apply = partial(of_chunk, applied, groups, names, roles, request)
     if table.n_rows is not None:
-        return each(table.first())
-    return table.apply(each, () if applied.schema.single_target else (applied.schema.n_targets,))
+        return apply(table.first())
+    return table.apply(apply, () if applied.schema.single_target else (applied.schema.n_targets,))

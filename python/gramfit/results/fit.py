@@ -161,8 +161,8 @@ class Fit(ETableModel):
         results = self._results
         if results.absorbed is None:
             return {}
-        found = effects.effects_of(results.absorbed, results.schema, results.solution.predictor)
-        return {name: (levels, self._show(values)) for name, (levels, values) in found.items()}
+        by_set = effects.effects_of(results.absorbed, results.schema, results.solution.predictor)
+        return {name: (levels, self._show(values)) for name, (levels, values) in by_set.items()}
 
     def predict(
         self,
@@ -185,18 +185,18 @@ class Fit(ETableModel):
         """
         results = self._results
         if is_lazy(X):
-            each = partial(self.predict, missing=missing, unseen=unseen)
-            return predict_lazily(self._design, results.schema, each, X, absorb, progress)
+            of_chunk = partial(self.predict, missing=missing, unseen=unseen)
+            return predict_lazily(self._design, results.schema, of_chunk, X, absorb, progress)
         regressors = self._regressors(X, missing, unseen)
         if results.absorbed is not None:
             if absorb is not None and results.schema.set_names("slopes"):
                 raise ValueError("This fit has slopes, so give the labels as columns of X too.")
             if (labels := absorb) is None:
                 labels = effects.labels_in(self._design.labels(X), results.schema)
-            found = effects.predict_absorbed(results, *regressors, labels, missing, unseen)
-            if len(found) > 1:  # The index of a Series that is one row names its columns.
+            predicted = effects.predict_absorbed(results, *regressors, labels, missing, unseen)
+            if len(predicted) > 1:  # The index of a Series that is one row names its columns.
                 check_indexes({"X": X, "absorb": absorb})
-            return found
+            return predicted
         if absorb is not None:
             raise ValueError("This fit absorbed no effects, so predict takes no absorb.")
         return predict.predict(results.solution.predictor, results.schema, *regressors)
@@ -413,7 +413,7 @@ class Fit(ETableModel):
 
         df, first = self._stats.df_test, int(self._results.options.intercept)
         groups = self._results.schema.term_map()
-        groups = {name: [j + first for j in own] for name, own in groups.items()}
+        groups = {name: [j + first for j in columns] for name, columns in groups.items()}
         statistic, count = wald_test(self._results, *restrictions(hypothesis, self.terms, groups))
         return WaldTest(self._show(statistic), (count, df), self._show(fdtrc(count, df, statistic)))
 

@@ -36,10 +36,10 @@ def _distinct(names: Iterable[str]) -> list[str]:
     """A name that is already taken gains underscores."""
     taken: dict[str, None] = {}
     for name in names:
-        own = name
-        while own in taken:
-            own += "_"
-        taken[own] = None
+        unique = name
+        while unique in taken:
+            unique += "_"
+        taken[unique] = None
     return list(taken)
 
 
@@ -169,9 +169,9 @@ class Fits:
             lines[:, :, 0] = levels_at_means(lines[:, :, 1:], fields["mean"], fields["mean_error"])
             models = lines.reshape(models.shape)
             centres = fields["mean"][:, : self._schema.n_features]
-        own = Lines(models, intercept, centres, fields.get("remainder"))
+        predictors = Lines(models, intercept, centres, fields.get("remainder"))
         lacking = Lines(fields["lacking"].astype(np.float64), True) if "lacking" in fields else None
-        return Applied(self._design, self._schema, Predictor(own, lacking))
+        return Applied(self._design, self._schema, Predictor(predictors, lacking))
 
     def _by_own_fit(self, X: DataLike, request: Request, y: DataLike, groups: DataLike) -> Any:
         if self._groups is not None:
@@ -181,8 +181,8 @@ class Fits:
         return self._by_position(X, np.arange(len(self)), request, y)
 
     def _by_position(self, X: DataLike, codes: Ints, request: Request, y: DataLike) -> Floats:
-        own = self._index is not None and hasattr(X, "iloc") and not is_lazy(X)
-        if own and not X.index.equals(self._index):
+        indexed = self._index is not None and hasattr(X, "iloc") and not is_lazy(X)
+        if indexed and not X.index.equals(self._index):
             raise InputError(
                 "X has another pandas index than the fitted rows, and a window belongs to a row by "
                 "its position. Pass the same rows in the same order."
@@ -247,8 +247,10 @@ class Fits:
         """(m,), sorted; tuples if there were several columns. None for rolling fits."""
         if self._groups is None or not self._groups.parts:
             return None if self._groups is None else self._groups.values
-        sets = (own.values for own in sets_of(self._groups))
-        columns = (list(each) if each.dtype.kind in "Mm" else each.tolist() for each in sets)
+        sets = (levels.values for levels in sets_of(self._groups))
+        columns = (
+            list(values) if values.dtype.kind in "Mm" else values.tolist() for values in sets
+        )
         labels = objects(list(zip(*columns, strict=True)))
         labels.flags.writeable = False
         return labels
@@ -264,7 +266,7 @@ class Fits:
         """The `Fit` of one group, with all its statistics."""
         if (i := self._levels().position(label)) is None:
             raise KeyError(label)
-        row = {name: np.array(each[i]) for name, each in self._fields.items()}
+        row = {name: np.array(values[i]) for name, values in self._fields.items()}
         if np.isnan(row["params"]).any():
             reason = "see the warning about it" if row["n_rows"].item() else "it has no usable rows"
             raise ValueError(f"Group {describe(self._levels(), i)} has no fit: {reason}.")
@@ -295,7 +297,7 @@ class Fits:
     def _columns(self, library: str | None = None) -> dict[str, Any]:
         """The labels are columns of that library, or else arrays."""
         schema, sets = self._schema, [] if self._groups is None else sets_of(self._groups)
-        labels = (as_series(own, library) if library else own.values for own in sets)
+        labels = (as_series(levels, library) if library else levels.values for levels in sets)
         columns = list(zip(self._set_names, labels, strict=True))
         kinds = {"": self._params}
         if not self._why_no_stderr:
@@ -310,7 +312,11 @@ class Fits:
             columns.append((prefix + "r2", self._fields["r2"][:, t]))
         columns += [("n_rows", self.n_rows), ("rank", self.rank)]
         return dict(
-            zip(_distinct(name for name, _ in columns), (own for _, own in columns), strict=True)
+            zip(
+                _distinct(name for name, _ in columns),
+                (column for _, column in columns),
+                strict=True,
+            )
         )
 
     def to_frame(self, backend: Any = "pandas") -> Any:
@@ -328,4 +334,4 @@ class Fits:
         if library == "polars":
             return module.DataFrame(columns, nan_to_null=True)
         with_nulls = partial(module.array, from_pandas=True)
-        return module.table({name: with_nulls(own) for name, own in columns.items()})
+        return module.table({name: with_nulls(column) for name, column in columns.items()})

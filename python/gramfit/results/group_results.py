@@ -1,4 +1,4 @@
-"""The record of one group's fit, from its row of the table."""
+"""The results of one group's fit, from its row of the table."""
 
 from dataclasses import replace
 
@@ -14,6 +14,7 @@ from gramfit.sources.source import Schema
 
 
 def _factor(triangle: Floats, squares: Floats, inverse_norm: float) -> Factor:
+    """From the packed LDLᵀ of a group. The pivot of a dependent column is -1 less its slack."""
     pivots, scale = triangle.diagonal(), np.sqrt(np.where(squares > 0, squares, 1))
     kept, dropped = np.flatnonzero(pivots > 0), np.flatnonzero(pivots < 0)
     unit = (np.tril(triangle, -1) + np.eye(len(scale)))[:, kept] / scale[:, None]

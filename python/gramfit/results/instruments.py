@@ -30,20 +30,20 @@ def iv_tests(
 ) -> dict[str, WaldTest]:
     from scipy.special import chdtrc, fdtrc
 
-    known, tests = results.instrumented, {}
-    assert known is not None
+    instrumented, tests = results.instrumented, {}
+    assert instrumented is not None
     if first.options.cov:
         R = np.eye(first.options.intercept + first.schema.n_features)
-        R = R[_places(first, known.instruments)]
+        R = R[_places(first, instrumented.instruments)]
         (weak, count), df = wald_test(first, R, np.zeros(len(R))), Inference(first).df_test
-        for name, own in zip(target_labels(first.schema), weak.tolist(), strict=True):
-            tests[f"weak: {name}"] = WaldTest(own, (count, df), float(fdtrc(count, df, own)))
-    statistic, df = wu_hausman(known, results.df_resid)
-    pvalue = fdtrc(known.n_controls, df, statistic)
-    tests["wu_hausman"] = WaldTest(show(statistic), (known.n_controls, df), show(pvalue))
-    if surplus := len(known.instruments) - first.schema.n_targets:
+        for name, f in zip(target_labels(first.schema), weak.tolist(), strict=True):
+            tests[f"weak: {name}"] = WaldTest(f, (count, df), float(fdtrc(count, df, f)))
+    statistic, df = wu_hausman(instrumented, results.df_resid)
+    pvalue = fdtrc(instrumented.n_controls, df, statistic)
+    tests["wu_hausman"] = WaldTest(show(statistic), (instrumented.n_controls, df), show(pvalue))
+    if surplus := len(instrumented.instruments) - first.schema.n_targets:
         with np.errstate(all="ignore"):
-            statistic = results.sample_size * known.overlap / results.solution.rss
+            statistic = results.sample_size * instrumented.overlap / results.solution.rss
         pvalue = chdtrc(surplus, statistic)
         tests["sargan"] = WaldTest(show(statistic), (surplus, math.inf), show(pvalue))
     return tests
@@ -64,9 +64,9 @@ def stage_sections(
     table = [("test", "statistic", "df", "p")]
     for key, (statistic, df, pvalue) in tests.items():
         title = _TITLES.get(key, key.replace("weak: ", "Instruments' F for ", 1))
-        shown = " and ".join(f"{each:,.10g}" for each in df if each != math.inf)
+        shown = " and ".join(f"{count:,.10g}" for count in df if count != math.inf)
         targets = target_labels(results.schema) if np.ndim(statistic) else [""]
-        for target, own, p in zip(targets, *np.atleast_1d(statistic, pvalue), strict=True):
+        for target, value, p in zip(targets, *np.atleast_1d(statistic, pvalue), strict=True):
             name = f"{title} of {target}" if target else title
-            table.append((name, format_number(own), shown, format_pvalue(p)))
+            table.append((name, format_number(value), shown, format_pvalue(p)))
     return [*sections, Section("Tests of the instruments", [], table)]

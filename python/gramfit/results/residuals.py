@@ -27,30 +27,30 @@ def _of_chunk(stages: "list[Fit]", roles: Roles, labels: list[str], chunk: Chunk
         check_indexes({"X": X, **chunk.beside})
         predicted, *first = (
             np.column_stack(
-                [own.predict(X, absorb=given.get("absorb"), missing="nan", unseen="nan")]
+                [stage.predict(X, absorb=given.get("absorb"), missing="nan", unseen="nan")]
             )
-            for own in stages
+            for stage in stages
         )
         y, k = given["y"] if "y" in given else fit._design.targets(X), schema.n_targets
         like = Schema(k, k, schema.single_target, target_names=schema.target_names)
         rows = MemorySource(predicted, y, given.get("weights"), like=like)
         block = rows.block(slice(0, len(predicted)))
-    found: Floats = dense(block.y) - predicted
-    for own in (found, *first):
-        found[np.isnan(own).any(axis=1)] = np.nan
+    errors: Floats = dense(block.y) - predicted
+    for values in (errors, *first):
+        errors[np.isnan(values).any(axis=1)] = np.nan
     for name in labels:
-        found[open_column(chunk.columns[name]).gaps()] = np.nan
+        errors[open_column(chunk.columns[name]).gaps()] = np.nan
     if block.weights is not None:
-        found[~(block.weights > 0)] = np.nan
-    return found[:, 0] if schema.single_target else found
+        errors[~(block.weights > 0)] = np.nan
+    return errors[:, 0] if schema.single_target else errors
 
 
 def _with_instruments(needs: Needs, first: Needs) -> Needs:
     fields = "values", "exact", "labels", "numbers", "terms", "categories", "texts"
     both: dict[str, Any] = {
-        name: {*own, *getattr(first, name)}
+        name: {*columns, *getattr(first, name)}
         for name in fields
-        if (own := getattr(needs, name)) is not None
+        if (columns := getattr(needs, name)) is not None
     }
     return needs._replace(**both)
 
@@ -74,8 +74,8 @@ def residuals(
     roles, beside = Roles.of({"y": y, "weights": weights, "absorb": absorb}, table)
     needs_of = partial(needs_by_row, table=table, labelled=absorb is not None)
     if needs := table.n_rows is None and needs_of(design, schema, target=y is None):
-        for own in stages[1:]:
-            more = needs_of(own._design, own._results.schema, target=False)
+        for stage in stages[1:]:
+            more = needs_of(stage._design, stage._results.schema, target=False)
             needs = _with_instruments(needs, more or needs)
         needs = roles.needs(needs._replace(labels=[*needs.labels, *labels]))
     table.select(needs or None, beside)

@@ -21,7 +21,7 @@ class RowOrder(NamedTuple):
 
     @classmethod
     def of(cls, roles: Roles, groups: Codes | None) -> "RowOrder":
-        columns = {role: own for role, own in roles.named.items() if role in ("groups", "time")}
+        columns = {role: sets for role, sets in roles.named.items() if role in ("groups", "time")}
         if groups is None or "groups" not in columns:
             return cls(columns, {})
         present = np.flatnonzero(used(groups))
@@ -30,10 +30,10 @@ class RowOrder(NamedTuple):
     def _strangers(self, labels: DataLike, series: Array) -> Ints:
         sets = open_sets(labels, "groups", len(series)).values()
         codes, levels = compact(grouped([column.labels() for column in sets]))
-        found = recode(
+        given = recode(
             codes, np.array([self.groups.get(name, -1) for name in levels.names], np.int32)
         )
-        return np.flatnonzero((found != series) & (found >= 0) & (series >= 0))
+        return np.flatnonzero((given != series) & (given >= 0) & (series >= 0))
 
     def _too_early(self, time: DataLike, series: Array) -> Ints:
         (column,) = open_sets(time, "time", len(series)).values()

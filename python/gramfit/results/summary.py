@@ -113,11 +113,13 @@ def _notes(
 ) -> Iterator[str]:
     if dropped := by_column(results, results.schema):
         yield dropped
-    found = filter(
+    categories = filter(
         None, (design.levels_of(results.schema, name) for name in results.schema.term_map())
     )
     if references := dict.fromkeys(
-        f"{own.category} = {name_of(own.levels[j])!r}" for own in found for j in own.references
+        f"{term.category} = {name_of(term.levels[j])!r}"
+        for term in categories
+        for j in term.references
     ):
         yield f"Reference levels: {', '.join(references)}."
     if stats is None:
@@ -164,7 +166,7 @@ def _shown(schema: Schema, n_terms: int, full: bool) -> tuple[int, list[int]]:
         return n_targets, list(range(n_terms))
     count = min(n_targets, _SHORT_TARGETS)
     half = _SHORT_ROWS // count // 2
-    hidden = {first + j for own in schema.term_map().values() for j in own[_SHORT_LEVELS:]}
+    hidden = {first + j for columns in schema.term_map().values() for j in columns[_SHORT_LEVELS:]}
     rest = [j for j in range(n_terms) if j not in hidden]
     return count, [j for i, j in enumerate(rest) if not half <= i < len(rest) - half]
 

@@ -24,9 +24,9 @@ def _made_of(levels: Levels) -> str:
     types = set(map(type, scalars(levels.values)))
     if types <= {bool}:
         return _BOOLEANS
-    if all(issubclass(own, datetime.date | np.datetime64) for own in types):
+    if all(issubclass(kind, datetime.date | np.datetime64) for kind in types):
         return _TIMES
-    counted = all(issubclass(own, numbers.Number | datetime.timedelta) for own in types)
+    counted = all(issubclass(kind, numbers.Number | datetime.timedelta) for kind in types)
     return _NUMBERS if counted else _TEXT
 
 
@@ -94,15 +94,15 @@ def _typed(names: tuple[str, ...], made_of: str, zone: str | None) -> Levels:
 def _levels(entry: dict[str, Any]) -> Levels:
     names, order = _names(entry["levels"]), _names(entry["order"])
     levels, declared = (
-        _typed(own, entry["made_of"], entry.get("zone", "")) for own in (names, order)
+        _typed(listed, entry["made_of"], entry.get("zone", "")) for listed in (names, order)
     )
     return replace(levels, declared=declared) if order else levels
 
 
 def _with_categories(terms: Schema, listed: Any, column_names: Any) -> Schema:
-    positions, references = ([each[key] for each in listed] for key in ("column", "reference"))
+    positions, references = ([entry[key] for entry in listed] for key in ("column", "reference"))
     levels = list(map(_levels, listed))
-    d = terms.n_features + len(listed) + sum(references) - sum(len(own) for own in levels)
+    d = terms.n_features + len(listed) + sum(references) - sum(len(category) for category in levels)
     names = None if column_names is None else _names(column_names)
     if not (
         {*map(type, positions)} == {int}

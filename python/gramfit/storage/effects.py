@@ -10,7 +10,9 @@ from gramfit.storage.levels import read_levels, write_levels
 
 def write_effects(fields: Fields, absorbed: Absorbed) -> None:
     fields.put(layout.ABSORBED, absorbed)
-    entries = [write_levels(fields, f"levels{j}", own) for j, own in enumerate(absorbed.lookups)]
+    entries = [
+        write_levels(fields, f"levels{j}", levels) for j, levels in enumerate(absorbed.lookups)
+    ]
     fields.write(layout.ABSORBED_LEVELS, entries)
 
 

@@ -67,8 +67,8 @@ class Fields:
 
     def nested(self, key: Key) -> "Fields":
         prefix = f"{key.name}."
-        own = {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
-        return Fields(self.read(key) | {"version": self.header["version"]}, own)
+        arrays = {n.removeprefix(prefix): a for n, a in self.arrays.items() if n.startswith(prefix)}
+        return Fields(self.read(key) | {"version": self.header["version"]}, arrays)
 
     def has(self, field: Key | Values) -> bool:
         return field.name in (self.header if isinstance(field, Key) else self.arrays)

@@ -29,16 +29,16 @@ def write_fits(fields: Fields, fits: Fits, of_fit: Callable[[Fit], Fields]) -> N
     if fits._groups is not None:
         fields.write(layout.GROUPS, write_levels(fields, "groups", fits._groups))
     alone = {str(i): of_fit(fit) for i, fit in fits._alone.items()}
-    fields.write(layout.ALONE, {i: own.header for i, own in alone.items()})
-    for i, own in alone.items():
-        fields.arrays |= {f"{i}/{name}": values for name, values in own.arrays.items()}
+    fields.write(layout.ALONE, {i: inner.header for i, inner in alone.items()})
+    for i, inner in alone.items():
+        fields.arrays |= {f"{i}/{name}": values for name, values in inner.arrays.items()}
 
 
 def _alone(fields: Fields, schema: Schema, read_fit: Callable[[Fields], Fit]) -> dict[int, Fit]:
     arrays: dict[str, dict[str, Array]] = {}
     for name, values in fields.arrays.items():
-        owner, _, own = str(name).partition("/")
-        arrays.setdefault(owner, {})[own] = values
+        owner, _, array = str(name).partition("/")
+        arrays.setdefault(owner, {})[array] = values
     fits = {}
     for i, header in fields.read(layout.ALONE).items():
         require(type(header) is dict and i.isdecimal() and len(i) < 20, "alone")
@@ -54,22 +54,24 @@ def read_fits(
     d, terms = schema.n_features, schema.n_features + options.intercept
     fields.lengths |= {"t": terms, "kt": schema.n_targets * terms, "1+d": 1 + d}
     fields.lengths["triangle"] = d * (d + 1) // 2
-    found = {name: own for name, own in fields.take(layout.FITS).items() if own is not None}
+    arrays = {
+        name: values for name, values in fields.take(layout.FITS).items() if values is not None
+    }
     names, groups = fields.read(layout.GROUP_NAMES), None
     require(terms and fields.lengths["fits"], "params")
     if names:
         for name in layout.FITS_OF_GROUPS:
-            require(name in found, name)
-        counts = found["n_rows"], found["rank"], found["n_dropped"]
-        require(all(((own >= 0) & (own < 2**62)).all() for own in counts), "n_rows")
-        impossible = (found["n_rows"] < 1) | (found["weight"] <= 0) | (found["inverse_norm"] < 0)
-        require(np.isnan(found["params"][impossible[:, 0]]).all(), "weight")
+            require(name in arrays, name)
+        counts = arrays["n_rows"], arrays["rank"], arrays["n_dropped"]
+        require(all(((values >= 0) & (values < 2**62)).all() for values in counts), "n_rows")
+        impossible = (arrays["n_rows"] < 1) | (arrays["weight"] <= 0) | (arrays["inverse_norm"] < 0)
+        require(np.isnan(arrays["params"][impossible[:, 0]]).all(), "weight")
     if fields.read(layout.KIND) == "groups":
         groups = read_levels(fields, "groups", fields.read(layout.GROUPS))
         require(len(groups) == fields.lengths["fits"], "groups")
         require(len(sets_of(groups)) == len(names), "groups")
     return Fits(
-        schema, options, PLAIN, found, groups, names, alone=_alone(fields, schema, read_fit)
+        schema, options, PLAIN, arrays, groups, names, alone=_alone(fields, schema, read_fit)
     )
 
 
@@ -91,9 +93,9 @@ def changed(fits: Fits, **changes: Any) -> Fits:
 def split_objects(fits: Fits) -> tuple[Fits, dict[str, Any]]:
     """For a pickle: the fits less the Python objects that a file cannot hold, and those."""
     sets = [] if fits._groups is None else sets_of(fits._groups)
-    if not any(own.family == "objects" or own.binary for own in sets):
+    if not any(levels.family == "objects" or levels.binary for levels in sets):
         return fits, {"index": fits._index, "order": tuple(fits._order)}
-    return changed(fits, groups=None), {"labels": [(own.values, own.zone) for own in sets]}
+    return changed(fits, groups=None), {"labels": [(levels.values, levels.zone) for levels in sets]}
 
 
 def _encoded(values: Array, zone: str | None) -> Codes:
@@ -101,10 +103,10 @@ def _encoded(values: Array, zone: str | None) -> Codes:
     return Codes(codes, replace(levels, zone=zone))
 
 
-def with_objects(fits: Fits, held: dict[str, Any]) -> Fits:
+def with_objects(fits: Fits, objects: dict[str, Any]) -> Fits:
     groups = fits._groups
-    if sets := [_encoded(values, zone) for values, zone in held.get("labels", ())]:
+    if sets := [_encoded(values, zone) for values, zone in objects.get("labels", ())]:
         groups = Levels(tuple(sets)) if len(sets) > 1 else sets[0].levels[sets[0].codes]
-    alone = held.get("alone", fits._alone)
-    order = RowOrder(*held["order"]) if "order" in held else None
-    return changed(fits, groups=groups, alone=alone, index=held.get("index"), order=order)
+    alone = objects.get("alone", fits._alone)
+    order = RowOrder(*objects["order"]) if "order" in objects else None
+    return changed(fits, groups=groups, alone=alone, index=objects.get("index"), order=order)

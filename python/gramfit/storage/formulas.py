@@ -86,10 +86,10 @@ def _encode(value: Any) -> Any:
         return value
     if kind is list:
         return list(map(_encode, value))
-    for tag, (held, arguments, _) in _TAGS.items():
+    for tag, (tagged, arguments, _) in _TAGS.items():
         # A dict with a default would lose it, and a long double its last digits.
         if (
-            isinstance(value, held)
+            isinstance(value, tagged)
             and not hasattr(kind, "__missing__")
             and kind is not np.longdouble
         ):
@@ -112,7 +112,7 @@ def _has_type(value: Any, annotation: Any) -> bool:
     container: Any = (list, tuple) if kind is tuple else kind
     if not isinstance(value, container):
         return False
-    return all(_has_type(each, inner[-1]) for each in (value.values() if kind is dict else value))
+    return all(_has_type(item, inner[-1]) for item in (value.values() if kind is dict else value))
 
 
 def stored_formula(state: dict[str, Any]) -> dict[str, Any]:
@@ -127,7 +127,7 @@ def unpickle_formula(stored: dict[str, Any], version: int) -> FormulaDesign:
 
 def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
     decoded = {
-        name: {key: _decode(each) for key, each in value.items()} if type(value) is dict else value
+        name: {key: _decode(item) for key, item in value.items()} if type(value) is dict else value
         for name, value in saved.items()
     }
     stored, state = upgrade_formula(decoded, version), dict[str, Any]()
@@ -146,10 +146,14 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         raise ValueError("levels that are absent or repeated")
     if not all((design.absorbed | design.slopes).values()):
         raise ValueError("an absorbed set with no columns")
-    if not all(0 <= j < len(design.names["rhs"]) for own in design.products.values() for j in own):
+    if not all(
+        0 <= j < len(design.names["rhs"]) for made in design.products.values() for j in made
+    ):
         raise ValueError("products of columns that it lacks")
-    for own in (design.stated, *design.references.values()):
-        if not all(0 <= j < len(design.levels[name]) for name in own for j in own[name]):
+    for references in (design.stated, *design.references.values()):
+        if not all(
+            0 <= j < len(design.levels[name]) for name in references for j in references[name]
+        ):
             raise ValueError("references that are not among its levels")
     foreign = [f"the module {name}" for name in design.modules.values() if name not in MODULES]
     for fault in (*foreign, *design.faults()):
@@ -176,7 +180,7 @@ def write_formula(state: dict[str, Any]) -> dict[str, Any]:
             raise ValueError(fault)
         for name, value in stored_formula(state | {"sides": sides}).items():
             if isinstance(value, dict):
-                saved[name] = {key: _encode(each) for key, each in value.items()}
+                saved[name] = {key: _encode(item) for key, item in value.items()}
             else:
                 saved[name] = sorted(value) if isinstance(value, set | frozenset) else value
         _check_limits(_read(json.loads(json.dumps(saved)), VERSION))

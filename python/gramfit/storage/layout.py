@@ -33,7 +33,7 @@ _TOTALS: Layout = {
     "mean": Values("mean", "d+k"),
     "squares": Values("squares", "d+k"),
 }
-STATE: Layout = {
+MOMENTS: Layout = {
     **_TOTALS,
     "mean_error": Values("mean_error", "d+k"),
     "cross": Values("cross", "d+k d"),
@@ -56,7 +56,7 @@ OPTIONS: Layout = {
 }
 LOW, HIGH = Values("low", "d"), Values("high", "d")
 
-LINE: Layout = {
+PREDICTOR: Layout = {
     "coef": Values("coef", "k d"),
     "intercept": Values("intercept", "k"),
     "centre": Values("centre", "d"),
@@ -80,7 +80,7 @@ SOLUTION: Layout = {
     "error": Values("error", default=math.nan, signed=False),
     "factor_error": Values("factor_error", default=0.0),
 }
-RECORD: Layout = {
+RESULTS: Layout = {
     **_TOTALS,
     "mean_error": Values("mean_error", "d+k", default=None),
     "passes": Values("passes", dtype=INT),

@@ -42,9 +42,9 @@ def write_levels(fields: Fields, name: str, levels: Levels) -> dict[str, Any]:
     """Of a categorical type or a crossed column, only the labels in `levels` are written."""
     if levels.parts:
         entries = []
-        for j, (codes, own) in enumerate(map(trimmed, levels.parts)):
+        for j, (codes, part) in enumerate(map(trimmed, levels.parts)):
             fields.arrays[f"{name}_{j}_codes"] = codes.astype(np.int64)
-            entries.append(write_levels(fields, f"{name}_{j}", own))
+            entries.append(write_levels(fields, f"{name}_{j}", part))
         return {"parts": entries}
     values = levels.values
     entry: dict[str, Any] = {"values": values.dtype.name, "zone": levels.zone}
@@ -82,8 +82,8 @@ def _places(fields: Fields, name: str, count: int) -> Any:
 def _crossed(fields: Fields, name: str, entries: list[Any]) -> Levels:
     parts = []
     for j, entry in enumerate(entries):
-        own = _read(fields, f"{name}_{j}", entry)
-        parts.append(Codes(_places(fields, f"{name}_{j}_codes", len(own)), own))
+        levels = _read(fields, f"{name}_{j}", entry)
+        parts.append(Codes(_places(fields, f"{name}_{j}_codes", len(levels)), levels))
     if len(parts) < 2 or len({len(codes) for codes, _ in parts}) > 1:
         raise ValueError
     return Levels(tuple(parts))

@@ -53,9 +53,9 @@ def _schema(fields: Fields) -> Schema:
     return schema
 
 
-def _check_totals(known: FitResults | SampleMoments) -> None:
-    require(0 < known.weight < np.inf if known.n_rows else known.weight == 0, "weight")
-    require(known.gaps is None or 0 < known.gaps.max() <= known.n_dropped, "gaps")
+def _check_totals(totals: FitResults | SampleMoments) -> None:
+    require(0 < totals.weight < np.inf if totals.n_rows else totals.weight == 0, "weight")
+    require(totals.gaps is None or 0 < totals.gaps.max() <= totals.n_dropped, "gaps")
 
 
 def _moments(fields: Fields) -> Accumulated | None:
@@ -64,7 +64,7 @@ def _moments(fields: Fields) -> Accumulated | None:
     schema = _schema(fields)
     roundoff = fields.read(layout.ROUNDOFF)
     rounding = None if roundoff is None else Rounding(roundoff, scanned=True)
-    _check_totals(moments := SampleMoments(**fields.take(layout.STATE), rounding=rounding))
+    _check_totals(moments := SampleMoments(**fields.take(layout.MOMENTS), rounding=rounding))
     return Accumulated(schema, moments)
 
 
@@ -97,7 +97,7 @@ def _factor(fields: Fields, d: int) -> Factor | None:
 
 
 def _line(fields: Fields) -> LinearPredictor:
-    return LinearPredictor(**fields.take(layout.LINE))
+    return LinearPredictor(**fields.take(layout.PREDICTOR))
 
 
 def _results(fields: Fields) -> FitResults:
@@ -116,7 +116,7 @@ def _results(fields: Fields) -> FitResults:
         solution=solution,
         absorbed=read_effects(fields, schema) if options.absorbed else None,
         instrumented=Instrumented(**fields.take(layout.INSTRUMENTED)) if two_stages else None,
-        **fields.take(layout.RECORD),
+        **fields.take(layout.RESULTS),
     )
     _check_totals(results)
     require(results.n_rows, "n_rows")
@@ -144,7 +144,7 @@ def _one_stage(fields: Fields) -> Fit:
 
 def _fits(fields: Fields) -> Fits:
     schema = _schema(fields)
-    fits = read_fits(fields, schema, _options(fields, schema), lambda own: Fit(_results(own)))
+    fits = read_fits(fields, schema, _options(fields, schema), lambda inner: Fit(_results(inner)))
     return cast(Fits, _with_formula(fields, fits))
 
 
@@ -152,8 +152,8 @@ def _fit(fields: Fields) -> Fit:
     fit = _one_stage(fields)
     if not fields.has(layout.FIRST_STAGE):
         return fit
-    first, known = _one_stage(fields.nested(layout.FIRST_STAGE)), fit._results.instrumented
-    require(known and {*known.instruments} <= {*first.feature_names}, "instruments")
+    first, instrumented = _one_stage(fields.nested(layout.FIRST_STAGE)), fit._results.instrumented
+    require(instrumented and {*instrumented.instruments} <= {*first.feature_names}, "instruments")
     return Fit(fit._results, fit._design, first)
 
 

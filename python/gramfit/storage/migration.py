@@ -112,14 +112,14 @@ def _packed_fit(record: Any) -> bytes:
     return _format_1("fit", header, arrays)
 
 
-def packed(held: bytes | _Moments | None) -> bytes:
+def packed(moments: bytes | _Moments | None) -> bytes:
     """What a pickle of Moments holds, as bytes."""
-    if isinstance(held, bytes):
-        return held
-    if held is None:
+    if isinstance(moments, bytes):
+        return moments
+    if moments is None:
         return _format_1("moments", {}, {})
-    arrays = _totals(held.state) | _pick(held.state, "mean_error cross varies merges")
-    return _format_1("moments", _columns(held.schema), arrays)
+    arrays = _totals(moments.state) | _pick(moments.state, "mean_error cross varies merges")
+    return _format_1("moments", _columns(moments.schema), arrays)
 
 
 def upgrade_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
@@ -127,12 +127,12 @@ def upgrade_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
     line, schema, state = map(attributes.get, ("_line", "_schema", "_state"))
     if line is None or isinstance(line, bytes):
         return attributes
-    held = {"_line": _format_1("line", {}, _line(line))}
+    private = {"_line": _format_1("line", {}, _line(line))}
     if schema is not None:
-        held["_schema"] = _format_1("columns", _columns(schema), {})
+        private["_schema"] = _format_1("columns", _columns(schema), {})
     if state is not None:
-        held["_state"] = packed(_Moments(schema, state))
-    return attributes | held
+        private["_state"] = packed(_Moments(schema, state))
+    return attributes | private
 
 
 def _learnt(old: dict[str, Any]) -> dict[str, Any]:
@@ -182,11 +182,13 @@ def _fits(old: dict[str, Any]) -> dict[str, Any]:
     header |= {"has_intercept": options["intercept"], "alpha": options["alpha"]}
     header |= {"missing": options["missing"], "weight_kind": "precision", "cov": "classical"}
     header |= {"solver": "auto", "refine": "auto"}
-    arrays = {name: own.reshape(len(own), -1) * 1.0 for name, own in old["fields"].items()}
+    arrays = {name: values.reshape(len(values), -1) * 1.0 for name, values in old["fields"].items()}
     if not rest["labels"]:
         arrays["unordered"] = np.empty(0, np.bool_)
     # Times were kept in UTC, and a blank zone says that theirs is not known.
-    labels = [(own, "" if own.dtype.kind == "M" else None) for own in rest["labels"].values()]
+    labels = [
+        (values, "" if values.dtype.kind == "M" else None) for values in rest["labels"].values()
+    ]
     objects = rest | {"labels": labels}
     return dict(vars(_restored(_format_1("fits", header, arrays), None, objects)))
 

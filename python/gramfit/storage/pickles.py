@@ -75,7 +75,7 @@ def _reduce_fits(fits: Fits) -> tuple[Any, ...]:
 def pack_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
     """Pack the private attributes of a scikit-learn estimator."""
     packed: dict[str, bytes] = {
-        name: pack(each) for name, each in attributes.items() if name in ("_line", "_schema")
+        name: pack(value) for name, value in attributes.items() if name in ("_line", "_schema")
     }
     if state := attributes.get("_state"):
         packed["_state"] = pack(Accumulated(attributes["_schema"], state))
@@ -85,10 +85,10 @@ def pack_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
 def restore_estimator(attributes: dict[str, Any]) -> dict[str, Any]:
     attributes = migration.upgrade_estimator(attributes)
     names = ("_line", "_schema", "_state")
-    held = {name: restore(attributes[name]) for name in names if attributes.get(name)}
-    if "_state" in held:
-        held["_state"] = held["_state"].moments
-    return attributes | held
+    restored = {name: restore(attributes[name]) for name in names if attributes.get(name)}
+    if "_state" in restored:
+        restored["_state"] = restored["_state"].moments
+    return attributes | restored
 
 
 copyreg.pickle(Fit, _reduce_fit)

@@ -63,7 +63,7 @@ def _of_no_moments(nothing: None) -> Fields:
 @fields_of.register
 def _of_moments(accumulated: Accumulated) -> Fields:
     fields = _start("moments", accumulated.schema)
-    fields.put(layout.STATE, accumulated.moments)
+    fields.put(layout.MOMENTS, accumulated.moments)
     if rounding := accumulated.moments.rounding:
         fields.write(layout.ROUNDOFF, rounding.roundoff)
     return fields
@@ -75,9 +75,9 @@ def _of_fit(fit: Fit) -> Fields:
     fields, solution = _start("fit", results.schema), results.solution
     fields.put(layout.OPTIONS, results.options)
     fields.write(layout.WEIGHT_COLUMN, fit._design.weight_column)
-    fields.put(layout.RECORD, results)
+    fields.put(layout.RESULTS, results)
     fields.put(layout.SOLUTION, solution)
-    fields.put(layout.LINE, solution.predictor)
+    fields.put(layout.PREDICTOR, solution.predictor)
     if results.options.bounds:
         low, high = limits_of(results.schema, results.options)
         fields.write(layout.LOW, low)
@@ -106,14 +106,14 @@ def _of_fits(fits: Fits) -> Fields:
 def _of_descent(descent: Descent) -> Fields:
     fields = _start("descent", descent._schema)
     fields.put(layout.DESCENT, descent)
-    fields.put(layout.LINE, descent._line)
+    fields.put(layout.PREDICTOR, descent._line)
     return fields
 
 
 @fields_of.register
 def _of_line(predictor: LinearPredictor) -> Fields:
     fields = _start("line")
-    fields.put(layout.LINE, predictor)
+    fields.put(layout.PREDICTOR, predictor)
     return fields
 
 
