@@ -7,6 +7,7 @@ import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
+from types import FrameType
 from typing import NamedTuple
 
 
@@ -115,17 +116,22 @@ def hold_warnings() -> Iterator[list[Warning]]:
         _held.reset(token)
 
 
+def users_frame() -> tuple[FrameType, int]:
+    """The nearest frame outside the package, and its `stacklevel` for whoever calls this."""
+    package = os.path.dirname(__file__) + os.sep
+    frame, level = sys._getframe(1), 1
+    while frame.f_back and frame.f_code.co_filename.startswith(package):
+        frame, level = frame.f_back, level + 1
+    return frame, level
+
+
 def warn(message: str, category: type[Warning]) -> None:
     """Warn at the line of the user's code that called into the package."""
     category = GramfitWarning if category is UserWarning else category
     if (held := _held.get()) is not None:
         held.append(category(message))
         return
-    package = os.path.dirname(__file__) + os.sep
-    frame, level = sys._getframe(), 1
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, category, stacklevel=level)
+    warnings.warn(message, category, stacklevel=users_frame()[1])
 
 
 def list_names(names: Sequence[str], most: int = 12) -> str:

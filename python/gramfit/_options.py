@@ -180,15 +180,13 @@ class Options:
 
     def check_one_pass(self, reason: str) -> None:
         """Raise if an option needs a second reading. `reason` says why there is none."""
-        if self.absorbed:
-            raise InputError(Option("absorb"), " reads the rows again, and ", reason)
-        for name, asked in (
-            ("solver", self.solver == "cg"),
-            ("refine", self.refine is True),
-            ("cov", self.robust),
+        for option, asked in (
+            (Option("absorb"), self.absorbed),
+            (Option("solver", self.solver), self.solver == "cg"),
+            (Option("refine", self.refine), self.refine is True),
+            (Option("cov", self.cov), self.robust),
         ):
             if asked:
-                option = Option(name, getattr(self, name))
                 raise InputError(option, " reads the rows again, and ", reason)
 
 

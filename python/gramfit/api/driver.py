@@ -1,13 +1,11 @@
 """The one way from any table to the rows of a problem: table, roles, design, levels."""
 
 import itertools
-import os
-import sys
 from collections import ChainMap
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from gramfit._errors import (
     InputError,
@@ -16,6 +14,7 @@ from gramfit._errors import (
     advice,
     list_names,
     missing_extra,
+    users_frame,
     warn,
 )
 from gramfit._options import Options
@@ -44,11 +43,7 @@ from gramfit.sources.roles import Roles
 from gramfit.sources.source import Schema, Source
 from gramfit.sources.table import TableSource
 
-if TYPE_CHECKING:
-    from gramfit.design.learning import FormulaLearner
-
 _WAY_OUT = advice("{solver} needs no such matrix.", "cg")
-_STAGES = "endogenous", "instruments"
 _ONCE = "these can be read only once. Pass a table, a list of batches, or a function."
 
 
@@ -81,18 +76,30 @@ def check_formula(formula: str | None, **columns: object) -> None:
 
 
 def _callers_variables() -> Mapping[str, Any]:
-    package, frame = os.path.dirname(os.path.dirname(__file__)) + os.sep, sys._getframe()
-    while frame.f_back and frame.f_code.co_filename.startswith(package):
-        frame = frame.f_back
+    frame, _ = users_frame()
     return ChainMap(dict(frame.f_locals), frame.f_globals)
 
 
-def _formula_learner() -> "type[FormulaLearner]":
+def _learner_for(
+    table: TableSource,
+    arguments: Mapping[str, Any],
+    roles: Roles,
+    beside: Mapping[str, DataLike],
+    options: Options,
+) -> Learner:
+    categorical = category_keys(arguments.get("categorical"))
+    if (formula := arguments.get("formula")) is None:
+        endogenous = category_keys(arguments.get("endogenous"), "endogenous")
+        return ColumnLearner(table, roles, beside, categorical, endogenous, options)
+    for name in ("endogenous", "instruments"):
+        if arguments.get(name) is not None:
+            raise InputError(Name(name), ' goes in the formula, as in "y ~ x | price ~ tax".')
     try:
         from gramfit.design.learning import FormulaLearner
     except ModuleNotFoundError as error:
         raise missing_extra("formula", "A formula") from error
-    return FormulaLearner
+    scope = arguments["scope"] if "scope" in arguments else _callers_variables()
+    return FormulaLearner(formula, table, roles, beside, categorical, scope, options)
 
 
 def with_terms(
@@ -135,6 +142,11 @@ def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, SampleMom
     return settled.source, by_name(accumulated, settled.source.schema, settled.kept)
 
 
+def _check_passes(table: TableSource, options: Options) -> None:
+    if not table.rereadable:
+        options.check_one_pass(_ONCE)
+
+
 def open_problem(
     data: DataLike,
     arguments: Mapping[str, Any],
@@ -152,21 +164,11 @@ def open_problem(
     """
     table = open_source(data, arguments.get("progress", False))
     table.numbered = arguments.get("positions", False)
-    if not table.rereadable:
-        options.check_one_pass(_ONCE)
+    _check_passes(table, options)
     table.expect(arguments[role] for role in ("y", "weights") if type(arguments.get(role)) is str)
     roles, beside = Roles.of(arguments, table)
     options.check_clusters(roles.named.get("clusters", ()))
-    keys = category_keys(arguments.get("categorical"))
-    learner: Learner
-    if (formula := arguments.get("formula")) is None:
-        endogenous = category_keys(arguments.get("endogenous"), "endogenous")
-        learner = ColumnLearner(table, roles, beside, keys, endogenous, options)
-    else:
-        for name in (name for name in _STAGES if arguments.get(name) is not None):
-            raise InputError(Name(name), ' goes in the formula, as in "y ~ x | price ~ tax".')
-        scope = arguments["scope"] if "scope" in arguments else _callers_variables()
-        learner = _formula_learner()(formula, table, roles, beside, keys, scope, options)
+    learner = _learner_for(table, arguments, roles, beside, options)
     options, stages = learner.options, learner.stages if learner.instrumented else None
     if stages:
         if not measure:
@@ -174,8 +176,7 @@ def open_problem(
         options.check_instruments()
     if untimed := arguments.get("time") is None:
         options.check_row_order()
-    if not table.rereadable:
-        options.check_one_pass(_ONCE)
+    _check_passes(table, options)  # a formula may have brought effects
     table.select(needs := learner.needs(), beside)
     rows = table.held() if table.rereadable and options.reads_again else table
     source = learner.learn(rows := learner.design.whole(rows, needs))
@@ -184,8 +185,7 @@ def open_problem(
         options = replace(options, absorbed=absorbed)  # the labels came with the batches
         if untimed:
             options.check_row_order()
-        if not table.rereadable:
-            options.check_one_pass(_ONCE)
+        _check_passes(table, options)
     columns, moments = source, None
     if isinstance(source, GrowingSource):
         source, moments = _settled(source, measure=measure)
@@ -194,16 +194,16 @@ def open_problem(
     if rows.if_changed:
         source = Verified(source, rows.if_changed, moments)
 
+    def verified(refit: Source | None) -> Source | None:
+        return Verified(refit, rows.if_changed) if refit and rows.if_changed else refit
+
     def narrowed(fitted: Fitted) -> Source | None:
         if columns.schema.categorical:
-            fewer = narrow_levels(columns, source.schema, options, fitted)
-        else:
-            fewer = learner.narrowed(rows, columns, fitted)
-        return Verified(fewer, rows.if_changed) if fewer and rows.if_changed else fewer
+            return verified(narrow_levels(columns, source.schema, options, fitted))
+        return verified(learner.narrowed(rows, columns, fitted))
 
     def reduced(explained: Explained) -> Source | None:
-        fewer = learner.reduced(rows, explained)
-        return Verified(fewer, rows.if_changed) if fewer and rows.if_changed else fewer
+        return verified(learner.reduced(rows, explained))
 
     design, roles = learner.design, learner.roles
     return Problem(

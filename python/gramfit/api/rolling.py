@@ -1,10 +1,8 @@
 """A fit for the window that ends at each row."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from fractions import Fraction
-from functools import partial, reduce
-from operator import add
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -16,111 +14,20 @@ from gramfit._tables import shape_of
 from gramfit._types import Array, DataLike, Flags, Floats, Ints
 from gramfit.api import many
 from gramfit.api.lacking import absent_from_windows, lacking_fields
+from gramfit.api.series import Series, last_of_ties, read_series, series_codes, tied_places
 from gramfit.backends.many import PARAMS, STDERR
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend, hold_backend
 from gramfit.columns.categories import Categorical
-from gramfit.columns.levels import Codes, compact
-from gramfit.columns.merging import join
-from gramfit.columns.times import is_duration, nanoseconds, tick_of, times_of
+from gramfit.columns.times import is_duration, nanoseconds, tick_of
 from gramfit.design.cells import CellForms
-from gramfit.many.groups import measure_all
-from gramfit.many.rows import describe, groups_in, written_out
 from gramfit.many.solve import Batch
-from gramfit.many.windows import Windows, check_windows, solve_windows
-from gramfit.moments.sample_moments import SampleMoments, merge
+from gramfit.many.windows import Windows, solve_windows
 from gramfit.results.fits import Fits
 from gramfit.results.row_order import RowOrder
 from gramfit.solve.solution import GOAL
-from gramfit.sources.bad_values import DROP_ADVICE
-from gramfit.sources.memory import MemorySource
-from gramfit.sources.source import Block, Source
 
 _NOT_GIVEN: Any = ...
-
-
-class _Series(NamedTuple):
-    """Rows in their given order."""
-
-    rows: Rows
-    moments: SampleMoments
-    groups: Codes | None
-    times: Array | None
-    timeless: Flags | None  # the rows whose time is missing
-    locate: Callable[[int], str]
-
-
-def _series_of(batch: Batch, block: Block) -> _Series:
-    moments, times, timeless = measure_all(batch, block), None, None
-    if len(clocks := block.sets("time")) > 1:
-        raise InputError(Name("time"), f" must be one column; got {len(clocks)}.")
-    if clocks:
-        times, timeless = times_of(clocks[0]), clocks[0].gaps()
-        for row in np.flatnonzero(timeless & (block.weights is None or block.weights != 0))[:1]:
-            raise InputError(f"time is missing at {block.locate(int(row))}. ", DROP_ADVICE)
-    rows = block.rows._replace(x=written_out(block.x))
-    groups = compact(groups_in(block)) if block.sets("groups") else None
-    return _Series(rows, moments, groups, times, timeless, block.locate)
-
-
-def _copied(batch: Batch, block: Block) -> list[_Series]:
-    series = _series_of(batch, block)
-    times = None if series.times is None else series.times.copy()
-    groups = series.groups and Codes(series.groups.codes.copy(), series.groups.levels)
-    rows = many.copied(series.rows)
-    return [series._replace(rows=rows, groups=groups, times=times, locate="row {}".format)]
-
-
-def _read(batch: Batch, source: Source) -> _Series:
-    """The result has a row for each row, so a streamed table is held as well."""
-    if isinstance(source, MemorySource):
-        check_windows(batch, source.n_rows)
-        return _series_of(batch, source.block(slice(0, source.n_rows)))
-    blocks = source.run(partial(_copied, batch), add)
-    rows, moments, groups, times, timeless, _ = zip(*blocks, strict=True)
-    check_windows(batch, sum(len(part.y) for part in rows))
-    return _Series(
-        many.joined(rows),
-        reduce(merge, moments),
-        groups[0] and join(groups),
-        None
-        if times[0] is None
-        else np.concatenate([part for part in times if len(part)] or times),
-        None if times[0] is None else np.concatenate(timeless),
-        blocks[0].locate,
-    )
-
-
-def _codes_of(series: _Series) -> tuple[Array | None, int]:
-    """Each row's group, or -1 if it has no place in one, and their number. None if all are one."""
-    codes, count = (series.groups.codes, len(series.groups.levels)) if series.groups else (None, 1)
-    if series.timeless is not None and series.timeless.any():
-        codes = np.where(series.timeless, -1, 0 if codes is None else codes)
-    return codes, count
-
-
-def _ties(series: _Series, times: Array, order: Ints | None, edges: Ints) -> Flags:
-    """Which places have the time of the one before, in their group. Raises if time runs back."""
-    follows = np.ones(len(times) + 1, np.bool_)
-    follows[edges] = False
-    follows = follows[1:-1]
-    for place in np.flatnonzero(follows & (times[1:] < times[:-1]))[:1].tolist():
-        before, row = (place, place + 1) if order is None else order[place : place + 2].tolist()
-        group = series.groups and describe(series.groups.levels, series.groups.codes[row])
-        raise InputError(
-            f"Rows are out of time order{f' in group {group}' if group else ''}: "
-            f"{series.locate(row)} has the time {times[place + 1]}, and {series.locate(before)} "
-            f"has {times[place]}. Sort the rows by time"
-            + ("." if group else ", or pass groups= if they are several series."),
-            row=row,
-        )
-    return np.append(False, follows & (times[1:] == times[:-1]))
-
-
-def _last_of_ties(tied: Flags) -> Ints:
-    """For each place, the last that has its time."""
-    lasts = np.flatnonzero(~np.append(tied[1:], False))
-    return np.repeat(lasts, np.diff(lasts, prepend=-1))
 
 
 def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> None:
@@ -141,7 +48,7 @@ def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> N
             table[row, batch.columns["remainder"]] = (predictor.level - hi) - lo
 
 
-def _absent(series: _Series, cells: CellForms, windows: Windows, ends: Ints | None) -> Flags:
+def _absent(series: Series, cells: CellForms, windows: Windows, ends: Ints | None) -> Flags:
     """`ends` has the place at which each place's window ends, if that is not itself."""
     (x, _, weights), places = series.rows, np.arange(windows.edges[-1])
     index, ends = windows.rows_at(places), places if ends is None else ends
@@ -195,22 +102,22 @@ def _windows_of_time(
 
 def _solve(
     batch: Batch,
-    series: _Series,
+    series: Series,
     cells: CellForms | None,
     lengths: list[Fraction | None],
     *,
     timed: bool,
 ) -> dict[str, Array]:
     """The fields of the result."""
-    n_rows, (codes, count) = shape_of(series.rows.y)[0], _codes_of(series)
+    n_rows, (codes, count) = shape_of(series.rows.y)[0], series_codes(series)
     order, edges, fields, ends = None, np.array([0, n_rows]), dict[str, Array](), None
     if codes is not None:
         order, edges = current_backend().sort_codes(codes, count)
         fields["series"] = np.array(codes)
     if series.times is not None:
         times = series.times if order is None else series.times[order]
-        if (tied := _ties(series, times, order, edges)).any():
-            fields["tied"], ends = tied, _last_of_ties(tied) if timed else None
+        if (tied := tied_places(series, times, order, edges)).any():
+            fields["tied"], ends = tied, last_of_ties(tied) if timed else None
     if timed:
         windows = _windows_of_time(batch, order, edges, times, lengths)
     else:
@@ -296,7 +203,7 @@ def fit_rolling(
         problem = many.open_many(X, arguments, options)
         schema, options = many.schema_of(problem), problem.options
         least = min(min_rows or max(schema.n_features + options.intercept, 1), 2**53)
-        series = _read(Batch(schema, options, STDERR if stderr else PARAMS), problem.source)
+        series = read_series(Batch(schema, options, STDERR if stderr else PARAMS), problem.source)
         cells = many.cells_of(problem)
         # With categories, the standard errors show which terms a window identifies.
         batch = Batch(schema, options, STDERR if stderr or cells else PARAMS, least)

@@ -197,7 +197,6 @@ class Built(NamedTuple):
     table: DataLike
     made: dict[str, list[int]]  # the columns of each product of factors
     codings: dict[str, dict[str, Coding]]  # of its factors, of which the first varies fastest
-    references: References
 
 
 def build_columns(
@@ -226,7 +225,7 @@ def build_columns(
         return columns._replace(entries=[entry.missing_at(gaps) for entry in columns.entries])
 
     names, parts, coded = list[str](), [], dict[Any, _Columns]()
-    built = Built(names, None, {}, {}, {})
+    built = Built(names, None, {}, {})
     spanning = frozenset(k for k, v in values.items() if _spans_intercept(v) and k not in unreduced)
     for scale, chosen in _products(tuple(map(tuple, terms)), spanning):
         with_reference = references.get(key := ":".join(name for name, _ in chosen), {})
@@ -240,9 +239,6 @@ def build_columns(
             places = range(len(names), len(names) + len(product.names))
             built.made.setdefault(key, []).extend(places)
             built.codings[key] = {factor[0]: coded[factor].coding for factor in keys}
-            omitted = {factor[0]: coded[factor].references for factor in keys}
-            if dummies := {name: left for name, left in omitted.items() if left is not None}:
-                built.references[key] = dummies
             names += product.names
             parts.append(product.part())
     if len(set(names)) < len(names) or (INTERCEPT in terms and "Intercept" in names):

@@ -69,13 +69,11 @@ def _no_values(n_rows: int) -> Values:
 
 def _place(data: Any, rows: Flags, gaps: Flags | None = None) -> Values:
     """Put a result for some rows among all rows. If `gaps` are given, NaN is one too."""
-    if isinstance(data, pd.Series) and not data.index.equals(
-        index := pd.Index(np.flatnonzero(rows))
-    ):
+    if isinstance(data, pd.Series):
         # Work within groups may return the rows in another order, or leave some out.
-        data = (
-            data.reindex(index) if data.index.is_unique and data.index.isin(index).all() else data
-        )
+        index = pd.Index(np.flatnonzero(rows))
+        if not data.index.equals(index) and data.index.is_unique and data.index.isin(index).all():
+            data = data.reindex(index)
     data = take(data, slice(None) if rows.all() else np.cumsum(rows) - 1)
     return Values(data, ~rows if gaps is None else ~rows | gaps | find_gaps(data))
 

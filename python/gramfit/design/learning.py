@@ -229,8 +229,10 @@ class FormulaLearner:
         design.names.update(rhs=right.names, lhs=left.names)
         design.products.clear()
         design.products.update(right.made)
-        for product, references in right.references.items():
-            design.references.setdefault(product, {}).update(references)
+        for product, codings in right.codings.items():
+            for name, factor in codings.items():
+                if factor.references is not None:
+                    design.references.setdefault(product, {})[name] = list(factor.references)
         self.products = [Product(right.made[key], right.codings[key]) for key in right.made]
         if not right.names and not design.intercept:
             raise InputError(f"The formula {design.formula!r} has no terms on its right side.")

@@ -21,10 +21,9 @@ def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, l
         factors = [factor for factor in term if factor[1] != "literal"]
         if (name := ":".join(text for text, _ in factors)) in made and "(" in name:
             columns.setdefault(":".join(itertools.starmap(plain_name, factors)), made[name])
-            if factors[0][1] == "indicators" and len(indicator_call(factors[0][0]).args) == len(
-                factors
-            ):
-                columns[factors[0][0]] = made[name]
+            text, kind = factors[0]
+            if kind == "indicators" and len(indicator_call(text).args) == len(factors):
+                columns[text] = made[name]
     return columns
 
 

@@ -13,6 +13,7 @@ from gramfit._types import Array, DataLike, Floats
 from gramfit.columns.label_sets import columns_of_set, open_sets
 from gramfit.columns.levels import Levels, about, compact, recode
 from gramfit.columns.reader import Reader
+from gramfit.design.applying import find_target
 from gramfit.design.protocol import Design
 from gramfit.design.rows import as_rows
 from gramfit.many.predict import Predictor, predict_many
@@ -47,14 +48,12 @@ class Applied(NamedTuple):
         optional: Mapping[str, Sets] | None = None,
     ) -> tuple[TableSource, Roles]:
         """y defaults to the fitted column, and the groups to the columns `names`."""
-        schema, formula = self.schema, self.design.state() is not None
-        if not is_lazy(data) and not formula:
+        schema = self.schema
+        if not is_lazy(data) and self.design.state() is None:
             data = as_rows(data, schema.columns.feature_names, schema.columns.n_features)
         table = open_source(data)
-        if request.residuals and y is None and not formula:
-            if not (targets := schema.target_names) or not all(map(table.has, targets)):
-                raise InputError("Give y: its values, or the name of its column.")
-            y = targets[0] if schema.single_target else targets
+        if request.residuals:
+            y = find_target(self.design, schema, table, y)
         roles, beside = Roles.of({"y": y, "groups": groups}, table)
         if names and groups is None:
             sets = {name: columns_of_set(name, table.has) for name in names}

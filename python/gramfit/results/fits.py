@@ -28,6 +28,7 @@ from gramfit.results.fit import Fit
 from gramfit.results.group_results import levels_at_means, results_of
 from gramfit.results.page import short_html
 from gramfit.results.row_order import RowOrder
+from gramfit.results.summary import target_labels
 from gramfit.sources.opening import is_lazy
 from gramfit.sources.source import Schema
 
@@ -302,9 +303,7 @@ class Fits:
         kinds = {"": self._params}
         if not self._why_no_stderr:
             kinds["stderr_"] = self._by_target("stderr")
-        for t, target in enumerate(
-            schema.target_names or map("y{}".format, range(schema.n_targets))
-        ):
+        for t, target in enumerate(target_labels(schema)):
             prefix = "" if schema.single_target else f"{target}:"
             for kind, values in kinds.items():
                 terms = (prefix + kind + term for term in self.terms)

@@ -1,5 +1,6 @@
 """The fields of many fits."""
 
+import inspect
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -76,17 +77,7 @@ def read_fits(
 
 
 def changed(fits: Fits, **changes: Any) -> Fits:
-    names = (
-        "schema",
-        "options",
-        "design",
-        "fields",
-        "groups",
-        "set_names",
-        "alone",
-        "index",
-        "order",
-    )
+    names = list(inspect.signature(Fits).parameters)
     return Fits(**{name: getattr(fits, f"_{name}") for name in names} | changes)
 
 
