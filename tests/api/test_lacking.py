@@ -68,3 +68,6 @@ def test_numbers_that_add_up_to_zero_at_a_level_do_not_hide_it(frame):
     frame = frame[frame.g == 0].assign(x=lambda rows: rows.i - 2.5)
     fits = gramfit.fit_groups(frame, formula="y ~ x + x:a", groups="g")
     assert_array_equal(np.isnan(fits.params), False)
+    saturated = pd.DataFrame({"g": 0, "a": [*"uuv"], "x": [1.0, -1, 0], "y": [3.0, -1, 1]})
+    fits = gramfit.fit_groups(saturated, formula="y ~ x:a", groups="g")
+    assert_allclose(fits.params, [[1, 2, np.nan]])

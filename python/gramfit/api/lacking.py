@@ -27,9 +27,10 @@ def absent_from_groups(batch: Batch, table: Floats, cells: CellForms) -> Flags:
         size = abs(mean) + np.sqrt(squares / table[:, batch.columns["weight"]])
         scale = abs(forms[0]) + size @ abs(forms[1:])
         zero_mean = abs(forms[0] + mean @ forms[1:]) <= CANCELLED * scale
-    # Numbers of both signs can have a mean of zero by chance. A null vector also costs the fit
-    # rank, and leaves each of its terms with no standard error.
+    # Numbers of both signs can have a mean of zero by chance. A single term must have no size
+    # either. Several, as a null vector, cost the fit rank and have no standard errors.
     null = (batch.field(table, "rank") < d)[:, None] & (~_no_stderr(batch, table) @ abs(forms) == 0)
+    null &= np.count_nonzero(forms, axis=0) > 1
     return np.asarray(zero_mean & (cells.indicates | (scale == 0) | null))
 
 
