@@ -75,7 +75,7 @@ class Applied(NamedTuple):
     def of_rows(
         self, X: DataLike, y: DataLike, codes: Array, request: Request, lacking: str
     ) -> Floats:
-        """Row i by fit codes[i]. `lacking` is "raise" or "nan", for a level which that fit lacks."""
+        """Row i by fit codes[i]. `lacking` is "raise" or "nan", for a level that it lacks."""
         schema = self.schema
         check_indexes({"X": X, "y": y})
         if request.residuals and y is None:
