@@ -23,10 +23,8 @@ def check_moments(moments: SampleMoments, schema: Schema, *, centred: bool) -> N
     squares, matters = moments.squares, moments.varies
     if not centred:
         with np.errstate(over="ignore"):
-            squares, matters = (
-                squares + moments.weight * moments.mean**2,
-                matters | (moments.mean != 0),
-            )
+            squares = squares + moments.weight * moments.mean**2
+        matters = matters | (moments.mean != 0)
     large = ~(squares < _HUGE * min(moments.weight, 1))
     small = matters & (squares < TINY * max(moments.weight, 1))
     for column in (large | small).nonzero()[0][:1]:

@@ -14,7 +14,7 @@ LEAST_NORMAL = 2.0**-1022
 
 
 def row_norms(rows: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.einsum("ij,ij->i", rows, rows)))
+    return np.asarray(np.sqrt(np.einsum("...i,...i", rows, rows)))
 
 
 @readonly

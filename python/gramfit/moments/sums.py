@@ -5,7 +5,7 @@ import operator
 import numpy as np
 
 from gramfit._tables import columns_of, shape_of, spans
-from gramfit._types import Array, Floats, Mixed
+from gramfit._types import Floats, Mixed, Table
 from gramfit.backends.protocol import Rows, Sums
 from gramfit.backends.settings import current_backend
 from gramfit.sources.source import Block
@@ -18,9 +18,10 @@ def sum_block(origin: Floats, lower: Floats | None, block: Block) -> Sums:
     return current_backend().moments(block.rows, origin, centre=False, lower=lower)
 
 
-def gram_of(x: Floats, weights: Array | None = None) -> Floats:
-    rows = Rows(x, np.empty((len(x), 0)), weights)
-    return current_backend().moments(rows, np.zeros(x.shape[1]), centre=False).cross
+def gram_of(x: Table) -> Floats:
+    n, d = shape_of(x)
+    rows = Rows(x, np.empty((n, 0)), None)
+    return current_backend().moments(rows, np.zeros(d), centre=False).cross
 
 
 def sum_columns(block: Block, origin: Floats, partners: int = 0) -> Sums:

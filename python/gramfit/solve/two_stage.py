@@ -179,15 +179,9 @@ def solve_second_stage(
     predictor = replace(
         predictor, coef=predictor.coef[:, at.second].copy(), centre=predictor.centre[at.second]
     )
-    solution = Solution(
-        predictor,
-        estimate.rss,
-        "cholesky" if factor.rank == len(at.second) else "pinv",
-        factor,
-        rank=factor.rank,
-        dependent=factor.dependent,
-        error=float(estimate.error.max()),
-        factor_error=problem.factor_error,
+    solver = "cholesky" if factor.rank == len(at.second) else "pinv"
+    solution = Solution.of_factor(
+        predictor, estimate.rss, solver, factor, float(estimate.error.max()), problem.factor_error
     )
     explained = row_norms(current_backend().cross_product(predictor.coef.T, problem.whitened)) ** 2
     stage = SecondStage(solution, problem.predictors, explained, problem.normal)

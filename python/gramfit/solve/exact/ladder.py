@@ -30,6 +30,7 @@ from gramfit.solve.exact.refine import Estimate, models_of, refine, refine_to_pr
 from gramfit.solve.exact.rounded_ridge import without_rounding
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor.rank import MOST_CONTRACTION, Factored, rounding_gaps
+from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import (
     GOAL,
     LAST_DIGIT,
@@ -104,6 +105,43 @@ def _doubt_of_rank(equations: Equations, factored: Factored) -> str | None:
     )
 
 
+def _check_dropped(
+    moments: SampleMoments,
+    equations: Equations,
+    factored: Factored,
+    source: Source | None,
+    options: Options,
+) -> tuple[Factored, float, str | None]:
+    """Check the dependences against the rows, where that could change the fit.
+
+    Also returns the error that sharing coefficients may add, and any reason to doubt the rank.
+    """
+    centring, rank = equations.centring, factored.factor.rank
+    sharing, doubt = sharing_error(equations, factored), _doubt_of_rank(equations, factored)
+    if source is None:
+        return factored, sharing, doubt
+    if not factored.checked and (
+        sharing > GOAL
+        or options.refine is True
+        or is_unresolved(centring, factored)
+        or zeros_matter(factored)
+    ):
+        (factored, gaps), sharing = refine_expansion(source, centring, factored), 0.0
+        if not are_dependent(centring, factored, gaps):
+            doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
+    settled = doubt or options.alpha or equations.has_full_row_rank(rank)
+    if not settled and weights_hide_rank(moments, source, rank, intercept=options.intercept):
+        doubt = _LIGHT_ROWS
+    return factored, sharing, doubt
+
+
+def _no_cholesky_factor(schema: Schema, factor: Factor) -> np.linalg.LinAlgError:
+    names = list_names([schema.labels()[j] for j in np.flatnonzero(factor.dependent)])
+    fault = f"Columns {names} are constant or linearly dependent, so there is no Cholesky factor. "
+    way_out = advice('Remove redundant columns, or use {solver} or "pinv".', "auto")
+    return np.linalg.LinAlgError(Message(fault, way_out))
+
+
 def climb(
     moments: SampleMoments, schema: Schema, source: Source | None, options: Options
 ) -> Solution:
@@ -118,39 +156,11 @@ def climb(
     factored = factor_of_rows(moments, equations, source, most)
     deficient = factored.factor.rank < d and not options.alpha
     if deficient and options.solver == "cholesky":
-        names = [schema.labels()[j] for j in np.flatnonzero(factored.factor.dependent)]
-        raise np.linalg.LinAlgError(
-            Message(
-                f"Columns {list_names(names)} are constant or linearly dependent, so there is no ",
-                advice(
-                    'Cholesky factor. Remove redundant columns, or use {solver} or "pinv".', "auto"
-                ),
-            )
-        )
+        raise _no_cholesky_factor(schema, factored.factor)
 
     goal, sharing, doubt = LAST_DIGIT if fine else GOAL, 0.0, None
     if dropped := len(factored.factor.dropped):
-        sharing, doubt = sharing_error(equations, factored), _doubt_of_rank(equations, factored)
-        if (
-            source
-            and not factored.checked
-            and (
-                sharing > GOAL
-                or options.refine is True
-                or is_unresolved(centring, factored)
-                or zeros_matter(factored)
-            )
-        ):
-            (factored, gaps), sharing = refine_expansion(source, centring, factored), 0.0
-            if not are_dependent(centring, factored, gaps):
-                doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
-        rank = factored.factor.rank
-        if (
-            source
-            and not (doubt or options.alpha or equations.has_full_row_rank(rank))
-            and weights_hide_rank(moments, source, rank, intercept=options.intercept)
-        ):
-            doubt = _LIGHT_ROWS
+        factored, sharing, doubt = _check_dropped(moments, equations, factored, source, options)
         goal = min(goal, goal_before_sharing(equations, factored.factor))
 
     plain = not (fine or dropped or factored.whitened)

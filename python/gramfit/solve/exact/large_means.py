@@ -20,6 +20,7 @@ from gramfit.solve.exact.refine import (
     Estimate,
     Step,
     corrected,
+    error_gain,
     iterate,
     models_of,
     residual_pass,
@@ -39,7 +40,7 @@ def solve_about_means(
         return None
     factor, root = factored.factor, math.sqrt(centring.weight)
     means = factor.forward(root * centring.origin[None, :d])[0]
-    gain = math.sqrt(factor.inverse_norm) * float((centring.spread / factor.scale).max())
+    gain = error_gain(centring, factor)
 
     def correct(models: Doubled, own: Ints, normal: Floats, mean: Floats, before: Floats) -> Step:
         """A step from the centred residual, and from the intercept that the fit would imply."""

@@ -186,7 +186,7 @@ class Residuals(NamedTuple):
 _DOUBLED = Residuals(residual_pass, DOUBLED_ROUNDING, DOUBLED_ROUNDING)
 
 
-def _gain(centring: Centring, factor: Factor) -> float:
+def error_gain(centring: Centring, factor: Factor) -> float:
     """From an error in the fitted values to one in the coefficients, as the promise scales them."""
     return math.sqrt(factor.inverse_norm) * float((centring.spread / factor.scale).max())
 
@@ -205,7 +205,7 @@ def refine(
 
     Each target is a column of [X | y]. `start` adds constants to `coef`, if the means should not.
     """
-    factor, gain = factored.factor, _gain(centring, factored.factor)
+    factor, gain = factored.factor, error_gain(centring, factored.factor)
 
     def step_from(models: Doubled, active: Ints, last: Floats) -> Step:
         normal, mean, before = residuals.run(source, centring, models, own := targets[active])
@@ -257,7 +257,7 @@ def refine_to_promise(
     factor, targets = factored.factor, centring.targets
     for residuals in _cheaper_residuals(centring, coef, rss, noise):
         floor, rss_floor = residuals.floors(factor, coef, np.sqrt(rss))
-        error = centring.relative(floor * _gain(centring, factor), coef)
+        error = centring.relative(floor * error_gain(centring, factor), coef)
         if (error < _FLOOR_SHARE * GOAL).all() and (
             rss_floor < _FLOOR_SHARE * RSS_GOAL * rss
         ).all():

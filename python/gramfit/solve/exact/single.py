@@ -16,7 +16,7 @@ from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.conjugate import ConjugateGradients, row_dots
 from gramfit.solve.exact.costs import single_passes
 from gramfit.solve.exact.krylov import ScaledHessian
-from gramfit.solve.exact.refine import refine_to_promise
+from gramfit.solve.exact.refine import error_gain, refine_to_promise
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
@@ -104,7 +104,7 @@ def _by_conjugate_gradients(
     probe = np.zeros(d)
     probe[plain.kept] = plain.lower @ start_vector(plain.rank) * plain.rank**0.5
     run = ConjugateGradients(times, np.vstack([rhs, probe * plain.scale]), precondition)
-    gain = factor.inverse_norm**0.5 * (centring.spread / factor.scale).max()
+    gain = error_gain(centring, factor)
     for steps in range(1, 2 * single_passes(source)):
         run.step(np.ones(len(alphas), np.bool_))
         left, coef = np.sqrt(np.abs(run.least)), run.solution[:-1]

@@ -1,8 +1,6 @@
 """More columns than rows: the n by n form.
 
-The fit of least norm is coef = X' a, where (X X') a = y. An intercept is removed by taking
-differences of rows. A ridge penalty gives each row a slack of alpha / weight, added to the
-diagonal. X X' is the Gram matrix of X', so `rank` factors it as it does any other.
+The fit of least norm is coef = X' a, where (X X') a = y. `row_factor` factors that matrix.
 """
 
 import functools
@@ -19,12 +17,9 @@ from gramfit._tables import shape_of
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.moments.equations import EPS, Centring, Equations, row_norms
-from gramfit.moments.measure import MOST_CANCELLED, measure
-from gramfit.moments.rounding import Rounding
+from gramfit.moments.equations import EPS, Centring, row_norms
+from gramfit.moments.measure import measure
 from gramfit.moments.sample_moments import SampleMoments, merge
-from gramfit.moments.sums import add_sums, sum_block
-from gramfit.solve.exact.dependent import refine_expansion
 from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.refine import (
     MOST_STEPS,
@@ -36,14 +31,10 @@ from gramfit.solve.exact.refine import (
     residual_pass,
 )
 from gramfit.solve.exact.rounded_ridge import may_fit_rounding
+from gramfit.solve.exact.row_factor import factor_rows, row_slack
 from gramfit.solve.factor.lanczos import start_vector
-from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import (
-    MOST_CONTRACTION,
     Factored,
-    equations_of_gram,
-    factorise,
-    usable_factor,
 )
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import (
@@ -56,111 +47,7 @@ from gramfit.solve.solution import (
 )
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Source
-from gramfit.sources.transposed import TransposedSource, WideRows
-
-# A row with this much slack already has no effect, and more would overflow.
-_MOST_SLACK = 1e250
-# Allows for differences of rows, and for an estimate of the inverse's norm that is too low.
-_MARGIN = 4
-
-
-def _slack(rows: WideRows, alpha: float) -> Floats:
-    with np.errstate(over="ignore"):
-        return np.minimum(alpha / rows.weights, _MOST_SLACK)
-
-
-def _measure_rows(source: TransposedSource) -> Equations:
-    origin = np.zeros(source.schema.n_features)
-    sums = source.run(functools.partial(sum_block, origin, None), add_sums)
-    return equations_of_gram(sums.cross, sums.squares, sums.n_rows)
-
-
-def _measure_in_place(rows: WideRows, centring: Centring) -> Equations | None:
-    """The same as X is stored: multiply, and then take differences, if few bits cancel."""
-    d = len(centring.spread)
-    means = np.linalg.norm(centring.origin[:d]) * math.sqrt(centring.weight)
-    most = math.sqrt(MOST_CANCELLED / 2 * centring.squares[:d].sum())
-    if means > most or (x := rows.turned) is None:
-        return None
-    rows.source.passes += 1
-    turned = Rows(x, np.empty((d, 0)), None)
-    sums = current_backend().moments(turned, np.zeros(len(rows.used)), centre=False)
-    if not rows.intercept:
-        return equations_of_gram(sums.cross, sums.squares, d)
-    gram = sums.cross[1:, 1:] - sums.cross[1:, :1]
-    gram -= sums.cross[0, 1:] - sums.cross[0, 0]
-    squares, before = gram.diagonal().copy(), sums.squares[1:] + sums.squares[0]
-    if not (before < MOST_CANCELLED * squares).all():
-        return None
-    equations = equations_of_gram(gram, squares, d)
-    return replace(equations, noise=equations.noise * 2 * float((before / squares).max()))
-
-
-def _with_rounding(
-    equations: Equations, rows: WideRows, columns: Rounding | None, importance: Floats | float = 1.0
-) -> Equations:
-    """The equations of the rows, with the rounding that each gets from its `columns`."""
-    if columns is None or not (coarsest := columns.roundoff.max()):
-        return equations
-    scale = columns.roundoff / coarsest * np.sqrt(importance)
-    x, zeros = rows.source.features(slice(None)), np.zeros(len(scale))
-    rows.source.passes += 1
-    norms = np.sqrt(current_backend().squared_norms(x, zeros, scale)[rows.used])
-    norms = np.hypot(norms[1:], norms[0]) if rows.intercept else norms
-    rounding = Rounding(np.full(len(norms), coarsest), scanned=True, norms=norms)
-    return replace(equations, centring=replace(equations.centring, rounding=rounding))
-
-
-def _are_independent(equations: Equations, rounding: Rounding | None) -> bool:
-    """Whether Cholesky shows that of the rows, and by more than the `rounding` of the columns."""
-    plain = usable_factor(equations, MOST_CONTRACTION)
-    if plain is None or plain.factor.rank < len(equations.gram):
-        return False
-    distance = plain.factor.scale.min() / math.sqrt(plain.factor.inverse_norm)
-    return rounding is None or bool(distance > _MARGIN * np.linalg.norm(rounding.sizes))
-
-
-def _factor_rows(
-    rows: WideRows, centring: Centring, rounding: Rounding | None
-) -> tuple[Factored, int] | None:
-    """The factor, slack included, and the rank of X. Independent rows take one product.
-
-    `rounding` is what a ridge fit must not fit. None if rows are dependent but for that.
-    """
-    equations = _measure_in_place(rows, centring) or _measure_rows(TransposedSource(rows))
-    size = rank = len(equations.gram)
-    slack = None
-    if centring.alpha:
-        if not _are_independent(equations, rounding):
-            rank = _standard_rank(rows, centring)
-            if rounding and _standard_rank(rows, replace(centring, rounding=rounding)) < rank:
-                return None
-        gram, slack = equations.gram, _slack(rows, centring.alpha)
-        gram[np.diag_indices(size)] += slack[-size:]
-        gram += slack[0] * rows.intercept
-        slackened = equations_of_gram(gram, gram.diagonal().copy(), 0)
-        equations = replace(slackened, noise=equations.noise)
-    turned = TransposedSource(rows, slack=slack)
-    equations = _with_rounding(equations, rows, centring.rounding)
-    factored = factorise(equations, turned, MOST_CONTRACTION)
-    if not centring.alpha and factored.factor.rank < size:
-        rank = _standard_rank(rows, centring)
-    if len(factored.factor.dropped):
-        error = max(factored.resolution * factored.factor.inverse_norm, factored.unseen)
-        if error * math.sqrt(hidden_sensitivity(factored.factor)) > GOAL:
-            factored = refine_expansion(turned, equations.centring, factored)[0]
-    return factored, rank
-
-
-def _standard_rank(rows: WideRows, centring: Centring) -> int:
-    """The rank with every column scaled alike, which does not depend on units."""
-    squares = centring.squares[: len(centring.spread)]
-    if rounding := centring.rounding:  # so that no large mean's rounding outweighs other columns
-        squares = np.where(squares > 0, np.maximum(squares, rounding.rounded_norms**2), 0)
-    importance = np.divide(centring.weight, squares, out=np.zeros_like(squares), where=squares > 0)
-    source = TransposedSource(rows, importance=importance)
-    equations = _with_rounding(_measure_rows(source), rows, rounding, importance)
-    return factorise(equations, source, MOST_CONTRACTION).factor.rank
+from gramfit.sources.transposed import WideRows
 
 
 def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
@@ -217,7 +104,7 @@ def _by_one_product(
     rows: WideRows, centring: Centring, factored: Factored, fitted: Doubled
 ) -> Estimate | None:
     """coef = X' a in float64 with no residual, if the factor's own bound meets the goal."""
-    factor, slack = factored.factor, _slack(rows, centring.alpha)
+    factor, slack = factored.factor, row_slack(rows, centring.alpha)
     if factored.whitened or len(factor.dropped) or factored.contraction > RSS_GOAL:
         return None
     dual, d = factor.solve(fitted.hi), len(centring.spread)
@@ -245,7 +132,7 @@ def _interpolate(
     rows: WideRows, centring: Centring, factor: Factor, fitted: Doubled, options: Options
 ) -> Estimate:
     """Refine the multipliers until the predictions are `fitted`. The RSS is that of the slack."""
-    slack = _slack(rows, options.alpha)
+    slack = row_slack(rows, options.alpha)
 
     def step_from(dual: Doubled, active: Ints, _: Floats) -> Step:
         multipliers, targets = _with_base(rows, dual), centring.targets[active]
@@ -296,7 +183,7 @@ def solve_wide(moments: SampleMoments, source: Source, options: Options) -> Solu
         # Only the d by d form can keep ridge off the rounding of dependent columns.
         avoided = options.refine and fits_in_memory(d) and may_fit_rounding(moments, centring)
         rounding = moments.feature_rounding() if avoided else None
-        if (factored_rows := _factor_rows(rows, centring, rounding)) is None:
+        if (factored_rows := factor_rows(rows, centring, rounding)) is None:
             return None
         factored, rank = factored_rows
         # If a large row is a combination of far smaller ones, its rounding swamps them.

@@ -11,12 +11,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, dense, shape_of
+from gramfit._tables import columns_of, dense
 from gramfit._types import Floats, Table
-from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, rounding_noise, row_norms
 from gramfit.moments.rounding import Rounding
+from gramfit.moments.sums import gram_of
 from gramfit.solve.exact.refine import RSS_GOAL, models_of
 from gramfit.solve.path.folds import Sample
 from gramfit.solve.solution import GOAL, LinearPredictor, Solution
@@ -40,13 +40,6 @@ class LeftOut(NamedTuple):
     sse: Floats  # (m, k): the weighted sums of squared errors
     errors: Floats | None  # (m, k, n): predictions less y, if asked for; NaN at a weight of 0
     bound: float  # on the relative error of their norm
-
-
-def _gram(x: Table) -> Floats:
-    n, d = shape_of(x)
-    return (
-        current_backend().moments(Rows(x, np.empty((n, 0)), None), np.zeros(d), centre=False).cross
-    )
 
 
 def _norm(matrix: Floats) -> float:
@@ -92,12 +85,12 @@ class Dual:
 
     def _dense_kernel(self) -> tuple[Floats, float]:
         """K, and the norm that its rounding is relative to."""
-        kernel = functools.reduce(np.add, (_gram(values.T) for _, values in self._columns()))
+        kernel = functools.reduce(np.add, (gram_of(values.T) for _, values in self._columns()))
         return kernel, _norm(kernel)
 
     def _sparse_kernel(self, turned: Table) -> tuple[Floats, float]:
         self._rows.source.passes += 1
-        kernel, centring, root = _gram(turned), self._centring, self._root
+        kernel, centring, root = gram_of(turned), self._centring, self._root
         kernel *= root
         kernel *= root[:, None]
         size = _norm(kernel)

@@ -24,7 +24,7 @@ from gramfit._options import Options
 from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.settings import current_backend
 from gramfit.moments.checks import check_moments
-from gramfit.moments.equations import Centring, Equations
+from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.solve.exact.costs import affordable_steps
 from gramfit.solve.exact.plan import solve_moments, solve_source
 from gramfit.solve.exact.refine import models_of
@@ -38,10 +38,6 @@ from gramfit.sources.source import Source
 
 # The largest (alpha - base) max(t). It costs three of the sixteen digits.
 _MOST_SHIFT = 1e3
-
-
-def _norms(rows: Floats) -> Floats:
-    return np.asarray(np.sqrt(np.einsum("...i,...i", rows, rows)))
 
 
 class Segment(NamedTuple):
@@ -92,7 +88,7 @@ class _Decomposition:
         trace = shrink @ ((basis * factor.scale) ** 2).sum(axis=1)
         root_norm = np.sqrt(np.minimum(trace, factor.inverse_norm))[:, None]
         share = float((np.sqrt(centring.squares[:d]) / factor.scale).max())
-        size, y_norm = _norms(coef * factor.scale), np.sqrt(centring.squares[d:][targets])
+        size, y_norm = row_norms(coef * factor.scale), np.sqrt(centring.squares[d:][targets])
         moved = root_norm * (size + share * y_norm)
         if self._factored.whitened:  # then it is the rows that are off by `noise`
             moved = size + 2 * root_norm * y_norm
@@ -176,10 +172,10 @@ class RidgeProblem:
         if not self.sample.has_gram and self.suits_dual:
             coefs, errors = self.dual.coefs(alphas, paired=paired), self.dual.errors(alphas)
             errors = errors.diagonal()[:, None] if paired else errors
-            good[:] = (errors <= GOAL * _norms(coefs * spread) / (spread.max() or 1)).all(axis=1)
+            good[:] = (errors <= GOAL * row_norms(coefs * spread) / (spread.max() or 1)).all(axis=1)
         for segment in self.segments(alphas, paired=paired) if self.sample.has_gram else ():
             coefs[segment.which] = segment.coef
-            good[segment.which] = (segment.error <= GOAL * _norms(segment.coef * spread)).all(1)
+            good[segment.which] = (segment.error <= GOAL * row_norms(segment.coef * spread)).all(1)
         for i in np.flatnonzero(good):
             good[i] = not self._fits_rounding(alphas[i])
         return coefs, good
