@@ -20,8 +20,8 @@ from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
 from gramfit.moments.measure import measure_columns
 from gramfit.moments.sample_moments import SampleMoments, merge
-from gramfit.solve.exact.ladder import MOST_CONTRACTION, is_small
-from gramfit.solve.factor.rank import DEPENDENT_BELOW, plain_factor
+from gramfit.solve.exact.ladder import is_small
+from gramfit.solve.factor.rank import DEPENDENT_BELOW, MOST_CONTRACTION, plain_factor
 from gramfit.solve.solution import GOAL
 from gramfit.sources.source import Block, Source
 
