@@ -252,3 +252,25 @@ def test_predictions_never_skip_a_first_row_of_words(either_backend, tmp_path):
     np.testing.assert_allclose(fit.predict(table, missing="nan"), [np.nan, *expected])
     path.write_text("a,b\n(kg),[m]\n1,2\n3,4\n")  # brackets leave no doubt
     np.testing.assert_allclose(fit.predict(gramfit.scan(path)), expected)
+
+
+@ROUTES
+def test_a_text_id_is_refused_however_few_the_rows(either_backend, csv, route):
+    with pytest.raises(ValueError, match="'id' has 24 levels in 24 rows, as an ID would"):
+        route(csv(id=[f"row {i}" for i in range(24)]), "id")
+
+
+def test_a_text_id_is_fitted_if_it_is_meant(either_backend, csv):
+    path = csv(id=[f"row {i}" for i in range(24)])
+    fit = listed(path, "id", categorical="id", cov=None)
+    np.testing.assert_allclose(fit.predict(gramfit.scan(path)), Y, atol=1e-9)
+    assert len(listed(path, "id", alpha=1).coef) == 24
+
+
+def test_the_predictions_of_groups_show_progress(csv, capsys):
+    table = gramfit.scan(csv(x=X, g=np.arange(24) % 2))
+    fits = gramfit.fit_groups(table, "y", groups="g")
+    quiet = fits.predict(table)
+    assert not capsys.readouterr().err
+    np.testing.assert_array_equal(fits.predict(table, progress=True), quiet)
+    assert capsys.readouterr().err

@@ -20,7 +20,7 @@ from gramfit._errors import (
 from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.columns.categories import category_keys
-from gramfit.design.categories import choose_terms, learn_levels, narrow_levels
+from gramfit.design.categories import choose_terms, learn_levels, narrow_levels, refuse_implied_id
 from gramfit.design.plain import ColumnLearner
 from gramfit.design.protocol import (
     Design,
@@ -157,7 +157,8 @@ def open_problem(
 ) -> Problem:
     """`arguments` are an entry point's, as `locals()` gives them.
 
-    Those that count are the roles, `formula`, `categorical`, `progress`, `scope` (the
+    Those that count are the roles, `formula`, `categorical`, `implied` (those of the
+    categories that the user did not ask for), `progress`, `scope` (the
     variables that a formula sees) and `positions` (whether rows must know their place in the
     table). Without `measure`, the caller takes moments of its own. If it `finds_levels` in that
     pass, the categories of rows that can be read only once are left to it.
@@ -191,6 +192,8 @@ def open_problem(
         source, moments = _settled(source, measure=measure)
     elif table.rereadable or measure or not finds_levels:
         source, moments = with_terms(source, options, measure=measure)
+        n_rows = moments.n_rows if moments else source.n_rows
+        refuse_implied_id(source.schema, arguments.get("implied", ()), n_rows, options)
     if rows.if_changed:
         source = Verified(source, rows.if_changed, moments)
 

@@ -84,7 +84,9 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
             fault = f" has {name!r}, which is not among the features."
             raise InputError(Name("categorical"), fault, column=name)
         table.listed = features
-        names["categorical"] += table.text_columns(features)
+        texts = table.text_columns(features)
+        names["implied"] = [name for name in texts if name not in names["categorical"]]
+        names["categorical"] += texts
     single = {"y": y[0] if y and _is_one(target) else y or None}
     single["weights"] = names["weights"][0] if names["weights"] else None
     return table, {**arguments, **names, **single}

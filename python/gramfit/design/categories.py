@@ -65,6 +65,25 @@ def _refuse_id(schema: Schema, n_rows: int, options: Options) -> None:
         raise TooLargeError(Message(fault, "Their moments do not fit in memory. ", advice, way_out))
 
 
+def refuse_implied_id(
+    schema: Schema, implied: Sequence[str], n_rows: int | None, options: Options
+) -> None:
+    """Text that became a category unasked may not have a level for each row, however few."""
+    if not n_rows or options.alpha or options.l1 or options.weight_kind == "frequency":
+        return
+    for category in schema.categories:
+        if (name := schema.columns.key(category.column)) in implied and len(
+            category.levels
+        ) >= n_rows:
+            raise InputError(
+                f"Column {name!r} has {n_rows:,} levels in {n_rows:,} rows, as an ID would, which "
+                "leaves no rows to fit anything else by. Leave it out, or name it in ",
+                Option("categorical"),
+                " if a term for each level is meant.",
+                column=name,
+            )
+
+
 def learn_levels(source: MemorySource, options: Options) -> MemorySource:
     """The same rows with a column for each term. Only the codes are read, so it is not a pass."""
     if not (given := source.schema).categorical:

@@ -31,6 +31,7 @@ class Request(NamedTuple):
     missing: str
     unseen: str
     residuals: bool = False
+    progress: bool | None = False
 
 
 class Applied(NamedTuple):
@@ -51,7 +52,7 @@ class Applied(NamedTuple):
         schema = self.schema
         if not is_lazy(data) and self.design.state() is None:
             data = as_rows(data, schema.columns.feature_names, schema.columns.n_features)
-        table = open_source(data)
+        table = open_source(data, request.progress)
         if request.residuals:
             y = find_target(self.design, schema, table, y)
         roles, beside = Roles.of({"y": y, "groups": groups}, table)

@@ -204,6 +204,7 @@ class Fits:
         *,
         missing: str | None = None,
         unseen: str = "raise",
+        progress: bool | None = False,
     ) -> Any:
         """Predict each row by its group's fit, or by the fit of the window that ends at it.
 
@@ -214,7 +215,8 @@ class Fits:
         level that is `unseen`. By default, `missing` is "nan" if the fit dropped such rows.
         """
         check_choice("unseen", unseen, ("raise", "nan"))
-        return self._by_own_fit(X, Request(self._missing(missing), unseen), None, groups)
+        request = Request(self._missing(missing), unseen, progress=progress)
+        return self._by_own_fit(X, request, None, groups)
 
     def residuals(self, X: DataLike, y: DataLike = None, groups: DataLike = None) -> Any:
         """y less `predict`, and NaN for a row that has a missing value.
