@@ -12,7 +12,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.columns.levels import Levels, compact, recode, trimmed
 from gramfit.columns.merging import unite
 from gramfit.columns.precision import coarser
-from gramfit.many.rows import Dummies, dummies_in, groups_in, short_pieces, written_out
+from gramfit.many.rows import groups_in, short_pieces, written_out
 from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.sample_moments import SampleMoments, merge
@@ -34,7 +34,6 @@ class Survey(NamedTuple):
 
     sums: tuple[Sums, ...]
     moments: SampleMoments | None  # of all the rows, in the first pass
-    dummies: frozenset[Dummies]
     roundoff: Floats | None = None  # of the features, as they came
     blocks: int = 1
 
@@ -114,9 +113,7 @@ def _merged(batch: Batch, parts: int, a: Survey, b: Survey) -> Survey:
     if sum(len(part.groups) for part in sums[1:]) >= len(sums[0].groups):
         sums = (_united(batch, parts, sums),)
     moments = merge(a.moments, b.moments) if a.moments and b.moments else a.moments or b.moments
-    return Survey(
-        sums, moments, a.dummies | b.dummies, coarser(a.roundoff, b.roundoff), a.blocks + b.blocks
-    )
+    return Survey(sums, moments, coarser(a.roundoff, b.roundoff), a.blocks + b.blocks)
 
 
 def measure_all(batch: Batch, block: Block) -> SampleMoments:
@@ -126,10 +123,8 @@ def measure_all(batch: Batch, block: Block) -> SampleMoments:
 
 def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Survey:
     labels_of(block, "groups")  # raises if a row has none
-    moments, dummies = None if only else measure_all(batch, block), dummies_in(block.x)
-    surveys = (
-        Survey((_sums(batch, parts, only, piece),), None, dummies) for piece in short_pieces(block)
-    )
+    moments = None if only else measure_all(batch, block)
+    surveys = (Survey((_sums(batch, parts, only, piece),), None) for piece in short_pieces(block))
     return reduce(partial(_merged, batch, parts), surveys)._replace(
         moments=moments, roundoff=batch.roundoff(block.rows, max(parts, 1))
     )

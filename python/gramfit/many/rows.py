@@ -1,25 +1,16 @@
 """The rows of many small fits: the group of each, and their terms as plain columns."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import placed, shape_of
+from gramfit._tables import shape_of
 from gramfit._types import Array, Indicators, Mixed, Part, Sparse, Table
 from gramfit.columns import precision
 from gramfit.columns.levels import Codes, Levels, cross, recode
 from gramfit.sources.bad_values import labels_of
 from gramfit.sources.derived import pieces
 from gramfit.sources.source import Block
-
-
-class Dummies(NamedTuple):
-    """The terms of a category, or of its product with other columns."""
-
-    start: int
-    stop: int
-    plain: bool  # they are 0 or 1, and not multiplied by a number
 
 
 def columns_in(labels: Codes) -> list[Codes]:
@@ -50,16 +41,6 @@ def describe(groups: Levels, i: int) -> str:
     labels = [levels.values[0] for levels in sets_of(groups[np.array([i])])]
     parts = [repr(label) if isinstance(label, str) else str(label) for label in labels]
     return parts[0] if len(parts) == 1 else f"({', '.join(parts)})"
-
-
-def dummies_in(x: Table) -> frozenset[Dummies]:
-    parts = placed(x) if isinstance(x, Mixed) else ()
-    return frozenset(
-        Dummies(columns.start, columns.stop, part.values is None)
-        for columns, part in parts
-        # Rows that are all missing may come as one part, whatever their terms.
-        if isinstance(part, Indicators) and part.codes.max(initial=-1) >= 0
-    )
 
 
 def _columns(part: Part) -> Sequence[Array]:
