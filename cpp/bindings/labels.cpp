@@ -180,8 +180,9 @@ py::object code_objects(const Engine& engine, const py::array& array) {
 py::cpp_function label_finder(const Engine& engine, handle levels) {
   const LabelColumns known(py::make_tuple(levels));
   py::array_t<std::int32_t> unused = known.room_for_codes();
-  std::int32_t* own = unused.mutable_data();
-  auto made = engine.run([&](Context context) { return code_labels(context, known.chunks, own); });
+  std::int32_t* row_codes = unused.mutable_data();
+  auto made =
+      engine.run([&](Context context) { return code_labels(context, known.chunks, row_codes); });
   require(made.size() == unused.size(), "levels", "must be distinct");
   return py::cpp_function([table = std::move(made)](const Engine& runner, handle labels) {
     const LabelColumns columns(py::make_tuple(labels));

@@ -175,14 +175,14 @@ py::array predict_rows(const Engine& engine, py::handle x, py::handle codes, py:
                        py::handle centres, py::handle remainders, bool intercept, Index targets) {
   const TableView view(x, "x");
   const LaneShape shape = lane_shape(view.table.cols, targets, 1);
-  const Index* own = integers_of(codes, "codes", view.table.rows);
+  const Index* row_codes = integers_of(codes, "codes", view.table.rows);
   const Matrix lines = field_of(models, "models", kAny, targets * (shape.features + intercept));
   Matrix origins{}, rests{};
   if (!centres.is_none()) origins = field_of(centres, "centres", lines.rows, shape.features);
   if (!remainders.is_none()) rests = field_of(remainders, "remainders", lines.rows, targets);
   const Output out(view.table.rows, targets, Output::Fill::nothing);
   engine.run([&](Context context) {
-    predict_many(context, view.table, own, lines, origins, rests, intercept, out.matrix);
+    predict_many(context, view.table, row_codes, lines, origins, rests, intercept, out.matrix);
   });
   return out.array;
 }

@@ -66,7 +66,7 @@ PYBIND11_MODULE(_gramfit_core, module, py::mod_gil_not_used()) {
   module.attr("instruments") = py::cast(&instruments, py::return_value_policy::reference);
   py::class_<Engine> engine(module, "Engine");
   engine.def(py::init(&make_engine)).def("probe_read", read_all).def("probe_multiply", multiply);
-  engine.def("multiplies_fast", [](const Engine& own) { return multiplies_fast(*own.kernels); });
+  engine.def("multiplies_fast", [](const Engine& self) { return multiplies_fast(*self.kernels); });
   bind_passes(engine);
   bind_labels(engine);
   bind_csv(engine);

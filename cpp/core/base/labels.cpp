@@ -326,17 +326,17 @@ Extremes narrow_integers(Context context, const Index* values, Index count, std:
   constexpr Extremes kNone{std::numeric_limits<Index>::max(), std::numeric_limits<Index>::min()};
   std::vector<Extremes> found(ceil_div(count, kChunkLabels));
   context.team.run(ceil_div(count, kChunkLabels), cost_of(2 * count), [&](Index chunk, int) {
-    Extremes own = kNone;
+    Extremes of_chunk = kNone;
     for (Index i = chunk * kChunkLabels, end = lesser(i + kChunkLabels, count); i < end; ++i) {
       const Index value = values[i];
-      own = {std::min(own.least, value), std::max(own.most, value)};
+      of_chunk = {std::min(of_chunk.least, value), std::max(of_chunk.most, value)};
       out[i] = static_cast<std::int32_t>(value);
     }
-    found[chunk] = own;
+    found[chunk] = of_chunk;
   });
   Extremes all = kNone;
-  for (const Extremes own : found)
-    all = {std::min(all.least, own.least), std::max(all.most, own.most)};
+  for (const Extremes of_chunk : found)
+    all = {std::min(all.least, of_chunk.least), std::max(all.most, of_chunk.most)};
   return all;
 }
 

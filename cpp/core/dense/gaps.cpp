@@ -14,8 +14,8 @@ class Tally {
   Index* of(int worker) { return counts_[worker].data(); }
 
   void add_to(Index* total) const {
-    for (const std::vector<Index>& own : counts_) {
-      std::transform(own.begin(), own.end() - kPadding, total, total, std::plus<>());
+    for (const std::vector<Index>& of_worker : counts_) {
+      std::transform(of_worker.begin(), of_worker.end() - kPadding, total, total, std::plus<>());
     }
   }
 

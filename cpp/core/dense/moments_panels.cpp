@@ -18,12 +18,12 @@ constexpr Index kSinglePartCols = 256;
 struct Group {
   // Adds to `shared` if given, else to a matrix of its own.
   Group(Index d, Index k, const Matrix* shared)
-      : own(shared ? 0 : d + k + 1, d),
-        cross(shared ? *shared : static_cast<const Matrix&>(own)),
+      : unshared(shared ? 0 : d + k + 1, d),
+        cross(shared ? *shared : static_cast<const Matrix&>(unshared)),
         target_sums(2, k),
         squares(1, d) {}
 
-  OwnedMatrix own;
+  OwnedMatrix unshared;
   Matrix cross;
   OwnedMatrix target_sums;
   OwnedMatrix squares;  // of the features, where the diagonal of `cross` has only single precision

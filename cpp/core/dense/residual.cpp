@@ -86,9 +86,10 @@ void residual_sums(Context context, const Rows& all, const double* all_origin,
   const Index d = all.x.cols, width = kernels.width, size = (d + 2) * 2 * width;
   for (Index first = 0; first < hi.rows; first += kModelsPerPass) {
     const Index batch = lesser(kModelsPerPass, hi.rows - first);
-    Narrowed own(all, all_origin, &models[first], batch);
-    for (Index m = 0; compensated && m < batch; ++m) put_origin_in(all_origin, d, own.models[m]);
-    const Rows& rows = own.rows;
+    Narrowed narrowed(all, all_origin, &models[first], batch);
+    for (Index m = 0; compensated && m < batch; ++m)
+      put_origin_in(all_origin, d, narrowed.models[m]);
+    const Rows& rows = narrowed.rows;
     const Walk walk(rows.count(), 2 * rows.cols(), kStripBytes,
                     compensated ? kLeastCompensatedStrip : kLeastStrip);
     PerWorker<Scratch> scratches(context.team);
@@ -98,16 +99,16 @@ void residual_sums(Context context, const Rows& all, const double* all_origin,
         pack(kernels, rows, row, count, scratch);
         const Index padded = round_up(count, kernels.strip_step);
         const Strip high = scratch.hi.strip(padded), low = scratch.lo.strip(padded);
-        if (!compensated) kernels.centre_exactly(high, low, own.origin.data());
+        if (!compensated) kernels.centre_exactly(high, low, narrowed.origin.data());
         for (Index m = 0; m < batch; ++m) {
           const Lookahead ahead = scratch.upcoming.ahead(rows, row + count, m == 0 ? count : 0);
           double *const weights = scratch.extra[0], *const totals = slot + m * size;
           if (compensated) {
-            kernels.compensated_residual(high, own.origin.data(), d, weights, own.models[m],
-                                         scratch.extra[2], totals, ahead);
+            kernels.compensated_residual(high, narrowed.origin.data(), d, weights,
+                                         narrowed.models[m], scratch.extra[2], totals, ahead);
           } else {
-            kernels.exact_residual(high, low, d, weights, own.models[m], scratch.extra[2], totals,
-                                   ahead);
+            kernels.exact_residual(high, low, d, weights, narrowed.models[m], scratch.extra[2],
+                                   totals, ahead);
           }
           if (residuals.rows) std::copy_n(scratch.extra[2], count, residuals[first + m] + row);
         }

@@ -59,10 +59,10 @@ __attribute__((noinline)) void add_and_scatter(T zero, Each given, const double*
   const Each each = given;
   for (Index i = 0; i < count; ++i) {
     const auto entries = each(row + i);
-    const double own = owed ? owed[row + i] : 1;
+    const double row_factor = owed ? owed[row + i] : 1;
     const T sum = dot(zero, entries, coef);
-    const T factor = (down(zero, out + i, stride) + sum * own) * own;
-    add_down(sum * own, out + i, stride);
+    const T factor = (down(zero, out + i, stride) + sum * row_factor) * row_factor;
+    add_down(sum * row_factor, out + i, stride);
     entries([=](double value, Index j) { at(zero, sums, j) += value * factor; });
   }
 }
@@ -95,9 +95,10 @@ class Predictor {
                double* sums = nullptr) const {
     kernels_.combine(strip, {on_strip_.data, 1, on_strip_.stride}, out, {});
     each_pair(coef_.rows, [&](auto zero, Index m) {
-      double *coef = &pairs_[m * coef_.cols], *own = out.data + m * out.stride;
-      if (!sums) return add_dots(zero, each, owed, row, count, coef, own, out.stride);
-      add_and_scatter(zero, each, owed, row, count, coef, own, out.stride, sums + m * coef_.cols);
+      double *coef = &pairs_[m * coef_.cols], *predicted = out.data + m * out.stride;
+      if (!sums) return add_dots(zero, each, owed, row, count, coef, predicted, out.stride);
+      add_and_scatter(zero, each, owed, row, count, coef, predicted, out.stride,
+                      sums + m * coef_.cols);
     });
   }
 

@@ -131,10 +131,11 @@ std::vector<double> finish_vectors(const MixedPlan& plan, const Sums& at, const 
   out.weights = {weight, total[at.weights + 1], total[at.weights + 2]};
   std::vector<double> stored(at.d + plan.rows.y.cols);
   for (Index j = 0; j < at.d; ++j) {
-    const double *own = total + at.sparse + j * at.width + at.partners + 1, rest = plan.rest[j];
-    stored[j] = own[-1];
+    const double *of_column = total + at.sparse + j * at.width + at.partners + 1,
+                 rest = plan.rest[j];
+    stored[j] = of_column[-1];
     out.sums[j] = stored[j] - weight * rest;
-    out.squares[j] = own[0] - rest * (stored[j] + out.sums[j]) + taint;
+    out.squares[j] = of_column[0] - rest * (stored[j] + out.sums[j]) + taint;
   }
   for (Index c = 0; c + 1 < at.cols; ++c) {
     const Index j = place_of(plan, c);
@@ -214,9 +215,9 @@ void mixed_moments(Context context, const MixedRows& rows, const double* origin,
     return out.cross[std::max(i, j)][lesser(i, j)];
   };
   for (Index j = 0; j < d; ++j) {
-    const double* own = &total[at.sparse + j * at.width];
-    for (Index c = 0; c + 1 < at.cols; ++c) cell(j, place_of(plan, c)) += own[c];
-    cell(j, j) += own[at.cols];
+    const double* of_column = &total[at.sparse + j * at.width];
+    for (Index c = 0; c + 1 < at.cols; ++c) cell(j, place_of(plan, c)) += of_column[c];
+    cell(j, j) += of_column[at.cols];
   }
   for (Index c = 0; c + 1 < at.cols; ++c) {
     for (Index b = 0; b < lesser(c + 1, at.p); ++b) {

@@ -134,16 +134,16 @@ void Pairs::add_column(const KeptChunk* slab, Index count, Index j, Matrix scrat
       fetch(lesser(i + kVisitsAhead, listed - 1));
       fetch_out(6);
       fetch_out(6);
-      const Entry *other = rows[i].begin, *own = other + rows[i].length;
-      const double value = own->value;
+      const Entry *other = rows[i].begin, *last_entry = other + rows[i].length;
+      const double value = last_entry->value;
       // A row has no column twice, so two sums can be loaded before either is stored.
-      for (; other + 1 < own; other += 2) {
+      for (; other + 1 < last_entry; other += 2) {
         double &a = run[other[0].column], &b = run[other[1].column];
         const double first = a + value * other[0].value, second = b + value * other[1].value;
         a = first;
         b = second;
       }
-      if (other < own) run[other->column] += value * other->value;
+      if (other < last_entry) run[other->column] += value * other->value;
     }
     count_terms(std::exchange(listed, 0));
   };

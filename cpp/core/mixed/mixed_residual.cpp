@@ -31,10 +31,10 @@ struct Model {
     const Index d = plan.rows.features;
     constant = {given.constant_hi, given.constant_lo};
     for (Index j = 0; j < d; ++j) {
-      Doubled own{given.coef_hi[j], given.coef_lo[j]};
-      if (j == given.target) add_exactly(own.hi, own.lo, -1, 0);
-      coef.push_back(own);
-      const Doubled term = times(own, -plan.rest[j]);
+      Doubled coefficient{given.coef_hi[j], given.coef_lo[j]};
+      if (j == given.target) add_exactly(coefficient.hi, coefficient.lo, -1, 0);
+      coef.push_back(coefficient);
+      const Doubled term = times(coefficient, -plan.rest[j]);
       add_exactly(constant.hi, constant.lo, term.hi, term.lo);
     }
     for (const Index j : plan.dense) {
@@ -81,9 +81,9 @@ void fold_lanes(const MixedPlan& plan, Index width, double* lanes, Doubled* sums
   const Index p = plan.dense_cols();
   for (Index c = 0; c < p + 2; ++c) {
     Doubled& total = sums[c < p ? plan.dense[c] : plan.rows.features + c - p];
-    const double* own = lanes + (c + 1) * 2 * width;
+    const double* lane_sums = lanes + (c + 1) * 2 * width;
     for (Index lane = 0; lane < width; ++lane) {
-      add_exactly(total.hi, total.lo, own[lane], own[width + lane]);
+      add_exactly(total.hi, total.lo, lane_sums[lane], lane_sums[width + lane]);
     }
   }
   std::fill_n(lanes, (p + 3) * 2 * width, 0.0);

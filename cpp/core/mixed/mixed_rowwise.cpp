@@ -108,17 +108,18 @@ void mixed_group_sums(Context context, const MixedRows& rows, const double* orig
     const auto add = [&](Index task, int) {
       MixedChunk chunk(context.kernels, plan);
       chunk.weigh(index * plan.chunk, plan.chunk, MixedChunk::Factor::presence);
-      const Index* own = groups + chunk.first;
+      const Index* group_of = groups + chunk.first;
       for (Index i = 0; i < chunk.count; ++i) {
-        const bool taken = task * share <= own[i] && own[i] < lesser(out.rows, (task + 1) * share);
+        const bool taken =
+            task * share <= group_of[i] && group_of[i] < lesser(out.rows, (task + 1) * share);
         chunk.factors[i] = taken ? chunk.weights[i] : 0;
       }
       chunk.read(MixedChunk::Order::any);
       chunk.each_strip(true, [&](Index row, Index count, Strip strip) {
         for (Index i = row; i < row + count; ++i) {
           if (chunk.factors[i] == 0) continue;
-          double* sums = out[own[i]];
-          totals[own[i]] += chunk.factors[i];
+          double* sums = out[group_of[i]];
+          totals[group_of[i]] += chunk.factors[i];
           for (Index c = 0; c < plan.dense_cols(); ++c) {
             sums[plan.dense[c]] += strip.data[c * strip.stride + i - row];
           }

@@ -103,16 +103,16 @@ class Batch {
       const Index low = std::max(run.start - base - first, Index{0});
       const Index count = lesser(run.stop - base - first, kSlots) - low;
       if (count <= 0) continue;
-      Index* const own = row_of[lane] + low;
+      Index* const lane_rows = row_of[lane] + low;
       for (Index s = 0, place = base + first + low; s < count; ++s, ++place) {
-        own[s] = ordered.order ? ordered.order[place] : place;
-        if (own[s] < 0 || own[s] >= rows.count())
+        lane_rows[s] = ordered.order ? ordered.order[place] : place;
+        if (lane_rows[s] < 0 || lane_rows[s] >= rows.count())
           throw std::invalid_argument("order is not of rows");
       }
       double* const to = slots_.data() + low * step + lane;
-      kernels_.gather(rows.x, own, count, to, step, lanes_);
-      kernels_.gather(rows.y, own, count, to + rows.x.cols * lanes_, step, lanes_);
-      kernels_.gather(rows.weights, own, count, to + shape_.cols * lanes_, step, lanes_);
+      kernels_.gather(rows.x, lane_rows, count, to, step, lanes_);
+      kernels_.gather(rows.y, lane_rows, count, to + rows.x.cols * lanes_, step, lanes_);
+      kernels_.gather(rows.weights, lane_rows, count, to + shape_.cols * lanes_, step, lanes_);
       double* const weight = to + shape_.cols * lanes_;
       for (Index s = 0; !rows.weighted() && s < count; ++s) weight[s * step] = 1;
       for (Index s = 0; ordered.growth.fraction && s < count; ++s) {
@@ -218,11 +218,11 @@ void sort_codes(Context context, const Index* codes, Index rows, Index count, In
   std::vector<Index> next(chunks * count);
   const auto each_row = [&](auto visit) {
     context.team.run(chunks, 4 * static_cast<double>(rows), [&](Index chunk, int) {
-      Index* const own = next.data() + chunk * count;
+      Index* const chunk_next = next.data() + chunk * count;
       for (Index i = chunk * length, end = lesser(i + length, rows); i < end; ++i) {
         const Index code = codes[i];
         if (code >= count) throw std::invalid_argument("codes has an entry out of range");
-        if (code >= 0) visit(own[code], i);
+        if (code >= 0) visit(chunk_next[code], i);
       }
     });
   };
@@ -267,14 +267,14 @@ void run_moments(Context context, const OrderedRows& rows, const std::vector<Run
   const RowFetcher fetcher(rows);
   each_batch(context, plan, [&](Batch& batch, Index first) {
     const Index next = first + lanes < out.rows ? runs[first + lanes].start : rows.places;
-    LaneRun own[kMostLanes] = {};
+    LaneRun lane_runs[kMostLanes] = {};
     for (Index lane = 0; lane < lesser(lanes, out.rows - first); ++lane) {
       const Run run = runs[first + lane];
-      own[lane] = {run.start, run, run.start};
+      lane_runs[lane] = {run.start, run, run.start};
     }
     batch.clear(0);
-    for (Index slot = 0, end = slots_of(own); slot < end; ++slot) {
-      if (slot % kSlots == 0) batch.gather(rows, own, slot);
+    for (Index slot = 0, end = slots_of(lane_runs); slot < end; ++slot) {
+      if (slot % kSlots == 0) batch.gather(rows, lane_runs, slot);
       if (rows.order) fetcher.fetch(next + slot * lanes, lanes);
       batch.add(0, slot % kSlots, 0);
     }
@@ -333,21 +333,21 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
     const Index suffixes = slots_of(back);
     batch.clear(kSuffixes + suffixes);
     for (Index slot = suffixes - 1; slot >= 0; --slot) {
-      const Index own = slot % kSlots;
-      if (slot == suffixes - 1 || own == kSlots - 1) batch.gather(rows, back, slot - own);
-      batch.add(kSuffixes + slot + 1, own, kSuffixes + slot);
+      const Index in_batch = slot % kSlots;
+      if (slot == suffixes - 1 || in_batch == kSlots - 1) batch.gather(rows, back, slot - in_batch);
+      batch.add(kSuffixes + slot + 1, in_batch, kSuffixes + slot);
     }
     batch.load(middles, first, kPrefix);
     batch.clear(kPicked);
     for (Index slot = 0, end = slots_of(ends); slot < end; ++slot) {
-      const Index own = slot % kSlots;
+      const Index in_batch = slot % kSlots;
       const auto each_window = [&](auto visit) {
         for (Index lane = 0; lane < lanes; ++lane) {
           const Index place = ends[lane].base + slot;
           if (place < ends[lane].run.stop) visit(lane, place);
         }
       };
-      if (own == 0) batch.gather(rows, ends, slot);
+      if (in_batch == 0) batch.gather(rows, ends, slot);
       // Rows that are in order share cache lines, so each slot fetches for one tile.
       if (const Index lane = slot % width; !rows.order && lane < later) {
         fetcher.fetch(tiles[first + width + lane].ends.start + slot, 1);
@@ -357,7 +357,7 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
         fetcher.fetch(next.ends.start + slot, 1);
         if (slot < next.back.stop - next.back.start) fetcher.fetch(next.back.start + slot, 1);
       }
-      batch.add(kPrefix, own, kPrefix);
+      batch.add(kPrefix, in_batch, kPrefix);
       Index window = kPrefix;
       if (starts.first) {
         each_window([&](Index lane, Index place) {
@@ -376,14 +376,15 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
         window = kWindow;
       }
       for (Index lane = 0; lane < lanes; ++lane) {
-        __builtin_prefetch(out[batch.row_of[lane][own]] + out.cols - 1, 1);
+        __builtin_prefetch(out[batch.row_of[lane][in_batch]] + out.cols - 1, 1);
       }
-      const double* results = batch.solve(rule, window, own);
-      if (own < kSlots - 1 && slot < end - 1) continue;
+      const double* results = batch.solve(rule, window, in_batch);
+      if (in_batch < kSlots - 1 && slot < end - 1) continue;
       // Results wait until the gathered rows are used up, so that their places are in cache.
-      results -= own * out.cols * width;
+      results -= in_batch * out.cols * width;
       for (Index lane = 0; lane < lanes; ++lane) {
-        const Index count = lesser(own + 1, ends[lane].run.stop - ends[lane].base - (slot - own));
+        const Index count =
+            lesser(in_batch + 1, ends[lane].run.stop - ends[lane].base - (slot - in_batch));
         double least = rank[lane], most = error[lane];
         for (Index s = 0; s < count; ++s) {
           const double* result = results + s * out.cols * width;

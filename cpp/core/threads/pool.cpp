@@ -69,11 +69,11 @@ int Affinity::current_cpu() { return sched_getcpu(); }
 
 void Affinity::leave(int cpu, int threads) const {
   if (cpu < 0 || cpu != current_cpu() || threads > CPU_COUNT(&allowed_)) return;
-  const Affinity own;
-  cpu_set_t others = own.allowed_;
+  const Affinity original;
+  cpu_set_t others = original.allowed_;
   CPU_CLR(cpu, &others);
   if (sched_setaffinity(0, sizeof others, &others) != 0) return;
-  sched_setaffinity(0, sizeof own.allowed_, &own.allowed_);
+  sched_setaffinity(0, sizeof original.allowed_, &original.allowed_);
 }
 #else
 Affinity::Affinity() {}

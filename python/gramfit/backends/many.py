@@ -1,6 +1,6 @@
 """The arrays of many small fits, and the methods that a back end has for them.
 
-A state is the weighted moments of [x | y] over some rows, with p = d + k columns:
+A row of `moments` holds the weighted moments of [x | y] over some rows, with p = d + k columns:
 
     the number of rows, their weight, p means, p remainders of those means,
     and for each column its centred products with the earlier features, then its squares.
@@ -85,7 +85,7 @@ class Lines(NamedTuple):
 
 class Tiles(NamedTuple):
     """A window ends at each place in [start, stop). It holds the tile's places up to its end, the
-    places in [back_start, back_stop) that are not before its start, and the tile's middle state."""
+    places in [back_start, back_stop) that are not before its start, and the tile's middle."""
 
     start: Ints
     stop: Ints
@@ -102,7 +102,7 @@ def _power_of_2(exponents: Array) -> Floats:
 class Growth(NamedTuple):
     """With a half-life, the weight at place i is multiplied by fraction[i] * 2**doublings[i].
 
-    A state holds its weights over 2**doublings[i] of a place i nearby, so that they stay in range.
+    Moments hold their weights over 2**doublings[i] of a place i nearby, so that they stay in range.
     """
 
     doublings: Ints
@@ -112,25 +112,25 @@ class Growth(NamedTuple):
         return self.fraction[places] * _power_of_2(self.doublings[places] - self.doublings[origins])
 
 
-def doubled(states: Floats, doublings: Array, shape: Shape) -> Floats:
-    """Each state with its weights times 2**doublings, which is exact."""
+def doubled(moments: Floats, doublings: Array, shape: Shape) -> Floats:
+    """The moments with their weights times 2**doublings, which is exact."""
     means = slice(2 * shape.parts, 2 * (1 + shape.features + shape.targets) * shape.parts)
     with np.errstate(over="ignore"):
-        scaled = states * _power_of_2(doublings)[:, None]
-    scaled[:, : shape.parts], scaled[:, means] = states[:, : shape.parts], states[:, means]
+        scaled = moments * _power_of_2(doublings)[:, None]
+    scaled[:, : shape.parts], scaled[:, means] = moments[:, : shape.parts], moments[:, means]
     return scaled
 
 
 def merge_ranges(
-    merge: Callable[[Floats, Floats], Floats], states: Floats, start: Ints, stop: Ints
+    merge: Callable[[Floats, Floats], Floats], moments: Floats, start: Ints, stop: Ints
 ) -> Floats:
-    """The state of each range of `states`, from the nodes of a binary tree over them."""
-    total, active = np.zeros((len(start), states.shape[1])), np.arange(len(start))
+    """The moments of each range of `moments`, from the nodes of a binary tree over them."""
+    total, active = np.zeros((len(start), moments.shape[1])), np.arange(len(start))
     while (going := start < stop).any():
         active, start, stop = active[going], start[going], stop[going]
         for odd, node in ((start % 2 == 1, start), (stop % 2 == 1, stop - 1)):
-            total[active[odd]] = merge(total[active[odd]], states[node[odd]])
-        start, stop, states = (start + 1) // 2, stop // 2, merge(states[:-1:2], states[1::2])
+            total[active[odd]] = merge(total[active[odd]], moments[node[odd]])
+        start, stop, moments = (start + 1) // 2, stop // 2, merge(moments[:-1:2], moments[1::2])
     return total
 
 
@@ -152,13 +152,13 @@ class ManyFits(Protocol):
         shape: Shape,
         growth: Growth | None = None,
     ) -> Floats:
-        """The state of each short run of places, in the weights of its first."""
+        """The moments of each short run of places, in the weights of its first."""
 
     def merge_moments(self, a: Floats, b: Floats, shape: Shape) -> Floats:
-        """The state of the rows of a[i] and b[i]."""
+        """The moments of the rows of a[i] and b[i]."""
 
-    def solve_moments(self, states: Floats, rule: SolveRule, shape: Shape) -> Floats:
-        """A row of `result_columns` for each state. Float64 finds no least norm."""
+    def solve_moments(self, moments: Floats, rule: SolveRule, shape: Shape) -> Floats:
+        """A row of `result_columns` for each row of `moments`. Float64 finds no least norm."""
 
     def solve_windows(
         self,

@@ -55,7 +55,7 @@ def _penalties(alphas: Floats, ratio: float) -> tuple[Floats, Floats | None]:
     return 2 * ratio * alphas, None if ratio == 1 else (1 - ratio) * alphas
 
 
-def _own_alphas(alphas: DataLike, eps: float, ratios: Floats) -> Floats | None:
+def _given_alphas(alphas: DataLike, eps: float, ratios: Floats) -> Floats | None:
     """Falling. None if `alphas` says only how many."""
     check_number("eps", eps, positive=True)
     if not isinstance(alphas, numbers.Real):
@@ -113,7 +113,7 @@ def _path(
         raise TypeError(f"path got unexpected arguments: {', '.join(sorted(unknown))}.")
     ratio, y = _check_ratio(l1_ratio), column_or_1d(y, warn=True)
     alphas = n_alphas if alphas is None else alphas
-    grid = _own_alphas(alphas, eps, ratios := np.array([ratio]))
+    grid = _given_alphas(alphas, eps, ratios := np.array([ratio]))
     bounds = Bounds(0.0, np.inf) if check_flag("positive", positive) else None
     options = Options(intercept=False, bounds=bounds)
     problem = search.problem_of(sample := sample_of(MemorySource(X, y), FILL_ADVICE), options)
@@ -125,8 +125,8 @@ def _path(
         _dual_gaps(sample, _penalised(options, alpha, ratio, len(y)), coef[None], rss)[0]
         for alpha, coef, rss in zip(grid, points.coef, points.rss, strict=True)
     ]
-    found = grid, points.coef.T, np.array(gaps)
-    return (*found, points.steps.tolist()) if return_n_iter else found
+    path = grid, points.coef.T, np.array(gaps)
+    return (*path, points.steps.tolist()) if return_n_iter else path
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -258,25 +258,25 @@ class LassoCV(Searching, _Sparse):
         """Score each alpha, then fit all rows at the best. X is neither copied nor written to."""
         with self._all_or_nothing() as options:
             check_choice("selection", self.selection, _SELECTIONS)
-            own = _own_alphas(self.alphas, self.eps, ratios := self._ratios())
+            given = _given_alphas(self.alphas, self.eps, ratios := self._ratios())
             data = self._data(X, y, sample_weight)
             data = data._replace(y=column_or_1d(data.y, warn=True))
             cv = 5 if self.cv is None else self.cv
             whole, splits, _ = folds_of(cv, data, self._for_splitter(params))
-            grids: Any = [own] * len(ratios)
-            if own is None:
+            grids: Any = [given] * len(ratios)
+            if given is None:
                 grids = _grids(search.problem_of(whole, options), self.alphas, self.eps, ratios)
             paths = list(zip(grids, ratios, strict=True))
             errors = np.array([[_held_out(each, options, *p) for p in paths] for each in splits])
             mse = errors.mean(axis=0)
             row, column = divmod(int(mse.argmin()), mse.shape[1])
             self.mse_path_ = np.moveaxis(errors, 0, -1).squeeze()
-            self.alphas_ = grids if own is None and len(grids) > 1 else grids[0]
+            self.alphas_ = grids if given is None and len(grids) > 1 else grids[0]
             self._choose(*(best := (grids[row][column], ratios[row])))
             self._fit_at(whole, options, *best)
             # A fit of all zeros is the end of the path.
-            if own is not None and self.coef_.any():
-                warn_of_edges(own, mse[row], ConvergenceWarning)
+            if given is not None and self.coef_.any():
+                warn_of_edges(given, mse[row], ConvergenceWarning)
         return self
 
 

@@ -35,8 +35,8 @@ class NativeManyFits:
     def merge_moments(self, a: Floats, b: Floats, shape: Shape) -> Floats:
         return self.engine.merge_moments(np.ascontiguousarray(a), np.ascontiguousarray(b), *shape)
 
-    def solve_moments(self, states: Floats, rule: SolveRule, shape: Shape) -> Floats:
-        return self.engine.solve_moments(states, rule, *shape)
+    def solve_moments(self, moments: Floats, rule: SolveRule, shape: Shape) -> Floats:
+        return self.engine.solve_moments(moments, rule, *shape)
 
     def solve_windows(
         self,
@@ -58,6 +58,6 @@ class NativeManyFits:
 
     def predict_many(self, x: Table, codes: Ints, lines: Lines, k: int) -> Floats:
         codes = np.require(codes, np.int64, ["C", "A"])
-        centres, rests = (None if own is None else _by_rows(own) for own in lines[2:])
+        centres, rests = (None if field is None else _by_rows(field) for field in lines[2:])
         models = _by_rows(lines.models)
         return self.engine.predict_many(x, codes, models, centres, rests, lines.intercept, k)

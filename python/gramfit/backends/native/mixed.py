@@ -115,8 +115,10 @@ class MixedPasses(Scores):
     ) -> None:
         (x, y, weights, origin, targets), (order, size, mean_weight) = problem, batches
         for part in spans(len(order), size * max(_GATHERED // (size * row_size(x)), 1)):
-            own = order[part]
+            gathered = order[part]
             rows = mixed_rows(
-                rows_of(x, own), rows_of(y, own), None if weights is None else weights[own]
+                rows_of(x, gathered),
+                rows_of(y, gathered),
+                None if weights is None else weights[gathered],
             )
             self.engine.mixed_batches(rows, packed(origin), targets, size, mean_weight, step, state)

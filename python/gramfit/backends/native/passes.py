@@ -44,8 +44,10 @@ class NativePasses:
         (x, y, weights), (n, d) = rows, shape_of(rows.x)
         total = None
         for part in spans(max(n, 1), max(_WRITTEN_OUT // max(d, 1), d)):
-            own = Rows(dense(x, part), rows_of(y, part), None if weights is None else weights[part])
-            sums = self.moments(own, origin, centre=False, lower=lower)
+            block = Rows(
+                dense(x, part), rows_of(y, part), None if weights is None else weights[part]
+            )
+            sums = self.moments(block, origin, centre=False, lower=lower)
             total = sums if total is None else Sums(*map(operator.add, total, sums))
         assert total is not None
         if centre and total.weight > 0:
@@ -62,8 +64,8 @@ class NativePasses:
         return self.engine.column_products(*rows, packed(shift))
 
     def fold_moments(self, rows: Rows, origin: Floats, codes: Ints, count: int) -> list[Sums]:
-        found = self.engine.fold_moments(*rows, packed(origin), codes, count)
-        return [as_sums(*each) for each in found]
+        folds = self.engine.fold_moments(*rows, packed(origin), codes, count)
+        return [as_sums(*each) for each in folds]
 
     def moments_without_gaps(self, rows: Rows, origin: Floats) -> tuple[Sums, Ints, int]:
         if isinstance(rows.x, Mixed):
@@ -106,8 +108,8 @@ class NativePasses:
     ) -> SmallFit | None:
         if isinstance(rows.x, Mixed):
             return None
-        found = self.engine.fit_small(*rows, intercept, alpha, packed(start), terms, *limits)
-        return None if found is None else SmallFit(found[0][:-1], *found[1:])
+        fit = self.engine.fit_small(*rows, intercept, alpha, packed(start), terms, *limits)
+        return None if fit is None else SmallFit(fit[0][:-1], *fit[1:])
 
     def project(self, x: Table, shift: Floats, models: Floats, bias: Floats) -> Floats:
         if isinstance(x, Mixed):
@@ -146,5 +148,5 @@ class NativePasses:
         texts: Ints,
         nulls: tuple[bytes, ...],
     ) -> PlainRows | None:
-        found = self.engine.parse_csv(data, sep, width, numbers, texts, nulls)
-        return found and PlainRows(*found)
+        parsed = self.engine.parse_csv(data, sep, width, numbers, texts, nulls)
+        return parsed and PlainRows(*parsed)

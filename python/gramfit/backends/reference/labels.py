@@ -44,8 +44,8 @@ class ReferenceLabels:
         return _code(texts) if set(map(type, texts)) <= {str, type(None)} else None
 
     def label_finder(self, levels: Texts | Ints) -> Callable[[Any], Array]:
-        known = list(_listed(levels))
-        places = {level: j for j, level in enumerate(known)}
-        if len(places) < len(known):
+        listed = list(_listed(levels))
+        places = {level: j for j, level in enumerate(listed)}
+        if len(places) < len(listed):
             raise ValueError("levels must be distinct")
         return lambda labels: np.array([places.get(v, -1) for v in _listed(labels)], np.int32)

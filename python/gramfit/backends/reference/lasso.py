@@ -109,8 +109,8 @@ class _ActiveSet:
         """Move j and the face along their dependence, where the objective is linear: downhill, or
         if it is level, until j is at its kink. `fresh` says that the slope can be trusted."""
         p = self.program
-        while found := self._dependence(j):
-            column, regression, norm = found
+        while dependence := self._dependence(j):
+            column, regression, norm = dependence
             moving, step = np.append(j, self.face), np.append(1, -regression)
             slope = step @ self._descent(self.side)[moving]
             level = not abs(slope) > self.tolerance * norm * self.scale[j]
@@ -184,9 +184,9 @@ class _ActiveSet:
         inverse, tied, doubtful, optimal = self._inverse_norm(), False, False, True
         margin = self.tolerance + (rounding + np.linalg.norm(excess[face])) * (1 + inverse**0.5)
         for j in np.setdiff1d(np.flatnonzero(violations > -margin), face):
-            if found := self._dependence(j):
-                tied, optimal = True, optimal and excess[j] <= 2 * self.tolerance * found[2]
-                doubtful = doubtful or not self._is_round_sum(j, *found[1:])
+            if dependence := self._dependence(j):
+                tied, optimal = True, optimal and excess[j] <= 2 * self.tolerance * dependence[2]
+                doubtful = doubtful or not self._is_round_sum(j, *dependence[1:])
         inverse = self._inverse_norm() if len(self.face) > len(face) else inverse
         error = inverse * (rounding + float(np.linalg.norm(excess[self.face])))
         self.face, self.lower = face, lower

@@ -46,15 +46,15 @@ def row_spans(table: Table) -> Iterator[slice]:
 
 def _entries(table: Table) -> Any:
     """As one COO array in float64, in the order of the rows, with no place twice."""
-    found = []
-    for own, part in placed(table if isinstance(table, Mixed) else Mixed((table,))):
+    entries = []
+    for columns, part in placed(table if isinstance(table, Mixed) else Mixed((table,))):
         if isinstance(part, Sparse | Indicators):
             i, j, values = entries_of(part)
         else:
             i, j = np.nonzero(block := dense(part))
             values = block[i, j]
-        found.append((values, i, j.astype(np.int64) + own.start))
-    values, i, j = map(np.concatenate, zip(*found, strict=True))
+        entries.append((values, i, j.astype(np.int64) + columns.start))
+    values, i, j = map(np.concatenate, zip(*entries, strict=True))
     return _csr(values, i, j, shape_of(table)).tocoo()
 
 
@@ -105,8 +105,8 @@ def _sums_by_column(z: Shifted, terms: Floats) -> Floats:
 def _add_products(cross: Floats, z: Shifted) -> None:
     """Each run of rows gets columns of its own, so that one product sums the runs apart."""
     (n, width), i, j = z.stored.shape, z.stored.row, z.stored.col
-    keys, own = np.unique(i.astype(np.int64) // _RUN * width + j, return_inverse=True)
-    runs = (_csr(z.stored.data * z.weights[i], own, i, (len(keys), n)) @ z.stored).tocoo()
+    keys, key_of_entry = np.unique(i.astype(np.int64) // _RUN * width + j, return_inverse=True)
+    runs = (_csr(z.stored.data * z.weights[i], key_of_entry, i, (len(keys), n)) @ z.stored).tocoo()
     cross += _csr(runs.data, keys[runs.row] % width, runs.col, cross.shape).toarray()
 
 
@@ -117,11 +117,11 @@ def moments(rows: Rows, origin: Floats, *, centre: bool) -> Sums:
         for _, z in _blocks(side_by_side(rows.x, rows.y), rows.weights, origin):
             _add_products(cross, z)
             weight = z.weights.sum()
-            own = _sums_by_column(z, z.stored.data * z.weights[z.stored.row])
+            stored_sums = _sums_by_column(z, z.stored.data * z.weights[z.stored.row])
             if z.rest.any():
-                half = np.outer(own - weight / 2 * z.rest, z.rest)
+                half = np.outer(stored_sums - weight / 2 * z.rest, z.rest)
                 cross -= half + half.T
-            sums += own - weight * z.rest
+            sums += stored_sums - weight * z.rest
             totals += weight, len(z.weights), np.log(z.weights).sum()
         squares = np.where(np.isnan(totals[2]), np.nan, cross.diagonal())
         cross = np.tril(cross) + np.tril(cross, -1).T
@@ -137,8 +137,14 @@ def column_moments(rows: Rows, origin: Floats, partners: int) -> Sums:
     with np.errstate(all="ignore"):
         for part, z in _blocks(side_by_side(rows.x, rows.y), rows.weights, origin):
             weight, terms = z.weights.sum(), z.stored.data * z.weights[z.stored.row]
-            own, squares = _sums_by_column(z, terms), _sums_by_column(z, terms * z.stored.data)
-            vectors += own - weight * z.rest, squares - z.rest * (2 * own - weight * z.rest)
+            stored_sums, squares = (
+                _sums_by_column(z, terms),
+                _sums_by_column(z, terms * z.stored.data),
+            )
+            vectors += (
+                stored_sums - weight * z.rest,
+                squares - z.rest * (2 * stored_sums - weight * z.rest),
+            )
             for i in range(partners):
                 y = dense(rows.y, part)[z.used, i] - origin[d + i]
                 cross[:, i] += _sums_by_column(z, terms * y[z.stored.row]) - z.weights @ y * z.rest
@@ -168,21 +174,21 @@ def residual_sums(
     for part, z in _blocks(side_by_side(rows.x, rows.y), rows.weights, origin):
         i, j, values = z.stored.row, z.stored.col, Doubled(z.stored.data, z.lost)
         sums = doubled.widen(np.zeros((m, d + 2)))
-        for own, target in enumerate(targets):
-            coef = Doubled(*(np.r_[-half[own, :d], np.zeros(width - d)] for half in models))
+        for model, target in enumerate(targets):
+            coef = Doubled(*(np.r_[-half[model, :d], np.zeros(width - d)] for half in models))
             coef = doubled.add(coef, doubled.widen((np.arange(width) == target) * 1.0))
             base = doubled.total(doubled.scale(coef, -z.rest))
-            base = doubled.add(base, Doubled(-models.hi[own, d], -models.lo[own, d]))
+            base = doubled.add(base, Doubled(-models.hi[model, d], -models.lo[model, d]))
             r = _sum_groups(doubled.multiply(values, doubled.take(coef, j)), i, len(z.used))
             r = doubled.add(r, base)
             weighted = doubled.scale(r, z.weights)
             total = doubled.total(weighted)
             products = _sum_groups(doubled.multiply(values, doubled.take(weighted, i)), j, width)
             products = doubled.add(products, doubled.scale(total, -z.rest))
-            sums.hi[own] = np.r_[products.hi[:d], total.hi, weighted.hi @ r.hi]
-            sums.lo[own] = np.r_[products.lo[:d], total.lo, 0]
+            sums.hi[model] = np.r_[products.hi[:d], total.hi, weighted.hi @ r.hi]
+            sums.lo[model] = np.r_[products.lo[:d], total.lo, 0]
             if keep:
-                residuals[own, part.start + z.used] = r.hi
+                residuals[model, part.start + z.used] = r.hi
         totals = doubled.add(totals, sums)
     return totals, residuals
 
@@ -212,17 +218,17 @@ def find_gaps(rows: Rows) -> tuple[Flags, Ints]:
     gaps, counts = np.zeros(n, dtype=np.bool_), np.zeros(shape_of(table)[1], dtype=np.int64)
     for part in row_spans(table):
         z = _entries(rows_of(table, part))
-        found = np.isnan(z.data) & ~(weights[part][z.row] <= 0)
-        gaps[part][z.row[found]] = True
-        counts += np.bincount(z.col[found], minlength=len(counts))
+        missing = np.isnan(z.data) & ~(weights[part][z.row] <= 0)
+        gaps[part][z.row[missing]] = True
+        counts += np.bincount(z.col[missing], minlength=len(counts))
     return gaps, counts
 
 
 def group_sums(x: Table, shift: Floats, factor: Floats, groups: Ints, count: int) -> Floats:
     out = np.zeros((count, len(shift)))
     for part, z in _blocks(x, np.abs(factor), shift):
-        present, own = np.unique(groups[part][z.used], return_inverse=True)
-        out[present] += z.sums_by(own, len(present), factor[part][z.used])
+        present, codes = np.unique(groups[part][z.used], return_inverse=True)
+        out[present] += z.sums_by(codes, len(present), factor[part][z.used])
     return out
 
 
@@ -242,7 +248,7 @@ def leverages(rows: Rows, origin: Floats, to_basis: Floats) -> Floats:
     out = np.zeros(shape_of(rows.x)[0])
     for part, z in _blocks(rows.x, rows.weights, origin[:-1]):
         stored, base = z.stored.tocsr(), to_basis[0] - z.rest @ to_basis[1:]
-        for own in spans(len(z.used), 8 * _BLOCK // (len(base) + 1)):
-            u = stored[own] @ to_basis[1:] + base
-            out[part.start + z.used[own]] = np.einsum("ij,ij->i", u, u)
+        for batch in spans(len(z.used), 8 * _BLOCK // (len(base) + 1)):
+            u = stored[batch] @ to_basis[1:] + base
+            out[part.start + z.used[batch]] = np.einsum("ij,ij->i", u, u)
     return out

@@ -158,9 +158,9 @@ def find_gaps(rows: Rows) -> tuple[Flags, Ints]:
     for part in row_spans(rows.x, k):
         x, y = dense(rows.x, part), dense(rows.y, part)
         weights = np.ones(len(x)) if rows.weights is None else rows.weights[part]
-        found = np.column_stack([np.isnan(x), np.isnan(y), np.isnan(weights)])
-        gaps[part] = found.any(axis=1) & ~(weights <= 0)
-        counts += found[gaps[part]].sum(axis=0)
+        missing = np.column_stack([np.isnan(x), np.isnan(y), np.isnan(weights)])
+        gaps[part] = missing.any(axis=1) & ~(weights <= 0)
+        counts += missing[gaps[part]].sum(axis=0)
     return gaps, counts
 
 

@@ -70,7 +70,7 @@ class _Start(NamedTuple):
     solution: Floats  # for each target, scaled
     inverse_norm: float  # of the scaled Hessian, on its range; infinite if it was not found
     dependent: Flags  # the columns that take part in a dependence
-    gap: float = 0.0  # how far from exact that is, if float32 or float16 rounded them
+    distance: float = 0.0  # of those from exact dependence, if float32 or float16 rounded them
     flat: Floats | None = None  # the direction without curvature that the probe ended on
     # If that is a null vector, this bounds the inverse on the range. Infinite if the probe or a
     # target stopped short.
@@ -78,12 +78,12 @@ class _Start(NamedTuple):
 
 
 def _solve_with_probe(
-    hessian: ScaledHessian, rhs: Floats, probe: Floats, gap: float = 0.0
+    hessian: ScaledHessian, rhs: Floats, probe: Floats, distance: float = 0.0
 ) -> _Start:
-    """With a `gap`, it stops at the residual that rounding leaves, so as not to fit the noise."""
+    """Columns at a `distance` from dependence stop the solve there, before it fits that noise."""
     centring, sizes = hessian.centring, row_norms(rhs * hessian.scale) + LEAST_NORMAL
-    left = np.minimum(gap * np.sqrt(centring.squares[centring.targets]), sizes) / sizes
-    probe_left = max(_PROBE_LEFT / math.sqrt(len(probe)), gap)
+    left = np.minimum(distance * np.sqrt(centring.squares[centring.targets]), sizes) / sizes
+    probe_left = max(_PROBE_LEFT / math.sqrt(len(probe)), distance)
     reductions = np.r_[np.maximum(left, REDUCTION), probe_left]
     solved = hessian.solve(np.vstack([rhs * hessian.scale, probe]), reductions)
     image, last, inverse_norm = solved.solution[-1], np.abs(solved.direction[-1]), math.inf
@@ -93,7 +93,7 @@ def _solve_with_probe(
         inverse_norm = size * max(_PROBE_MARGIN, 2 * size / (abs(image @ probe) or 1))
     dependent = solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
     start = _Start(
-        hessian, solved.solution[:-1], inverse_norm, dependent, gap, solved.direction[-1]
+        hessian, solved.solution[:-1], inverse_norm, dependent, distance, solved.direction[-1]
     )
     if solved.flat[-1] and solved.converged[:-1].all():
         return start._replace(range_bound=_PROBE_MARGIN * float(solved.direction_trace[-1]))
@@ -118,31 +118,33 @@ def _null_part_of_probe(start: _Start, probe: Floats) -> tuple[Floats, float, bo
     # The probe's Krylov space holds one null vector, its own part there, so `flat` is nearly that.
     flat = flat / np.abs(flat).max()
     flat *= (flat @ probe) / (flat @ flat)
-    null, gap = null_part(hessian, flat)
+    null, distance = null_part(hessian, flat)
     # An eigenvalue below 1 / range_bound would have left most of its part of the probe in `flat`.
-    clean = gap <= NULL_ROUNDING and np.linalg.norm(flat - null) <= _PROBE_LEFT
-    return null, gap, bool(clean and 0 < start.range_bound <= _MOST_RANGE_BOUND)
+    clean = distance <= NULL_ROUNDING and np.linalg.norm(flat - null) <= _PROBE_LEFT
+    return null, distance, bool(clean and 0 < start.range_bound <= _MOST_RANGE_BOUND)
 
 
 def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]:
     """Solve on the range of a singular Hessian. Also, whether that has least norm."""
     hessian = start.hessian
-    null, gap, is_solved = _null_part_of_probe(start, probe)
-    if not is_null(hessian, null, gap):
+    null, distance, is_solved = _null_part_of_probe(start, probe)
+    if not is_null(hessian, null, distance):
         return start, False
     if is_solved:
         standard = start._replace(inverse_norm=start.range_bound)
     else:
-        standard = _solve_with_probe(hessian, rhs, probe - null, gap * (gap > DEPENDENT_BELOW))
+        standard = _solve_with_probe(
+            hessian, rhs, probe - null, distance * (distance > DEPENDENT_BELOW)
+        )
     if math.isinf(standard.inverse_norm):
         return standard._replace(dependent=start.dependent), False
-    dependent, scale = least_norm_scale(hessian, null, gap, standard.inverse_norm)
+    dependent, scale = least_norm_scale(hessian, null, distance, standard.inverse_norm)
     # Past this, a direction that the data determines could pass for a null one.
     least = 100 * DEPENDENT_BELOW * math.sqrt(standard.inverse_norm)
     if not dependent.any() or (scale < least * hessian.scale).any():
         return standard._replace(dependent=dependent | start.dependent), False
     hidden = hides_columns(hessian, null, dependent, standard.inverse_norm)
-    rounded = is_only_rounding(hessian, null, dependent, gap)
+    rounded = is_only_rounding(hessian, null, dependent, distance)
     if np.array_equal(scale, hessian.scale):  # as for repeated columns
         return standard._replace(dependent=dependent), rounded and not hidden
     shared = hessian._replace(scale=scale)
@@ -152,12 +154,14 @@ def _share_out(start: _Start, rhs: Floats, probe: Floats) -> tuple[_Start, bool]
         if is_solved
         else standard._replace(hessian=shared, flat=None)
     )
-    null, shared_gap, is_solved = _null_part_of_probe(solved, probe)
-    sure = not hidden and is_null(shared, null, shared_gap) and rounded
+    null, shared_distance, is_solved = _null_part_of_probe(solved, probe)
+    sure = not hidden and is_null(shared, null, shared_distance) and rounded
     if is_solved:
         solved = solved._replace(inverse_norm=solved.range_bound)
     else:
-        solved = _solve_with_probe(shared, rhs, probe - null, shared_gap * bool(standard.gap))
+        solved = _solve_with_probe(
+            shared, rhs, probe - null, shared_distance * bool(standard.distance)
+        )
     return solved._replace(dependent=dependent), sure
 
 
@@ -208,7 +212,9 @@ def _refine(
     gain = inverse_norm * float((hessian.scale * centring.spread).max())
 
     def step_from(models: Doubled, active: Ints, _: Floats) -> Step:
-        normal, mean, rss = residual_pass(source, centring, models, own := centring.targets[active])
+        normal, mean, rss = residual_pass(
+            source, centring, models, targets := centring.targets[active]
+        )
         rss, rhs = np.maximum(rss, 0), normal * hessian.scale
         size, coef = row_norms(rhs), models.hi[:, :-1]
         if math.isinf(inverse_norm):
@@ -217,7 +223,7 @@ def _refine(
         slope = 2 * row_norms(centring.alpha * coef * hessian.scale)
         rss_error = inverse_norm * size * (size + slope)
         error = gain * (size + DOUBLED_ROUNDING * np.sqrt(rss))
-        estimate = Estimate.of(centring, own, models, rss, error, rss_error)
+        estimate = Estimate.of(centring, targets, models, rss, error, rss_error)
 
         def advance(rows: Ints) -> Doubled:
             excess = np.maximum(estimate.error / goal, np.sqrt(estimate.rss_error / RSS_GOAL))[rows]
@@ -243,7 +249,7 @@ def _solve(
     centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     goal = EPS if options.refine is True else GOAL
     start, sure = _start(source, centring, moments.n_rows, steps, goal if options.refine else 0.0)
-    rounds = _MOST_ROUNDS if options.refine and not start.gap else 1
+    rounds = _MOST_ROUNDS if options.refine and not start.distance else 1
     return start, _refine(source, centring, start, goal, rounds), sure
 
 
@@ -262,13 +268,13 @@ def try_cg(moments: SampleMoments, source: Source, options: Options, steps: int)
 def _report(options: Options, start: _Start, estimate: Estimate, sure: bool) -> Solution:
     schema, centring = start.hessian.source.schema, start.hessian.centring
     constant = start.hessian.scale == 0
-    known = math.isfinite(start.inverse_norm) and not start.dependent.any()
-    rank = int(np.count_nonzero(~constant)) if known and not options.alpha else None
+    full_rank = math.isfinite(start.inverse_norm) and not start.dependent.any()
+    rank = int(np.count_nonzero(~constant)) if full_rank and not options.alpha else None
     dependent = None if options.alpha else constant | start.dependent
     if dependent is not None and dependent.any():
         warn_of_dependence(schema, dependent, rank)
     error = float(estimate.error.max()) if sure else 1.0
-    if not error <= PROMISE and start.gap:
+    if not error <= PROMISE and start.distance:
         reason = "conjugate gradients stop at the rounding of dependent float32 or float16 columns."
         warn_of_error(error, f'{reason} Set alpha, or use solver="auto" on fewer columns.')
     elif not error <= PROMISE:

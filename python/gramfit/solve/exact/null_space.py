@@ -26,25 +26,27 @@ def null_part(hessian: ScaledHessian, probe: Floats) -> tuple[Floats, float]:
     rest, best = probe[None], (probe, math.inf)
     for _ in range(_MOST_ROUNDS):
         image, curvature = hessian.times(rest)
-        gap = math.sqrt(curvature[0]) / float(np.linalg.norm(rest))
-        if not gap < best[1] / 2:
+        distance = math.sqrt(curvature[0]) / float(np.linalg.norm(rest))
+        if not distance < best[1] / 2:
             break
-        best = rest[0], gap
-        if gap <= NULL_ROUNDING:
+        best = rest[0], distance
+        if distance <= NULL_ROUNDING:
             break
-        solved = hessian.solve(image, np.array([max(REDUCTION, NULL_ROUNDING / 8 / gap)]))
+        solved = hessian.solve(image, np.array([max(REDUCTION, NULL_ROUNDING / 8 / distance)]))
         if not (solved.converged[0] or solved.flat[0]):
             break
         rest = rest - solved.solution
     return best
 
 
-def is_null(hessian: ScaledHessian, null: Floats, gap: float) -> bool:
+def is_null(hessian: ScaledHessian, null: Floats, distance: float) -> bool:
     """Whether what `null_part` returned shows a dependence."""
-    return bool(gap * np.linalg.norm(null) <= hessian.negligible(null[None])[0])
+    return bool(distance * np.linalg.norm(null) <= hessian.negligible(null[None])[0])
 
 
-def is_only_rounding(hessian: ScaledHessian, null: Floats, dependent: Flags, gap: float) -> bool:
+def is_only_rounding(
+    hessian: ScaledHessian, null: Floats, dependent: Flags, distance: float
+) -> bool:
     """Whether columns this near to dependence may be taken as exactly dependent."""
     centring, scale = hessian.centring, hessian.scale[dependent]
     means = np.abs(centring.origin[: len(dependent)][dependent]) * math.sqrt(centring.weight)
@@ -57,7 +59,7 @@ def is_only_rounding(hessian: ScaledHessian, null: Floats, dependent: Flags, gap
     allowed = 8 * NULL_ROUNDING * (1 + float((means * scale).max()))
     if centring.rounding:
         allowed += centring.rounding.allowance(null[None] * hessian.scale)[0] / np.linalg.norm(null)
-    return gap <= allowed
+    return distance <= allowed
 
 
 def hides_columns(
@@ -85,7 +87,7 @@ def hides_columns(
 
 
 def least_norm_scale(
-    hessian: ScaledHessian, null: Floats, gap: float, inverse_norm: float
+    hessian: ScaledHessian, null: Floats, distance: float, inverse_norm: float
 ) -> tuple[Flags, Floats]:
     """The dependent columns, and a scale in which the iterates have least norm in the user's units.
 
@@ -93,9 +95,12 @@ def least_norm_scale(
     So they are split where their sizes differ, if each side has a dependence of its own.
     """
     scale = hessian.scale.copy()
-    noise = 2 * max(gap, NULL_ROUNDING) * float(np.linalg.norm(null))
+    noise = 2 * max(distance, NULL_ROUNDING) * float(np.linalg.norm(null))
     dependent = np.abs(null) > noise * math.sqrt(inverse_norm)
-    if gap > DEPENDENT_BELOW and noise * math.sqrt(inverse_norm) > _COARSE * np.abs(null).max():
+    if (
+        distance > DEPENDENT_BELOW
+        and noise * math.sqrt(inverse_norm) > _COARSE * np.abs(null).max()
+    ):
         dependent = scale > 0
     # Errors are larger along weak directions. Clear those entries only if X v stays near zero.
     harmless = hessian.times((null * dependent)[None])[1][0] <= noise**2

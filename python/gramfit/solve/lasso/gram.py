@@ -79,21 +79,21 @@ class _Solver:
         """With a row of `ridge` for each l1, each needs a factor, but starts from the last fit."""
         solve, probe, ridges = current_backend().lasso, start_vector(self.d), program.ridge
         if ridges.ndim == 1:
-            found = solve(program, l1s, start, probe)
+            minima = solve(program, l1s, start, probe)
         else:
             parts = []
             for ridge, l1 in zip(ridges, l1s[:, None], strict=True):
                 parts.append(solve(program._replace(ridge=ridge), l1, start, probe))
                 start = parts[-1].x[0]
-            found = _joined(parts)
+            minima = _joined(parts)
         # A ridge penalty leaves no true tie, only one whose curvature rounding hides.
-        found.error[found.tied & ridges.any(axis=-1)] = np.inf
-        return found
+        minima.error[minima.tied & ridges.any(axis=-1)] = np.inf
+        return minima
 
     def _estimate(
         self,
         base: Floats,
-        found: LassoPoints,
+        minima: LassoPoints,
         l1s: Floats,
         targets: Ints,
         normal: Floats,
@@ -101,23 +101,23 @@ class _Solver:
         rss_error: Floats,
     ) -> Estimate:
         """`normal`, which is X' W r, and `rss` are those at `base`."""
-        penalty, centring, change = self.penalty, self.centring, found.x
+        penalty, centring, change = self.penalty, self.centring, minima.x
         coef = np.clip(base + change, penalty.low, penalty.high)
         size = row_norms(coef * penalty.scale)
-        near, moved = np.minimum(found.error, _MOST_SNAPPED * size) + 2 * EPS * size, coef
+        near, moved = np.minimum(minima.error, _MOST_SNAPPED * size) + 2 * EPS * size, coef
         for stop in (penalty.low, penalty.high, penalty.rest):
             close = np.abs(coef - stop) <= near[:, None] * penalty.per_scale
             moved = np.where(close, stop, moved)
-        error = found.error + row_norms((moved - coef) * penalty.scale)
+        error = minima.error + row_norms((moved - coef) * penalty.scale)
 
-        after = normal - (found.product - penalty.ridge * change)
+        after = normal - (minima.product - penalty.ridge * change)
         rss = np.maximum(rss - np.einsum("ij,ij->i", change, normal + after), 0)
-        held = np.outer(l1s, penalty.factors)
-        held[np.abs(after - penalty.ridge * coef) < _NEARLY * held] = 0
+        threshold = np.outer(l1s, penalty.factors)
+        threshold[np.abs(after - penalty.ridge * coef) < _NEARLY * threshold] = 0
         free = (moved != penalty.low) & (moved != penalty.high) & (moved != 0)
-        slope = row_norms(free * (held + penalty.ridge * np.abs(coef)) * penalty.per_scale)
+        slope = row_norms(free * (threshold + penalty.ridge * np.abs(coef)) * penalty.per_scale)
         rss_error = rss_error + self.equations.noise * row_norms(change * penalty.scale) ** 2
-        rss_error += found.error * (2 * slope + found.error)
+        rss_error += minima.error * (2 * slope + minima.error)
 
         models, shares = models_of(centring, moved, targets), centring.spread * penalty.per_scale
         error *= np.where(shares.any(axis=-1), shares.max(axis=-1, initial=0), 1)
@@ -125,7 +125,7 @@ class _Solver:
             centring, targets, models, rss, error, rss_error * self.rereading.whole
         )
         # Near the top of a path the coefficients are a small difference of large terms.
-        shrinkage = (held * penalty.per_scale * shares).max(axis=1, initial=0)
+        shrinkage = (threshold * penalty.per_scale * shares).max(axis=1, initial=0)
         return estimate._replace(error=np.fmin(estimate.error, error / shrinkage))
 
     def first(self, l1s: Floats, targets: Ints, start: Floats) -> tuple[Estimate, LassoPoints]:
@@ -135,12 +135,12 @@ class _Solver:
             self._program(slice(len(l1s)), zero, doubled.widen(linear), error, error)
             for linear, error in zip(rhs, errors, strict=True)
         )
-        found = _joined([self._minimise(each, l1s, start[i]) for i, each in enumerate(programs)])
-        found.error[found.doubtful & (not self.rereading.exact_ties)] = np.inf
-        own, total = targets - self.d, self.centring.squares[targets]
-        rounding = noise * total + 2 * errors[own] * row_norms(found.x * self.penalty.scale)
-        each = np.tile(l1s, len(rhs))
-        return self._estimate(zero, found, each, targets, rhs[own], total, rounding), found
+        minima = _joined([self._minimise(each, l1s, start[i]) for i, each in enumerate(programs)])
+        minima.error[minima.doubtful & (not self.rereading.exact_ties)] = np.inf
+        in_y, total = targets - self.d, self.centring.squares[targets]
+        rounding = noise * total + 2 * errors[in_y] * row_norms(minima.x * self.penalty.scale)
+        fit_l1s = np.tile(l1s, len(rhs))
+        return self._estimate(zero, minima, fit_l1s, targets, rhs[in_y], total, rounding), minima
 
     def step(self, source: Source, l1s: Floats, targets: Ints, models: Doubled) -> Step:
         centring, penalty, d, base = self.centring, self.penalty, self.d, models.hi[:, :-1]
@@ -156,15 +156,15 @@ class _Solver:
         # Columns that differ by their own rounding count as dependent.
         slack = errors + self.equations.noise * residual
         points = []
-        for i, own in enumerate(base):
-            program = self._program(i, own, doubled.take(linear, i), errors[i], slack[i])
-            points.append(self._minimise(program, l1s[[i]], 0 * own))
-        found = _joined(points)
-        size = row_norms(found.x * penalty.scale)
+        for i, coef in enumerate(base):
+            program = self._program(i, coef, doubled.take(linear, i), errors[i], slack[i])
+            points.append(self._minimise(program, l1s[[i]], 0 * coef))
+        minima = _joined(points)
+        size = row_norms(minima.x * penalty.scale)
         # A long step has rounding of its own, which can make a near dependence pass for a tie.
-        found = found._replace(error=found.error + found.tied * size)
+        minima = minima._replace(error=minima.error + minima.tied * size)
         rounding = RSS_ROUNDING * before + 2 * errors * size
-        estimate = self._estimate(base, found, l1s, targets, normal.hi, before, rounding)
+        estimate = self._estimate(base, minima, l1s, targets, normal.hi, before, rounding)
         return Step(estimate, size, functools.partial(doubled.take, estimate.models))
 
 
@@ -189,20 +189,20 @@ def gram_path(
         equations.centring.targets.repeat(len(l1s)),
     )
     with np.errstate(all="ignore"):  # an error may be infinite
-        estimate, found = solver.first(l1s, targets, start)
-    points = Points(estimate.coef, *estimate[1:], found.steps)
+        estimate, minima = solver.first(l1s, targets, start)
+    points = Points(estimate.coef, *estimate[1:], minima.steps)
     short = (
         ~(points.error <= rereading.goal)
         | (points.rss_error > RSS_GOAL)
-        | (found.tied & rereading.whole)
+        | (minima.tied & rereading.whole)
     )
     if source and rereading.goal < np.inf and len(again := np.flatnonzero(short)):
-        each = np.tile(l1s, len(start))
+        fit_l1s = np.tile(l1s, len(start))
 
         def step(models: Doubled, active: Ints, _: Floats) -> Step:
             fits = again[active]
-            own = _Solver(equations, penalty.of_fits(fits), rereading)
-            return own.step(source, each[fits], targets[fits], models)
+            subset = _Solver(equations, penalty.of_fits(fits), rereading)
+            return subset.step(source, fit_l1s[fits], targets[fits], models)
 
         with np.errstate(all="ignore"):
             refined = iterate(

@@ -51,9 +51,11 @@ def scored_path(
     centring, points = problem.centring, problem.path(l1s, advance)
     k, m, targets = len(centring.targets), len(l1s), centring.targets.repeat(len(l1s))
     used = np.flatnonzero(points.coef.any(axis=0))
-    own = _narrowed(centring, used)
+    narrowed = _narrowed(centring, used)
     shifted = targets - (len(centring.spread) - len(used))
-    predictor = LinearPredictor.of(own, models_of(own, points.coef[:, used], shifted), shifted)
+    predictor = LinearPredictor.of(
+        narrowed, models_of(narrowed, points.coef[:, used], shifted), shifted
+    )
     coefs = points.coef.reshape(k, m, len(centring.spread))
     errors = held_out_mse(splits, l1s, problem.options, advance)
     mse = errors.mean(axis=0).T if len(errors) else np.zeros((k, m))

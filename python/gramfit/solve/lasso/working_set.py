@@ -115,7 +115,7 @@ def working_path(
     alphas: Floats | None,
 ) -> Points:
     """For one target, whose X' W r is `descent` when the coefficients are at rest."""
-    m, d, own = len(l1s), len(descent), np.array([target])
+    m, d, targets = len(l1s), len(descent), np.array([target])
     path = Points(np.zeros((m, d)), np.zeros(m), np.zeros(m), np.zeros(m), np.zeros(m, np.int64))
     start, scale, done, rounds = penalty.rest, np.where(penalty.scale, penalty.scale, 1), 0, 0
     y_norm = np.sqrt(centring.squares[d + target])
@@ -155,20 +155,20 @@ def working_path(
                 continue
             steps_wasted = steps
         check_memory(len(columns), _WAY_OUT)
-        part = Narrowed(source, columns, own)
+        part = Narrowed(source, columns, targets)
         equations = Equations.of(part.run(measure, merge), intercept=centring.intercept, alpha=0.0)
         batch = np.array(lead[:1]) if lead else l1s[done : done + _MOST_PENALTIES]
         batch = batch[batch >= _LEAST_SHARE * batch[0]]
         rows, begin = slice(done, done + len(batch)), start[None, columns]
         ridges = None if alphas is None else alphas[rows]
         wanted = rereading._replace(goal=np.inf) if lead else rereading
-        found = gram_path(equations, part, penalty.take(columns), batch, begin, wanted, ridges)
+        points = gram_path(equations, part, penalty.take(columns), batch, begin, wanted, ridges)
 
         coef = path.coef[rows]
-        coef[:], coef[:, columns] = 0, found.coef
-        path.rss[rows], path.error[rows], path.rss_error[rows] = found[1:4]
-        path.steps[rows] += found.steps
-        slopes = violations(descents(source, centring, coef, own.repeat(len(batch))), batch)
+        coef[:], coef[:, columns] = 0, points.coef
+        path.rss[rows], path.error[rows], path.rss_error[rows] = points[1:4]
+        path.steps[rows] += points.steps
+        slopes = violations(descents(source, centring, coef, targets.repeat(len(batch))), batch)
         rounding = equations.noise * (row_norms(coef * penalty.scale) + y_norm)
         wrong = np.flatnonzero(((slopes > rounding[:, None]) & ~chosen).any(axis=1))
         right = int(wrong[0]) if len(wrong) else len(batch)

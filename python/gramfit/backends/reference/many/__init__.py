@@ -16,8 +16,10 @@ from gramfit.backends.reference.many.solve import TRACE, Solver, entries_of
 _NUMBERS_AT_ONCE = 1 << 19
 
 
-def _opened(states: Floats, shape: Shape) -> Real:
-    return Real(states.reshape(len(states), shape.state_size // shape.parts, shape.parts).T.copy())
+def _opened(moments: Floats, shape: Shape) -> Real:
+    return Real(
+        moments.reshape(len(moments), shape.state_size // shape.parts, shape.parts).T.copy()
+    )
 
 
 def _merge(first: Floats, second: Floats, shape: Shape) -> Floats:
@@ -38,12 +40,12 @@ def _merge(first: Floats, second: Floats, shape: Shape) -> Floats:
     return out.parts.T.reshape(first.shape)
 
 
-def _shrunk(states: Floats, divisors: Floats, shape: Shape) -> Floats:
-    p, (i, j), own = shape.features + shape.targets, entries_of(shape), _opened(states, shape)
-    cross, factor = slice(2 + 2 * p, None), own.like(1 / divisors)
-    trace = own.like(TRACE * ((i == j)[:, None] & (own.high[cross] != 0)))
-    own[1], own[cross] = own[1] * factor, own[cross] * factor + trace
-    return own.parts.T.reshape(states.shape)
+def _shrunk(moments: Floats, divisors: Floats, shape: Shape) -> Floats:
+    p, (i, j), numbers = shape.features + shape.targets, entries_of(shape), _opened(moments, shape)
+    cross, factor = slice(2 + 2 * p, None), numbers.like(1 / divisors)
+    trace = numbers.like(TRACE * ((i == j)[:, None] & (numbers.high[cross] != 0)))
+    numbers[1], numbers[cross] = numbers[1] * factor, numbers[cross] * factor + trace
+    return numbers.parts.T.reshape(moments.shape)
 
 
 def _places(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
@@ -52,7 +54,7 @@ def _places(start: Ints, stop: Ints) -> tuple[Ints, Ints]:
     return np.repeat(start - first, stop - start) + np.arange((stop - start).sum()), first
 
 
-def _row_states(
+def _row_moments(
     rows: Rows, order: Ints | None, places: Ints, shape: Shape, growth: Growth | None, origins: Ints
 ) -> Floats:
     index = places if order is None else order[places]
@@ -60,11 +62,11 @@ def _row_states(
     weights = np.ones(len(index)) if rows.weights is None else rows.weights[index]
     if growth:
         weights = weights * growth.at(places, origins)
-    states = np.zeros((len(index), shape.state_size))
-    own = states[:, :: shape.parts]
-    own[:, 0], own[:, 1] = weights != 0, weights
-    own[:, 2 : 2 + values.shape[1]] = np.where(own[:, :1], values, 0)
-    return states
+    moments = np.zeros((len(index), shape.state_size))
+    leading = moments[:, :: shape.parts]
+    leading[:, 0], leading[:, 1] = weights != 0, weights
+    leading[:, 2 : 2 + values.shape[1]] = np.where(leading[:, :1], values, 0)
+    return moments
 
 
 def _batches(start: Ints, stop: Ints, shape: Shape) -> list[slice]:
@@ -99,15 +101,15 @@ class ReferenceManyFits:
         for part in _batches(start, stop, shape):
             places, first = _places(start[part], stop[part])
             origins = np.repeat(start[part], (stop - start)[part])
-            states = _row_states(rows, order, places, shape, growth, origins)
-            out[part] = merge_ranges(merge, states, first, first + (stop - start)[part])
+            moments = _row_moments(rows, order, places, shape, growth, origins)
+            out[part] = merge_ranges(merge, moments, first, first + (stop - start)[part])
         return out
 
-    def solve_moments(self, states: Floats, rule: SolveRule, shape: Shape) -> Floats:
-        parts = list(spans(len(states), _NUMBERS_AT_ONCE // shape.state_size)) or [slice(0)]
+    def solve_moments(self, moments: Floats, rule: SolveRule, shape: Shape) -> Floats:
+        parts = list(spans(len(moments), _NUMBERS_AT_ONCE // shape.state_size)) or [slice(0)]
         with np.errstate(all="ignore"):
             return np.vstack(
-                [Solver(_opened(states[s], shape), rule, shape).solve() for s in parts]
+                [Solver(_opened(moments[s], shape), rule, shape).solve() for s in parts]
             )
 
     def solve_windows(
@@ -131,18 +133,18 @@ class ReferenceManyFits:
             oldest = ends - tiles.window + 1 if tiles.first is None else tiles.first[ends]
             gone = np.maximum(oldest - back_start[tile], 0)
             suffixes = behind[tile] + gone, (behind + back_stop - back_start)[tile]
-            own = _row_states(rows, order, ends, shape, growth, start[tile])
+            inside = _row_moments(rows, order, ends, shape, growth, start[tile])
             origins = np.repeat(start, back_stop - back_start)
-            earlier = _row_states(rows, order, back, shape, growth, origins)
-            states = merge(
-                merge_ranges(merge, own, *prefixes), merge_ranges(merge, earlier, *suffixes)
+            earlier = _row_moments(rows, order, back, shape, growth, origins)
+            moments = merge(
+                merge_ranges(merge, inside, *prefixes), merge_ranges(merge, earlier, *suffixes)
             )
             if middles is not None:
-                states = merge(states, middles[part][tile])
+                moments = merge(moments, middles[part][tile])
             if growth:
                 with np.errstate(all="ignore"):
-                    states = _shrunk(states, growth.at(ends, start[tile]), shape)
-            results = self.solve_moments(states, rule, shape)
+                    moments = _shrunk(moments, growth.at(ends, start[tile]), shape)
+            results = self.solve_moments(moments, rule, shape)
             out[ends if order is None else order[ends]] = results
             count, rank, error = results[:, :3].T
             rank = np.where(count >= rule.least_rows, rank, shape.features)
@@ -165,13 +167,13 @@ class ReferenceManyFits:
 
     def predict_many(self, x: Table, codes: Ints, lines: Lines, k: int) -> Floats:
         (models, intercept, centres, remainders), out = lines, np.full((len(codes), k), np.nan)
-        known = np.flatnonzero(codes >= 0)
-        for part in spans(len(known), _NUMBERS_AT_ONCE // (models.shape[1] + 1)):
-            index = known[part]
-            own = models[codes[index]].reshape(len(index), k, -1)
+        coded = np.flatnonzero(codes >= 0)
+        for part in spans(len(coded), _NUMBERS_AT_ONCE // (models.shape[1] + 1)):
+            index = coded[part]
+            of_rows = models[codes[index]].reshape(len(index), k, -1)
             with np.errstate(all="ignore"):
                 values = dense(x, index) - (0 if centres is None else centres[codes[index]])
-                constants = own[:, :, 0] if intercept else np.zeros(1)
-                hi, lo = affine(constants, own[:, :, int(intercept) :], values[:, None])
+                constants = of_rows[:, :, 0] if intercept else np.zeros(1)
+                hi, lo = affine(constants, of_rows[:, :, int(intercept) :], values[:, None])
                 out[index] = hi + (lo if remainders is None else lo + remainders[codes[index]])
         return out

@@ -25,7 +25,7 @@ _MOST_SLACK = 1e-4
 
 
 def entries_of(shape: Shape) -> tuple[Ints, Ints]:
-    """The two columns of each product in a state."""
+    """The two columns of each product in the moments."""
     d, p = shape.features, shape.features + shape.targets
     i, j = np.nonzero(np.tri(p, d + 1))
     return i, np.where(j == d, i, j)
@@ -40,16 +40,16 @@ def _norms(coef: Floats, squares: Floats) -> Floats:
 
 
 class Solver:
-    def __init__(self, state: Real, rule: SolveRule, shape: Shape) -> None:
-        self.state, self.rule, self.shape = state, rule, shape
+    def __init__(self, moments: Real, rule: SolveRule, shape: Shape) -> None:
+        self.moments, self.rule, self.shape = moments, rule, shape
         d, p, (i, j) = shape.features, shape.features + shape.targets, entries_of(shape)
-        self.count, self.weight = state[0].high, state[1].high
-        self.mean, cross = state[2 : 2 + p] + state[2 + p : 2 + 2 * p], state[2 + 2 * p :]
+        self.count, self.weight = moments[0].high, moments[1].high
+        self.mean, cross = moments[2 : 2 + p] + moments[2 + p : 2 + 2 * p], moments[2 + 2 * p :]
         spread = cross.high[i == j]
         matters = (spread != 0) | ((self.mean.high != 0) & (not rule.intercept))
         if not rule.intercept:
-            cross += (self.mean * state[1])[i] * self.mean[j]
-        self.gram = state.like(np.zeros((p, d, len(self.count))))
+            cross += (self.mean * moments[1])[i] * self.mean[j]
+        self.gram = moments.like(np.zeros((p, d, len(self.count))))
         self.gram[i[j < d], j[j < d]], self.diagonal = cross[j < d], cross[i == j]
         self.squares = self.diagonal.high
         self.spread = np.where(spread[:d].any(axis=0), spread[:d], self.squares[:d])
@@ -76,7 +76,7 @@ class Solver:
 
     def _factor(self, alpha: float, tolerance: float) -> Floats:
         """Sets L, whose dropped columns are zero, D and its inverse. Returns the rank."""
-        d, like = self.shape.features, self.state.like
+        d, like = self.shape.features, self.moments.like
         left, rank = Real(self.gram.parts.copy()), np.zeros(len(self.count))
         self.lower, self.inverse = like(np.zeros(left.high.shape)), like(self.squares[:d] * 0)
         penalties = np.where(np.arange(len(self.squares)) < d, alpha, 0.0)
@@ -134,7 +134,7 @@ class Solver:
         """
         projector = np.zeros(lost.shape)
         for i in np.flatnonzero(lost.any(axis=1)).tolist():
-            self.lower[i, i] = self.state.like(-np.ones(len(self.count)))
+            self.lower[i, i] = self.moments.like(-np.ones(len(self.count)))
             null = self.lower[i]
             unit = (null * null).total().reciprocal(lost[i])
             along = Real((self.lower[i + 1 :] * null).parts.swapaxes(1, 2)).total() * unit
@@ -147,7 +147,7 @@ class Solver:
         d = self.shape.features
         coef, rss = self.lower[d:], self.diagonal[d:]
         for i in range(d):
-            half = self.state.like(np.zeros(rss.high.shape)) - self.gram[d:, i]
+            half = self.moments.like(np.zeros(rss.high.shape)) - self.gram[d:, i]
             for j in range(i):
                 half = half + coef[:, j] * self.gram[i, j]
             rss = rss + coef[:, i] * (coef[:, i] * self.gram[i, i] + (half + half))
@@ -155,7 +155,7 @@ class Solver:
 
     def _remainder(self, intercept: Floats, coef: Floats) -> Floats:
         d = self.shape.features
-        mean, rest = np.split(self.state.high[2 : 2 + 2 * len(self.squares)], 2)
+        mean, rest = np.split(self.moments.high[2 : 2 + 2 * len(self.squares)], 2)
         hi, lo = affine(intercept, coef.swapaxes(1, 2), mean[:d].T)
         return np.asarray((mean[d:] - hi) - lo + (rest[d:] - (coef * rest[:d]).sum(axis=1)))
 
@@ -201,10 +201,10 @@ class Solver:
             change = (1 + np.sqrt(stretched * shrunk)) * np.maximum(change, _norms(coef, scales))
             change = null_error * (change + stretched * _norms(coef, units * lost.any(axis=0)))
 
-        coef, penalty = self.lower.high[d:], self.state.like(np.zeros(targets.shape))
+        coef, penalty = self.lower.high[d:], self.moments.like(np.zeros(targets.shape))
         if alpha:
             penalty = Real((self.lower[d:] * self.lower[d:]).parts.swapaxes(1, 2)).total()
-            penalty *= self.state.like(np.array(alpha))
+            penalty *= self.moments.like(np.array(alpha))
         rss = np.where(df > 0, np.fmax((self.pivots[d:] - penalty).high, 0), 0)
         least = np.where(self.flat, _FLAT_SHARE, _EPS * longest**2) * target
         promised = np.maximum(_norms(coef, self.spread), least) + TRACE
@@ -233,8 +233,8 @@ class Solver:
             "rss": rss,
             "weight": self.weight,
             "inverse_norm": inverse_norm,
-            "mean": self.state.high[2 : 2 + p],
-            "mean_error": self.state.high[2 + p : 2 + 2 * p],
+            "mean": self.moments.high[2 : 2 + p],
+            "mean_error": self.moments.high[2 + p : 2 + 2 * p],
             "squares": squares,
             "triangle": triangle[np.tril_indices(d)],
         }
