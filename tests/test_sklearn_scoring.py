@@ -146,3 +146,12 @@ def test_the_rows_leave_one_out_where_the_gram_matrix_cannot(rng, intercept, for
         refit, params = Ridge(alpha, fit_intercept=intercept), {"sample_weight": weights}
         expected = cross_val_predict(refit, X, y, cv=LeaveOneOut(), params=params)
         assert np.linalg.norm(found - expected) < 1e-6 * np.linalg.norm(expected - y)
+
+
+def test_scikit_learn_keeps_the_two_underscored_names_that_scoring_uses():
+    """If this fails, mend gramfit/sklearn/_scoring.py, their only user."""
+    from sklearn.utils import _safe_indexing
+
+    assert metrics.get_scorer("neg_max_error")._score_func is metrics.max_error
+    frame = pd.DataFrame({"x": [10, 11, 12]}, index=[2, 1, 0])
+    assert _safe_indexing(frame, np.array([0, 2]))["x"].tolist() == [10, 12]
