@@ -29,7 +29,7 @@ class ReferenceBackend(ReferenceLabels, ReferenceManyFits, ReferenceEffects):
     pivoted_qr = staticmethod(linalg.pivoted_qr)
     eigh = staticmethod(linalg.eigh)
     pinv = staticmethod(linalg.pinv)
-    column_products = staticmethod(lasso.column_products)
+    column_products = staticmethod(passes.column_products)
     lasso = staticmethod(lasso.lasso)
     gradient = staticmethod(descent.gradient)
     descend_quadratic = staticmethod(descent.descend_quadratic)

@@ -11,12 +11,9 @@ import math
 
 import numpy as np
 
-from gramfit._tables import shape_of
-from gramfit._types import Floats, Ints, Mixed
-from gramfit.backends.protocol import LassoPoints, LassoProgram, Rows
+from gramfit._types import Floats, Ints
+from gramfit.backends.protocol import LassoPoints, LassoProgram
 from gramfit.backends.reference.linalg import solve_lower
-from gramfit.backends.reference.mixed import column_moments
-from gramfit.backends.reference.passes import present, row_spans
 
 # With rounding a face can come again, and the second visit refines the first.
 _MOST_VISITS = 3
@@ -201,14 +198,3 @@ def lasso(program: LassoProgram, penalties: Floats, start: Floats, probe: Floats
             steps = solver.solve(penalty)
             points.append((solver.x.copy(), solver.product.copy(), *solver.error(), steps))
     return LassoPoints(*map(np.array, zip(*points, strict=True)))
-
-
-def column_products(rows: Rows, shift: Floats) -> Floats:
-    d, k = len(shift), shape_of(rows.y)[1]
-    if isinstance(rows.x, Mixed):
-        return column_moments(rows, np.append(shift, np.zeros(k)), k).cross[:d].T
-    sums = np.zeros((k, d))
-    for part in row_spans(rows.x, least=32):
-        x, y, weights = present(rows, part)
-        sums += (y.T if weights is None else y.T * weights) @ (x - shift)
-    return sums

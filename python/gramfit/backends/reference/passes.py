@@ -199,3 +199,14 @@ def moving_sums(x: Table, shift: Floats, factor: Floats, span: int) -> Floats:
             if covered < span:
                 runs = runs[:, :-run] + runs[:, run:]
     return sums
+
+
+def column_products(rows: Rows, shift: Floats) -> Floats:
+    d, k = len(shift), shape_of(rows.y)[1]
+    if isinstance(rows.x, Mixed):
+        return mixed.column_moments(rows, np.append(shift, np.zeros(k)), k).cross[:d].T
+    sums = np.zeros((k, d))
+    for part in row_spans(rows.x, least=32):
+        x, y, weights = present(rows, part)
+        sums += (y.T if weights is None else y.T * weights) @ (x - shift)
+    return sums

@@ -16,8 +16,9 @@ from gramfit.solve.exact.refine import Estimate, models_of
 from gramfit.solve.factor.rank import MOST_CONTRACTION, factorise
 from gramfit.solve.factor.spectrum import gram_root
 from gramfit.solve.lasso.gram import Points, Rereading, gram_path
+from gramfit.solve.lasso.passes import descents
 from gramfit.solve.lasso.penalty import Penalty
-from gramfit.solve.lasso.working_set import descents, working_path
+from gramfit.solve.lasso.working_set import working_path
 from gramfit.solve.solution import GOAL, PROMISE, LinearPredictor, Solution, warn_of_error
 from gramfit.sources.source import Schema, Source
 

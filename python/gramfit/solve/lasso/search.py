@@ -11,8 +11,8 @@ from gramfit._types import Floats, Ints
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import models_of
+from gramfit.solve.lasso.passes import Narrowed, in_use
 from gramfit.solve.lasso.problem import Advance, LassoProblem
-from gramfit.solve.lasso.working_set import Narrowed, in_use
 from gramfit.solve.path.edges import SMALLEST, improving
 from gramfit.solve.path.folds import Sample, Split
 from gramfit.solve.path.validation import check_split, rss_from_moments, rss_from_rows, seen_from

@@ -1,28 +1,22 @@
 """A path with no d by d matrix. Each round solves a few penalties on the Gram matrix of the columns
 that are likely to matter, and one gradient pass shows which of those fits need no other column."""
 
-import functools
 import math
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from gramfit._limits import check_memory
-from gramfit._tables import dense, pick_columns, row_size, with_full
-from gramfit._types import Floats, Ints
-from gramfit.backends.protocol import Regression, Rows
-from gramfit.backends.settings import current_backend
+from gramfit._types import Floats
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure
 from gramfit.moments.sample_moments import merge
-from gramfit.solve.exact.refine import models_of
 from gramfit.solve.lasso.gram import Points, Rereading, gram_path
+from gramfit.solve.lasso.passes import Narrowed, descents
 from gramfit.solve.lasso.penalty import Penalty
 from gramfit.solve.lasso.proximal import affordable_steps, proximal_fit
 from gramfit.solve.solution import GOAL
-from gramfit.sources.derived import pieces
-from gramfit.sources.source import Block, Schema, Source, T
+from gramfit.sources.source import Source
 
 # Besides the columns in use, a working set holds this many, and this share of their number.
 _LEAST_SPARE, _SPARE_SHARE = 256, 0.5
@@ -34,73 +28,7 @@ _MOST_PENALTIES, _LEAST_SHARE = 24, 0.3
 _MOST_LEAD = 8
 # After this many rounds on one penalty no column leaves the set, so that the search must end.
 _MOST_PRUNED = 30
-# For so few fits, multiplying every column costs less than copying those in use.
-_MOST_UNPICKED = 2
 _WAY_OUT = "So many coefficients are not zero. Raise l1, or use fewer columns."
-
-
-def _visit_narrowed(
-    schema: Schema,
-    columns: Ints,
-    targets: Ints,
-    visit: Callable[[Block], T],
-    merge: Callable[[T, T], T],
-    block: Block,
-) -> T:
-    def narrow(piece: Block) -> Block:
-        x, y = pick_columns(piece.x, columns), pick_columns(piece.y, targets)
-        return replace(piece, x=x, y=y, schema=schema, gaps=None)
-
-    copied = min(len(columns), row_size(block.x))
-    return functools.reduce(merge, map(visit, map(narrow, pieces(block, copied // 4 + 1))))
-
-
-class Narrowed(Source):
-    """Some columns of X and of y, each in rising order."""
-
-    def __init__(self, whole: Source, columns: Ints, targets: Ints) -> None:
-        self.schema = Schema(len(columns), len(targets), False)
-        self._whole, self._chosen = whole, (self.schema, columns, targets)
-
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        narrowed = functools.partial(_visit_narrowed, *self._chosen, visit, merge)
-        return self._whole.run(narrowed, merge)
-
-
-def _descents(origin: Floats, used: Ints, models: Floats, targets: Ints, block: Block) -> Floats:
-    d, m, total = block.schema.n_features, len(models), np.zeros(1)
-    for piece in pieces(block, m + min(len(used), row_size(block.x)) // 4):
-        x, constants = pick_columns(piece.x, used), models[:, -1]
-        fitted = current_backend().project(x, origin[used], models[:, :-1], constants)
-        with np.errstate(all="ignore"):  # An absent row may hold anything.
-            residuals = (dense(piece.y) - origin[d:]).T[targets] - fitted
-        rows = Rows(piece.x, residuals.T, piece.weights)
-        total = total + current_backend().column_products(rows, origin[:d])
-    return total
-
-
-def _gradients(centring: Centring, coef: Floats, targets: Ints, block: Block) -> Floats:
-    x = with_full(block.x, centring.lopsided)
-    problem = Regression(x, block.y, block.weights, centring.origin, targets)
-    return current_backend().gradient(problem, coef)[0]
-
-
-def descents(source: Source, centring: Centring, coef: Floats, targets: Ints) -> Floats:
-    """X' W r for each row of `coef`, in one pass. A target is a position in y."""
-    if len(coef) <= _MOST_UNPICKED:
-        constants = models_of(centring, coef, centring.targets[targets]).hi[:, -1]
-        # The pass leaves out the constants, which make up for the rounding of the means.
-        left_out = np.outer(constants * centring.weight, centring.offset[: coef.shape[1]])
-        sums: Floats = source.run(functools.partial(_gradients, centring, coef, targets), np.add)
-        return np.asarray(-sums - left_out)
-    used, models = in_use(coef), models_of(centring, coef, centring.targets[targets]).hi
-    models = models[:, np.append(used, -1)]
-    return source.run(functools.partial(_descents, centring.origin, used, models, targets), np.add)
-
-
-def in_use(coef: Floats) -> Ints:
-    """The columns where some row of `coef` is not zero, and the first, so that there is one."""
-    return np.union1d(np.flatnonzero(coef.any(axis=0)), [0])
 
 
 def working_path(
