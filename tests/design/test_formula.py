@@ -190,6 +190,8 @@ def test_diagnose_takes_the_frame(data):
         ("x + z", ValueError, "has the form"),
         ("y ~ x | k | z", ValueError, "has the form"),
         ("y ~ x | log(z)", ValueError, "names of columns"),
+        ("y ~ log(nope)", ValueError, "nope is neither a column nor a variable"),
+        ("y ~ `no pe`", ValueError, "`no pe` is neither a column nor a variable"),
         ("y ~ x + (", ValueError, "cannot be used"),
         ("y ~ I(x +)", ValueError, "cannot be used"),
         ("y ~ absent", ValueError, "absent"),

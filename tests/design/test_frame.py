@@ -94,3 +94,8 @@ def test_numbers_held_as_text_are_categories_only_on_request(frame_of, cells):
     fit = gramfit.fit_formula("y ~ size", frame, categorical="size")
     assert_same_statistics(fit, gramfit.fit_formula("y ~ C(size)", frame))
     assert_close(fit.predict(frame)[:3], Y.reshape(4, 3).mean(axis=0))
+
+
+def test_a_path_in_place_of_a_table_points_to_scan():
+    with pytest.raises(TypeError, match=r"gramfit\.scan\(path\)"):
+        gramfit.fit_formula("y ~ x", "sales.csv")

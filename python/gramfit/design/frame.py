@@ -1,6 +1,7 @@
 """A user's frame as formulas see it: pandas columns, made from the converter's views."""
 
 from collections.abc import Mapping, Sequence
+from os import PathLike
 
 import numpy as np
 import pandas as pd
@@ -54,9 +55,10 @@ class Frame:
         ):
             frame, opened = pd.DataFrame(frame), None  # aligns the indexes, repeats the scalars
         if (named := open_frame(opened or frame, "The frame")) is None or named.flat:
+            advice = " For files, pass gramfit.scan(path)." * isinstance(frame, str | PathLike)
             raise TypeError(
                 "A formula needs a pandas, polars or Arrow frame, or a dict of columns; got "
-                f"{type(frame).__name__}."
+                f"{type(frame).__name__}.{advice}"
             )
         self.columns = named.columns
         self._indexed = frame if isinstance(frame, pd.DataFrame) else None

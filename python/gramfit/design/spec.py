@@ -114,7 +114,7 @@ class FormulaSpec:
         except (InputError, MemoryError, Warning):
             raise
         except Exception as error:
-            raise InputError(
-                f"The formula {self.formula!r} cannot be used: {subject} raises "
-                f"{type(error).__name__}: {error}"
-            ) from error
+            cause = f"{subject} raises {type(error).__name__}: {error}"
+            if isinstance(error, NameError) and error.name and error.name.strip("`") in subject:
+                cause = f"{error.name} is neither a column nor a variable."
+            raise InputError(f"The formula {self.formula!r} cannot be used: {cause}") from error
