@@ -229,6 +229,22 @@ def test_a_far_reference_is_out_of_view(event):
     assert render(plot.coefficients(fit, "since")).lines[1].get_xdata().tolist() == [2]
 
 
+def test_an_expression_in_i_goes_by_the_name_in_its_terms(event):
+    event["since"] = event.year.where(event.treated == 1)
+    fit = gramfit.fit_formula("y ~ i(since.fillna(2), ref=2) | unit + year", event)
+    assert fit.terms[0] == "since.fillna(2)[1]"
+    assert fit.test("since.fillna(2)").df[0] == 3
+    ax = render(plot.coefficients(fit, "since.fillna(2)"))
+    assert ax.get_xlabel() == "since.fillna(2) (○ reference)"
+
+
+def test_the_label_of_coefficients_fits_a_short_figure(event):
+    fit = gramfit.fit_formula("log(unit + 1) ~ i(year)", event)
+    _, ax = pyplot.subplots(figsize=(6, 3), layout="constrained")
+    box = render(plot.coefficients(fit, "year", ax=ax)).yaxis.label.get_window_extent()
+    assert 0 <= box.y0 < box.y1 <= ax.figure.bbox.y1
+
+
 def test_coefficients_by_name(event):
     event["$_$"] = event.pop("year").map("$_{}_$".format)
     fit = gramfit.fit(event[["x", "$_$"]], event.y, categorical="$_$")

@@ -72,7 +72,7 @@ def test_an_event_study_from_every_source(data, tmp_path, kind, term, references
     assert fit.terms == ("x", *(name.format(year) for year in YEARS if year not in references))
     assert_dummies(fit, data, [data.x, *by_year(data, data.treated, references)])
     assert fit.test("year:treated").df[0] == 5 - len(references)
-    assert f"Reference levels: year = '{references[0]}'" in fit.summary()
+    assert f"Reference levels: year = {references[0]}" in fit.summary()
     fit.save(tmp_path / "model")
     for same in (gramfit.load(tmp_path / "model"), pickle.loads(pickle.dumps(fit))):
         predicted = np.asarray(same.predict(table, unseen="nan"))

@@ -301,7 +301,7 @@ def test_summary_shows_every_column_among_many_levels(rng):
     lines = found.summary().splitlines()
     assert len(lines) < 70
     assert {"intercept", "a[T.1]", "x", "b[T.1]", "..."} <= {line.split(" ")[0] for line in lines}
-    assert "Reference levels: a = '0', b = '0'." in lines
+    assert "Reference levels: a = 0, b = 0." in lines
     assert "a[T.149]" in found.summary(full=True)
 
 

@@ -4,11 +4,13 @@ import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from gramfit.design.syntax import Terms, callee, code_of, indicator_call, name_of
+from gramfit.design.syntax import Terms, callee, code_of, factor_of, indicator_call, name_of
 
 
 def plain_name(text: str, kind: str) -> str:
-    """That of g, for C(g, ...)."""
+    """That of g, for C(g, ...). For i(g, ...), g may be any expression, as in the terms' names."""
+    if kind == "indicators":
+        return factor_of(indicator_call(text).args[0])[0]
     code = code_of((text, kind))
     arguments = getattr(code, "args", ()) if callee(code) == "C" else ()
     return (name_of(arguments[0]) if arguments else None) or text

@@ -92,7 +92,7 @@ def coefficients(
     if results.options.cov and not why_no_inference(results):
         low, high = fit.conf_int(level=level).reshape(count, 2, -1)[places, :, j].T
         values[~fit._stats.identified[places]] = np.nan
-        label += f", with {100 * level:g}% interval"
+        label += f"\nwith {100 * level:g}% interval"
     if along:
         _along_levels(ax := axes_or_new(ax), along, values, low, high)
         label_axes(ax, along.category + " (○ reference)" * bool(along.references), label)

@@ -117,7 +117,7 @@ def _notes(
         None, (design.levels_of(results.schema, name) for name in results.schema.term_map())
     )
     if references := dict.fromkeys(
-        f"{term.category} = {name_of(term.levels[j])!r}"
+        f"{term.category} = {name_of(term.levels[j])}"
         for term in categories
         for j in term.references
     ):
