@@ -1,1 +1,1 @@
-"""The state that merges, and the passes that make it."""
+"""The moments of some rows, the passes that sum them, and their normal equations."""

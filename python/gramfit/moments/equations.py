@@ -81,8 +81,8 @@ class Equations:
     def of(cls, moments: SampleMoments, *, intercept: bool, alpha: float) -> "Equations":
         cross, d = moments.cross, moments.cross.shape[1]
         if not intercept:
-            level = moments.mean * math.sqrt(moments.weight)
-            cross = cross + np.outer(level, level[:d])
+            means = moments.mean * math.sqrt(moments.weight)
+            cross = cross + np.outer(means, means[:d])
         centring = Centring.of(moments, d, intercept=intercept, alpha=alpha)
         noise = rounding_noise(moments.n_rows, d, moments.merges) + moments.row_error
         return cls(centring, cross[:d], cross[d:], noise, moments.n_rows)

@@ -21,26 +21,30 @@ class Accumulated(NamedTuple):
     moments: SampleMoments
 
 
-def _term_places(known: Schema, schema: Schema, order: list[int]) -> Array:
-    """For each column of [X | y] in `schema`, its place in `known`, where each level has a term."""
-    own = {category.column: category.levels for category in known.categories}
+def _term_places(current: Schema, schema: Schema, order: list[int]) -> Array:
+    """For each column of [X | y] in `schema`, its place in `current`, or -1 if it has none."""
+    current_levels = {category.column: category.levels for category in current.categories}
     wanted = {category.column: category for category in schema.categories}
-    starts = np.cumsum([0, *(len(own[j]) if j in own else 1 for j in range(len(order)))])
+    starts = np.cumsum(
+        [0, *(len(current_levels[j]) if j in current_levels else 1 for j in range(len(order)))]
+    )
     places = []
     for new, j in enumerate(order):
-        found = np.zeros(1, np.int64)
+        offsets = np.zeros(1, np.int64)
         if category := wanted.get(new):
-            found = np.full(len(category.levels) + 1, -1)  # the last takes those that it lacks
-            found[category.levels.find(own[j])] = np.arange(len(own[j]))
-            found = found[category.reference : -1]
-        places.append(np.where(found < 0, -1, found + starts[j]))
+            offsets = np.full(len(category.levels) + 1, -1)  # the last takes those that it lacks
+            offsets[category.levels.find(current_levels[j])] = np.arange(len(current_levels[j]))
+            offsets = offsets[category.reference : -1]
+        places.append(np.where(offsets < 0, -1, offsets + starts[j]))
     return np.concatenate(places)
 
 
-def aligned(known: Accumulated, schema: Schema) -> SampleMoments:
-    """The state over the terms of `schema`, which may lack some. A new one is all zeros."""
-    moments, order = known.moments, column_order(schema.columns, known.schema.columns)
-    index = _term_places(known.schema, schema, order) if schema.categories else np.array(order)
+def aligned(accumulated: Accumulated, schema: Schema) -> SampleMoments:
+    """The moments over the terms of `schema`, which may lack some. A new one is all zeros."""
+    moments, order = accumulated.moments, column_order(schema.columns, accumulated.schema.columns)
+    index = (
+        _term_places(accumulated.schema, schema, order) if schema.categories else np.array(order)
+    )
     if np.array_equal(index, np.arange(len(moments.mean))):
         return moments
     gaps = None if moments.gaps is None else moments.gaps[[*order, -2, -1]]
@@ -50,7 +54,7 @@ def aligned(known: Accumulated, schema: Schema) -> SampleMoments:
 def _moved(
     moments: SampleMoments, index: Array, n_features: int, gaps: Array | None
 ) -> SampleMoments:
-    """Column j of [X | y] is the state's column index[j], or all zeros if that is -1."""
+    """Column j of [X | y] is column index[j] of `moments`, or all zeros if that is -1."""
     to = np.flatnonzero(index >= 0)
     features = to[to < n_features]
     cross = np.zeros((len(index), n_features))
@@ -88,8 +92,8 @@ def _join(a: Schema, b: Schema, way_out: str) -> Schema:
         return given
     order = column_order(given, b.columns)
     others = {category.column: category.levels for category in b.categories}
-    own = [category.levels for category in a.categories]
-    levels = unite_levels(given, own, [others[order[j]] for j in given.categorical])
+    first = [category.levels for category in a.categories]
+    levels = unite_levels(given, first, [others[order[j]] for j in given.categorical])
     check_terms(schema := coded_schema(given, levels), way_out)
     return schema
 
@@ -102,17 +106,17 @@ def merge_accumulated(way_out: str, a: Accumulated, b: Accumulated) -> Accumulat
     return Accumulated(schema, merge(aligned(a, schema), aligned(b, schema)))
 
 
-def by_name(known: Accumulated, schema: Schema, names: Sequence[str]) -> SampleMoments:
-    """For a formula: the state over the features of `schema`, which `known` calls these `names`."""
-    own, moments = known.schema, known.moments
-    places = {name: j for j, name in enumerate(own.labels())}
-    targets = range(own.n_features, own.n_features + own.n_targets)
+def by_name(accumulated: Accumulated, schema: Schema, names: Sequence[str]) -> SampleMoments:
+    """For a formula: the moments of the features of `schema`, which are now called `names`."""
+    current, moments = accumulated.schema, accumulated.moments
+    places = {name: j for j, name in enumerate(current.labels())}
+    targets = range(current.n_features, current.n_features + current.n_targets)
     index, gaps = np.array([*(places.get(name, -1) for name in names), *targets]), None
     if moments.gaps is not None:
         gaps = np.append(np.where(index < 0, 0, moments.gaps[index]), moments.gaps[targets.stop :])
         # Those of a reference level go to the first column of its term.
         lost = np.where(np.isin(np.arange(len(moments.gaps)), index), 0, moments.gaps)
-        for product, columns in own.term_map().items():
+        for product, columns in current.term_map().items():
             gaps[list(schema.term_map().get(product, ())[:1])] += lost[columns].sum()
     return _moved(moments, index, len(names), gaps)
 
@@ -125,9 +129,9 @@ def merge_by_name(a: Accumulated, b: Accumulated) -> Accumulated:
         name: j for j, name in enumerate(dict.fromkeys(a.schema.labels() + b.schema.labels()))
     }
     products = {
-        product: [places[own.labels()[j]] for j in columns]
-        for own in (b.schema, a.schema)
-        for product, columns in own.term_map().items()
+        product: [places[side.labels()[j]] for j in columns]
+        for side in (b.schema, a.schema)
+        for product, columns in side.term_map().items()
     }
     names = tuple(places)
     schema = replace(a.schema, n_features=len(names), feature_names=names, products=products)

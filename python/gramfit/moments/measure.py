@@ -82,15 +82,15 @@ def _find_varying(block: Block, origin: Floats, squares: Floats) -> Flags:
     if not unsure.any():
         return varies
     block, d = _dropped(block), shape_of(block.x)[1]
-    for table, own in ((block.x, slice(d)), (block.y, slice(d, None))):
-        for part in spans(len(block) if unsure[own].any() else 0, _ROWS_AT_ONCE):
+    for table, columns in ((block.x, slice(d)), (block.y, slice(d, None))):
+        for part in spans(len(block) if unsure[columns].any() else 0, _ROWS_AT_ONCE):
             norms = current_backend().squared_norms(
-                rows_of(table, part), origin[own], np.where(unsure[own], 1e300, 0.0)
+                rows_of(table, part), origin[columns], np.where(unsure[columns], 1e300, 0.0)
             )
             used = True if block.weights is None else block.weights[part] != 0
             moved = part.start + np.flatnonzero((norms > 0) & used)
             for rows in spans(len(moved), _ROWS_AT_ONCE // len(origin)):
-                varies[own] |= (dense(table, moved[rows]) != origin[own]).any(axis=0)
+                varies[columns] |= (dense(table, moved[rows]) != origin[columns]).any(axis=0)
     return varies
 
 
@@ -104,7 +104,7 @@ def _measure(
     first: tuple[Floats, Sums] | None = None,
 ) -> SampleMoments:
     """`first` is an origin and the sums about it, if they have been taken."""
-    mean, known = first or (_guess_origin(block, average=average), None)
+    mean, first_sums = first or (_guess_origin(block, average=average), None)
     dropped, gaps = block.dropped, block.gaps
     most = MOST_CANCELLED if block.weights is None else _MOST_CANCELLED_WEIGHTED
     for _ in range(_MOST_TRIES):
@@ -114,11 +114,11 @@ def _measure(
             check_target_gaps(block, counts)
             gaps = np.append(counts, 0) if dropped else None
         else:
-            sums, known = known or add_up(block, origin), None
+            sums, first_sums = first_sums or add_up(block, origin), None
         finite = bool(np.isfinite(sums.squares).all()) and math.isfinite(sums.weight)
         if sums.n_rows and not finite:
             raise_for_bad_value(_dropped(block), advice)
-        # Overflow is reported, with its column, when the state is used.
+        # Overflow is reported, with its column, by `check_moments`.
         with np.errstate(all="ignore"):
             offset = sums.sums / (sums.weight or 1)
             squares = sums.squares - offset * sums.sums
@@ -152,14 +152,14 @@ def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> S
 
 def measure_by_code(block: Block, codes: Ints, count: int, advice: str) -> list[SampleMoments]:
     """The moments of the rows with each code below `count`, from one reading of a dense block."""
-    origin, states = _guess_origin(block), []
+    origin, by_code = _guess_origin(block), []
     for code, sums in enumerate(current_backend().fold_moments(block.rows, origin, codes, count)):
         with np.errstate(all="ignore"):
             sums.cross[:] -= np.outer(
                 sums.sums / (sums.weight or 1), sums.sums[: sums.cross.shape[1]]
             )
-        states.append(_measure(block.only(codes == code), _all_sums, advice, first=(origin, sums)))
-    return states
+        by_code.append(_measure(block.only(codes == code), _all_sums, advice, first=(origin, sums)))
+    return by_code
 
 
 def measure_single(block: Block) -> SampleMoments:

@@ -41,8 +41,8 @@ class Rounding:
         """With columns of whole numbers found to be exact, by a pass if one is needed."""
         if self.scanned or source is None:
             return self
-        found, rounded = source.run(_scan, coarser), self.roundoff <= DOUBLE
-        roundoff = self.roundoff * (rounded if found is None else rounded | (found > 0))
+        by_value, rounded = source.run(_scan, coarser), self.roundoff <= DOUBLE
+        roundoff = self.roundoff * (rounded if by_value is None else rounded | (by_value > 0))
         return replace(self, roundoff=roundoff, scanned=True)
 
     @property
@@ -76,9 +76,9 @@ def _scan(block: Block) -> Floats | None:
 
 def merge_rounding(a: Rounding | None, b: Rounding | None, norms: Floats) -> Rounding:
     """The squares of their rounding errors add. `norms` has a row for each set of rows."""
-    first, second = (each.roundoff if each else np.zeros(norms.shape[1]) for each in (a, b))
+    first, second = (part.roundoff if part else np.zeros(norms.shape[1]) for part in (a, b))
     shares = norms / np.maximum(np.hypot(*norms), np.finfo(float).tiny)
     roundoff = np.minimum(
         np.hypot(first * shares[0], second * shares[1]), np.maximum(first, second)
     )
-    return Rounding(roundoff, all(each.scanned for each in (a, b) if each))
+    return Rounding(roundoff, all(part.scanned for part in (a, b) if part))

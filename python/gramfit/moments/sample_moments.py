@@ -1,4 +1,4 @@
-"""The small state that one pass leaves, and how two such states merge."""
+"""The moments that one pass leaves, and how those of two sets of rows merge."""
 
 from dataclasses import replace
 
@@ -47,7 +47,7 @@ class SampleMoments:
 
 
 def merge(a: SampleMoments, b: SampleMoments) -> SampleMoments:
-    """The state of both sets of rows. It is exact in any order, but for rounding."""
+    """The moments of both sets of rows. They are exact in any order, but for rounding."""
     dropped, gaps = a.n_dropped + b.n_dropped, add_gaps(a.gaps, b.gaps)
     if b.weight > a.weight:
         a, b = b, a
@@ -55,11 +55,11 @@ def merge(a: SampleMoments, b: SampleMoments) -> SampleMoments:
         return replace(a, n_dropped=dropped, gaps=gaps)
     weight = a.weight + b.weight
     share = b.weight / weight
-    # Overflow is reported, with its column, when the state is used.
+    # Overflow is reported, with its column, by `check_moments`.
     with np.errstate(all="ignore"):
-        gap = (b.mean - a.mean) + (b.mean_error - a.mean_error)
-        mean, mean_error = exact_sum(a.mean, a.mean_error + gap * share)
-        between = gap * np.sqrt(a.weight * share)
+        shift = (b.mean - a.mean) + (b.mean_error - a.mean_error)
+        mean, mean_error = exact_sum(a.mean, a.mean_error + shift * share)
+        between = shift * np.sqrt(a.weight * share)
         cross = np.outer(between, between[: a.cross.shape[1]])
         cross += b.cross
         cross += a.cross
@@ -72,7 +72,7 @@ def merge(a: SampleMoments, b: SampleMoments) -> SampleMoments:
         mean_error,
         cross,
         squares,
-        a.varies | b.varies | (gap != 0),
+        a.varies | b.varies | (shift != 0),
         weight,
         a.n_rows + b.n_rows,
         a.log_weight + b.log_weight,

@@ -42,10 +42,10 @@ class LinearPredictor:
         coef, centre = models.hi[:, :d].copy(), centring.origin[:d]
         # The intercept is level + models @ [-centre, 1]. A residual pass sums the high parts.
         factors, k = np.append(-centre, 1.0), len(coef)
-        none, each = doubled.widen(np.zeros((k, 2))), np.arange(1, k + 1)
+        none, positions = doubled.widen(np.zeros((k, 2))), np.arange(1, k + 1)
         with np.errstate(over="ignore", invalid="ignore"):  # in the squares, which are not used
             sums, _ = current_backend().residual_sums(
-                Rows(factors[:, None], models.hi.T, None), np.zeros(k + 1), none, each
+                Rows(factors[:, None], models.hi.T, None), np.zeros(k + 1), none, positions
             )
         rest = doubled.exact_sum(level, np.einsum("ij,j->i", models.lo, factors))
         intercept = doubled.add(doubled.take(sums, np.s_[:, 0]), rest).hi
@@ -54,7 +54,7 @@ class LinearPredictor:
 
 @readonly
 class Solution:
-    """From `factor` to `dependent` is what is known of X: None if the solver did not find it."""
+    """`factor`, `gram`, `rank` and `dependent` are None if the solver did not find them."""
 
     predictor: LinearPredictor
     rss: Floats  # (k,)

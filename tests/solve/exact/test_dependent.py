@@ -95,17 +95,21 @@ def test_a_penalty_moves_both_the_kept_fit_and_the_expansion():
     assert estimate.rss_error[0] == pytest.approx(16 * alpha, rel=1e-4)
 
 
-def test_a_gap_counts_beside_a_spread_as_the_resolution_does():
+def test_a_distance_counts_beside_a_spread_as_the_resolution_does():
     centring, factor = orthogonal([1, 1], [1, 1])
     centring = replace(centring, spread=centring.spread / 2)
-    factored = [Factored(factor, np.empty((0, 2)), 0.0, 1e-14, gap=gap) for gap in (0, 1e-12)]
+    factored = [
+        Factored(factor, np.empty((0, 2)), 0.0, 1e-14, distance=distance) for distance in (0, 1e-12)
+    ]
     assert [dependent.is_unresolved(centring, each) for each in factored] == [False, True]
 
 
-@pytest.mark.parametrize(("gap", "error"), [(1e-18, 0), (1e-30, 4e-18)])
-def test_a_rounded_dependence_has_no_terms_below_its_gap_or_its_error(monkeypatch, gap, error):
+@pytest.mark.parametrize(("distance", "error"), [(1e-18, 0), (1e-30, 4e-18)])
+def test_a_rounded_dependence_has_no_terms_below_its_distance_or_its_error(
+    monkeypatch, distance, error
+):
     centring, factor = orthogonal([1, 1], [1, 3e-18], alpha=1e-30)
-    regressed = factor.expansion, np.array([error]), np.array([gap]), np.array([gap])
+    regressed = factor.expansion, np.array([error]), np.array([distance]), np.array([distance])
     monkeypatch.setattr(dependent, "_regress_dropped", lambda *_: regressed)
     factored = Factored(factor, np.empty((0, 2)), 0.0, 1e-14)
     pruned = dependent.refine_expansion(None, centring, factored)[0]
@@ -113,7 +117,7 @@ def test_a_rounded_dependence_has_no_terms_below_its_gap_or_its_error(monkeypatc
 
 
 @pytest.mark.parametrize("intercept", [True, False])
-def test_what_centring_a_residual_leaves_is_no_gap(monkeypatch, intercept):
+def test_what_centring_a_residual_leaves_is_no_distance(monkeypatch, intercept):
     centring, factor = orthogonal([1, 1], [1, 1])
     models, none = doubled.widen(np.array([[1.0, 1, 0, 0]])), np.zeros(1)
     monkeypatch.setattr(
@@ -123,16 +127,16 @@ def test_what_centring_a_residual_leaves_is_no_gap(monkeypatch, intercept):
     assert bool(dependent.refine_expansion(None, centring, factored)[1][0]) != intercept
 
 
-def test_the_gaps_that_are_allowed():
-    def allows(gap, alpha=0.0, slack=None):
+def test_the_distances_that_are_allowed():
+    def allows(distance, alpha=0.0, slack=None):
         centring, factor = orthogonal([1, 1], [1, 1], alpha)
         centring = replace(centring, spread=centring.spread * 1e-4)  # as beside large means
         factored = Factored(replace(factor, slack=slack), np.empty((0, 2)), 0.0, 1e-14)
-        return dependent.are_dependent(centring, factored, np.array([gap]))
+        return dependent.are_dependent(centring, factored, np.array([distance]))
 
-    assert [allows(gap) for gap in (2e-16, 3e-16)] == [True, False]
-    assert [allows(gap, alpha=1e-30) for gap in (1e-21, 1e-19)] == [True, False]
-    assert [allows(gap, slack=np.array([1e-7])) for gap in (9e-8, 2e-7)] == [True, False]
+    assert [allows(distance) for distance in (2e-16, 3e-16)] == [True, False]
+    assert [allows(distance, alpha=1e-30) for distance in (1e-21, 1e-19)] == [True, False]
+    assert [allows(distance, slack=np.array([1e-7])) for distance in (9e-8, 2e-7)] == [True, False]
 
 
 @pytest.mark.parametrize(("whitened", "growth"), [(True, 1e3), (False, 1e6)])
@@ -145,7 +149,7 @@ def test_the_error_of_an_unrefined_expansion_follows_condition_and_units(whitene
 
 
 def refined(X, **options):
-    """The refined factor, the gaps, and the passes that they took."""
+    """The refined factor, the distances, and the passes that they took."""
     source = MemorySource(X, np.zeros(len(X)))
     equations = Equations.of(
         source.run(measure, merge), **{"intercept": True, "alpha": 0} | options
@@ -159,20 +163,20 @@ def refined(X, **options):
 )
 @pytest.mark.parametrize("thirds", [False, True])
 @pytest.mark.parametrize("unit", [1, 2.0**-50])
-def test_an_exact_dependence_is_given_no_gap_and_no_false_terms(rng, options, thirds, unit):
+def test_an_exact_dependence_is_given_no_distance_and_no_false_terms(rng, options, thirds, unit):
     for _ in range(4):
         a, b, c = rng.integers(-1000, 1000, (3, 50)).astype(float)
         X = np.column_stack([3 * a if thirds else a, 7 * b if thirds else b, a + b, c * unit])
-        factored, gaps, passes = refined(X, **options)
-        assert list(gaps) == [0]
+        factored, distances, passes = refined(X, **options)
+        assert list(distances) == [0]
         assert list(factored.factor.dependent) == [True, True, True, False]
         assert passes <= 3  # none is spent on digits that double-double does not have
 
 
-def test_a_rounded_dependence_is_given_its_gap_and_no_false_terms(rng):
+def test_a_rounded_dependence_is_given_its_distance_and_no_false_terms(rng):
     a, b, c = rng.standard_normal((3, 50))
-    factored, gaps, _ = refined(np.column_stack([a, b, a + b, c]))
-    assert 1e-18 < gaps[0] < 1e-15
+    factored, distances, _ = refined(np.column_stack([a, b, a + b, c]))
+    assert 1e-18 < distances[0] < 1e-15
     assert list(factored.factor.dependent) == [True, True, True, False]
 
 

@@ -85,8 +85,8 @@ def _first_pass(
     note_size(moments.n_rows * d)
     if by_gram:
         equations = Equations.of(moments, intercept=options.intercept, alpha=options.alpha)
-        known = gram_conditioning(moments, equations, source) if options.tol else None
-        return moments, GramSurface(equations), known
+        conditioning = gram_conditioning(moments, equations, source) if options.tol else None
+        return moments, GramSurface(equations), conditioning
     centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     rows = RowSurface(source, centring)
     return moments, rows, row_conditioning(rows, source, moments, options) if options.tol else None
@@ -95,7 +95,7 @@ def _first_pass(
 def _initial(
     surface: Surface, start: Floats, tol: float, targets: Ints
 ) -> tuple[Iterates, StopRule, Floats]:
-    """The first state, the stopping rule, and the loss that a run should stay below."""
+    """The first iterates, the stopping rule, and the loss that a run should stay below."""
     k, d = start.shape
     points = np.vstack([np.zeros((k, d)), start]) if start.any() else start
     with np.errstate(all="ignore"):
@@ -132,7 +132,7 @@ def run_descent(source: MemorySource, rates: Floats | None, options: DescentOpti
     """Run each of the `rates`, or with None one that is found from the curvature."""
     k, d, auto_rate = source.schema.n_targets, source.schema.n_features, rates is None
     start = _start_of(options.start, k, d)
-    moments, surface, known = _first_pass(source, options, auto_rate=auto_rate)
+    moments, surface, conditioning = _first_pass(source, options, auto_rate=auto_rate)
     scale = surface.standard if options.standardize else np.ones(d)
     batching = None
     if options.batch_size is not None and options.batch_size < moments.n_rows:
@@ -155,8 +155,8 @@ def run_descent(source: MemorySource, rates: Floats | None, options: DescentOpti
     targets = np.tile(np.arange(k, dtype=np.int64), len(rates))
     iterates, stop, worst = _initial(surface, start, options.tol, targets)
     bounded = np.zeros(k, dtype=np.bool_)
-    if known:
-        goals, bounded = gradient_goals(surface, moments, known, options.tol, stop.goals[:k])
+    if conditioning:
+        goals, bounded = gradient_goals(surface, moments, conditioning, options.tol, stop.goals[:k])
         stop = stop._replace(goals=goals[targets])
     step = StepRule(np.repeat(rates, k), scale**2, surface.penalty, momentum)
 
@@ -178,7 +178,7 @@ def run_descent(source: MemorySource, rates: Floats | None, options: DescentOpti
 
     # Where no gradient shows that the fit is near, only a loss of zero does, and only if any
     # coefficients that give it will do.
-    dependent = bool(known and known.dependent)
+    dependent = bool(conditioning and conditioning.dependent)
     last = losses[iterates.epochs - 1, range(len(worst))]
     shown = bounded[targets] | (dependent & (last <= error_goal(options.tol) ** 2 * worst))
     iterates.status[(iterates.status == CONVERGED) & ~shown] = RUNNING

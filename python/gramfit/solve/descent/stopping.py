@@ -70,7 +70,7 @@ def row_conditioning(
 
 
 def gradient_goals(
-    surface: Surface, moments: SampleMoments, known: Conditioning, tol: float, shrunk: Floats
+    surface: Surface, moments: SampleMoments, conditioning: Conditioning, tol: float, shrunk: Floats
 ) -> tuple[Floats, Flags]:
     """For each target, the squared standardised gradient to stop at, and whether it shows that the
     fit is near: rounding may be too large for any to. `shrunk` is that which `tol` alone asks for.
@@ -84,8 +84,13 @@ def gradient_goals(
     gain, share = (spread * surface.standard).max(), (sizes[:d] * surface.standard).max()
     if not gain:
         return shrunk, np.ones(len(shrunk), dtype=np.bool_)
-    goal = error_goal(tol) * row_norms(known.coef * spread) / gain + _NEGLIGIBLE * share * variation
-    rounding = known.noise * (row_norms(known.coef * np.sqrt(surface.diagonal)) + share * sizes[d:])
-    enough = np.where(sizes[d:] > 0, goal / known.inverse_norm - rounding, np.inf)
+    goal = (
+        error_goal(tol) * row_norms(conditioning.coef * spread) / gain
+        + _NEGLIGIBLE * share * variation
+    )
+    rounding = conditioning.noise * (
+        row_norms(conditioning.coef * np.sqrt(surface.diagonal)) + share * sizes[d:]
+    )
+    enough = np.where(sizes[d:] > 0, goal / conditioning.inverse_norm - rounding, np.inf)
     attainable = np.maximum(shrunk, (EPS * share * sizes[d:]) ** 2)
     return np.where(enough > 0, np.minimum(attainable, enough**2), attainable), enough > 0

@@ -43,8 +43,8 @@ class Contrasts:
 
     def rounding(self, coef: Floats, scale: Floats) -> Floats:
         """What `project` adds to the error of each scaled row."""
-        each = [np.abs(coef[:, g]).mean(axis=1) * np.linalg.norm(scale[g]) for g in self.groups]
-        return np.asarray(4 * EPS * np.sum(each, axis=0))
+        by_group = [np.abs(coef[:, g]).mean(axis=1) * np.linalg.norm(scale[g]) for g in self.groups]
+        return np.asarray(4 * EPS * np.sum(by_group, axis=0))
 
     def inverse_norm(self, factor: Factor) -> float:
         """As `factor.inverse_norm`, on the contrasts alone."""

@@ -1,5 +1,6 @@
 """The columns that a factor dropped: their share of the fit, and whether they are truly dependent.
 
+A dropped column's distance is that from the span of the kept ones, relative to its norm.
 See "Dependent columns" in docs/derivations.md.
 """
 
@@ -27,10 +28,10 @@ from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, LAST_DIGIT
 from gramfit.sources.source import Source
 
-# A gap below the first counts as zero. Refining to the second measures gaps that small.
+# A distance below the first counts as zero. Refining to the second measures distances that small.
 _EXACT_BELOW = 1e-20
 _EXACT_GOAL = 1e-26
-# What centring the residuals can leave of a gap of zero, for an expansion of unit size.
+# What centring the residuals can leave of a distance of zero, for an expansion of unit size.
 _CANCELLED = 16 * EPS**1.5
 # One random perturbation can have less effect than the rounding that it stands for.
 _SAMPLE_MARGIN = 16
@@ -38,20 +39,20 @@ _SAMPLE_MARGIN = 16
 _MAGNIFIED = 256
 
 
-def _allowed_gaps(centring: Centring, factor: Factor) -> Floats:
-    """How far each dropped column may be from the span of the kept. A penalty allows no gap."""
+def _allowed_distances(centring: Centring, factor: Factor) -> Floats:
+    """How far each dropped column may be from the span of the kept. A penalty allows none."""
     share = centring.spread / factor.scale * (not centring.alpha)
     near = DEPENDENT_BELOW * (share[factor.dropped] + np.abs(factor.expansion) @ share[factor.kept])
     return near + _EXACT_BELOW + (0 if factor.slack is None else factor.slack)
 
 
 def is_unresolved(centring: Centring, factored: Factored) -> bool:
-    """Whether gaps too small for the factor to show could change the fit.
+    """Whether distances too small for the factor to show could change the fit.
 
     They can under a tiny penalty, or with no intercept if a column's mean dwarfs its spread.
     """
     share = centring.spread / factored.factor.scale
-    coarse = (share > 0) & (DEPENDENT_BELOW * share < factored.resolution + factored.gap)
+    coarse = (share > 0) & (DEPENDENT_BELOW * share < factored.resolution + factored.distance)
     return bool(centring.alpha or (coarse & (share < 1)).any())
 
 
@@ -82,8 +83,10 @@ def goal_before_sharing(equations: Equations, factor: Factor) -> float:
 def _regress_dropped(
     source: Source, centring: Centring, factored: Factored, rows: Flags, goal: float
 ) -> tuple[Floats, Floats, Floats, Floats]:
-    """These rows of the expansion, their errors, their gaps (0 if within error), and upper bounds
-    on the gaps."""
+    """Regress the dropped columns that `rows` picks on the kept ones.
+
+    Returns the expansion, its errors, the distances (0 if within error), and upper bounds on them.
+    """
     factor, dropped = factored.factor, factored.factor.dropped[rows]
     coef, scale = factor.dependences()[rows], factor.scale[dropped]
     # Most dependences have whole coefficients. Started from those, refinement ends in one pass.
@@ -105,8 +108,8 @@ def _regress_dropped(
     )
     rss, rss_error = estimate.rss, 4 * estimate.rss_bound(centring, dropped)
     noise = rss_error + ((errors + cancelled) * scale) ** 2
-    gaps = (rss > noise) * np.sqrt(rss) / scale
-    return expansion, errors, gaps, np.sqrt(rss + rss_error) / scale
+    distances = (rss > noise) * np.sqrt(rss) / scale
+    return expansion, errors, distances, np.sqrt(rss + rss_error) / scale
 
 
 def refine_expansion(
@@ -114,32 +117,32 @@ def refine_expansion(
 ) -> tuple[Factored, Floats]:
     """Regress the dropped columns on the kept ones, but for those known to be `exact`.
 
-    Also returns their gaps.
+    Also returns their distances.
     """
     factor, unresolved = factored.factor, is_unresolved(centring, factored)
     rows = np.ones(len(factor.dropped), np.bool_) if exact is None else ~exact
-    errors, gaps, bounds = np.zeros((3, len(rows)))
+    errors, distances, bounds = np.zeros((3, len(rows)))
     least_error = 16 * DOUBLED_ROUNDING * math.sqrt(factor.inverse_norm)
     needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), least_error)
     for goal in (_EXACT_GOAL if unresolved else EPS, needed):
         if rows.any():
             expansion = factored.factor.expansion.copy()
             regressed = _regress_dropped(source, centring, factored, rows, goal)
-            expansion[rows], errors[rows], gaps[rows], bounds[rows] = regressed
+            expansion[rows], errors[rows], distances[rows], bounds[rows] = regressed
             factored = replace(factored, factor=replace(factor, expansion=expansion))
-        # Go on only with exact dependences: a gap limits how well the others are defined.
-        rows &= (gaps == 0) & (errors > 4 * needed * row_norms(factored.factor.expansion))
+        # Go on only with exact dependences: a distance limits how well the others are defined.
+        rows &= (distances == 0) & (errors > 4 * needed * row_norms(factored.factor.expansion))
     # An exact dependence keeps every entry above its error. A rounded one also loses those that
-    # its gap could have caused.
-    rounded = 4 * gaps.max() + errors if unresolved else np.inf
-    errors = np.minimum(np.where(gaps > 0, rounded, errors), factored.resolution)
+    # its distance could have caused.
+    rounded = 4 * distances.max() + errors if unresolved else np.inf
+    errors = np.minimum(np.where(distances > 0, rounded, errors), factored.resolution)
     if centring.alpha:
-        factored = replace(factored, gap=float(bounds.max()))
-    return prune_expansion(factored, gaps, errors), gaps
+        factored = replace(factored, distance=float(bounds.max()))
+    return prune_expansion(factored, distances, errors), distances
 
 
-def _least_gap_of_a_shift(centring: Centring, factor: Factor) -> float:
-    """With no intercept, the gap of a column that is a combination of others plus a constant.
+def _least_distance_of_a_shift(centring: Centring, factor: Factor) -> float:
+    """With no intercept, the distance of a combination of the kept columns plus a constant.
 
     The constant may be one rounding of its mean. A column with a large mean then explains all of
     that constant but the share that its spread has of its norm.
@@ -149,13 +152,13 @@ def _least_gap_of_a_shift(centring: Centring, factor: Factor) -> float:
     return EPS / 16 * float(shares.min(initial=1))
 
 
-def are_dependent(centring: Centring, factored: Factored, gaps: Floats) -> bool:
-    """Whether the dropped columns still count as dependent, now that their gaps are known."""
+def are_dependent(centring: Centring, factored: Factored, distances: Floats) -> bool:
+    """Whether the dropped columns still count as dependent, now that their distances are known."""
     shifts_matter = centring.alpha and not centring.intercept
-    if shifts_matter and factored.gap > _least_gap_of_a_shift(centring, factored.factor):
+    if shifts_matter and factored.distance > _least_distance_of_a_shift(centring, factored.factor):
         return False
-    allowed = _allowed_gaps(centring, factored.factor)
-    return not is_unresolved(centring, factored) or bool((gaps <= allowed).all())
+    allowed = _allowed_distances(centring, factored.factor)
+    return not is_unresolved(centring, factored) or bool((distances <= allowed).all())
 
 
 def least_norm_estimate(
@@ -189,9 +192,9 @@ def least_norm_estimate(
         change = np.maximum(change, np.abs(other - shared) / _MAGNIFIED)
     error = _SAMPLE_MARGIN * row_norms((change + d * EPS * np.abs(coef)) * centring.spread)
     models = doubled.widen(np.concatenate([shared, estimate.models.hi[:, d:]], axis=1))
-    own = Estimate.of(centring, centring.targets, models, estimate.rss, error, 2 * rss_error)
-    return own._replace(
-        error=own.error + estimate.error, rss_error=own.rss_error + estimate.rss_error
+    sharing = Estimate.of(centring, centring.targets, models, estimate.rss, error, 2 * rss_error)
+    return sharing._replace(
+        error=sharing.error + estimate.error, rss_error=sharing.rss_error + estimate.rss_error
     )
 
 

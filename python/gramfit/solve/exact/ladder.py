@@ -29,7 +29,7 @@ from gramfit.solve.exact.light_rows import weights_hide_rank
 from gramfit.solve.exact.refine import Estimate, models_of, refine, refine_to_promise
 from gramfit.solve.exact.rounded_ridge import without_rounding
 from gramfit.solve.exact.unwhitened import factor_of_rows
-from gramfit.solve.factor.rank import MOST_CONTRACTION, Factored, rounding_gaps
+from gramfit.solve.factor.rank import MOST_CONTRACTION, Factored, rounding_distances
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import (
     GOAL,
@@ -97,11 +97,11 @@ def _doubt_of_rank(equations: Equations, factored: Factored) -> str | None:
         return None
     if factored.unverified:
         return f"they may only be nearly dependent, and {_ONE_PASS}"
-    if factored.gap <= factored.resolution + rounding_gaps(centring, factor).max():
+    if factored.distance <= factored.resolution + rounding_distances(centring, factor).max():
         return None
     return (
-        f"they differ from dependence by {factored.gap:.0e} of their spread, which is more than "
-        "rounding but too little to fit. Remove or rescale some of them."
+        f"they differ from dependence by {factored.distance:.0e} of their spread, which is more "
+        "than rounding but too little to fit. Remove or rescale some of them."
     )
 
 
@@ -126,8 +126,8 @@ def _check_dropped(
         or is_unresolved(centring, factored)
         or zeros_matter(factored)
     ):
-        (factored, gaps), sharing = refine_expansion(source, centring, factored), 0.0
-        if not are_dependent(centring, factored, gaps):
+        (factored, distances), sharing = refine_expansion(source, centring, factored), 0.0
+        if not are_dependent(centring, factored, distances):
             doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
     settled = doubt or options.alpha or equations.has_full_row_rank(rank)
     if not settled and weights_hide_rank(moments, source, rank, intercept=options.intercept):

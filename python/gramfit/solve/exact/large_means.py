@@ -42,10 +42,12 @@ def solve_about_means(
     means = factor.forward(root * centring.origin[None, :d])[0]
     gain = error_gain(centring, factor)
 
-    def correct(models: Doubled, own: Ints, normal: Floats, mean: Floats, before: Floats) -> Step:
+    def correct(
+        models: Doubled, chosen: Ints, normal: Floats, mean: Floats, before: Floats
+    ) -> Step:
         """A step from the centred residual, and from the intercept that the fit would imply."""
         models = corrected(centring, models, 0 * normal, mean)
-        intercept = root * LinearPredictor.of(centring, models, own).intercept
+        intercept = root * LinearPredictor.of(centring, models, chosen).intercept
         centred = factor.forward(normal)
         left = (intercept - centred @ means) / (1 + means @ means)
         whitened = centred + np.outer(left, means)
@@ -55,7 +57,7 @@ def solve_about_means(
         moved = corrected(centring, models, step, 0 * mean)
         terms = size + np.sqrt(np.abs(before)) + row_norms(centred) + np.abs(left)
         errors = factored.contraction * terms * gain, 4 * factored.contraction * terms**2
-        estimate = Estimate.of(centring, own, moved, np.maximum(rss, 0), *errors)
+        estimate = Estimate.of(centring, chosen, moved, np.maximum(rss, 0), *errors)
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
     targets, total = centring.targets, centring.squares[d:]
@@ -65,7 +67,7 @@ def solve_about_means(
         return first
 
     def step_from(models: Doubled, active: Ints, _: Floats) -> Step:
-        own = targets[active]
-        return correct(models, own, *residual_pass(source, centring, models, own))
+        chosen = targets[active]
+        return correct(models, chosen, *residual_pass(source, centring, models, chosen))
 
     return iterate(step_from, first.models, GOAL, MOST_STEPS)

@@ -64,12 +64,12 @@ class Solvers:
         self._measured = self._measured or self._source.run(measure_columns, merge)
         return _accept(self._measured, self._source.schema, self._options)
 
-    def _from_state(self, moments: SampleMoments) -> Solved:
+    def _from_moments(self, moments: SampleMoments) -> Solved:
         return moments, solve_moments(moments, self._source.schema, self._source, self._options)
 
     def columns(self) -> Solved:
         """From means and squares alone: the lasso's working sets, or a fit with no features."""
-        return self._from_state(self._columns())
+        return self._from_moments(self._columns())
 
     def gram(self) -> Solved:
         """From the Gram matrix in float64: the ladder, or the lasso's active sets."""
@@ -77,7 +77,7 @@ class Solvers:
         again = "Pass rows that can be read again, which need no such matrix."
         check_memory(source.schema.n_features, again if options.lasso else WAY_OUT)
         only_pass = not (source.rereadable and options.refine)
-        return self._from_state(source.run_first(partial(measure, scan=only_pass), merge))
+        return self._from_moments(source.run_first(partial(measure, scan=only_pass), merge))
 
     def small(self) -> Solved | None:
         return solve_small(self._source, self._options)

@@ -208,7 +208,7 @@ def refine(
     factor, gain = factored.factor, error_gain(centring, factored.factor)
 
     def step_from(models: Doubled, active: Ints, last: Floats) -> Step:
-        normal, mean, before = residuals.run(source, centring, models, own := targets[active])
+        normal, mean, before = residuals.run(source, centring, models, chosen := targets[active])
         whitened = factor.forward(normal)
         step, size = factor.backward(whitened), row_norms(whitened)
         moved = corrected(centring, models, step, mean)
@@ -224,7 +224,7 @@ def refine(
         # RSS is flat at the least-squares fit, but has a slope at a ridge fit.
         slope = 2 * np.minimum(residual, row_norms(math.sqrt(centring.alpha) * coef))
         rss_error = contraction * size * (size + slope) + rss_floor
-        estimate = Estimate.of(centring, own, moved, rss, left * gain, rss_error)
+        estimate = Estimate.of(centring, chosen, moved, rss, left * gain, rss_error)
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
     return iterate(step_from, start or models_of(centring, coef, targets), goal, MOST_STEPS)

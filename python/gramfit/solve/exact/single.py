@@ -116,9 +116,9 @@ def _by_conjugate_gradients(
 
 def solve_single(moments: SampleMoments, source: Source, options: Options) -> Solution | None:
     """From the moments of `measure_if_easy`. None leaves the fit to the ladder."""
-    if (found := _factor(moments, options, _most_contraction(source))) is None:
+    if (unpenalised := _factor(moments, options, _most_contraction(source))) is None:
         return None
-    (equations, plain), d = found, source.schema.n_features
+    (equations, plain), d = unpenalised, source.schema.n_features
     centring = replace(equations.centring, alpha=options.alpha)
     if not options.alpha and (
         plain.factor.rank < d or may_be_rounding(plain.factor, centring.rounding)

@@ -22,7 +22,7 @@ from gramfit.solve.factor.rank import (
     factorise,
     from_gram_alone,
     prune_expansion,
-    rounding_gaps,
+    rounding_distances,
     usable_factor,
 )
 from gramfit.solve.solution import GOAL
@@ -51,12 +51,14 @@ def _whole_rows(source: Source, centring: Centring, factored: Factored, coef: Fl
     One random sum of them checks them all in a single pass.
     """
     factor, whole = factored.factor, np.rint(coef)
-    found = ((np.abs(coef - whole) < _WHOLE_WITHIN) & (np.abs(whole) < _LARGEST_WHOLE)).all(axis=1)
-    if not found.any():
-        return np.asarray(found)
-    dropped = factor.dropped[found]
+    is_whole = ((np.abs(coef - whole) < _WHOLE_WITHIN) & (np.abs(whole) < _LARGEST_WHOLE)).all(
+        axis=1
+    )
+    if not is_whole.any():
+        return np.asarray(is_whole)
+    dropped = factor.dropped[is_whole]
     shares = np.random.default_rng(0).integers(1, _LARGEST_WHOLE, len(dropped))
-    total: Floats = (shares.astype(np.float64) @ whole[found])[None]
+    total: Floats = (shares.astype(np.float64) @ whole[is_whole])[None]
     total[0, dropped] -= shares
     first = dropped[:1]
     total[0, first] += 1  # that column is also the target
@@ -65,7 +67,7 @@ def _whole_rows(source: Source, centring: Centring, factored: Factored, coef: Fl
     rounding = (256 * DOUBLED_ROUNDING * float(np.linalg.norm(total * factor.scale))) ** 2
     rounding += 8 * RSS_ROUNDING * centring.weight * mean**2
     allowed = DEPENDENT_BELOW / 8 * factor.scale[dropped].min()
-    return np.asarray(found & (abs(rss) <= min(rounding, allowed**2)))
+    return np.asarray(is_whole & (abs(rss) <= min(rounding, allowed**2)))
 
 
 def _checked(
@@ -79,11 +81,11 @@ def _checked(
     expansion = factor.expansion.copy()
     expansion[exact] = (np.rint(coef[:, factor.kept]) / factor.units)[exact]
     factored = replace(factored, factor=replace(factor, expansion=expansion))
-    factored, gaps = refine_expansion(source, centring, factored, exact)
-    gap = float(gaps.max())
+    factored, distances = refine_expansion(source, centring, factored, exact)
+    distance = float(distances.max())
     return (
-        replace(factored, gap=gap, unverified=False, checked=True)
-        if gap <= DEPENDENT_BELOW
+        replace(factored, distance=distance, unverified=False, checked=True)
+        if distance <= DEPENDENT_BELOW
         else None
     )
 
@@ -91,8 +93,8 @@ def _checked(
 def _of_sparse(moments: SampleMoments, equations: Equations, source: Source) -> Factored | None:
     """None unless it saves time, and shows as much as whitening would."""
     centring, d = equations.centring, len(equations.gram)
-    whitening, each_pass = float(moments.n_rows) * d * d, _PASS_COST * moments.stored
-    if not each_pass or whitening < max(_QUICK_WHITENING, 2 * each_pass):
+    whitening, pass_cost = float(moments.n_rows) * d * d, _PASS_COST * moments.stored
+    if not pass_cost or whitening < max(_QUICK_WHITENING, 2 * pass_cost):
         return None
     factored = usable_factor(equations, _MOST_CONTRACTION) or from_gram_alone(equations)
     factor = factored.factor
@@ -100,16 +102,16 @@ def _of_sparse(moments: SampleMoments, equations: Equations, source: Source) -> 
         return None
     if not len(factor.dropped):
         return factored
-    factored = replace(factored, resolution=equations.noise, gap=0.0)
-    return _checked(source, centring, factored, whitening / (2 * each_pass), whole=True)
+    factored = replace(factored, resolution=equations.noise, distance=0.0)
+    return _checked(source, centring, factored, whitening / (2 * pass_cost), whole=True)
 
 
 def _checked_in_float64(
     source: Source, equations: Equations, factored: Factored
 ) -> Factored | None:
-    """One product with the null vectors measures their gaps as finely as whitening would.
+    """One product with the null vectors measures the distances as finely as whitening would.
 
-    It also gives a step of refinement for the expansion. None unless the gaps are only rounding.
+    It also refines the expansion by one step. None unless rounding explains the distances.
     """
     centring, factor = equations.centring, factored.factor
     hessian = ScaledHessian(source, centring, np.ones(len(factor.scale)))
@@ -117,20 +119,20 @@ def _checked_in_float64(
     whitened = factor.forward(image)
     step = (factor.backward(whitened) * factor.scale)[:, factor.kept]
     factor = replace(factor, expansion=factor.expansion + step)
-    # The step explains part of the squares. The rest is the gap, within this error.
+    # The step explains part of the squares. The rest is the distance, within this error.
     error = (factored.contraction + equations.noise) * squares
     left = squares - row_norms(whitened) ** 2
-    gaps, most = np.sqrt(np.maximum(left - error, 0)), np.sqrt(np.abs(left) + error)
-    own = rounding_gaps(replace(centring, rounding=None), factor)
-    exact = (gaps <= equations.noise + own) & (most <= DEPENDENT_BELOW)
+    distances, most = np.sqrt(np.maximum(left - error, 0)), np.sqrt(np.abs(left) + error)
+    in_float64 = rounding_distances(replace(centring, rounding=None), factor)
+    exact = (distances <= equations.noise + in_float64) & (most <= DEPENDENT_BELOW)
     if not exact.all():
         rounding = centring.rounding and centring.rounding.confirmed(source)
         if not (rounding and (exact | (most <= rounding.allowance(factor.null_vectors()))).all()):
             return None
     measured = replace(factored, factor=factor, unverified=False, measured=True)
-    pruned = prune_expansion(measured, gaps)
+    pruned = prune_expansion(measured, distances)
     # As in `at_input_precision`, no pass looks for entries that the input's rounding hides.
-    return replace(pruned, unseen=prune_expansion(measured, gaps * exact).unseen)
+    return replace(pruned, unseen=prune_expansion(measured, distances * exact).unseen)
 
 
 def _of_dense(equations: Equations, source: Source, most: float) -> Factored | None:
@@ -141,7 +143,7 @@ def _of_dense(equations: Equations, source: Source, most: float) -> Factored | N
     count = len(factored.factor.dropped)
     if not count or factored.contraction > min(most, _MOST_DENSE_CONTRACTION):
         return None
-    factored = replace(factored, resolution=equations.noise, gap=0.0)
+    factored = replace(factored, resolution=equations.noise, distance=0.0)
     # In unequal units, the expansion would need double-double even after whitening.
     squares = equations.centring.squares[: len(equations.gram)]
     least = squares.min(initial=np.inf, where=squares > 0)

@@ -161,7 +161,7 @@ def _error_of_dependent_rows(
     d, factor = len(centring.spread), factored.factor
     spread = math.sqrt(centring.squares[:d].sum() / centring.weight)
     offset = np.linalg.norm(centring.origin[:d]) / spread
-    if factored.gap > factored.resolution + 8 * EPS * (1 + offset):
+    if factored.distance > factored.resolution + 8 * EPS * (1 + offset):
         return 1.0
     sizes = row_norms(rows.differences(rows.y.T).T)
     rounding = np.outer(4 * EPS * sizes, start_vector(len(factor.scale)))

@@ -32,8 +32,8 @@ class Factored:
     contraction: float  # the factor by which a refinement step shrinks the error, at worst
     resolution: float  # the rounding in the scaled factor, as a distance between columns
     whitened: bool = False  # a second pass made it
-    gap: float = 0.0  # how far a dropped column may be from the kept ones
-    unverified: bool = False  # the Gram matrix alone dropped columns, so `gap` was not measured
+    distance: float = 0.0  # how far a dropped column may be from the kept ones
+    unverified: bool = False  # the Gram matrix alone dropped columns: `distance` is a guess
     measured: bool = False  # a float64 pass made its expansion as good as a whitened one
     checked: bool = False  # residuals made its expansion as exact as float64 holds
     unseen: float = 0.0  # how large an entry of the expansion may be, and pass for zero
@@ -97,12 +97,16 @@ def _reveal_rank(
     return factor, reduced[size:, :rank], row_norms(reduced[rank:size, rank:size])
 
 
-def rounding_gaps(centring: Centring, factor: Factor) -> Floats:
+def rounding_distances(centring: Centring, factor: Factor) -> Floats:
     """How far rounding may put each dropped column from those that it was computed from."""
     means = np.abs(centring.origin[: len(factor.scale)]) * math.sqrt(centring.weight)
     size = 1 + means / factor.scale
-    gaps = 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
-    return gaps + centring.rounding.allowance(factor.null_vectors()) if centring.rounding else gaps
+    distances = 4 * EPS * (size[factor.dropped] + np.abs(factor.expansion) @ size[factor.kept])
+    return (
+        distances + centring.rounding.allowance(factor.null_vectors())
+        if centring.rounding
+        else distances
+    )
 
 
 def from_gram_alone(equations: Equations) -> Factored:
@@ -117,10 +121,10 @@ def from_gram_alone(equations: Equations) -> Factored:
     resolution = noise * math.sqrt(factor.inverse_norm)
     factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution)
     if len(factor.dropped):
-        factored = replace(factored, gap=tolerance, unverified=True)
-    # The Gram matrix cannot resolve the gaps, so assume those that rounding would leave.
-    gaps = np.minimum(rounding_gaps(equations.centring, factor), tolerance)
-    return prune_expansion(factored, gaps * (not equations.has_full_row_rank(factor.rank)))
+        factored = replace(factored, distance=tolerance, unverified=True)
+    # The Gram matrix cannot resolve the distances, so assume those that rounding would leave.
+    distances = np.minimum(rounding_distances(equations.centring, factor), tolerance)
+    return prune_expansion(factored, distances * (not equations.has_full_row_rank(factor.rank)))
 
 
 def _sum_with_ones(origin: Floats, lower: Floats, block: Block) -> Sums:
@@ -165,17 +169,19 @@ def by_whitening(equations: Equations, source: Source) -> Factored:
     rhs = backend.solve_lower(second, cross[d:, live])
     lower = backend.cross_product(first.T, second)
     del first, padded, second, gram, cross, sums
-    factor, rhs, gaps = _reveal_rank(lower, rhs, scale, live, DEPENDENT_BELOW)
-    noise, gap = equations.noise, float(gaps.max(initial=0))
+    factor, rhs, distances = _reveal_rank(lower, rhs, scale, live, DEPENDENT_BELOW)
+    noise, distance = equations.noise, float(distances.max(initial=0))
     contraction = noise * math.sqrt(factor.inverse_norm)
-    return prune_expansion(Factored(factor, rhs, contraction, noise, True, gap), gaps)
+    return prune_expansion(Factored(factor, rhs, contraction, noise, True, distance), distances)
 
 
-def prune_expansion(factored: Factored, gaps: Floats, errors: Floats | None = None) -> Factored:
+def prune_expansion(
+    factored: Factored, distances: Floats, errors: Floats | None = None
+) -> Factored:
     """Zero the entries of the expansion that are only rounding, so that the columns which take no
     part in a dependence are not named, and keep their coefficients.
 
-    A rounded column has entries for unrelated ones of up to its gap: its distance from the kept.
+    A rounded column has entries for unrelated ones, as large as its distance from the kept columns.
     Each row's `errors` take the place of the factor's resolution, if the row was refined.
     """
     factor = factored.factor
@@ -183,7 +189,7 @@ def prune_expansion(factored: Factored, gaps: Floats, errors: Floats | None = No
         return factored
     size = np.abs(factor.expansion)
     resolution = factored.resolution if errors is None else errors[:, None]
-    floor = resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True)) + gaps[:, None]
+    floor = resolution * (1 + np.linalg.norm(size, axis=1, keepdims=True)) + distances[:, None]
     # Errors are larger along weak directions. Clear those entries only if X v stays near zero.
     doubtful = size <= floor * math.sqrt(factor.inverse_norm)
     change = current_backend().cross_product((factor.expansion * doubtful).T, factor.lower)
@@ -198,14 +204,14 @@ def at_input_precision(factored: Factored, equations: Equations, source: Source 
     factor, rounding = factored.factor, equations.centring.rounding
     if rounding is None:
         return factored
-    found = may_be_rounding(factor, rounding) and without_rounded(
+    pruned = may_be_rounding(factor, rounding) and without_rounded(
         factor, factored.whitened_rhs, rounding
     )
-    if found and source and not rounding.scanned:
+    if pruned and source and not rounding.scanned:
         rounding = rounding.confirmed(source)
-        found = without_rounded(factor, factored.whitened_rhs, rounding)
-    if found:
-        smaller, rhs, gaps = found
+        pruned = without_rounded(factor, factored.whitened_rhs, rounding)
+    if pruned:
+        smaller, rhs, distances = pruned
         magnified = math.sqrt(smaller.inverse_norm / factor.inverse_norm)
         reduced = Factored(
             smaller,
@@ -213,11 +219,11 @@ def at_input_precision(factored: Factored, equations: Equations, source: Source 
             factored.contraction * magnified ** (1 if factored.whitened else 2),
             factored.resolution * (1 if factored.whitened else magnified),
             factored.whitened,
-            factored.gap,
+            factored.distance,
             factored.unverified,
         )
         # The entries that this prunes come from the input's rounding, so no pass looks for them.
-        factored = replace(prune_expansion(reduced, gaps), unseen=factored.unseen)
+        factored = replace(prune_expansion(reduced, distances), unseen=factored.unseen)
     if not len(factored.factor.dropped):
         return factored
     slack = rounding.allowance(factored.factor.null_vectors())

@@ -170,7 +170,7 @@ class Dual:
         y = (dense(block.y, used) - centring.origin[d:] - centring.offset[d:]).T
         root = 1.0 if block.weights is None else np.sqrt(block.weights[used], dtype=np.float64)
         fitted = (times(self._y * inverse, images) for inverse in self._inverses(alphas))
-        return np.array([row_norms((y - each) * root) ** 2 for each in fitted])
+        return np.array([row_norms((y - predicted) * root) ** 2 for predicted in fitted])
 
     def left_out(self, alphas: Floats, *, keep: bool) -> LeftOut:
         """Every leverage is near 1, so r / (1 - leverage) would cancel above and below. Both have

@@ -37,8 +37,8 @@ def warn_of_edges(
         ("largest", LARGEST, max(alphas)),
         ("smallest", SMALLEST, min(alphas)),
     ):
-        if (found := improving(alphas, losses, end)).any():
-            whose = f" for {found.sum()} of {len(found)} targets" if len(found) > 1 else ""
+        if (at_edge := improving(alphas, losses, end)).any():
+            whose = f" for {at_edge.sum()} of {len(at_edge)} targets" if len(at_edge) > 1 else ""
             warn(
                 f"The best {name}{whose}, {alpha:g}, is the {word} that was tried, and the score "
                 f"is still improving there. Extend {name}s past it.",

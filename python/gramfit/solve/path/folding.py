@@ -115,8 +115,8 @@ def _inside(folding: Folding, fold: Fold, block: Block) -> Iterator[Block]:
     empty = True
     for piece in folding(block):
         members = piece.members(fold)
-        own = Folded(piece.block, [fold], None if members.all() else members - 1)
-        for _, part in own.by_fold():
+        selected = Folded(piece.block, [fold], None if members.all() else members - 1)
+        for _, part in selected.by_fold():
             empty = False
             yield part
     if empty:

@@ -85,21 +85,23 @@ def with_targets(sample: Sample, chosen: Ints) -> Sample:
 class Splits:
     """Each fold against the rest. They are made as they are asked for, any number of times."""
 
-    def __init__(self, source: Source, folding: Folding, states: dict[Fold, SampleMoments]) -> None:
-        self._source, self._folding, self._states = source, folding, states
+    def __init__(
+        self, source: Source, folding: Folding, moments_by_fold: dict[Fold, SampleMoments]
+    ) -> None:
+        self._source, self._folding, self._moments = source, folding, moments_by_fold
 
     def __len__(self) -> int:
-        return len(self._states)
+        return len(self._moments)
 
     def __iter__(self) -> Iterator[Split]:
         # Taking a fold away from the whole would cancel, so the others are merged instead.
-        tails = list(itertools.accumulate(reversed([*self._states.values()][1:]), merge))
+        tails = list(itertools.accumulate(reversed([*self._moments.values()][1:]), merge))
         head: list[SampleMoments] = []
-        for fold, moments in self._states.items():
+        for fold, moments in self._moments.items():
             rest = reduce(merge, head + ([tails.pop()] if tails else []))
             rows = self._source, self._folding, fold
             yield Split(Sample(rest, outside(*rows)), Sample(moments, inside(*rows)))
-            head = [reduce(merge, head, moments)] if fold != next(reversed(self._states)) else []
+            head = [reduce(merge, head, moments)] if fold != next(reversed(self._moments)) else []
 
 
 class Measured(NamedTuple):
@@ -118,24 +120,24 @@ class Measured(NamedTuple):
     def split(self, source: Source, folding: Folding) -> tuple[Sample, Splits]:
         """Over the terms of `source`. A fold that has no rows is left out."""
         schema = source.schema
-        states = {
-            fold: own.moments if own.schema == schema else aligned(own, schema)
-            for fold, own in self.folds.items()
+        by_fold = {
+            fold: part.moments if part.schema == schema else aligned(part, schema)
+            for fold, part in self.folds.items()
         }
-        folds = sorted(fold for fold in states if fold is not None and states[fold].n_rows)
-        splits = Splits(source, folding, {fold: states[fold] for fold in folds})
-        return Sample(reduce(merge, states.values()), source), splits
+        folds = sorted(fold for fold in by_fold if fold is not None and by_fold[fold].n_rows)
+        splits = Splits(source, folding, {fold: by_fold[fold] for fold in folds})
+        return Sample(reduce(merge, by_fold.values()), source), splits
 
 
-def _add(folds: dict[Fold | None, Accumulated], fold: Fold | None, own: Accumulated) -> None:
-    folds[fold] = merge_accumulated(_WAY_OUT, folds[fold], own) if fold in folds else own
-    check_memory(own.moments.cross.shape[1], _WAY_OUT, 2 * len(folds) + _WORKING_MATRICES)
+def _add(folds: dict[Fold | None, Accumulated], fold: Fold | None, part: Accumulated) -> None:
+    folds[fold] = merge_accumulated(_WAY_OUT, folds[fold], part) if fold in folds else part
+    check_memory(part.moments.cross.shape[1], _WAY_OUT, 2 * len(folds) + _WORKING_MATRICES)
 
 
 def _merge_folds(a: Measured, b: Measured) -> Measured:
     merged = dict(a.folds)
-    for fold, own in b.folds.items():
-        _add(merged, fold, own)
+    for fold, part in b.folds.items():
+        _add(merged, fold, part)
     return Measured(merged)
 
 
@@ -157,9 +159,9 @@ def _measure(block: Block, gram: bool, advice: str) -> Accumulated:
 def _measure_piece(piece: Folded, gram: bool, advice: str) -> Iterator[tuple[Fold, Accumulated]]:
     block, folds, codes = piece
     if gram and codes is not None and _sums_at_once(piece):
-        states = measure_by_code(block, codes.astype(np.int64, copy=False), len(folds), advice)
+        by_code = measure_by_code(block, codes.astype(np.int64, copy=False), len(folds), advice)
         yield from zip(
-            folds, (Accumulated(block.schema, moments) for moments in states), strict=True
+            folds, (Accumulated(block.schema, moments) for moments in by_code), strict=True
         )
     else:
         for fold, part in piece.by_fold(_LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram):
@@ -167,18 +169,18 @@ def _measure_piece(piece: Folded, gram: bool, advice: str) -> Iterator[tuple[Fol
 
 
 def _measure_folds(folding: Folding, gram: bool, advice: str, block: Block) -> Measured:
-    found: dict[Fold | None, Accumulated] = {}
+    folds: dict[Fold | None, Accumulated] = {}
     try:
         for piece in folding(block):
-            for fold, own in _measure_piece(piece, gram, advice):
-                _add(found, fold, own)
+            for fold, part in _measure_piece(piece, gram, advice):
+                _add(folds, fold, part)
     except InputError:
         raise_for_bad_value(block, advice)  # a copy of some rows cannot say where they lie
         raise
-    if block.dropped or not found:
+    if block.dropped or not folds:
         none = replace(take_rows(block, slice(0, 0)), dropped=block.dropped, gaps=block.gaps)
-        found[None] = _measure(none, gram, advice)
-    return Measured(found)
+        folds[None] = _measure(none, gram, advice)
+    return Measured(folds)
 
 
 def measure_folds(source: Source, folding: Folding, advice: str) -> Measured:

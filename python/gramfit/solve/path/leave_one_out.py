@@ -87,8 +87,8 @@ def _block_errors(
             scales, zeros = np.sqrt(weights) / complement, np.zeros(len(y))
             for group, fitted in zip(groups, images, strict=True):
                 residuals = _residuals(skeleton, fitted, y[:, group].T)
-                for own, scale, sums in zip(residuals, scales, total, strict=True):
-                    sums[group] += backend.squared_norms(own, zeros, scale)
+                for at_alpha, scale, sums in zip(residuals, scales, total, strict=True):
+                    sums[group] += backend.squared_norms(at_alpha, zeros, scale)
                 if kept is not None:
                     places = np.ix_(segment.which, np.r_[group], block.first_row + np.r_[rows])
                     kept[places] = residuals / complement[:, None]
@@ -121,14 +121,14 @@ def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftO
         raise ValueError("Leaving one row out needs more than 1 sample whose weight is above zero.")
     wide = sample.moments.n_rows <= d + problem.options.intercept or not sample.has_gram
     left_out = problem.dual.left_out if wide else functools.partial(_left_out_tall, problem)
-    found = left_out(alphas, keep=keep)
-    if wide and sample.has_gram and found.bound > _GOAL:
+    best = left_out(alphas, keep=keep)
+    if wide and sample.has_gram and best.bound > _GOAL:
         # The n by n form loses columns in small units.
-        found = min(found, _left_out_tall(problem, alphas, keep=keep), key=lambda one: one.bound)
-    if not (wide or problem.svd or found.bound <= _GOAL):
+        best = min(best, _left_out_tall(problem, alphas, keep=keep), key=lambda one: one.bound)
+    if not (wide or problem.svd or best.bound <= _GOAL):
         by_rows = _left_out_tall(RidgeProblem(sample, problem.options, svd=True), alphas, keep=keep)
-        found = found if found.bound < by_rows.bound else by_rows
-    if not found.bound <= _GOAL:
+        best = best if best.bound < by_rows.bound else by_rows
+    if not best.bound <= _GOAL:
         reason = "the fit is nearly singular or exact. Try larger alphas, or k folds."
-        warn_of_error(found.bound, reason, "the leave-one-out scores")
-    return found
+        warn_of_error(best.bound, reason, "the leave-one-out scores")
+    return best

@@ -200,7 +200,7 @@ class RidgeProblem:
         # With no penalty, the ladder also names the columns that are constant.
         again = ~good | (alphas == 0)
         for alpha in np.unique(alphas[again]):
-            part = self.refit(alpha, own := np.flatnonzero(again & (alphas == alpha)))
-            predictor.coef[own], predictor.intercept[own] = part.coef, part.intercept
-            predictor.level[own] = part.level
+            part = self.refit(alpha, targets := np.flatnonzero(again & (alphas == alpha)))
+            predictor.coef[targets], predictor.intercept[targets] = part.coef, part.intercept
+            predictor.level[targets] = part.level
         return predictor

@@ -17,8 +17,8 @@ from gramfit.solve.solution import warn_of_error
 
 def seen_from(centring: Centring, test: Sample) -> Equations:
     """The sums of the test rows about the origin of the training rows."""
-    gap = (test.moments.mean - centring.origin) + (test.moments.mean_error - centring.offset)
-    return Equations.of(replace(test.moments, mean=gap), intercept=False, alpha=0.0)
+    shift = (test.moments.mean - centring.origin) + (test.moments.mean_error - centring.offset)
+    return Equations.of(replace(test.moments, mean=shift), intercept=False, alpha=0.0)
 
 
 def rss_from_rows(centring: Centring, test: Sample, coef: Floats) -> Floats:
