@@ -179,9 +179,25 @@ class ActiveSet {
     return changes;
   }
 
+  // Whether j is a multiple of one member, as a rare word is of another in the same document. That
+  // shows with no triangular solve. Leaves step_ and `length` as try_append does.
+  bool is_twin(Index j, double* length) {
+    const double diagonal = factor_.diagonal(j), least = (1 - 2 * p_.noise) * diagonal;
+    for (Index i = 0; i < factor_.size(); ++i) {
+      const double product = p_.gram[j][factor_[i]], other = factor_.diagonal(factor_[i]);
+      if (!(product / other * product >= least)) continue;
+      std::fill_n(step_.begin(), factor_.size(), 0.0);
+      step_[i] = product / other;
+      *length = std::sqrt(2.0);
+      return true;
+    }
+    return false;
+  }
+
   // Unless j depends on the members. Then step_ holds its regression on them, and `length` is the
   // scaled norm of that dependence.
   bool try_append(Index j, double* length) {
+    if (is_twin(j, length)) return false;
     double square = 0, squares = 1;
     context_.team.run(1, 0, [&](Index, int) { square = factor_.project(j, column_.data()); });
     std::copy_n(column_.begin(), factor_.size(), step_.begin());
@@ -308,8 +324,9 @@ class ActiveSet {
       // So far off, a curvature that rounding hides could turn the slope round.
       const double curvature = p_.noise * norm * norm * factor_.diagonal(j);
       if (!level && !(length * curvature < std::abs(slope))) {
-        if (fresh) factor_.append(j, column_.data(), curvature);
-        return;
+        if (!fresh) return;
+        factor_.project(j, column_.data());
+        return factor_.append(j, column_.data(), curvature);
       }
       advance(length, stopped);
       if (stopped < 0) {

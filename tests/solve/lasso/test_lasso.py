@@ -372,3 +372,12 @@ def test_a_wide_fit_with_as_many_nonzeros_as_rows(rng, mean):
     fit = gramfit.fit(X + mean, y, l1=0.01)
     assert np.count_nonzero(fit.coef) == 39
     assert violation(X, y, fit.coef, 0.01) < 1e-10
+
+
+def test_many_multiples_of_the_same_columns(rng):
+    """As the words that only one document has."""
+    X, y = rng.standard_normal((30, 20)), rng.standard_normal(30)
+    wide = np.tile(X, 30) * rng.choice([1, -1, 0.5], 600)
+    fit, plain = gramfit.fit(wide, y, l1=0.5), gramfit.fit(X, y, l1=0.5)
+    assert fit.predict(wide) == pytest.approx(plain.predict(X), abs=1e-9)
+    assert np.abs(fit.coef).sum() == pytest.approx(np.abs(plain.coef).sum(), rel=1e-9)
