@@ -56,9 +56,7 @@ def is_clear(error):
     """Whether a `raise` of ours made it, as opposed to a library or a slip in our code."""
     last = traceback.extract_tb(error.__traceback__)[-1]
     ours = Path(gramfit.__file__).parent in Path(last.filename).parents
-    meant = (
-        ours and last.predictor.startswith("raise") and isinstance(error, ValueError | TypeError)
-    )
+    meant = ours and last.line.startswith("raise") and isinstance(error, ValueError | TypeError)
     return meant or isinstance(error, TooLargeError)
 
 
