@@ -20,6 +20,7 @@ def results_of(
     options: Options,
     solution: Solution,
     absorbed: Absorbed | None,
+    passes: int = 1,
 ) -> FitResults:
     centred_total = None
     if not (options.intercept or absorbed) and spans_constant(moments, schema, solution.factor):
@@ -34,7 +35,7 @@ def results_of(
         moments.log_weight,
         moments.n_rows,
         moments.n_dropped,
-        passes=1,
+        passes=passes,
         mean_error=moments.mean_error,
         gaps=moments.gaps,
         absorbed=absorbed,
@@ -59,5 +60,6 @@ def finish(
     absorbed: Absorbed | None = None,
 ) -> FitResults:
     warn_of_harm(moments, schema)
-    results = results_of(moments, schema, options, solution, absorbed)
+    passes = source.passes if source else 1
+    results = results_of(moments, schema, options, solution, absorbed, passes)
     return with_robust_errors(with_covariance(results, source) if source else results)

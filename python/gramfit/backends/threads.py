@@ -64,8 +64,7 @@ def _from_environment(ours: str) -> int:
 
 
 def thread_count(requested: int | None) -> int:
-    if requested or _limit or _VARIABLE in os.environ or "OMP_NUM_THREADS" in os.environ:
-        usable_cpus()  # The count is settled, but its threads still need the CPUs.
+    usable_cpus()  # Even if the count is given, its threads need the CPUs.
     return requested or default_threads()
 
 

@@ -32,7 +32,8 @@ _INVISIBLE = (
 _FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_INVISIBLE}"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 # For Arrow: a wider net than that and the control characters, so that Python sees few cells.
 _SUSPECT = r"(^|;)[^!#-~]*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\x00-\x1f\x7f-\x9f]"
-_HARMLESS = bytes(range(32, 127)).translate(None, b'-=+@,"')
+_HARMLESS = bytes(range(32, 127)).translate(None, b';,"')
+_MAY_START_FORMULA = np.frombuffer(b" -=+@", np.uint8)
 _SIGNED_NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 _OTHER_FORMATS = re.compile(
     r"\.(xlsx?|ods|jsonl?|tsv|arrows?|feather|dta|npy|zip|bz2|xz|zst)(\.gz)?$"
@@ -47,9 +48,16 @@ def _inert(text: str) -> str:
     return printable(_FORMULA.sub(r"\1'", text.replace("\r\n", "\n").replace("\r", "\n")))
 
 
+def _all_harmless(cells: pa.Array) -> bool:
+    """From the bytes alone, which is far quicker than a regular expression for each cell."""
+    starts = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset :][: len(cells) + 1]
+    text = bytes((cells.buffers()[2] or b"")[starts[0] : starts[-1]])
+    firsts = np.frombuffer(text + b".", np.uint8)[starts - starts[0]]
+    return not text.translate(None, _HARMLESS) and not np.isin(firsts, _MAY_START_FORMULA).any()
+
+
 def _text_cells(cells: pa.Array) -> pa.Array:
-    ends = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset :][[0, len(cells)]]
-    if not bytes((cells.buffers()[2] or b"")[ends[0] : ends[1]]).translate(None, _HARMLESS):
+    if _all_harmless(cells):
         return cells
     suspects = cells.filter(pc.match_substring_regex(cells, _SUSPECT))
     suspects = suspects.filter(pc.invert(pc.match_substring_regex(suspects, _SIGNED_NUMBER)))

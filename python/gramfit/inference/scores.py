@@ -31,6 +31,8 @@ from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Source, T
 
 _NUMBERS_AT_ONCE = 1 << 18
+# Residuals within this factor of 1 are left unscaled, which spares a copy of the scores.
+_ORDINARY_UNITS = 1e6
 
 
 def with_constant(sums: Sums) -> Floats:
@@ -116,7 +118,8 @@ class QuickScores(Scores):
         # In these units of each target's residuals, w^2 r^2 stays within float64.
         floor = EPS**2 * results.squares[results.schema.n_features :]
         units = np.sqrt(np.maximum(results.solution.rss, floor)) / math.sqrt(results.n_rows)
-        self.units = np.where(units == 0, 1.0, units)
+        ordinary = (units > 1 / _ORDINARY_UNITS) & (units < _ORDINARY_UNITS)
+        self.units = np.where(ordinary | (units == 0), 1.0, units)
 
     def regressors(self, block: Block) -> tuple[Table, Floats]:
         return block.x, self.origin[: -len(self.models)]
@@ -164,9 +167,9 @@ class QuickScores(Scores):
     def total(self, scores: Floats, target: int) -> Floats:
         width = self.to_basis.shape[1] if self.whiten_first else scores.shape[1]
         total, zeros = np.zeros((width, width)), np.zeros(scores.shape[1])
-        project = current_backend().project
+        project, unit = current_backend().project, self.units[target]
         for part in spans(len(scores), max(_NUMBERS_AT_ONCE // width, 4 * width)):
-            scaled = scores[part] / self.units[target]
+            scaled = scores[part] if unit == 1 else scores[part] / unit
             if self.whiten_first:
                 scaled = project(scaled, zeros, self.to_basis.T, zeros[:width]).T
             total += gram_of(scaled)

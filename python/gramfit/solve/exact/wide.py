@@ -49,6 +49,9 @@ from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Source
 from gramfit.sources.transposed import WideRows
 
+# Copying dense columns takes as long as the double-double residuals of about this many targets.
+_RESIDUALS_PER_COPY = 4
+
 
 def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     """The differences of the best predictions, and their RSS.
@@ -108,8 +111,11 @@ def _by_one_product(
     if factored.whitened or len(factor.dropped) or factored.contraction > RSS_GOAL:
         return None
     dual, d = factor.solve(fitted.hi), len(centring.spread)
+    # For few targets, a residual where X lies costs less than writing its columns out.
     if rows.entries is not None and len(dual) * rows.entries.nnz < d * len(rows.used):
-        return None  # a residual on the entries costs less than writing the columns out
+        return None
+    if rows.whole is not None and len(dual) < _RESIDUALS_PER_COPY:
+        return None
     multipliers = np.c_[-dual.sum(axis=1), dual] if rows.intercept else dual
     coef = np.empty((len(dual), d))
     rows.source.passes += 1
