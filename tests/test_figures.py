@@ -21,6 +21,10 @@ def test_the_page_matches_the_saved_rows(page):
     assert text == figures.filled(text, *load(figures.SAVED)), "run make figures"
 
 
+def test_every_headline_was_measured():
+    assert set(figures.HEADLINES) <= {row.label for row in load(figures.SAVED)[0]}
+
+
 def test_each_file_of_benchmarks_has_one_place():
     topics = figures.topics_of(figures.PAGES[0].read_text(encoding="utf-8"))
     for path in (ROOT / "tests/benchmarks").glob("test_*.py"):

@@ -49,7 +49,8 @@ def cpu_name():
     cpu, noise = cpuinfo.get_cpu_info(), r"\((R|TM)\)| CPU| @.*| \d+-Core| Processor"
     name = re.sub(noise, "", cpu.get("brand_raw", "an unnamed CPU"))
     # A virtual machine often gives the brand alone.
-    return name if re.search(r"\d", name) else f"{name} model {cpu.get('model', 'unknown')}"
+    numbers = f"family {cpu.get('family', 'unknown')} model {cpu.get('model', 'unknown')}"
+    return name if re.search(r"\d", name) else f"{name} {numbers}"
 
 
 @functools.cache

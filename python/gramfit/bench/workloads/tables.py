@@ -18,7 +18,8 @@ _UNITS, _FIRMS, _YEARS = 100_000, 1000, 20
 def panel(scale: float, *, text: bool = False, shuffled: bool = False) -> dict[str, Array]:
     """Units in firms, over years, with a few rows lacking. The features are correlated.
 
-    `e` is endogenous, `z` is its instrument, and half the units are treated.
+    `e` is endogenous, `z` is its instrument, `near` is nearly a + b.
+    Half the units are treated.
     """
     rng, units = np.random.default_rng(0), round(_UNITS * scale)
     unit, t = np.divmod(np.flatnonzero(rng.random(units * _YEARS) < 0.97), _YEARS)
@@ -36,6 +37,7 @@ def panel(scale: float, *, text: bool = False, shuffled: bool = False) -> dict[s
         names = np.array([f"id-{k * 7919 % 1_000_003:07}" for k in range(units)], dtype=object)
         labels = {"unit": names[unit], "firm": names[firm]}
     columns = {"y": y, "a": a, "b": b, "c": c, "e": e, "z": z, "treated": treated}
+    columns["near"] = a + b + rng.standard_normal(len(unit)) / 1000
     return {**columns, **labels, "year": 2000 + t, "t": t.astype(float)}
 
 
@@ -52,6 +54,7 @@ _TWO_SETS = "y ~ a + b + c | unit + year"
 MODELS = {
     "integers": Model("unit + year, integer labels", _TWO_SETS),
     "text": Model("unit + year, text labels", _TWO_SETS, text=True),
+    "collinear": Model("unit + year, condition 5,000", "y ~ a + b + near | unit + year"),
     "crossed": Model(
         "unit + firm:year", "y ~ a + b + c | unit + firm:year", "y ~ a + b + c | unit + firm^year"
     ),
