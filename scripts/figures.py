@@ -18,6 +18,7 @@ PAGES = [ROOT / "docs/performance.md", ROOT / "README.md"]
 PART = re.compile(r"(<!-- figures: (.*?) -->\n).*?(<!-- end -->)", re.DOTALL)
 
 HEADLINES = [
+    "unit + year, integer labels, pandas, 1.9M rows",
     "unit + year, text labels, pandas, 1.9M rows",
     "i(year, treated), pandas, 1.9M rows",
     "instruments, pandas, 1.9M rows",
