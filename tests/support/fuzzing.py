@@ -57,7 +57,8 @@ def is_clear(error):
     last = traceback.extract_tb(error.__traceback__)[-1]
     ours = Path(gramfit.__file__).parent in Path(last.filename).parents
     meant = ours and last.line.startswith("raise") and isinstance(error, ValueError | TypeError)
-    return meant or isinstance(error, TooLargeError)
+    # A name may be any Python text. Arrow refuses a lone surrogate, and says so.
+    return meant or isinstance(error, TooLargeError | UnicodeEncodeError)
 
 
 def _try_cases(make, use, seed, report):

@@ -80,6 +80,8 @@ def encode_factors(spec: FormulaSpec, factors: Factors, unseen: str) -> None:
         if name not in spec.levels:
             factors.values[name] = as_numbers(name, data)
             continue
+        if not isinstance(data, Categories):
+            raise InputError(f"{name} was fitted as a category, but is none here.", column=name)
         factors.values[name] = matched = match_rows(spec, name, factors, unseen)
         if len(matched.levels) == 1:  # It may have no column in which to show its gaps.
             lost = factors.gaps.get(name, False) | (matched.codes < 0)

@@ -20,6 +20,7 @@ from gramfit.design.factor_values import evaluator_for
 from gramfit.design.formula import FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.design.spec import SIDES
+from gramfit.design.syntax import factors_of
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 from gramfit.sources.source import Schema
@@ -150,6 +151,9 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         0 <= j < len(design.names["rhs"]) for made in design.products.values() for j in made
     ):
         raise ValueError("products of columns that it lacks")
+    categories = design.levels.keys() & dict(factors_of(design.sides["rhs"])).keys()
+    if any(design.references.get(product, {}).keys() - categories for product in design.products):
+        raise ValueError("references of categories that it lacks")
     for references in (design.stated, *design.references.values()):
         if not all(
             0 <= j < len(design.levels[name]) for name in references for j in references[name]

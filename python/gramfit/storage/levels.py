@@ -97,6 +97,8 @@ def _plain(fields: Fields, name: str, entry: dict[str, Any]) -> Levels:
         levels = Levels(fields.arrays[name].astype(values))
     else:
         raise ValueError
+    if (levels.values != levels.values).any():  # NaN and NaT are no labels
+        raise ValueError
     if type(spelt) is not bool or not isinstance(zone, str | None):
         raise ValueError
     levels = replace(levels, zone=zone if levels.family == "dates" else None, spelt=spelt)
