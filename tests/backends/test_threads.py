@@ -214,6 +214,7 @@ def test_python_may_exit_while_a_daemon_thread_is_in_a_call(rows):
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the threads' CPUs")
 @pytest.mark.parametrize("first", ["gramfit", "sklearn.ensemble"])
 def test_openmp_binding_leaves_the_helpers_every_cpu(first):
+    pytest.importorskip("sklearn", reason="scikit-learn brings the OpenMP library")
     code = f"""
         import os
         cpus = os.sched_getaffinity(0)

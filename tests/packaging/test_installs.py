@@ -116,8 +116,9 @@ def test_the_oldest_declared_dependencies_and_extras(clean, wheel):
     with zipfile.ZipFile(wheel) as archive:
         (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
         declared = message_from_bytes(archive.read(name)).get_all("Requires-Dist")
-    bounds = (re.match(r"([^;]+)>=([\d.]+)", line) for line in declared)
-    oldest = [f"{bound[1]}=={bound[2]}.*" for bound in bounds if bound]
+    pattern = r'([^;]+)>=([\d.]+)(; python_version \S+ "[\d.]+")?'
+    bounds = (re.match(pattern, line) for line in declared)
+    oldest = [f"{bound[1]}=={bound[2]}.*{bound[3] or ''}" for bound in bounds if bound]
     assert {"numpy", "pandas", "formulaic"} <= {line.partition("==")[0] for line in oldest}
     clean.install(f"{wheel}[test]", *oldest)
     assert clean.backend_of_a_fit() == "native"

@@ -133,7 +133,7 @@ class MixedChunk {
                               : visit(in_place<std::int32_t>(part), factors.data());
     }
     read(Order::any);
-    visit([this](Index row) { return [this, row](auto take) { each_entry(row, take); }; },
+    visit([this](Index row) { return [this, row](auto take) { this->each_entry(row, take); }; },
           static_cast<const double*>(nullptr));
   }
 
