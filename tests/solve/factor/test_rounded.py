@@ -287,6 +287,19 @@ def test_ridge_does_not_fit_the_rounding(rng, n, size, alpha):
     assert_allclose(fit.rss, np.square(y - fit.predict(X.astype(float))).sum(axis=0), rtol=1e-7)
 
 
+def test_nor_does_ridge_where_conjugate_gradients_would_converge(rng, monkeypatch):
+    monkeypatch.setattr("gramfit.solve.exact.plan.affordable_steps", lambda source: 1000)
+    n, d, size = 2000, 520, 1e6
+    entries = size * rng.standard_normal(10 * n), rng.integers(0, [[n], [d]], (2, 10 * n))
+    parts = scipy.sparse.csr_matrix(entries)
+    X = scipy.sparse.hstack([parts[:, 0] + parts[:, 1], parts], format="csr", dtype=np.float32)
+    y = X @ np.full(d + 1, 1 / size) + rng.standard_normal(n)
+    expected = gramfit.fit(parts, y).coef * size
+    total = (expected[0] + expected[1]) / 3  # the share of least norm
+    expected[:2] -= total
+    assert_allclose(gramfit.fit(X, y, alpha=1.0).coef * size, [total, *expected], atol=1e-4)
+
+
 @pytest.mark.parametrize(("n", "d", "mean"), [(300, 4, 3000), (20, 520, 300)])
 def test_nor_do_the_dual_form_and_paths(rng, n, d, mean):
     exact = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))

@@ -28,6 +28,7 @@ from gramfit.solve.exact.refine import (
     models_of,
     residual_pass,
 )
+from gramfit.solve.exact.rounded_ridge import may_fit_rounding
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.solution import (
     GOAL,
@@ -151,6 +152,11 @@ def try_cg(moments: SampleMoments, source: Source, options: Options, steps: int)
     """The same, or None if solves of so many `steps` do not keep the promise."""
     start, estimate, sure = _solve(moments, source, options, min(steps, MOST_STEPS))
     kept = sure and estimate.error.max() <= PROMISE and estimate.rss_error.max() <= 10 * RSS_GOAL
+    # Only a factor can tell the rounding of dependent float32 columns from signal.
+    if start.inverse_norm > 1 + _MOST_UNPROBED and may_fit_rounding(
+        moments, start.hessian.centring, start.inverse_norm
+    ):
+        return None
     return _report(options, start, estimate, sure) if kept else None
 
 
