@@ -120,6 +120,8 @@ def fit(data, formula=None, **options):
 def fit_groups(data):
     if isinstance(data, list):  # groups take batches as a stream, which has one schema
         first, *_ = tables = [pa.table(each) for each in data]
+        if any(own.schema != first.schema for own in tables):
+            pytest.importorskip("pyarrow", "18", reason="older ones cannot cast views of text")
         parts = [part for own in tables for part in own.cast(first.schema).to_batches()]
         data = pa.RecordBatchReader.from_batches(first.schema, parts)
     return gramfit.fit_groups(data, formula="y ~ x", groups="g")

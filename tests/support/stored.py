@@ -10,8 +10,12 @@ import pytest
 _MADE_WITH = {"numpy": (2, 0), "formulaic": (1, 2), "pandas": (3, 1)}
 
 
+def _version(library):
+    return tuple(map(int, version(library).split(".")[:2]))
+
+
 def needs(library):
-    too_old = tuple(map(int, version(library).split(".")[:2])) < _MADE_WITH[library]
+    too_old = _version(library) < _MADE_WITH[library]
     return pytest.mark.skipif(too_old, reason=f"the samples were pickled with a newer {library}")
 
 
@@ -26,6 +30,8 @@ def assert_values(observe, name, thing, released):
             assert values[key]["shape"] == expected["shape"], key
             # Statistics are computed anew, and rounding in them grows with the condition number.
             rtol = 1e-6 if name.endswith("hard") else 1e-9
+            if key == "mean" and _version("scipy") < (1, 17):
+                rtol = max(rtol, 1e-7)  # An interval: older SciPy finds t's quantile to 1e-8.
             np.testing.assert_allclose(values[key]["values"], expected["values"], rtol, err_msg=key)
         else:
             assert values[key] == expected, key

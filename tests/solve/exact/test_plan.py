@@ -43,7 +43,7 @@ def test_dense(n, d, options, expected):
 
 
 def test_sparse_columns_try_conjugate_gradients_unless_errors_need_a_factor():
-    X = scipy.sparse.eye_array(3000, 2000, format="csr")
+    X = scipy.sparse.eye(3000, 2000, format="csr")
     assert names(X, cov=None) == ["trial_cg", "gram"]
     assert names(X.T) == ["trial_cg", "dual", "gram"]
     assert names(X) == ["gram"]
