@@ -30,8 +30,10 @@ def assert_values(observe, name, thing, released):
             assert values[key]["shape"] == expected["shape"], key
             # Statistics are computed anew, and rounding in them grows with the condition number.
             rtol = 1e-6 if name.endswith("hard") else 1e-9
-            if key == "mean" and _version("scipy") < (1, 17):
-                rtol = max(rtol, 1e-7)  # An interval: older SciPy finds t's quantile to 1e-8.
-            np.testing.assert_allclose(values[key]["values"], expected["values"], rtol, err_msg=key)
+            # That key holds an interval, and older SciPy finds t's quantile only to 1e-8.
+            atol = 1e-7 if key == "mean" and _version("scipy") < (1, 17) else 0
+            np.testing.assert_allclose(
+                values[key]["values"], expected["values"], rtol, atol, err_msg=key
+            )
         else:
             assert values[key] == expected, key
