@@ -143,7 +143,9 @@ class _Incremental(Penalised):
                 self._solve(RidgeProblem(sample, options), alphas)
                 moments = sample.moments
             else:
-                moments = self._fit_source(source, replace(options, alpha=alphas[0]), sparse=sparse)
+                if alphas[0] != options.alpha:  # Checking new options would slow a small fit.
+                    options = replace(options, alpha=alphas[0])
+                moments = self._fit_source(source, options, sparse=sparse)
             self._state = moments if d <= _WIDEST_KEPT and not sparse else None
         return self
 
