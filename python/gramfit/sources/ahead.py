@@ -15,10 +15,16 @@ def map_ahead(work: Callable[[Part], T], parts: Iterable[Part]) -> Iterator[T]:
     """Map in order on several threads, only a few parts ahead of the consumer."""
     threads = min(info()["n_threads"], _MOST_THREADS)
     pending: deque[Future[T]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
+    pool = ThreadPoolExecutor(threads)
+    try:
         for part in parts:
             pending.append(pool.submit(work, part))
             if len(pending) > threads:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+        pool.shutdown()
+    finally:
+        # After an error the garbage collector may close this, even inside `threading`'s own locks.
+        # Joining a thread there would deadlock.
+        pool.shutdown(wait=False, cancel_futures=True)
