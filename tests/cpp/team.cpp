@@ -43,6 +43,27 @@ const Check rounds_check("each task runs once, in every round", [](Trial& trial)
   instruments.always_share = true;
 });
 
+// The caller's work is of every length near the time that a helper takes to arrive.
+const Check closing_check("no helper works on after its round", [](Trial& trial) {
+  if (trial.context.team.size() == 1) return;
+  std::atomic<int> ended{0}, late{0};
+  int turns = 0;
+  const std::function<void(int)> work = [&](int worker) {
+    const int before = ended;
+    for (int turn = 0; turn < (worker == 0 ? turns : 300); ++turn) {
+      if (ended != before) ++late;
+    }
+  };
+  Pool pool;
+  const int width = pool.grow(2);
+  for (int round = 0; round < 100'000; ++round) {
+    turns = round % 100;
+    pool.run(width, work);
+    ++ended;
+  }
+  trial.expect("the turns that were late", late, 0);
+});
+
 const Check sharing_check("even the cheapest work is shared here", [](Trial& trial) {
   if (trial.context.team.size() == 1) return;
   int workers[2];

@@ -13,6 +13,7 @@ class Event {
  public:
   template <class Ready>
   void wait(Ready ready) {
+    publish_stores();
     if (ready()) return;
     const auto start = std::chrono::steady_clock::now();
     while (!ready()) {
@@ -29,6 +30,7 @@ class Event {
   }
 
   void announce() {
+    publish_stores();
     if (sleepers_ == 0) return;
     // Once the lock is free, a sleeper has either seen the change or begun to wait.
     mutex_.lock();
@@ -37,6 +39,10 @@ class Event {
   }
 
  private:
+  // Each of two threads stores one variable and loads the other's, and one must see both. Real CPUs
+  // need no fence for that, but QEMU lets an Arm load pass the store before it on an x86 host.
+  static void publish_stores() { std::atomic_thread_fence(std::memory_order_seq_cst); }
+
   // On a busy machine a yield gives away a whole time slice, too much for the shortest waits.
   static constexpr std::chrono::microseconds kYieldAfter{20};
   // Rounds of a factorisation follow each other faster than a sleeping thread wakes.
