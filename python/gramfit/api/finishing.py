@@ -20,7 +20,6 @@ def results_of(
     options: Options,
     solution: Solution,
     absorbed: Absorbed | None,
-    passes: int = 1,
 ) -> FitResults:
     centred_total = None
     if not (options.intercept or absorbed) and spans_constant(moments, schema, solution.factor):
@@ -35,7 +34,7 @@ def results_of(
         moments.log_weight,
         moments.n_rows,
         moments.n_dropped,
-        passes=passes,
+        passes=1,
         mean_error=moments.mean_error,
         gaps=moments.gaps,
         absorbed=absorbed,
@@ -44,11 +43,6 @@ def results_of(
     if options.weight_kind == "frequency":
         check_frequencies(results)
     return results
-
-
-def with_covariance(results: FitResults, source: Source) -> FitResults:
-    results = covariance_of(results.options).estimate(results, source)
-    return replace(results, passes=source.passes) if source.passes != results.passes else results
 
 
 def finish(
@@ -60,6 +54,9 @@ def finish(
     absorbed: Absorbed | None = None,
 ) -> FitResults:
     warn_of_harm(moments, schema)
-    passes = source.passes if source else 1
-    results = results_of(moments, schema, options, solution, absorbed, passes)
-    return with_robust_errors(with_covariance(results, source) if source else results)
+    results = results_of(moments, schema, options, solution, absorbed)
+    if source:
+        results = covariance_of(options).estimate(results, source)
+        if source.passes != results.passes:
+            results = replace(results, passes=source.passes)
+    return with_robust_errors(results)

@@ -15,13 +15,14 @@ from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.api.driver import Problem
-from gramfit.api.finishing import finish, results_of, with_covariance
+from gramfit.api.finishing import finish, results_of
 from gramfit.design.stages import Stages
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.fitting import Absorption, absorb
 from gramfit.inference import accuracy
+from gramfit.inference.covariance import covariance_of
 from gramfit.inference.fit_results import FitResults
-from gramfit.inference.instruments import classical_tests
+from gramfit.inference.instruments import FirstStage, classical_tests
 from gramfit.inference.statistics import with_robust_errors
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
@@ -98,12 +99,15 @@ def _check_instruments(rows: _Rows, first: Solution, excluded: Ints) -> None:
         )
 
 
-def _projection(schema: Schema, at: Positions, second: SecondStage, width: int) -> Recombination:
-    """X^ in place of X, and y - (X - X^) b in place of y.
+def _first_stage(
+    results: FitResults, rows: _Rows, at: Positions, second: SecondStage
+) -> FirstStage:
+    """Its projection has X^ in place of X, and y - (X - X^) b in place of y.
 
-    Least squares on these rows has the coefficients b, and the residuals y - X b.
+    Least squares on those rows has the coefficients b, and the residuals y - X b.
     """
-    k, inside = schema.n_targets, np.isin(at.second, at.endogenous)
+    schema, moments, intercept = results.schema, rows.moments, results.options.intercept
+    k, width, inside = schema.n_targets, len(moments.mean), np.isin(at.second, at.endogenous)
     predicted = np.zeros((len(at.endogenous), width))
     predicted[:, at.first] = second.predictors[inside]
     left = np.eye(width)[at.endogenous] - predicted
@@ -111,7 +115,9 @@ def _projection(schema: Schema, at: Positions, second: SecondStage, width: int) 
     targets -= np.einsum("kp,pw->kw", second.solution.predictor.coef[:, inside], left)
     columns = np.append(at.second, width + len(predicted) + np.arange(k))
     columns[np.flatnonzero(inside)] = width + np.arange(len(predicted))
-    return Recombination(schema, columns, np.vstack([predicted, targets]))
+    projection = Recombination(schema, columns, np.vstack([predicted, targets]))
+    origin, offset = moments.mean * intercept, moments.mean_error * intercept
+    return FirstStage(rows.source, projection, origin, offset, inside, left[:, :-k], second.surplus)
 
 
 def _with_covariance(
@@ -120,17 +126,18 @@ def _with_covariance(
     """Also gives the norm of the rounding in each target's residuals, as the scores see them."""
     moments, factor = rows.moments, second.solution.factor
     assert factor is not None
-    projection = _projection(results.schema, at, second, len(moments.mean))
-    origin = moments.mean * results.options.intercept
+    first = _first_stage(results, rows, at, second)
+    projection, origin = first.projection, first.origin
     mean, mean_error = projection.means(origin, moments.mean, moments.mean_error)
     d = len(at.second)
     squares = np.where(results.squares[:d] > 0, factor.scale**2, 0)
     squares = np.append(squares, second.explained + second.solution.rss)
     projected = replace(results, mean=mean, mean_error=mean_error, squares=squares)
     if rows.effects:
-        projected = with_covariance(projected, rows.effects.source.recombined(projection))
+        source: Source = rows.effects.source.recombined(projection)
     else:
-        projected = with_covariance(projected, projection.source(rows.source, origin))
+        source = projection.source(rows.source, origin)
+    projected = covariance_of(results.options, first).estimate(projected, source)
     raw = rows.effects.demeaned.before if rows.effects else moments
     norms = np.sqrt(raw.squares_about(mean=results.centred and results.centred_total is None))
     rounding = EPS * row_norms(projection.combinations[-len(second.explained) :] * norms)

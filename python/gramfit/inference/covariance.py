@@ -13,6 +13,7 @@ from gramfit.inference.clustered import one_way
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.heteroskedastic import Heteroskedastic
 from gramfit.inference.in_time import DriscollKraay, within_units
+from gramfit.inference.instruments import FirstStage
 from gramfit.inference.leveraged import Leveraged
 from gramfit.inference.newey_west import in_row_order
 from gramfit.inference.sandwich import Meat, Sandwich
@@ -110,9 +111,9 @@ _CASES: dict[str | None, Covariance] = {
 }
 
 
-def covariance_of(options: Options) -> Covariance:
+def covariance_of(options: Options, first: FirstStage | None = None) -> Covariance:
     if options.cov == "CR3":
         from gramfit.inference.jackknife import Jackknife  # loads on first use
 
-        return Jackknife()
+        return Jackknife(first)
     return _CASES[options.cov]

@@ -1,14 +1,16 @@
-"""The classical tests of a fit with instruments, from moments alone."""
+"""What inference needs of a first stage: its rows for the jackknife, and the classical tests."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from gramfit._types import Floats, readonly
+from gramfit._types import Flags, Floats, readonly
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import row_norms
+from gramfit.moments.recombined import Recombination
 from gramfit.solve.factor.triangular import Factor
+from gramfit.sources.source import Block, Source
 
 if TYPE_CHECKING:
     from gramfit.solve.two_stage import Positions, SecondStage
@@ -28,6 +30,26 @@ class Instrumented:
     control_rss: Floats  # (k,): the RSS then
     n_controls: int  # the rank of those residuals
     overlap: Floats  # (k,): the squares of the residuals that the instruments explain
+
+
+class FirstStage(NamedTuple):
+    """The rows of all the columns, and what to make of them."""
+
+    source: Source
+    projection: Recombination  # to the rows of the second stage
+    origin: Floats
+    offset: Floats  # what the exact means add to `origin`
+    inside: Flags  # which features of the second stage are endogenous
+    # Combinations of all the features:
+    residuals: Floats  # of the first stage
+    surplus: Floats  # whitened instruments, orthogonal to the predictions
+
+    def columns(self, block: Block) -> tuple[Block, Floats, Floats]:
+        """The block of the second stage, and the surplus instruments and residuals in rows."""
+        both, d = np.vstack([self.surplus, self.residuals]), self.residuals.shape[1]
+        made = current_backend().project(block.x, self.origin[:d], both, -both @ self.offset[:d])
+        surplus, residuals = np.split(made, [len(self.surplus)])
+        return self.projection.block(self.origin, block), surplus, residuals
 
 
 def classical_tests(

@@ -1,14 +1,9 @@
-"""CR3, the cluster jackknife: the fit without each cluster, from that cluster's moments.
-
-Write H for a cluster's products of whitened rows, T for those of all rows, and s for its sum of
-scores. Leaving it out moves the coefficients by -(T - H)^-1 s. T is the identity but for rounding.
-"""
+"""CR3, the cluster jackknife: the spread of the fits without each cluster."""
 
 import math
 import operator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 
@@ -24,6 +19,8 @@ from gramfit.inference.accuracy import least_error
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.clustered import check_count
 from gramfit.inference.fit_results import FitResults
+from gramfit.inference.instruments import FirstStage
+from gramfit.inference.left_out import products_of, shifts_of, two_stage_shifts
 from gramfit.inference.lone import MARGIN
 from gramfit.inference.refitted import Refitted, refitted_effects
 from gramfit.inference.robust import overlaps
@@ -32,7 +29,7 @@ from gramfit.inference.sandwich import Meat, Part, Sandwich
 from gramfit.inference.scores import CarefulScores, Scores
 from gramfit.many.groups import sum_groups
 from gramfit.many.solve import Batch
-from gramfit.moments.equations import Equations
+from gramfit.moments.equations import Equations, row_norms
 from gramfit.moments.sums import gram_of
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, Schema, Source
@@ -40,56 +37,30 @@ from gramfit.sources.source import Block, Schema, Source
 _NUMBERS_AT_ONCE = 1 << 18
 # Pieces stop shrinking at this width. Otherwise merging the clusters' moments would dominate.
 _WIDEST = 64
-# If H has a smaller norm, T - H is far from singular. The traces of all H add up to the number of
-# columns, so only about that many clusters can exceed it.
-_INFLUENTIAL = 0.9
 # With more rounding in the quick pass, a term that rests on a lone direction could pass unseen.
 _MOST_ROUNDING = 1e-11
 # Below this share of its column's spread, a value is lost in the moments.
 _DWARFED = 1e-6
 
 
-def _whitened(scores: Scores, refitted: Refitted | None, schema: Schema, block: Block) -> Block:
-    """A block whose features are u and any refitted effects, and whose targets are r."""
-    to_basis = scores.to_basis
+def _whitened(
+    scores: Scores,
+    refitted: Refitted | None,
+    first: FirstStage | None,
+    schema: Schema,
+    block: Block,
+) -> Block:
+    """A block whose features are u and any refitted effects, and whose targets are r.
+
+    With instruments, the surplus ones come last, and the first stage's residuals come before r.
+    """
+    to_basis, surplus, v = scores.to_basis, (), ()
+    if first:
+        block, surplus, v = first.columns(block)
     u = tuple(current_backend().project(*scores.regressors(block), to_basis[1:].T, to_basis[0]))
-    x, y = u + (refitted.columns(block) if refitted else ()), tuple(scores.residuals(block))
+    x = (*u, *(refitted.columns(block) if refitted else ()), *surplus)
+    y = (*v, *scores.residuals(block))
     return replace(block, x=x, y=y, labels=block.sets("clusters"), schema=schema, gaps=None)
-
-
-class _Shifts(NamedTuple):
-    values: Floats  # (clusters, k, columns)
-    lone: list[Floats]  # the null vectors of each T - H that has any
-    least: float  # their least eigenvalue that is not zero
-
-
-def _shifts(batch: Batch, total: Floats, moments: Floats, zero: float) -> _Shifts:
-    """For the clusters with these moments. An eigenvalue up to `zero` counts as none."""
-    backend, d, k = current_backend(), len(total), batch.schema.n_targets
-    i, j = np.nonzero(np.tri(d + k, d + 1))  # the columns of each product; j = d is a square
-    weight, mean, products = moments[:, 1:2], moments[:, 2 : 2 + d + k], moments[:, -len(i) :]
-    products = products + (weight * mean)[:, i] * mean[:, np.where(j == d, i, j)]
-    cluster_gram, lower = products[:, i < d], (i[i < d], j[i < d])
-    squares = np.einsum("gi,gi,i->g", cluster_gram, cluster_gram, 2.0 - np.equal(*lower))
-    np.subtract(total[lower], cluster_gram, out=products[:, : cluster_gram.shape[1]])
-
-    # These are the moments, with means of zero, of a regression whose solution is the shift.
-    others = np.zeros(moments.shape)
-    others[:, :2], others[:, -len(i) :] = (d + 1, 1), products
-    table = backend.solve_moments(others, batch.rule(1, 0, None), batch.shape(1))
-    shifts, lone, least = table[:, batch.columns["params"]].reshape(-1, k, d), [], 1.0
-    for g in np.flatnonzero(squares > _INFLUENTIAL**2):
-        left = np.empty((d, d))
-        left[lower] = left.T[lower] = products[g, i < d]
-        values, vectors = backend.eigh(left)
-        kept, sums = values > zero, products[g, i >= d].reshape(k, -1)[:, :d]
-        along = backend.cross_product(vectors[kept].T, sums.T) / values[kept, None]
-        shifts[g] = backend.cross_product(along, vectors[kept])
-        # A null vector is less sure beside a small eigenvalue, so its overlaps count for less.
-        smallest = values[kept].min(initial=1)
-        lone.append(vectors[~kept] * math.sqrt(smallest))
-        least = min(least, smallest)
-    return _Shifts(shifts, lone, least)
 
 
 def _rounding(results: FitResults) -> float:
@@ -126,30 +97,43 @@ def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Sou
         )
 
 
+@dataclass(frozen=True)
 class Jackknife(Sandwich):
+    first: FirstStage | None = None  # with instruments, since it must be refitted too
+
     def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
-        basis, k = results.basis(), results.schema.n_targets
+        basis, k, first = results.basis(), results.schema.n_targets, self.first
         refitted = refitted_effects(results, source)
         assert basis is not None
         d = basis.size + (refitted.factor.rank if refitted else 0)
-        schema = Schema(d, k, False, label_sets=(("groups", "clusters"),))
+        m, p = (d + len(first.surplus), len(first.residuals)) if first else (d, 0)
+        schema = Schema(m, p + k, False, label_sets=(("groups", "clusters"),))
         batch = Batch(schema, Options(intercept=False), PARAMS)
-        width = min(d + k + results.schema.n_features, _WIDEST)
-        rows = DerivedSource(source, width, partial(_whitened, scores, refitted, schema), schema)
+        width = min(m + p + k + results.schema.n_features, _WIDEST)
+        derive = partial(_whitened, scores, refitted, first, schema)
+        rows = DerivedSource(first.source if first else source, width, derive, schema)
         try:
             survey = sum_groups(batch, rows, 1)
         except TooLargeError as error:
-            fault = f" keeps {d:,} × {d:,} sums for each cluster, which memory cannot hold. Use "
+            fault = f" keeps {m:,} × {m:,} sums for each cluster, which memory cannot hold. Use "
             message = Message(Option("cov", "CR3"), fault, Option("cov", "cluster"), ".")
             raise TooLargeError(message) from error
         assert survey.moments is not None
-        total = Equations.of(survey.moments, intercept=False, alpha=0.0).gram
+        total = Equations.of(survey.moments, intercept=False, alpha=0.0)
         moments = survey.sums[0].moments
         check_count(results, count := len(present := np.flatnonzero(moments[:, 0])))
 
         zero = MARGIN * (results.noise + least_error(results, basis) ** 2)
-        parts = spans(count, max(_NUMBERS_AT_ONCE // moments.shape[1], 8))
-        batches = [_shifts(batch, total, moments[present[part]], zero) for part in parts]
+        solve, batches = partial(shifts_of, zero=zero), []
+        if first:
+            loadings = np.pad(basis.from_centred()[1:][first.inside], [(0, 0), (0, d - basis.size)])
+            size = float(row_norms(loadings) @ np.sqrt(total.centring.squares[m : m + p]))
+            solve = partial(two_stage_shifts, zero=zero, loadings=loadings, size=size)
+        for part in spans(count, max(_NUMBERS_AT_ONCE // moments.shape[1], 8)):
+            grams, sums = products_of(moments[present[part]], m, p + k)
+            # Over all rows, only surplus instruments are not orthogonal to the residuals.
+            sums[:, p:, d:m] -= total.rhs[p:, d:]
+            batches.append(solve(total.gram, grams, sums))
         shifts = np.concatenate([solved.values[..., : basis.size] for solved in batches])
         shifts *= math.sqrt((count - 1) / count)
         careful = isinstance(scores, CarefulScores)
@@ -160,13 +144,14 @@ class Jackknife(Sandwich):
             [np.empty((0, d)), *(vectors for solved in batches for vectors in solved.lone)]
         )
         lone, least = lone[:, : basis.size], min(solved.least for solved in batches)
+        gain = max(solved.gain for solved in batches)
         if len(lone := lone[np.abs(lone).max(axis=1) > _rounding(results)]):
             _check_outliers(results, basis, lone, source)
         return Meat(
             [Part(np.array(matrices), None)],
-            magnitude=np.sqrt(results.solution.rss / least),
+            magnitude=np.sqrt(results.solution.rss * gain / least),
             residual_gain=1 / least,
-            leverage_error=results.noise / least,
+            leverage_error=results.noise * gain / least,
             clusters=(count,),
             lone_rows=lone,
         )

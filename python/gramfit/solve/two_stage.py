@@ -54,6 +54,7 @@ class SecondStage(NamedTuple):
     predictors: Floats  # (d, a): T
     explained: Floats  # (k,): the squares of X^ b
     normal: Floats  # (k, all the features): their sums with the residuals
+    surplus: Floats  # rows of combinations of all the features: a basis of A less X^, orthonormal
 
 
 def refuse_weak(schema: Schema, columns: Ints) -> InputError:
@@ -107,6 +108,15 @@ class _Problem:
             raise refuse_weak(schema, at.endogenous)
         self.factor_error = first.factor_error + self.factor.solve_error
         self.factor_error += 2 * self.first_error * math.sqrt(len(at.first) * self.weakness)
+
+    def surplus(self) -> Floats:
+        count = self.first.rank - self.factor.rank
+        combinations = np.zeros((count, len(self.equations.gram)))
+        if count:
+            backend, predicted = current_backend(), self.factor.forward(self.whitened.T).T
+            others = backend.eigh(backend.cross_product(predicted, predicted))[1][:count]
+            combinations[:, self.at.first] = self.first.backward(others)
+        return combinations
 
     def _times_gram(self, coef: Floats) -> Floats:
         return current_backend().cross_product(coef.T, self.equations.gram)
@@ -184,5 +194,5 @@ def solve_second_stage(
         predictor, estimate.rss, solver, factor, float(estimate.error.max()), problem.factor_error
     )
     explained = row_norms(current_backend().cross_product(predictor.coef.T, problem.whitened)) ** 2
-    stage = SecondStage(solution, problem.predictors, explained, problem.normal)
+    stage = SecondStage(solution, problem.predictors, explained, problem.normal, problem.surplus())
     return stage, estimate
