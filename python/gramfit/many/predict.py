@@ -1,18 +1,22 @@
 """Applying many fits to rows, each by a fit of its own."""
 
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit._errors import InputError, Option
 from gramfit._tables import dense
-from gramfit._types import Array, DataLike, Flags, Floats, Ints, Table
+from gramfit._types import Array, DataLike, Flags, Floats, Ints
 from gramfit.backends.many import Lines
 from gramfit.backends.settings import current_backend
-from gramfit.many.rows import short_pieces, written_out
+from gramfit.columns.reader import Reader
+from gramfit.many.rows import plain_pieces
 from gramfit.sources.bad_values import drop_missing, raise_for_bad_value
+from gramfit.sources.derived import DerivedSource
 from gramfit.sources.memory import block_spans, open_features
-from gramfit.sources.source import Block, Schema
+from gramfit.sources.source import Block, Schema, Source
 
 # A sum that is at most this share of the magnitudes of its terms is zero, but for rounding.
 CANCELLED = 1e-12
@@ -23,35 +27,41 @@ class Predictor(NamedTuple):
     lacking: Lines | None  # not 0 at just those rows that have a level which the fit lacks
 
 
-def _lacks(lacking: Lines, x: Table, codes: Array) -> Flags:
-    predict = current_backend().predict_many
+def _lacks(lacking: Lines, block: Block, codes: Array, unseen: str) -> Flags:
+    """Which rows have a level that their fit lacks. Raises for the first, if `unseen` says so."""
+    predict, x = current_backend().predict_many, block.x
     value = abs(predict(x, codes, lacking, 1)[:, 0])
     if len(rows := np.flatnonzero(value > 0)):
-        sizes = Lines(abs(lacking[0]), True)
+        sizes = Lines(abs(lacking.models), True)
         value[rows] -= CANCELLED * predict(abs(dense(x, rows)), codes[rows], sizes, 1)[:, 0]
-    return np.asarray(value > 0)
+    lacks = value > 0
+    if unseen == "raise" and lacks.any():
+        row = int(lacks.argmax())
+        raise InputError(
+            f"The level of a category at {block.locate(row)} is one that "
+            "its group had no row of. predict gives NaN for such rows with ",
+            Option("unseen", "nan"),
+            ".",
+            row=block.first_row + row,
+        )
+    return np.asarray(lacks)
 
 
 def _predict(
     fits: Predictor, block: Block, codes: Array, advice: str | None, unseen: str
 ) -> Floats:
-    backend, x, k = current_backend(), written_out(block.x), block.schema.n_targets
-    values = backend.predict_many(x, codes, fits.lines, k)
+    values = current_backend().predict_many(block.x, codes, fits.lines, block.schema.n_targets)
     if not np.isfinite(values).all():
         raise_for_bad_value(block if advice else drop_missing(block), advice or "")
     if fits.lacking is not None:
-        lacks = _lacks(fits.lacking, x, codes)
-        if unseen == "raise" and lacks.any():
-            row = int(lacks.argmax())
-            raise InputError(
-                f"The level of a category at {block.locate(row)} is one that "
-                "its group had no row of. predict gives NaN for such rows with ",
-                Option("unseen", "nan"),
-                ".",
-                row=block.first_row + row,
-            )
-        values[lacks] = np.nan
+        values[_lacks(fits.lacking, block, codes, unseen)] = np.nan
     return values
+
+
+def _pieces(reader: Reader, schema: Schema) -> Iterator[Block]:
+    for rows in block_spans([reader]):
+        no_targets = np.empty((rows.stop - rows.start, 0))
+        yield from plain_pieces(Block(reader.read(rows), no_targets, None, schema, rows.start))
 
 
 def predict_many(
@@ -64,13 +74,31 @@ def predict_many(
             f"X has {reader.n_rows:,} rows, but {len(codes):,} were expected: one for each label, "
             "or for windows each row that was fitted."
         )
-    predictions = []
-    for rows in block_spans([reader]):
-        no_targets = np.empty((rows.stop - rows.start, 0))
-        for piece in short_pieces(Block(reader.read(rows), no_targets, None, schema, rows.start)):
-            piece_codes = codes[piece.first_row :][: len(piece)]
-            predictions.append(_predict(fits, piece, piece_codes, advice, unseen))
+    predictions = [
+        _predict(fits, piece, codes[piece.first_row :][: len(piece)], advice, unseen)
+        for piece in _pieces(reader, schema)
+    ]
     return predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
+
+
+def _lacked_by_one(lacking: Floats, unseen: str, pieces: Iterator[Block]) -> Flags:
+    lines = Lines(lacking[None], True)
+    return np.concatenate([_lacks(lines, p, np.zeros(len(p), np.int64), unseen) for p in pieces])
+
+
+def lacking_rows(lacking: Floats, schema: Schema, X: DataLike, unseen: str) -> Flags:
+    """For the Fit of one group: which rows have a level that it lacks."""
+    return _lacked_by_one(lacking, unseen, _pieces(open_features(X, schema), schema))
+
+
+def _refused(lacking: Floats, block: Block) -> Block:
+    _lacked_by_one(lacking, "raise", plain_pieces(block))
+    return block
+
+
+def refusing_lacked(lacking: Floats | None, source: Source) -> Source:
+    """The same rows, to check the Fit of one group on. A level that it lacks raises."""
+    return source if lacking is None else DerivedSource(source, 1, partial(_refused, lacking))
 
 
 def earlier_fits(n_rows: int, series: Array | None, tied: Array | None) -> Ints:

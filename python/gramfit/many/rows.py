@@ -1,6 +1,7 @@
 """The rows of many small fits: the group of each, and their terms as plain columns."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -75,3 +76,8 @@ def piece_width(x: Table) -> int:
 def short_pieces(block: Block) -> Iterator[Block]:
     """Short enough to be written out."""
     return pieces(block, piece_width(block.x)) if isinstance(block.x, Mixed) else iter([block])
+
+
+def plain_pieces(block: Block) -> Iterator[Block]:
+    """Short pieces, each written out."""
+    return (replace(piece, x=written_out(piece.x)) for piece in short_pieces(block))
