@@ -42,8 +42,7 @@ def _suits_a_loop(source: Source) -> bool:
 
 def _copy_rows(groups: Levels, places: Ints, block: Block) -> list[tuple[Rows, Ints]]:
     codes = places_in(block, groups, places)
-    weights = np.ones(len(block)) if block.weights is None else block.weights
-    index = np.flatnonzero((codes >= 0) & (weights != 0))
+    index = np.flatnonzero(codes >= 0)
     return [(many.copied(many.take(block.rows, index)), codes[index])]
 
 
@@ -57,8 +56,6 @@ def _fit_each(
     if isinstance(source, MemorySource):
         block = source.block(slice(0, source.n_rows))
         rows, codes = block.rows, places_in(block, groups, places)
-        if block.weights is not None:
-            codes = np.where(block.weights != 0, codes, -1)
     else:
         copies = source.run(partial(_copy_rows, groups, places), add)
         rows, codes = (
@@ -107,7 +104,7 @@ def fit_each_group(problem: Problem) -> tuple[Fits, SampleMoments]:
     alone = _fit_each(batch, table, source, groups, chosen)
     fields, lost_rank = dict[str, Array](), np.zeros(len(table))
     if cells := many.cells_of(problem):
-        absent = absent_from_groups(batch, table, cells)
+        absent = absent_from_groups(batch, table, cells, source, groups)
         fields, lost_rank = lacking_fields(batch, table, cells, absent)
     many.warn_of_fits(batch, table, lost_rank, "groups", partial(describe, groups))
     problem.warn_of_notes()

@@ -1,50 +1,60 @@
 """The levels that each group or window lacks, and the terms and predictions that rest on them."""
 
-from collections.abc import Callable
+import operator
+from functools import partial
 
 import numpy as np
 
-from gramfit._tables import dense, pick_columns
-from gramfit._types import Array, Flags, Floats, Table
+from gramfit._tables import dense, pick_columns, rows_of
+from gramfit._types import Array, Flags, Floats, Ints, Table
+from gramfit.columns.levels import Levels
 from gramfit.design.cells import CellForms
+from gramfit.many.groups import numbered, places_in
 from gramfit.many.predict import CANCELLED
+from gramfit.many.rows import short_pieces, written_out
 from gramfit.many.solve import Batch
+from gramfit.sources.source import Block, Source
 
 
-def _no_stderr(batch: Batch, table: Floats) -> Flags:
-    """(fits, 1 + d). The constant counts as having none if it is no term."""
-    d, intercept = batch.schema.n_features, batch.options.intercept
-    flags = np.ones((len(table), 1 + d), np.bool_)
-    flags[:, 1 - intercept :] = np.isnan(table[:, batch.columns["stderr"]][:, : d + intercept])
-    return flags
+def in_cell(x: Table, form: Floats) -> Flags:
+    """The rows at which a form is not zero. A fit lacks a cell if it has none of them."""
+    terms = np.flatnonzero(form[1:])
+    values, slopes = dense(pick_columns(x, terms)), form[1 + terms]
+    with np.errstate(all="ignore"):
+        scale = abs(form[0]) + abs(values) @ abs(slopes)
+        return np.asarray(abs(form[0] + values @ slopes) > CANCELLED * scale)
 
 
-def absent_from_groups(batch: Batch, table: Floats, cells: CellForms) -> Flags:
-    """(groups, cells), from the means and sums of squares of the terms."""
+def _cells_in(groups: Levels, places: Ints, forms: Floats, block: Block) -> Flags:
+    """Which forms are not zero in each of the groups that has a place."""
+    found = np.zeros((places.max() + 1, len(forms)), np.bool_)
+    for piece in short_pieces(block):
+        codes = places_in(piece, groups, places)
+        index = np.flatnonzero(codes >= 0)
+        x = written_out(rows_of(piece.x, index))
+        for j, form in enumerate(forms):
+            found[codes[index[in_cell(x, form)]], j] = True
+    return found
+
+
+def absent_from_groups(
+    batch: Batch, table: Floats, cells: CellForms, source: Source, groups: Levels
+) -> Flags:
+    """(groups, cells). The means and squares of the terms settle most, and the rows the rest."""
     d, forms = batch.schema.n_features, cells.forms.T
     mean, squares = (table[:, batch.columns[name]][:, :d] for name in ("mean", "squares"))
     with np.errstate(all="ignore"):
         size = abs(mean) + np.sqrt(squares / table[:, batch.columns["weight"]])
         scale = abs(forms[0]) + size @ abs(forms[1:])
-        zero_mean = abs(forms[0] + mean @ forms[1:]) <= CANCELLED * scale
-    # Numbers of both signs can have a mean of zero by chance. A single term must have no size
-    # either. Several, as a null vector, cost the fit rank and have no standard errors.
-    null = (batch.field(table, "rank") < d)[:, None] & (~_no_stderr(batch, table) @ abs(forms) == 0)
-    null &= np.count_nonzero(forms, axis=0) > 1
-    return np.asarray(zero_mean & (cells.indicates | (scale == 0) | null))
-
-
-def absent_from_windows(x: Table, cells: CellForms, never: Callable[[Flags], Flags]) -> Flags:
-    """(windows, cells). `never` says which windows have none of the rows that it is given."""
-
-    def in_cell(form: Floats) -> Flags:
-        terms = np.flatnonzero(form[1:])
-        values, slopes = dense(pick_columns(x, terms)), form[1 + terms]
-        with np.errstate(all="ignore"):
-            scale = abs(form[0]) + abs(values) @ abs(slopes)
-            return np.asarray(abs(form[0] + values @ slopes) > CANCELLED * scale)
-
-    return np.column_stack([never(in_cell(form)) for form in cells.forms])
+        absent = abs(forms[0] + mean @ forms[1:]) <= CANCELLED * scale
+    # Numbers of both signs can have a mean of zero by chance.
+    doubted = absent & (scale > 0) & ~cells.indicates
+    if doubted.any() and source.rereadable:
+        chosen, unsure = (np.flatnonzero(doubted.any(axis=axis)) for axis in (1, 0))
+        visit = partial(_cells_in, groups, numbered(chosen, len(groups)), cells.forms[unsure])
+        found: Flags = source.run(visit, operator.or_)
+        absent[np.ix_(chosen, unsure)] = ~found
+    return np.asarray(absent)
 
 
 def lacking_fields(
@@ -60,9 +70,9 @@ def lacking_fields(
     # Indicators cannot cancel in a sum. Irrational multiples keep the other forms from doing so.
     multiples = np.where(cells.indicates, 1, 1 / (np.pi + np.arange(len(cells.forms))))
     lacking = absent @ (multiples[:, None] * cells.forms)
-    hidden = absent @ abs(cells.forms) > 0
+    hidden = (absent @ abs(cells.forms) > 0)[:, 1 - intercept :]
     if not batch.options.alpha:
         # Other terms may stand in for what is lacking. Their standard errors show which.
         fits = fits[n_rows[fits] > rank[fits] + intercept]
-        hidden[fits] |= _no_stderr(batch, table[fits])
-    return {"lacking": lacking, "hidden": hidden[:, 1 - intercept :]}, lost_rank
+        hidden[fits] |= np.isnan(table[fits, batch.columns["stderr"]][:, : hidden.shape[1]])
+    return {"lacking": lacking, "hidden": hidden}, lost_rank

@@ -13,7 +13,7 @@ from gramfit._options import Options
 from gramfit._tables import shape_of
 from gramfit._types import Array, DataLike, Flags, Floats, Ints
 from gramfit.api import many
-from gramfit.api.lacking import absent_from_windows, lacking_fields
+from gramfit.api.lacking import in_cell, lacking_fields
 from gramfit.api.series import Series, last_of_ties, read_series, series_codes, tied_places
 from gramfit.backends.many import PARAMS, STDERR
 from gramfit.backends.protocol import Rows
@@ -54,13 +54,11 @@ def _absent(series: Series, cells: CellForms, windows: Windows, ends: Ints | Non
     index, ends = windows.rows_at(places), places if ends is None else ends
     start = windows.start_of(places)
 
-    def never(flags: Flags) -> Flags:
-        usable = (flags if weights is None else flags & (weights != 0))[index]
-        absent = np.zeros(len(flags), np.bool_)
-        absent[index] = np.maximum.accumulate(np.where(usable, places, -1))[ends] < start
-        return absent
-
-    return absent_from_windows(x, cells, never)
+    absent = np.zeros((shape_of(x)[0], len(cells.forms)), np.bool_)
+    for j, form in enumerate(cells.forms):
+        usable = (in_cell(x, form) & (weights is None or weights != 0))[index]
+        absent[index, j] = np.maximum.accumulate(np.where(usable, places, -1))[ends] < start
+    return absent
 
 
 def _pandas_index(*arguments: DataLike) -> Any:

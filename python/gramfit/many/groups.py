@@ -68,9 +68,10 @@ def _totals(block: Block, order: Ints, start: Ints) -> Floats:
 
 
 def places_in(block: Block, groups: Levels, places: Ints) -> Ints:
-    """For each row, the entry of `places` for its group among `groups`."""
+    """For each row, the entry of `places` for its group. It is -1 if the row has no weight."""
     codes, levels = compact(groups_in(block))
-    return recode(codes, recode(groups.find(levels, codes), places))
+    codes = recode(codes, recode(groups.find(levels, codes), places))
+    return codes if block.weights is None else np.where(block.weights != 0, codes, -1)
 
 
 def _sums(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Sums:

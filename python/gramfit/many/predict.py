@@ -98,7 +98,13 @@ def _refused(lacking: Floats, block: Block) -> Block:
 
 def refusing_lacked(lacking: Floats | None, source: Source) -> Source:
     """The same rows, to check the Fit of one group on. A level that it lacks raises."""
-    return source if lacking is None else DerivedSource(source, 1, partial(_refused, lacking))
+    if lacking is None:
+        return source
+    if source.n_rows is None:
+        return DerivedSource(source, 1, partial(_refused, lacking))
+    for block in source.blocks():
+        _refused(lacking, block)
+    return source
 
 
 def earlier_fits(n_rows: int, series: Array | None, tied: Array | None) -> Ints:
