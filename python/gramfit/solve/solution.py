@@ -100,10 +100,14 @@ class Solution:
         return cls.of_factor(predictor, rss, "cholesky", factor, error, 0.0)
 
 
-def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:
-    columns, labels = np.flatnonzero(dependent), schema.feature_names
+def names_of(schema: Schema, flagged: Flags) -> str:
+    columns, labels = np.flatnonzero(flagged), schema.feature_names
     shown = [labels[j] if labels else f"x{j}" for j in columns[:_MOST_NAMED]]
-    names = list_names(shown + [""] * (len(columns) - len(shown)), _MOST_NAMED)
+    return list_names(shown + [""] * (len(columns) - len(shown)), _MOST_NAMED)
+
+
+def warn_of_dependence(schema: Schema, dependent: Flags, rank: int | None) -> None:
+    names = names_of(schema, dependent)
     extent = "" if rank is None else f" (rank {rank} of {schema.n_features})"
     if schema.absorb_names:
         warn(

@@ -133,3 +133,13 @@ def test_twin_columns_cost_less_than_two_fits(rng):
         fit = gramfit.fit(twinned, y, solver="cg")
     assert fit.coef[:3] == pytest.approx(fit.coef[-3:], rel=1e-9)
     assert fit.passes < 2 * gramfit.fit(X, y, solver="cg").passes
+
+
+def test_columns_that_differ_in_one_light_row_are_refused(rng):
+    (a, b, y), weights = rng.standard_normal((3, 200)), np.r_[1e-30, np.ones(199)]
+    X = np.c_[a, b, a + b]
+    with pytest.warns(gramfit.RankWarning):
+        gramfit.fit(X, y, weights=weights, solver="cg")
+    X[0, 2] += 1
+    with pytest.raises(ValueError, match="tiny weight"):
+        gramfit.fit(X, y, weights=weights, solver="cg")

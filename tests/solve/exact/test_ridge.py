@@ -53,7 +53,7 @@ def test_large_means_with_no_intercept(rng, mean, noise):
     assert not both.intercept.any()
 
 
-@pytest.mark.parametrize("solver", ["auto", "cg"])
+@pytest.mark.parametrize("solver", ["auto"])
 def test_with_no_penalty_means_that_hide_the_columns_are_warned_of(rng, solver):
     X = 4e15 + rng.integers(-3, 3, (400, 2))
     _, warned = with_warnings(gramfit.fit, X, X[:, 0] - X[:, 1], intercept=False, solver=solver)

@@ -300,6 +300,27 @@ def test_nor_does_ridge_where_conjugate_gradients_would_converge(rng, monkeypatc
     assert_allclose(gramfit.fit(X, y, alpha=1.0).coef * size, [total, *expected], atol=1e-4)
 
 
+@pytest.mark.parametrize(
+    ("n", "d", "solver"), [(300, 12, "cg"), (300, 400, "auto"), (20, 520, "auto")]
+)
+@pytest.mark.parametrize(("mean", "alpha"), [(0, 1e-12), (0, 1e-5), (3000, 0.1)])
+def test_with_no_factor_ridge_refuses_to_fit_it(rng, monkeypatch, n, d, solver, mean, alpha):
+    monkeypatch.setattr("gramfit._limits.memory_bytes", lambda: 100_000)
+    exact = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))
+    X, y = (exact + mean).astype(np.float32), exact[:, 0] + rng.standard_normal(n)
+    with pytest.raises(ValueError, match=r"their rounding.*Raise alpha"):
+        gramfit.fit(X, y, alpha=alpha, solver=solver)
+    assert np.abs(gramfit.fit(X, y, alpha=1e6 * alpha + 10, solver=solver).coef).max() < 1
+
+
+@pytest.mark.parametrize("alpha", [1e-12, 1e-5])
+def test_exact_twins_in_float32_are_not_refused(rng, alpha):
+    X, y = total_and_parts(rng, 300)
+    X[:, 2] = 2 * X[:, 0]
+    fit, _ = with_warnings(gramfit.fit, X, y, alpha=alpha, solver="cg")
+    assert_allclose(fit.coef, gramfit.fit(X, y, alpha=alpha).coef, rtol=1e-6)
+
+
 @pytest.mark.parametrize(("n", "d", "mean"), [(300, 4, 3000), (20, 520, 300)])
 def test_nor_do_the_dual_form_and_paths(rng, n, d, mean):
     exact = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))

@@ -15,8 +15,11 @@ from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.moments.equations import EPS, Centring, row_norms
-from gramfit.moments.sample_moments import SampleMoments
+from gramfit.moments.measure import measure_columns
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
+from gramfit.solve.exact.large_means import check_means
+from gramfit.solve.exact.light_rows import LIGHT_ROWS, with_equal_weights
 from gramfit.solve.exact.probe import PROBE_LEFT, Start, solve_on_range, solve_with_probe
 from gramfit.solve.exact.refine import (
     DOUBLED_ROUNDING,
@@ -28,7 +31,7 @@ from gramfit.solve.exact.refine import (
     models_of,
     residual_pass,
 )
-from gramfit.solve.exact.rounded_ridge import may_fit_rounding
+from gramfit.solve.exact.rounded_ridge import fits_rounding
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.solution import (
     GOAL,
@@ -139,13 +142,31 @@ def _solve(
     centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     goal = EPS if options.refine is True else GOAL
     start, sure = _start(source, centring, moments.n_rows, steps, goal if options.refine else 0.0)
+    if (
+        start.dependent.any()
+        and not options.alpha
+        and (rows := with_equal_weights(moments, source))
+    ):
+        even = Centring.of(
+            rows.run(measure_columns, merge), d, intercept=options.intercept, alpha=0
+        )
+        other = _start(rows, even, moments.n_rows, steps, goal)[0]
+        if math.isfinite(other.inverse_norm) and (start.dependent & ~other.dependent).any():
+            raise np.linalg.LinAlgError(LIGHT_ROWS)
     rounds = _MOST_ROUNDS if options.refine and not start.distance else 1
     return start, _refine(source, centring, start, goal, rounds), sure
 
 
 def solve_by_cg(moments: SampleMoments, source: Source, options: Options) -> Solution:
     """`moments` need hold only means and squares."""
-    return _report(options, *_solve(moments, source, options, MOST_STEPS))
+    start, estimate, sure = _solve(moments, source, options, MOST_STEPS)
+    if fits_rounding(moments, start.hessian, estimate.coef, start.inverse_norm):
+        raise np.linalg.LinAlgError(
+            "Some columns are dependent but for their rounding to float32 or float16, and alpha "
+            "is too small to keep conjugate gradients from fitting that rounding. Raise alpha, "
+            'remove the redundant columns, or use solver="auto" on fewer columns.'
+        )
+    return _report(options, start, estimate, sure)
 
 
 def try_cg(moments: SampleMoments, source: Source, options: Options, steps: int) -> Solution | None:
@@ -153,11 +174,9 @@ def try_cg(moments: SampleMoments, source: Source, options: Options, steps: int)
     start, estimate, sure = _solve(moments, source, options, min(steps, MOST_STEPS))
     kept = sure and estimate.error.max() <= PROMISE and estimate.rss_error.max() <= 10 * RSS_GOAL
     # Only a factor can tell the rounding of dependent float32 columns from signal.
-    if start.inverse_norm > 1 + _MOST_UNPROBED and may_fit_rounding(
-        moments, start.hessian.centring, start.inverse_norm
-    ):
+    if not kept or fits_rounding(moments, start.hessian, estimate.coef, start.inverse_norm):
         return None
-    return _report(options, start, estimate, sure) if kept else None
+    return _report(options, start, estimate, sure)
 
 
 def _report(options: Options, start: Start, estimate: Estimate, sure: bool) -> Solution:
@@ -166,9 +185,10 @@ def _report(options: Options, start: Start, estimate: Estimate, sure: bool) -> S
     full_rank = math.isfinite(start.inverse_norm) and not start.dependent.any()
     rank = int(np.count_nonzero(~constant)) if full_rank and not options.alpha else None
     dependent = None if options.alpha else constant | start.dependent
+    error = float(estimate.error.max()) if sure else 1.0
+    check_means(schema, centring, start.dependent, error)
     if dependent is not None and dependent.any():
         warn_of_dependence(schema, dependent, rank)
-    error = float(estimate.error.max()) if sure else 1.0
     if not error <= PROMISE and start.distance:
         reason = "conjugate gradients stop at the rounding of dependent float32 or float16 columns."
         warn_of_error(error, f'{reason} Set alpha, or use solver="auto" on fewer columns.')

@@ -19,6 +19,10 @@ from gramfit.sources.source import Block, Source
 _LIGHT = 1e-4
 # Equal weights have an unevenness of 1, but for rounding.
 _EQUAL_BELOW = 1 + 1e-12
+LIGHT_ROWS = (
+    "Some columns differ only in rows of tiny weight, by too little to fit. Give those rows the "
+    "weight 0, raise their weights, or remove the redundant columns."
+)
 
 
 def _least_weight(block: Block) -> float:
@@ -30,17 +34,31 @@ def _unweighted(block: Block) -> list[Block]:
     return [block if block.weights is None else replace(block, weights=block.weights > 0)]
 
 
+def with_equal_weights(moments: SampleMoments, source: Source) -> Source | None:
+    """The same rows unweighted, if some are light enough to hide a difference."""
+    # Absorbing effects leaves errors that are small only in the weighted norm.
+    if source.schema.absorb_names:
+        return None
+    if unevenness(moments.weight, moments.log_weight, moments.n_rows) < _EQUAL_BELOW:
+        return None
+    if source.run(_least_weight, min) > _LIGHT * moments.weight / moments.n_rows:
+        return None
+    return source.map(_unweighted)
+
+
+def check_light_rows(moments: SampleMoments, source: Source, rank: int, *, intercept: bool) -> None:
+    """Raise if the same rows with equal weights have more than this `rank`."""
+    if rows := with_equal_weights(moments, source):
+        equations = Equations.of(rows.run(measure, merge), intercept=intercept, alpha=0.0)
+        if factorise(equations, rows, MOST_CONTRACTION).factor.rank > rank:
+            raise np.linalg.LinAlgError(LIGHT_ROWS)
+
+
 def weights_hide_rank(
     moments: SampleMoments, source: Source, rank: int, *, intercept: bool
 ) -> bool:
-    """Whether the same rows with equal weights have more than this `rank`."""
-    # Absorbing effects leaves errors that are small only in the weighted norm.
-    if source.schema.absorb_names:
-        return False
-    if unevenness(moments.weight, moments.log_weight, moments.n_rows) < _EQUAL_BELOW:
-        return False
-    if source.run(_least_weight, min) > _LIGHT * moments.weight / moments.n_rows:
-        return False
-    rows = source.map(_unweighted)
-    equations = Equations.of(rows.run(measure, merge), intercept=intercept, alpha=0.0)
-    return factorise(equations, rows, MOST_CONTRACTION).factor.rank > rank
+    try:
+        check_light_rows(moments, source, rank, intercept=intercept)
+    except np.linalg.LinAlgError:
+        return True
+    return False

@@ -7,6 +7,7 @@ import numpy as np
 from gramfit._types import Flags, Floats
 from gramfit.moments.equations import EPS
 from gramfit.solve.exact.krylov import REDUCTION, ScaledHessian
+from gramfit.solve.exact.large_means import hidden_by_means
 from gramfit.solve.exact.refine import models_of, residual_pass
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
 from gramfit.solve.solution import GOAL
@@ -50,11 +51,8 @@ def is_only_rounding(
     """Whether columns this near to dependence may be taken as exactly dependent."""
     centring, scale = hessian.centring, hessian.scale[dependent]
     means = np.abs(centring.origin[: len(dependent)][dependent]) * math.sqrt(centring.weight)
-    # With no intercept, a mean can be so large that rounding hides the column's spread.
-    share = centring.spread[dependent] * scale
-    hidden = (share > 0) & (share * DEPENDENT_BELOW < EPS)
     # If the Hessian is singular despite a penalty, that is so small that rounding decides the fit.
-    if centring.alpha or hidden.any():
+    if centring.alpha or hidden_by_means(centring)[dependent].any():
         return False
     allowed = 8 * NULL_ROUNDING * (1 + float((means * scale).max()))
     if centring.rounding:

@@ -1,13 +1,16 @@
 """Ridge on columns that are dependent but for their rounding. See "Rank" in docs/derivations.md."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
-from gramfit.moments.equations import Centring, Equations, row_norms
+from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, Equations, row_norms
 from gramfit.moments.sample_moments import SampleMoments
+from gramfit.solve.conjugate import row_dots
+from gramfit.solve.exact.krylov import REDUCTION, ScaledHessian
 from gramfit.solve.exact.refine import Estimate, models_of
 from gramfit.solve.factor.rank import MOST_CONTRACTION, factorise
 from gramfit.solve.factor.triangular import Factor
@@ -17,6 +20,7 @@ from gramfit.sources.source import Source
 _NEGLIGIBLE = 1e-4
 # The factor is inexact, so each projection leaves a little for the next.
 _PROJECTIONS = 3
+_MOST_INVERSE_STEPS = 8
 
 
 def may_fit_rounding(
@@ -33,6 +37,40 @@ def may_fit_rounding(
     inverse_norm = min(inverse_norm, 1 + float(squares.max()) / float(centring.alpha))
     moved = rounding.largest_allowance(scale) * inverse_norm
     return moved >= _NEGLIGIBLE * math.sqrt(moments.n_rows)
+
+
+def fits_rounding(
+    moments: SampleMoments, hessian: ScaledHessian, coef: Floats, inverse_norm: float
+) -> bool:
+    """With no factor: whether the ridge fit `coef` has a part along such a dependence.
+
+    Inverse iteration turns `coef` towards the weakest direction that it has a part along.
+    """
+    centring, scale, rounding = hessian.centring, hessian.scale, moments.feature_rounding()
+    if not (centring.alpha and rounding):
+        return False
+    # Sparse rows are too short for their roundings to add up as `may_fit_rounding` allows.
+    least = _NEGLIGIBLE * math.sqrt(moments.n_rows) / (rounding.sizes * scale).max(initial=EPS)
+    if min(inverse_norm, 1 + centring.squares[: len(scale)].max() / centring.alpha) < least:
+        return False
+    rounding = rounding.confirmed(hessian.source)
+    plain = ScaledHessian(hessian.source, replace(centring, alpha=0.0), np.ones(len(scale)))
+    norms, y_norms = (
+        np.sqrt(centring.squares[: len(scale)]),
+        np.sqrt(centring.squares[len(scale) :]),
+    )
+    weak, last = coef, np.full(len(coef), np.inf)
+    for _ in range(_MOST_INVERSE_STEPS * bool(rounding.sizes.any())):
+        weak = hessian.solve(weak * scale, np.full(len(coef), REDUCTION)).solution * scale
+        weak /= row_norms(weak)[:, None] + LEAST_NORMAL
+        matters = np.abs(row_dots(coef, weak)) * row_norms(weak * norms) > _NEGLIGIBLE * y_norms
+        distance = np.sqrt(plain.times(weak)[1])
+        if (matters & (distance <= rounding.allowance(weak))).any():
+            return True
+        if not (matters & (distance < last / 2)).any():
+            break
+        last = distance
+    return False
 
 
 def rounded_null_vectors(

@@ -186,9 +186,8 @@ def solve_wide(moments: SampleMoments, source: Source, options: Options) -> Solu
     coef, rss, rank, error = np.zeros((schema.n_targets, d)), centring.squares[d:], 0, 0.0
     estimate = None
     if live.any():
-        # Only the d by d form can keep ridge off the rounding of dependent columns.
-        avoided = options.refine and fits_in_memory(d) and may_fit_rounding(moments, centring)
-        rounding = moments.feature_rounding() if avoided else None
+        # This form cannot keep ridge off the rounding of dependent columns.
+        rounding = moments.feature_rounding() if may_fit_rounding(moments, centring) else None
         if (factored_rows := factor_rows(rows, centring, rounding)) is None:
             return None
         factored, rank = factored_rows
