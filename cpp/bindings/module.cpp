@@ -51,9 +51,8 @@ double multiply(const Engine& engine, int rounds) {
 // Calls share no state, and each already runs without the GIL.
 PYBIND11_MODULE(_gramfit_core, module, py::mod_gil_not_used()) {
   find_main_thread();
-  // Now, since a fork could catch another thread half-way through either.
+  // Now, since a fork could catch another thread half-way through it.
   host_blocking();
-  multiplies_fast(*available_kernels().front());
   // pybind11 releases the GIL when it first looks for NumPy. On a daemon thread, while Python shuts
   // down, that would abort the process.
   py::dtype::of<double>();

@@ -17,8 +17,7 @@ struct Context {
 
 // The instruction sets that this build has and this CPU runs, best first.
 std::vector<const Kernels*> available_kernels();
-// Whether they do 16 multiply-adds a cycle on this CPU, so that reading memory costs more beside
-// them.
+// Whether they multiply so fast on this CPU that a pass over memory is costly beside a product.
 bool multiplies_fast(const Kernels& kernels);
 
 }  // namespace gramfit

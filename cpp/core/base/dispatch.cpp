@@ -1,9 +1,5 @@
 #include "core/base/context.hpp"
 
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
-
 namespace gramfit {
 
 std::vector<const Kernels*> available_kernels() {
@@ -24,13 +20,8 @@ std::vector<const Kernels*> available_kernels() {
 
 bool multiplies_fast(const Kernels& kernels) {
 #if defined(__x86_64__)
-  // AMD's family 19h runs a 512-bit instruction as two halves.
-  static const bool halved = [] {
-    unsigned version = 0, unused;
-    __get_cpuid(1, &version, &unused, &unused, &unused);
-    return (version >> 8 & 0xf) + (version >> 20 & 0xff) == 0x19;
-  }();
-  if (halved) return false;
+  // Zen 4 runs a 512-bit instruction as two halves, and Zen 5 also reads memory twice as fast.
+  if (__builtin_cpu_is("amd")) return false;
 #endif
   return kernels.width >= 8;
 }

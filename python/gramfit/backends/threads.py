@@ -55,24 +55,22 @@ def usable_cpus() -> int:
     return _unbound(frozenset(os.sched_getaffinity(0)))
 
 
-def _from_environment(ours: str) -> int:
+def _from_environment(ours: str, cpus: int) -> int:
     """This never raises, since other libraries reach it through threadpoolctl."""
     openmp = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0]
     if count := _count_in(ours) or _count_in(openmp):
         return count
-    return math.ceil(min(usable_cpus(), cpu_quota()))
+    return math.ceil(min(cpus, cpu_quota()))
 
 
 def thread_count(requested: int | None) -> int:
-    usable_cpus()  # Even if the count is given, its threads need the CPUs.
-    return requested or default_threads()
-
-
-def default_threads() -> int:
+    cpus = usable_cpus()  # Even if the count is given, its threads need the CPUs.
+    if requested:
+        return requested
     # OMP_NUM_THREADS belongs to other libraries too, so a value that we cannot use is no error.
     if (text := os.environ.get(_VARIABLE, "").strip()) and not _count_in(text):
         raise ValueError(f"{_VARIABLE} must be a whole number above 0; got {text!r}.")
-    return _limit or _from_environment(text)
+    return _limit or _from_environment(text, cpus)
 
 
 class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
@@ -81,12 +79,12 @@ class _Controller(threadpoolctl.LibController):  # type: ignore[misc]
     check_symbols = ("gramfit_core_marker",)
 
     def get_num_threads(self) -> int:
-        return _limit or _from_environment(os.environ.get(_VARIABLE, ""))
+        return _limit or _from_environment(os.environ.get(_VARIABLE, ""), usable_cpus())
 
     def set_num_threads(self, num_threads: int) -> None:
         # threadpoolctl ends a limit by setting the old value, which must not become a new limit.
         global _limit
-        unlimited = _from_environment(os.environ.get(_VARIABLE, ""))
+        unlimited = _from_environment(os.environ.get(_VARIABLE, ""), usable_cpus())
         _limit = None if num_threads == unlimited else max(num_threads, 1)
 
     def get_version(self) -> str:

@@ -14,9 +14,12 @@ from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Centring, Equations, row_norms
 from gramfit.solve.exact.refine import (
+    DOUBLED_RESIDUALS,
     DOUBLED_ROUNDING,
     RSS_GOAL,
     Estimate,
+    Residuals,
+    compensated_residuals,
     models_of,
     refine,
     residual_pass,
@@ -81,7 +84,12 @@ def goal_before_sharing(equations: Equations, factor: Factor) -> float:
 
 
 def _regress_dropped(
-    source: Source, centring: Centring, factored: Factored, rows: Flags, goal: float
+    source: Source,
+    centring: Centring,
+    factored: Factored,
+    rows: Flags,
+    goal: float,
+    residuals: Residuals,
 ) -> tuple[Floats, Floats, Floats, Floats]:
     """Regress the dropped columns that `rows` picks on the kept ones.
 
@@ -98,7 +106,7 @@ def _regress_dropped(
     constant = total.hi - np.rint(total.hi) + total.lo
     close = np.abs(constant - start.hi[:, -1]) <= factored.unseen * scale / centring.weight**0.5
     start.hi[close, -1] = constant[close]
-    estimate = refine(source, centring, factored, coef, dropped, goal, start=start)
+    estimate = refine(source, centring, factored, coef, dropped, goal, residuals, start)
     size = np.maximum(row_norms(estimate.coef * centring.spread) / scale, EPS)
     errors = 4 * estimate.error * size / (centring.spread / factor.scale).max()
     expansion = estimate.coef[:, factor.kept] / factor.units[rows]
@@ -122,12 +130,15 @@ def refine_expansion(
     factor, unresolved = factored.factor, is_unresolved(centring, factored)
     rows = np.ones(len(factor.dropped), np.bool_) if exact is None else ~exact
     errors, distances, bounds = np.zeros((3, len(rows)))
-    least_error = 16 * DOUBLED_ROUNDING * math.sqrt(factor.inverse_norm)
-    needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), least_error)
-    for goal in (_EXACT_GOAL if unresolved else EPS, needed):
+    growth = 16 * math.sqrt(factor.inverse_norm)  # from the rounding in r to the least error
+    needed = max(GOAL / _SAMPLE_MARGIN / hidden_sensitivity(factor), growth * DOUBLED_ROUNDING)
+    goals, residuals = (_EXACT_GOAL if unresolved else EPS, needed), compensated_residuals(centring)
+    if growth * residuals.in_residuals > min(goals):
+        residuals = DOUBLED_RESIDUALS
+    for goal in goals:
         if rows.any():
             expansion = factored.factor.expansion.copy()
-            regressed = _regress_dropped(source, centring, factored, rows, goal)
+            regressed = _regress_dropped(source, centring, factored, rows, goal, residuals)
             expansion[rows], errors[rows], distances[rows], bounds[rows] = regressed
             factored = replace(factored, factor=replace(factor, expansion=expansion))
         # Go on only with exact dependences: a distance limits how well the others are defined.

@@ -26,7 +26,7 @@ from gramfit.solve.exact.dependent import (
 )
 from gramfit.solve.exact.large_means import solve_about_means
 from gramfit.solve.exact.light_rows import weights_hide_rank
-from gramfit.solve.exact.refine import Estimate, models_of, refine, refine_to_promise
+from gramfit.solve.exact.refine import Estimate, models_of, refine_cheaply
 from gramfit.solve.exact.rounded_ridge import without_rounding
 from gramfit.solve.exact.unwhitened import factor_of_rows
 from gramfit.solve.factor.rank import MOST_CONTRACTION, Factored, rounding_distances
@@ -166,11 +166,9 @@ def climb(
     plain = not (fine or dropped or factored.whitened)
     contrasts = Contrasts.of(source, centring) if source and plain else None
     estimate = _first_estimate(equations, factored, options.solver, contrasts)
-    if source and goal < GOAL:
-        estimate = refine(source, centring, factored, estimate.coef, centring.targets, goal)
-    elif source and not estimate.meets_goal():
+    if source and (goal < GOAL or not estimate.meets_goal()):
         coef, rss = estimate.coef, estimate.rss
-        estimate = refine_to_promise(source, centring, factored, coef, rss, equations.noise)
+        estimate = refine_cheaply(source, centring, factored, coef, rss, equations.noise, goal)
 
     factor = factored.factor
     if dropped:

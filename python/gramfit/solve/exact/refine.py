@@ -53,8 +53,8 @@ class Estimate(NamedTuple):
         error = centring.relative(errors[0], models.hi[:, :-1], targets)
         return cls(models, rss, error, errors[1] / (rss + floor))
 
-    def meets_goal(self) -> bool:
-        return bool(self.error.max() <= GOAL and self.rss_error.max() <= RSS_GOAL)
+    def meets_goal(self, goal: float = GOAL) -> bool:
+        return bool(self.error.max() <= goal and self.rss_error.max() <= RSS_GOAL)
 
     def rss_bound(self, centring: Centring, targets: Ints) -> Floats:
         """The absolute error of RSS."""
@@ -183,7 +183,16 @@ class Residuals(NamedTuple):
         return fitted + products, 2 * residual * fitted + RSS_ROUNDING * residual**2
 
 
-_DOUBLED = Residuals(residual_pass, DOUBLED_ROUNDING, DOUBLED_ROUNDING)
+DOUBLED_RESIDUALS = Residuals(residual_pass, DOUBLED_ROUNDING, DOUBLED_ROUNDING)
+
+
+def compensated_residuals(centring: Centring) -> Residuals:
+    """Their sums are taken about zero, so their rounding grows with the means."""
+    d = len(centring.spread)
+    squares = np.where(centring.squares[:d] > 0, centring.squares[:d], np.inf)
+    means = float((np.abs(centring.origin[:d]) / np.sqrt(squares / centring.weight)).max())
+    lost = ((1024 + d) * EPS) ** 2 * (1 + means)
+    return Residuals(functools.partial(residual_pass, compensated=True), lost, lost, 4 * EPS)
 
 
 def error_gain(centring: Centring, factor: Factor) -> float:
@@ -198,7 +207,7 @@ def refine(
     coef: Floats,
     targets: Ints,
     goal: float,
-    residuals: Residuals = _DOUBLED,
+    residuals: Residuals = DOUBLED_RESIDUALS,
     start: Doubled | None = None,
 ) -> Estimate:
     """Improve `coef` until its error is below `goal`, or stops falling.
@@ -208,6 +217,8 @@ def refine(
     factor, gain = factored.factor, error_gain(centring, factored.factor)
 
     def step_from(models: Doubled, active: Ints, last: Floats) -> Step:
+        if residuals is not DOUBLED_RESIDUALS:  # the others read only the high parts of the coefficients
+            models.lo[:, :-1] = 0
         normal, mean, before = residuals.run(source, centring, models, chosen := targets[active])
         whitened = factor.forward(normal)
         step, size = factor.backward(whitened), row_norms(whitened)
@@ -234,12 +245,7 @@ def _cheaper_residuals(
     centring: Centring, coef: Floats, rss: Floats, noise: float
 ) -> list[Residuals]:
     """Those that cost less than double-double, the cheapest first."""
-    d = len(centring.spread)
-    # Compensated sums are taken about zero, so their rounding grows with the means.
-    squares = np.where(centring.squares[:d] > 0, centring.squares[:d], np.inf)
-    means = float((np.abs(centring.origin[:d]) / np.sqrt(squares / centring.weight)).max())
-    lost = ((1024 + d) * EPS) ** 2 * (1 + means)
-    cheaper = [Residuals(functools.partial(residual_pass, compensated=True), lost, lost, 4 * EPS)]
+    d, cheaper = len(centring.spread), [compensated_residuals(centring)]
     # The float64 pass takes what the rounded means leave off its sums, which must not cancel.
     left = np.abs(coef * centring.offset[:d]).sum(axis=1) + np.abs(centring.offset[d:])
     if (centring.weight * left**2 <= rss).all():
@@ -247,8 +253,14 @@ def _cheaper_residuals(
     return cheaper
 
 
-def refine_to_promise(
-    source: Source, centring: Centring, factored: Factored, coef: Floats, rss: Floats, noise: float
+def refine_cheaply(
+    source: Source,
+    centring: Centring,
+    factored: Factored,
+    coef: Floats,
+    rss: Floats,
+    noise: float,
+    goal: float = GOAL,
 ) -> Estimate:
     """Refine the fit of y in the cheapest arithmetic whose rounding leaves room for the goal.
 
@@ -258,12 +270,12 @@ def refine_to_promise(
     for residuals in _cheaper_residuals(centring, coef, rss, noise):
         floor, rss_floor = residuals.floors(factor, coef, np.sqrt(rss))
         error = centring.relative(floor * error_gain(centring, factor), coef)
-        if (error < _FLOOR_SHARE * GOAL).all() and (
+        if (error < _FLOOR_SHARE * goal).all() and (
             rss_floor < _FLOOR_SHARE * RSS_GOAL * rss
         ).all():
-            estimate = refine(source, centring, factored, coef, targets, GOAL, residuals)
-            if estimate.meets_goal():
+            estimate = refine(source, centring, factored, coef, targets, goal, residuals)
+            if estimate.meets_goal(goal):
                 return estimate
             coef = estimate.coef
             break
-    return refine(source, centring, factored, coef, targets, GOAL)
+    return refine(source, centring, factored, coef, targets, goal)

@@ -16,7 +16,7 @@ from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.conjugate import ConjugateGradients, row_dots
 from gramfit.solve.exact.costs import single_passes
 from gramfit.solve.exact.krylov import ScaledHessian
-from gramfit.solve.exact.refine import error_gain, refine_to_promise
+from gramfit.solve.exact.refine import error_gain, refine_cheaply
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
@@ -135,7 +135,7 @@ def solve_single(moments: SampleMoments, source: Source, options: Options) -> So
         coef, factored = solved, replace(factored, contraction=min(factored.contraction, 1.0))
     explained = row_dots(coef, equations.rhs) + options.alpha * row_norms(coef) ** 2
     rss = np.abs(centring.squares[d:] - explained)
-    estimate = refine_to_promise(source, centring, factored, coef, rss, equations.noise / _COARSER)
+    estimate = refine_cheaply(source, centring, factored, coef, rss, equations.noise / _COARSER)
     if not estimate.meets_goal():
         return None
     predictor, error = LinearPredictor.of(centring, estimate.models), float(estimate.error.max())
