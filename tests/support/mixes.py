@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -89,18 +90,21 @@ def _free(mix, rows):
     return orth(np.hstack([*sets, slopes])), (rows.groupby("firm").t.nunique() > 1).sum()
 
 
-def _jackknife(clusters, Z, w, residual):
+def _jackknife(clusters, Z, instruments, w, residual):
     """The fit to the residuals of the other clusters is the change in the coefficients."""
-    Z, residual = Z * np.sqrt(w)[:, None], residual * np.sqrt(w)
-    others = _dummies(clusters).T == 0
-    shifts = [lstsq(Z[own], residual[own], 1e-10, lapack_driver="gelsy")[0] for own in others]
+    root, shifts = np.sqrt(w)[:, None], []
+    solve = partial(lstsq, cond=1e-10, lapack_driver="gelsy")
+    for others in _dummies(clusters).T == 0:
+        X = (Z * root)[others]
+        if instruments is not None:
+            A = (instruments * root)[others]
+            X = A @ solve(A, X)[0]
+        shifts.append(solve(X, (residual * root[:, 0])[others])[0])
     return np.sqrt(np.square(shifts).mean(axis=0) * (len(shifts) - 1))
 
 
 def _errors(mix, rows, Z, w, residual, n_slopes):
     """Z has independent columns."""
-    if mix.cov == "CR3":
-        return _jackknife(rows[roles(mix).clusters[0]], Z, w, residual)
     (n, p), bread = Z.shape, np.linalg.inv(Z.T * w @ Z)
     if mix.cov == "classical":
         return np.sqrt(bread.diagonal() * (w @ residual**2) / (n - p))
@@ -148,7 +152,8 @@ def reference(mix, table):
     def on(columns, values):
         return columns @ np.linalg.solve(columns.T * w @ columns, columns.T * w @ values)
 
-    predicted = on(np.hstack([free, X[:, 1:], rows[["q"]]]), X) if mix.instruments else X
+    instruments = np.hstack([free, X[:, 1:], rows[["q"]]]) if mix.instruments else None
+    predicted = on(instruments, X) if mix.instruments else X
     if mix.instruments and mix.formula:  # the endogenous term is written last
         X, predicted = np.roll([X, predicted], -1, axis=2)
     within, d = predicted - on(free, predicted), X.shape[1]
@@ -158,8 +163,10 @@ def reference(mix, table):
     fitted = X @ coef.T + on(free, Y - X @ coef.T)
     stderr = None
     if mix.cov and not (mix.alpha or mix.l1 or mix.bounds):
-        Z = np.hstack([free, predicted])
-        stderr = np.array([_errors(mix, rows, Z, w, own, d + n_slopes) for own in (Y - fitted).T])
+        errors = partial(_errors, mix, rows, np.hstack([free, predicted]), n_slopes=d + n_slopes)
+        if mix.cov == "CR3":
+            errors = partial(_jackknife, rows[used.clusters[0]], np.hstack([free, X]), instruments)
+        stderr = np.array([errors(w, residual) for residual in (Y - fitted).T])
         stderr = stderr[:, -d:] if mix.absorb else stderr
     rss = w @ (Y - fitted) ** 2
     return SimpleNamespace(rows=rows, coef=coef, stderr=stderr, fitted=fitted.T, rss=rss)
