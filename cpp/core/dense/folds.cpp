@@ -1,158 +1,201 @@
-// A task copies each fold's rows of its chunk together, and sums them while they are in cache.
+// A task copies each fold's rows of a tile together, and sums them while they are in cache. The
+// sums fetch the next tile, since memory gives rows in order far faster than those of one fold.
 #include "core/dense/folds.hpp"
 
 #include <cstring>
 
+#include "core/base/codes.hpp"
 #include "core/base/reduce.hpp"
+#include "core/linalg/product.hpp"
 
 namespace gramfit {
 namespace {
 
-// A copy has this many numbers, or for wide data enough rows to outweigh the merging of its sums.
-constexpr Index kCopiedNumbers = 1 << 14;
-constexpr Index kLeastRowsPerColumn = 6;
+// The rows of a copy, and so the rows that are summed for each visit to a fold's sums.
+constexpr Index kCopiedRows = 128;
+// A chunk has this many rows for each fold and column, to outweigh the merging of its sums.
+constexpr Index kLeastRowsPerColumn = 8;
 
 template <int Bytes>
-void copy_values(Column from, const Index* rows, Index count, char* to) {
+void copy_items(Column from, const Index* rows, Index count, char* to) {
   for (Index i = 0; i < count; ++i) {
     std::memcpy(to + i * Bytes, from.data + rows[i] * from.stride, Bytes);
   }
 }
 
 // On short rows a call of memcpy costs more than the copy. The last piece may overlap the others.
-inline void copy_row(const char* from, Index bytes, char* to) {
-  if (bytes < 16 || bytes > 256) return static_cast<void>(std::memcpy(to, from, bytes));
-  for (Index at = 0; at < bytes - 16; at += 16) std::memcpy(to + at, from + at, 16);
-  std::memcpy(to + bytes - 16, from + bytes - 16, 16);
-}
-
-// Memory gives rows in order several times faster than it gives those of one fold.
-void fetch_in_order(const Table& table, Index first, Index stop) {
-  if (!is_row_major(table) || table.first.stride != table.cols * table.column_stride) return;
-  const volatile char* data = table.first.data;
-  for (Index at = first * table.first.stride; at < stop * table.first.stride; at += 64) {
-    [[maybe_unused]] const char byte = data[at];
+template <int Piece>
+void copy_in_pieces(Column from, Index bytes, const Index* rows, Index count, char* to) {
+  for (Index i = 0; i < count; ++i, to += bytes) {
+    const char* row = from.data + rows[i] * from.stride;
+    for (Index at = 0; at < bytes - Piece; at += Piece) std::memcpy(to + at, row + at, Piece);
+    std::memcpy(to + bytes - Piece, row + bytes - Piece, Piece);
   }
 }
 
 // Room for some rows of a table, which keep their dtypes.
 class RowCopy {
  public:
-  RowCopy(const Table& table, Index most_rows)
-      : table_(table),
-        stride_(round_up(most_rows, 8) | 8),
-        storage_(stride_ * table.cols),
-        columns_(table.cols) {}
-
-  Table take(const Index* rows, Index count) {
-    if (is_row_major(table_)) {
-      const Index bytes = table_.cols * table_.column_stride;
-      char* to = reinterpret_cast<char*>(storage_.data());
-      const Column from = table_.first;
-      for (Index i = 0; i < count; ++i) {
-        copy_row(from.data + rows[i] * from.stride, bytes, to + i * bytes);
-      }
-      return {count, table_.cols, {to, bytes, table_.first.dtype}, table_.column_stride, nullptr};
+  explicit RowCopy(const Table& from) : table(from), from_(from), storage_(kStride * from.cols) {
+    table.rows = kCopiedRows;
+    if (is_row_major(from)) {
+      table.first = {place(0), from.cols * from.column_stride, from.first.dtype};
+      return;
     }
-    for (Index j = 0; j < table_.cols; ++j) {
-      const Column from = column_of(table_, j);
-      const Index bytes = size_of(from.dtype);
-      char* to = reinterpret_cast<char*>(&storage_[j * stride_]);
-      (bytes == 8   ? copy_values<8>
-       : bytes == 4 ? copy_values<4>
-       : bytes == 2 ? copy_values<2>
-                    : copy_values<1>)(from, rows, count, to);
-      columns_[j] = {to, bytes, from.dtype};
+    for (Index j = 0; j < from.cols; ++j) {
+      const Dtype dtype = column_of(from, j).dtype;
+      columns_.push_back({place(j), size_of(dtype), dtype});
     }
-    return {count, table_.cols, {}, 0, columns_.data()};
+    table.list = columns_.data();
   }
 
+  void take(const Index* rows, Index count) {
+    if (is_row_major(from_)) {
+      const Index bytes = table.first.stride;
+      return (bytes >= 64   ? copy_in_pieces<64>
+              : bytes >= 16 ? copy_in_pieces<16>
+                            : copy_in_pieces<8>)(from_.first, bytes, rows, count, place(0));
+    }
+    for (Index j = 0; j < from_.cols; ++j) {
+      const Index bytes = columns_[j].stride;
+      (bytes == 8   ? copy_items<8>
+       : bytes == 4 ? copy_items<4>
+       : bytes == 2 ? copy_items<2>
+                    : copy_items<1>)(column_of(from_, j), rows, count, place(j));
+    }
+  }
+
+  Table table;
+
  private:
-  const Table& table_;
-  Index stride_;
+  static constexpr Index kStride = kCopiedRows + 8;
+
+  char* place(Index column) const { return reinterpret_cast<char*>(&storage_[column * kStride]); }
+
+  const Table& from_;
   Buffer storage_;
   std::vector<Column> columns_;
 };
 
-// A fold's sums lie together: the cross products, the sums, the squares and the totals of weights.
-Index sums_size(const Rows& rows) { return (rows.cols() + 1) * rows.x.cols + 2 * rows.cols() + 3; }
+// Where a fold's sums lie: the cross products, the targets' sums and squares, and the weights.
+struct Layout {
+  explicit Layout(const Rows& rows)
+      : stride(round_up(rows.x.cols, 8) | 8),
+        sums((rows.cols() + 2) * stride),
+        squares(sums + rows.y.cols),
+        weights(squares + rows.y.cols),
+        size(round_up(weights + 3, 8)) {}
+
+  Index stride, sums, squares, weights, size;
+};
 
 // One thread's scratch space.
 class FoldSummer {
  public:
-  FoldSummer(Context context, const Rows& rows, const double* origin, Index folds, Index most_rows)
-      : context_{context.kernels, alone_, context.blocking},
+  FoldSummer(const Kernels& kernels, const Rows& rows, const double* origin, Index folds)
+      : kernels_(kernels),
         rows_(rows),
         origin_(origin),
-        most_rows_(most_rows),
-        x_(rows.x, most_rows),
-        y_(rows.y, most_rows),
-        weights_(rows.weights, most_rows),
-        members_(folds),
-        part_(sums_size(rows)) {}
+        at_(rows),
+        folds_(folds),
+        tile_(folds * kCopiedRows),
+        packed_(is_row_major(rows.x) && rows.y.cols <= 1 ? 0 : rows.x.cols),
+        x_(rows.x),
+        y_(rows.y),
+        weights_(rows.weights),
+        packer_(kernels, {columns_of(x_.table, 0, packed_), y_.table, weights_.table},
+                origin + rows.x.cols - packed_, kCopiedRows),
+        panels_(kernels, rows.x.cols - packed_),
+        members_(folds * (tile_ + 8)),
+        ends_(folds) {}
 
-  void add(const Index* codes, Index first, Index stop, double* slot) {
-    const auto folds = static_cast<Index>(members_.size());
-    for (auto& members : members_) members.clear();
-    for (Index row = first; row < stop; ++row) {
-      if (const Index code = codes[row]; 0 <= code && code < folds) members_[code].push_back(row);
-    }
-    fetch_in_order(rows_.x, first, stop);
-    for (Index fold = 0; fold < folds; ++fold) {
-      const auto count = static_cast<Index>(members_[fold].size());
-      for (Index done = 0; done < count; done += most_rows_) {
-        add_rows(&members_[fold][done], lesser(most_rows_, count - done),
-                 slot + fold * sums_size(rows_));
+  void add(Column codes, Index first, Index stop, double* slot) {
+    for (Index top = first; top < stop; top += tile_) {
+      list_members(codes, top, lesser(top + tile_, stop));
+      Index next = top + tile_;
+      for (Index fold = 0; fold < folds_; ++fold) {
+        for (const Index* rows = members(fold); rows < ends_[fold]; rows += kCopiedRows) {
+          const Index count = lesser(kCopiedRows, ends_[fold] - rows);
+          add_rows(rows, count, slot + fold * at_.size, upcoming_.ahead(rows_, next, count));
+          next += count;
+        }
       }
     }
   }
 
  private:
-  void add_rows(const Index* rows, Index count, double* total) {
-    const Index d = rows_.x.cols, cols = rows_.cols(), size = sums_size(rows_);
-    std::fill_n(part_.data(), size, 0.0);
-    double* vectors = &part_[(cols + 1) * d];
-    MomentSums sums{{part_.data(), cols + 1, d, d}, vectors, vectors + cols, {}};
-    const Rows copied{x_.take(rows, count), y_.take(rows, count), weights_.take(rows, count)};
-    moments(context_, {copied, origin_, nullptr}, false, sums);
-    part_[size - 3] = sums.weights.sum;
-    part_[size - 2] = sums.weights.log_sum;
-    part_[size - 1] = sums.weights.count;
-    context_.kernels.axpy(1, part_.data(), total, size);
+  Index* members(Index fold) { return &members_[fold * (tile_ + 8)]; }
+
+  void list_members(Column codes, Index first, Index stop) {
+    for (Index fold = 0; fold < folds_; ++fold) ends_[fold] = members(fold);
+    with_integer(codes.dtype, [=, folds = folds_, ends = ends_.data()](auto type) {
+      for (Index row = first; row < stop; ++row) {
+        const auto code = static_cast<Index>(read_as<decltype(type)>(codes, row));
+        if (within(code, folds)) *ends[code]++ = row;
+      }
+    });
   }
 
-  Team alone_{1};
-  Context context_;
+  void add_rows(const Index* rows, Index count, double* total, Lookahead ahead) {
+    for (RowCopy* copy : {&x_, &y_, &weights_}) copy->take(rows, count);
+    const Index d = rows_.x.cols, k = rows_.y.cols;
+    WeightTotals weights{};
+    const Strip strip = packer_.pack(0, count, &weights);
+    const Strip y = columns_of(strip, packed_, k), root = columns_of(strip, packed_ + k, 1);
+    kernels_.strip_sums(y, root.data, total + at_.sums, total + at_.squares);
+    total[at_.weights] += weights.sum;
+    total[at_.weights + 1] += weights.log_sum;
+    total[at_.weights + 2] += weights.count;
+    if (packed_ == d) return kernels_.strip_gram(strip, d, total, at_.stride, ahead);
+    // With no target, y is the roots, and its products land in a spare row.
+    kernels_.row_gram({x_.table, 0, origin_, rows_.weighted() ? root.data : nullptr, y.data,
+                       panels_.view(0, count, 0, d), total, at_.stride,
+                       total + (d + 1 - k) * at_.stride, total + (d + k) * at_.stride},
+                      ahead);
+  }
+
+  const Kernels& kernels_;
   const Rows& rows_;
   const double* origin_;
-  Index most_rows_;
+  Layout at_;
+  Index folds_, tile_, packed_;
   RowCopy x_, y_, weights_;
-  std::vector<std::vector<Index>> members_;
-  Buffer part_;
+  StripPacker packer_;
+  Slab panels_;
+  PrefetchList upcoming_;
+  std::vector<Index> members_;
+  std::vector<Index*> ends_;
 };
 
 }  // namespace
 
-void fold_moments(Context context, const Rows& rows, const double* origin, const Index* codes,
+void fold_moments(Context context, const Rows& rows, const double* origin, Column codes,
                   std::vector<MomentSums>& out) {
-  const Index n = rows.count(), d = rows.x.cols, cols = rows.cols(), size = sums_size(rows);
+  const Index n = rows.count(), d = rows.x.cols, k = rows.y.cols, cols = d + k;
   const auto folds = static_cast<Index>(out.size());
   if (!n || !folds) return;
-  const Index copied = std::max(kCopiedNumbers / (cols + 1), kLeastRowsPerColumn * d + 1);
-  const Index chunk = folds * copied, most_rows = lesser(copied, n);
+  const Layout at(rows);
+  Walk walk(n, cols + 1, 0, folds * kCopiedRows, folds * kCopiedRows);
+  walk.lengthen_chunks(folds * kLeastRowsPerColumn * d);
   PerWorker<FoldSummer> summers(context.team);
   const Buffer total =
-      reduce_sum(context, ceil_div(n, chunk), cost_of(2 * n * cols, d), folds * size,
+      reduce_sum(context, walk.chunks, cost_of(2 * n * cols, d), folds * at.size,
                  [&](Index index, int worker, double* slot) {
-                   summers.get(worker, context, rows, origin, folds, most_rows)
-                       .add(codes, index * chunk, lesser(n, (index + 1) * chunk), slot);
+                   summers.get(worker, context.kernels, rows, origin, folds)
+                       .add(codes, index * walk.chunk, lesser(n, (index + 1) * walk.chunk), slot);
                  });
   for (Index fold = 0; fold < folds; ++fold) {
-    const double *cross = &total[fold * size], *vectors = cross + (cols + 1) * d;
-    for (Index i = 0; i <= cols; ++i) std::copy_n(cross + i * d, d, out[fold].cross[i]);
-    std::copy_n(vectors, cols, out[fold].sums);
-    std::copy_n(vectors + cols, cols, out[fold].squares);
-    out[fold].weights = {cross[size - 3], cross[size - 2], cross[size - 1]};
+    const double* from = &total[fold * at.size];
+    MomentSums& to = out[fold];
+    for (Index i = 0; i <= cols; ++i) std::copy_n(from + i * at.stride, d, to.cross[i]);
+    mirror(context, to.cross.block(0, 0, d, d));
+    for (Index j = 0; j < d; ++j) {
+      to.sums[j] = to.cross[cols][j];
+      to.squares[j] = to.cross[j][j];
+    }
+    std::copy_n(from + at.sums, k, to.sums + d);
+    std::copy_n(from + at.squares, k, to.squares + d);
+    to.weights = {from[at.weights], from[at.weights + 1], from[at.weights + 2]};
   }
 }
 

@@ -9,7 +9,12 @@ namespace gramfit {
 
 // As `moments` without centring, for the rows whose code is each position in `out`. A row with
 // any other code is skipped. Every thread holds a few copies of all the sums.
-void fold_moments(Context context, const Rows& rows, const double* origin, const Index* codes,
+void fold_moments(Context context, const Rows& rows, const double* origin, Column codes,
                   std::vector<MomentSums>& out);
+
+inline void fold_moments(Context context, const Rows& rows, const double* origin,
+                         const Index* codes, std::vector<MomentSums>& out) {
+  fold_moments(context, rows, origin, {reinterpret_cast<const char*>(codes), 8, Dtype::i64}, out);
+}
 
 }  // namespace gramfit
