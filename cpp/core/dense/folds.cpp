@@ -33,6 +33,13 @@ void copy_in_pieces(Column from, Index bytes, const Index* rows, Index count, ch
   }
 }
 
+// For the targets and weights, which are too short to share out among a kernel's loops.
+void fetch(Lookahead ahead) {
+  for (const Span* span = ahead.spans; span < ahead.spans + ahead.count; ++span) {
+    for (Index at = 0; at < span->bytes; at += 64) __builtin_prefetch(span->data + at);
+  }
+}
+
 // Room for some rows of a table, which keep their dtypes.
 class RowCopy {
  public:
@@ -116,7 +123,9 @@ class FoldSummer {
       for (Index fold = 0; fold < folds_; ++fold) {
         for (const Index* rows = members(fold); rows < ends_[fold]; rows += kCopiedRows) {
           const Index count = lesser(kCopiedRows, ends_[fold] - rows);
-          add_rows(rows, count, slot + fold * at_.size, upcoming_.ahead(rows_, next, count));
+          fetch(upcoming_.ahead({rows_.y, rows_.weights, {}}, next, count));
+          add_rows(rows, count, slot + fold * at_.size,
+                   upcoming_.ahead(rows_of(rows_.x), next, count));
           next += count;
         }
       }

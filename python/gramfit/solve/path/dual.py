@@ -6,6 +6,7 @@ where t runs over the eigenvalues of K.
 """
 
 import functools
+import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -31,7 +32,7 @@ _INDEPENDENT = 1e3
 
 def times(rows: Floats, matrix: Floats) -> Floats:
     """rows @ matrix, for rows with any leading axes."""
-    flat = rows.reshape(int(np.prod(rows.shape[:-1])), rows.shape[-1])
+    flat = rows.reshape(math.prod(rows.shape[:-1]), rows.shape[-1])
     product = current_backend().cross_product(flat.T, matrix)
     return product.reshape(*rows.shape[:-1], matrix.shape[1])
 

@@ -2,10 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from gramfit._tables import parts_of, row_size, rows_of, spans
 from gramfit._types import Array, Ints, Sparse, Table
@@ -14,7 +15,7 @@ from gramfit.sources.source import Block, MappedSource, Schema, Source
 
 # A fold's number, or the name of its label.
 Fold = int | str
-# Folds are worked out for this many rows at once.
+# Folds are worked out for this many rows at once, at a byte or so for each.
 _PIECE_ROWS = 1 << 18
 # The deal repeats after this many runs, a prime, since hashing them all takes as long as a fit.
 _PERIOD = 12_007
@@ -75,18 +76,23 @@ def _hashed(numbers: Array) -> Array:
     return numbers
 
 
+@lru_cache(maxsize=4)
+def _first_folds(folds: int) -> Ints:
+    """The fold that each run of a period starts at."""
+    return (_hashed(np.arange(_PERIOD, dtype=np.uint64)) % np.uint64(folds)).astype(np.int64)
+
+
 def deal(start: int, stop: int, folds: int) -> Array:
     """The folds of the rows at these positions.
 
     Each run of `folds` rows gives one row to every fold, starting at one that a hash of the run's
     number picks. So the folds are even, and each spans the data however that is sorted.
     """
-    if stop - start > (period := _PERIOD * folds):
-        return np.resize(deal(start, start + period, folds), stop - start)
-    runs = np.arange(start // folds, -(-stop // folds), dtype=np.uint64)
-    firsts = (_hashed(runs % np.uint64(_PERIOD)) % np.uint64(folds)).astype(np.int64)
-    turned = (firsts[:, None] + np.arange(folds)).ravel()[start % folds :][: stop - start]
-    return np.asarray(turned - folds * (turned >= folds))  # several times faster than %
+    runs = np.arange(start // folds, min(-(-stop // folds), start // folds + _PERIOD))
+    twice = np.tile(np.arange(folds, dtype=np.min_scalar_type(-folds)), 2)
+    turned = sliding_window_view(twice, folds)[_first_folds(folds)[runs % _PERIOD]].ravel()
+    repeated = np.tile(turned, (stop - start) // max(len(turned), 1) + 2)
+    return repeated[start % folds :][: stop - start]
 
 
 def dealt(folds: int, block: Block) -> Iterator[Folded]:
