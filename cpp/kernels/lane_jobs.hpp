@@ -40,6 +40,7 @@ struct LaneKernels {
   void (*merge)(LaneShape, const double* a, const double* b, double* to, double* scratch);
   void (*shrink)(LaneShape, const double* state, const double* divisors, double* to);
   void (*solve)(const SolveRule&, const double* state, double* scratch, double* out);
+  void (*gather_runs)(Column, const Index* firsts, Index count, double* to, Index step);
 };
 
 }  // namespace gramfit

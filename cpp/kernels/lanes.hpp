@@ -3,7 +3,10 @@
 // the bounds.
 #pragma once
 
+#include <type_traits>
+
 #include "kernels/lane_reals.hpp"
+#include "kernels/pack.hpp"
 
 namespace gramfit {
 namespace {
@@ -18,6 +21,8 @@ constexpr double kFlatShare = 1e-7;
 constexpr double kAccumulating = 0x1p-23;
 // Whatever the rounding, a dependence that misses the origin by the root of this share misses it.
 constexpr double kMostSlack = 1e-4;
+// Rounding that moves ridge's scaled coefficients by less than this share of y is left in them.
+constexpr double kNegligible = 1e-4;
 
 // The moments of the rows of two states, written to `to`, which may be `first`. With Row, `second`
 // is one row and then its weight, as Vec. The mean moves from that of the heavier side, so nothing
@@ -98,6 +103,36 @@ void shrink_lanes(LaneShape shape, const double* state, const double* divisors, 
   }
 }
 
+// Copies `count` rows of each lane, which are consecutive from its entry of `firsts`, to vectors
+// that are `step` apart. `count` is a multiple of the width.
+void gather_runs(Column column, const Index* firsts, Index count, double* to, Index step) {
+  with_dtype(column.dtype, [&](auto type) {
+    using T = decltype(type);
+    const auto at = [&](Index lane, Index i) {
+      return column.data + (firsts[lane] + i) * column.stride;
+    };
+    if (column.stride != sizeof(T) || !std::is_floating_point_v<T>) {
+      for (Index lane = 0; lane < kWidth; ++lane) {
+        for (Index i = 0; i < count; ++i) {
+          to[i * step + lane] = static_cast<double>(read<T>(at(lane, i)));
+        }
+      }
+    } else if constexpr (std::is_floating_point_v<T>) {
+      for (Index i = 0; i < count; i += kWidth) {
+        Vec square[kWidth];
+        GRAMFIT_UNROLL
+        for (int lane = 0; lane < kWidth; ++lane) {
+          square[lane] = load_as<T>(at(lane, i));
+          prefetch(at(lane, i), count * column.stride);  // too many streams for the hardware
+        }
+        transpose(square);
+        GRAMFIT_UNROLL
+        for (int s = 0; s < kWidth; ++s) store(to + (i + s) * step, square[s]);
+      }
+    }
+  });
+}
+
 // Solves by L D L', which needs no scaling. Inverting L then leaves in each row the regression of
 // that column on the kept ones before it: a fit for a target, a null vector for a dropped feature.
 template <class Real>
@@ -129,12 +164,18 @@ class LaneSolver {
     Vec* const triangle = details ? details + k + 2 + 3 * p_ : nullptr;
     const bool ridge = rule_.alpha > 0;
     read();
-    Vec rank = factor(0, ridge ? rule_.ridge_tolerance : rule_.tolerance);
-    if (ridge) factor(rule_.alpha, rule_.tolerance);
+    const Vec rank = factor(gram_, 0, ridge ? rule_.ridge_tolerance : rule_.tolerance, !ridge);
+    if (ridge) factor(gram_, rule_.alpha, rule_.tolerance, false);
     for (Index at = 0; triangle && at < start(d_); ++at) {
       triangle[at] = high(ridge ? gram_[at] : lower_[at]);
     }
     invert();
+    const Bits doubted = rule_.rounding ? may_fit_rounding() : Bits{};
+    if constexpr (kExtended<Real>) {
+      if (ridge && any(doubted)) refit_without_rounding(doubted);
+    } else {
+      sound_ &= ~doubted;
+    }
     const Vec df = ridge ? splat(1) : room_ - rank;
     Vec constant_variance{};
     if (rule_.intercept && more > 0) constant_variance = at_zero();
@@ -143,7 +184,6 @@ class LaneSolver {
       if (!ridge && any(lost_)) share_out(df, &constant_variance, triangle);
     }
     if (ridge || !kExtended<Real>) sound_ &= ~lost_;
-    if (!kExtended<Real> && rule_.rounding) sound_ &= ~may_be_rounding();
 
     const Vec nan = splat(__builtin_nan(""));
     const Bits fitted = ~above(splat(rule_.least_rows), count_);
@@ -156,6 +196,7 @@ class LaneSolver {
         for (Index j = 0; j < d_; ++j) penalty = fma(coef[j], coef[j], penalty);
         penalty = penalty * widen<Real>(splat(rule_.alpha));
         rss = high(coef[d_] - penalty);
+        if (kExtended<Real> && any(doubted)) rss = pick(doubted, high(rss_of(t)), rss);
       }
       rss = pick(above(df, Vec{}) & above(rss, Vec{}), rss);
       const Vec bound = error_of(t, rss, high(penalty), df);
@@ -236,11 +277,19 @@ class LaneSolver {
     return rule_.rounding[j] * rule_.rounding[j] * squares;
   }
 
-  // In O(d): whether some combination of the features could be within its `allowance` of zero.
-  GRAMFIT_INLINE Bits may_be_rounding() const {
-    Vec total{};
-    for (Index j = 0; j < d_; ++j) total += rounding_of(j) * variance_[j];
-    return above(total * static_cast<double>(d_), splat(1));
+  // In O(d): whether some combination of the features could be within its `allowance` of zero, and
+  // any penalty is too small to keep the fit from using it.
+  GRAMFIT_INLINE Bits may_fit_rounding() const {
+    const double alpha = rule_.alpha;
+    Vec total{}, relative{};
+    for (Index j = 0; j < d_; ++j) {
+      total += (rounding_of(j) * static_cast<double>(d_) + alpha) * variance_[j];
+      if (alpha > 0) relative += pick(is_kept(j), rounding_of(j) / (squares_[j] + alpha));
+    }
+    const Bits possible = above(total, splat(1));
+    if (alpha == 0) return possible;
+    const Vec moved = relative * inverse_norm_ * inverse_norm_;
+    return possible & above(moved, kNegligible * kNegligible * count_);
   }
 
   // How far rounding may put feature i from its regression on the earlier ones, squared. Row i of L
@@ -260,11 +309,12 @@ class LaneSolver {
   }
 
   // Leaves L below the diagonal and D on it, and returns the rank. A dropped column of L is zero.
-  GRAMFIT_INLINE Vec factor(double alpha, double tolerance) {
+  // With `rounded`, a column is also dropped if it is within its `allowance` of the others.
+  GRAMFIT_INLINE Vec factor(const Real* gram, double alpha, double tolerance, bool rounded) {
     Vec rank{};
     for (Index i = 0; i < p_; ++i) {
       const Index end = lesser(i, d_);
-      const Real *from = gram_ + start(i), *earlier = lower_;
+      const Real *from = gram + start(i), *earlier = lower_;
       Real *own = row(i), pivot = from[end] + widen<Real>(splat(i < d_ ? alpha : 0));
       for (Index j = 0; j < end; earlier += ++j) {
         Real entry = from[j];
@@ -278,7 +328,7 @@ class LaneSolver {
       Bits kept = nonzero(squares_[i]) & above(high(pivot), tolerance * (squares_[i] + alpha));
       if (alpha == 0) kept &= above(room_, rank);
       if constexpr (kExtended<Real>) {
-        size_[i] = rule_.rounding ? allowance(i) : Vec{};
+        size_[i] = rounded && rule_.rounding ? allowance(i) : Vec{};
         kept &= above(high(pivot), size_[i]);
       }
       inverse_[i] = reciprocal(pivot, kept);
@@ -288,6 +338,8 @@ class LaneSolver {
   }
 
   GRAMFIT_INLINE void invert() {
+    inverse_norm_ = Vec{};
+    lost_ = Bits{};
     for (Index i = 0; i < p_; ++i) {
       Real* own = row(i);
       const Real* earlier = lower_;
@@ -395,6 +447,39 @@ class LaneSolver {
     return rss;
   }
 
+  // Ridge again, with each column that is dependent but for its rounding replaced by its regression
+  // on the others. The fit then has no part along that dependence.
+  void refit_without_rounding(Bits doubted) {
+    Real* const moved = reinterpret_cast<Real*>(dependent_ + p_);
+    const auto entry = [&](Index i, Index j) -> Real& {
+      return i < j ? moved[start(j) + i] : moved[start(i) + j];
+    };
+    for (Index at = 0; at < start(p_); ++at) moved[at] = gram_[at];
+    const Vec df = room_ - factor(gram_, 0, rule_.tolerance, true);
+    invert();
+    // With no rows to spare, the rounding adds no direction to fit.
+    const Bits chosen = doubted & above(df, Vec{}), sound = sound_;
+    for (Index i = 0; i < d_; ++i) {
+      const Bits lost = chosen & is_lost(i);
+      if (!any(lost)) continue;
+      Vec unused{};
+      tidy(i, df, &unused);
+      const auto replace = [&](Index column) {
+        Real sum{};
+        for (Index j = 0; j < i; ++j) sum = fma(row(i)[j], entry(j, column), sum);
+        entry(i, column) = pick(lost, sum, entry(i, column));
+      };
+      for (Index column = 0; column < p_; ++column) {
+        if (column != i) replace(column);
+      }
+      replace(i);
+    }
+    sound_ = sound;  // The doubts of `tidy` are about rank, which ridge does not rest on.
+    null_error_ = splat(1);
+    factor(moved, rule_.alpha, rule_.tolerance, false);
+    invert();
+  }
+
   // The fit of least norm: Gram-Schmidt takes the null vectors out of the coefficients.
   void share_out(Vec df, Vec* constant_variance, Vec* triangle) {
     Vec shrunk{};
@@ -476,7 +561,7 @@ class LaneSolver {
   Bits has_constant_{};    // an unpenalized feature stands for the intercept
 };
 
-// Writes `rule.width` results. `scratch` holds 2 states and 4 Reals for each column.
+// Writes `rule.width` results. `scratch` holds 3 states and 2 Reals for each column.
 template <class Real>
 void solve_lanes(const SolveRule& rule, const double* state, double* scratch, double* out) {
   Vec* const results = reinterpret_cast<Vec*>(out);
@@ -489,7 +574,7 @@ void solve_lanes(const SolveRule& rule, const double* state, double* scratch, do
 
 template <class Real>
 constexpr LaneKernels kLaneKernels{merge_lanes<Real, true>, merge_lanes<Real, false>,
-                                   shrink_lanes<Real>, solve_lanes<Real>};
+                                   shrink_lanes<Real>, solve_lanes<Real>, gather_runs};
 
 }  // namespace
 }  // namespace gramfit

@@ -46,24 +46,24 @@ class Batch {
         shape_(shape),
         lanes_(kernels.width),
         size_(state_size(shape) * parts * lanes_),
+        step_((shape.cols + 2) * lanes_),
         states_(states * size_),
-        scratch_(2 * size_ + 4 * shape.cols * parts * lanes_),
+        scratch_(3 * size_ + 2 * shape.cols * parts * lanes_),
         results_(results * lanes_),
-        slots_(kSlots * (shape.cols + 1) * lanes_) {}
+        slots_(kSlots * step_) {}
 
   double* state(Index i) const { return states_.data() + i * size_; }
   void clear(Index i) const { std::fill_n(state(i), size_, 0); }
   void add(Index from, Index slot, Index to) const {
-    const double* row = slots_.data() + slot * (shape_.cols + 1) * lanes_;
+    const double* row = slots_.data() + slot * step_;
     loops.add_row(shape_, state(from), row, state(to), scratch_.data());
   }
   void merge(Index a, Index b, Index to) const {
     loops.merge(shape_, state(a), state(b), state(to), scratch_.data());
   }
-  // Divides the weights of each lane by its divisor.
-  void shrink(Index from, const double* divisors, Index to) const {
-    std::copy_n(divisors, lanes_, scratch_.data());
-    loops.shrink(shape_, state(from), scratch_.data(), state(to));
+  // Divides the weights of each lane by the growth at a slot.
+  void shrink(Index from, Index slot, Index to) const {
+    loops.shrink(shape_, state(from), slots_.data() + (slot + 1) * step_ - lanes_, state(to));
   }
   void copy_lane(Index from, Index lane, Index to) const {
     const double* const source = state(from);
@@ -95,28 +95,50 @@ class Batch {
   // Gathers the kSlots slots from `first`. One that has no row gets the weight 0.
   void gather(const OrderedRows& ordered, const LaneRun* runs, Index first) {
     const Rows& rows = ordered.rows;
-    const Index step = (shape_.cols + 1) * lanes_;
-    double* const weights = slots_.data() + shape_.cols * lanes_;
-    for (Index s = 0; s < kSlots; ++s) std::fill_n(weights + s * step, lanes_, 0);
-    for (Index lane = 0; lane < lanes_; ++lane) {
-      const auto [base, run, origin] = runs[lane];
-      const Index low = std::max(run.start - base - first, Index{0});
-      const Index count = lesser(run.stop - base - first, kSlots) - low;
-      if (count <= 0) continue;
-      Index* const lane_rows = row_of[lane] + low;
-      for (Index s = 0, place = base + first + low; s < count; ++s, ++place) {
-        lane_rows[s] = ordered.order ? ordered.order[place] : place;
-        if (lane_rows[s] < 0 || lane_rows[s] >= rows.count())
-          throw std::invalid_argument("order is not of rows");
+    const Index step = step_, lanes = lanes_;
+    Run filled[kMostLanes];
+    Index firsts[kMostLanes];
+    bool consecutive = true;
+    for (Index lane = 0; lane < lanes; ++lane) {
+      const Index base = runs[lane].base + first;
+      const Index low = std::max(runs[lane].run.start - base, Index{0});
+      const Index high = lesser(runs[lane].run.stop - base, kSlots);
+      Index* const lane_rows = row_of[lane];
+      for (Index s = low; s < high; ++s) lane_rows[s] = base + s;
+      for (Index s = low; ordered.order && s < high; ++s) {
+        const Index row = lane_rows[s] = ordered.order[base + s];
+        if (row < 0 || row >= rows.count()) throw std::invalid_argument("order is not of rows");
+        consecutive &= row - lane_rows[low] == s - low;
       }
-      double* const to = slots_.data() + low * step + lane;
-      kernels_.gather(rows.x, lane_rows, count, to, step, lanes_);
-      kernels_.gather(rows.y, lane_rows, count, to + rows.x.cols * lanes_, step, lanes_);
-      kernels_.gather(rows.weights, lane_rows, count, to + shape_.cols * lanes_, step, lanes_);
-      double* const weight = to + shape_.cols * lanes_;
-      for (Index s = 0; !rows.weighted() && s < count; ++s) weight[s * step] = 1;
-      for (Index s = 0; ordered.growth.fraction && s < count; ++s) {
-        weight[s * step] *= growth_at(ordered.growth, base + first + low + s, origin);
+      consecutive &= high - low == kSlots;
+      filled[lane] = {low, high};
+      firsts[lane] = lane_rows[0];
+    }
+    double* to = slots_.data();
+    double *const weights = to + shape_.cols * lanes, *const growths = weights + lanes;
+    for (Index s = 0; s < kSlots; ++s) std::fill_n(weights + s * step, 2 * lanes, 1);
+    for (const Table* table : {&rows.x, &rows.y, &rows.weights}) {
+      for (Index j = 0; consecutive && j < table->cols; ++j) {
+        loops.gather_runs(column_of(*table, j), firsts, kSlots, to + j * lanes, step);
+      }
+      for (Index lane = 0; !consecutive && lane < lanes; ++lane) {
+        const auto [low, high] = filled[lane];
+        if (low >= high) continue;
+        kernels_.gather(*table, row_of[lane] + low, high - low, to + low * step + lane, step,
+                        lanes);
+      }
+      to += table->cols * lanes;
+    }
+    for (Index lane = 0; lane < lanes; ++lane) {
+      const auto [low, high] = filled[lane];
+      for (Index s = 0; !consecutive && s < kSlots; ++s) {
+        if (s < low || s >= high) weights[s * step + lane] = 0;
+      }
+      const Index base = runs[lane].base + first, origin = runs[lane].origin;
+      for (Index s = low; ordered.growth.fraction && s < high; ++s) {
+        const double growth = growth_at(ordered.growth, base + s, origin);
+        growths[s * step + lane] = growth;
+        weights[s * step + lane] *= growth;
       }
     }
   }
@@ -129,6 +151,7 @@ class Batch {
   LaneShape shape_;
   Index lanes_;
   Index size_;
+  Index step_;  // between slots, each of which has the columns, the weights and their growth
   Buffer states_, scratch_, results_, slots_;
 };
 
@@ -322,9 +345,8 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
     const Index lanes = lesser(width, count - first);
     const Index later = lesser(width, count - first - lanes);  // the tiles of the next batch
     LaneRun ends[kMostLanes] = {}, back[kMostLanes] = {};
-    double error[kMostLanes] = {}, rank[kMostLanes], growth[kMostLanes];
+    double error[kMostLanes] = {}, rank[kMostLanes];
     std::fill_n(rank, kMostLanes, rule.shape.features);
-    std::fill_n(growth, kMostLanes, 1);
     for (Index lane = 0; lane < lanes; ++lane) {
       const Tile& tile = tiles[first + lane];
       ends[lane] = {tile.ends.start, tile.ends, tile.ends.start};
@@ -341,12 +363,6 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
     batch.clear(kPicked);
     for (Index slot = 0, end = slots_of(ends); slot < end; ++slot) {
       const Index in_batch = slot % kSlots;
-      const auto each_window = [&](auto visit) {
-        for (Index lane = 0; lane < lanes; ++lane) {
-          const Index place = ends[lane].base + slot;
-          if (place < ends[lane].run.stop) visit(lane, place);
-        }
-      };
       if (in_batch == 0) batch.gather(rows, ends, slot);
       // Rows that are in order share cache lines, so each slot fetches for one tile.
       if (const Index lane = slot % width; !rows.order && lane < later) {
@@ -360,19 +376,18 @@ void solve_windows(Context context, const OrderedRows& rows, const std::vector<T
       batch.add(kPrefix, in_batch, kPrefix);
       Index window = kPrefix;
       if (starts.first) {
-        each_window([&](Index lane, Index place) {
+        for (Index lane = 0; lane < lanes; ++lane) {
+          const Index place = ends[lane].base + slot;
+          if (place >= ends[lane].run.stop) continue;
           const Index gone = std::max(starts.first[place], back[lane].base) - back[lane].base;
           batch.copy_lane(kSuffixes + lesser(gone, suffixes), lane, kPicked);
-        });
+        }
         batch.merge(kPrefix, kPicked, window = kWindow);
       } else if (slot < suffixes) {
         batch.merge(kPrefix, kSuffixes + slot, window = kWindow);
       }
       if (rows.growth.fraction) {
-        each_window([&](Index lane, Index place) {
-          growth[lane] = growth_at(rows.growth, place, ends[lane].origin);
-        });
-        batch.shrink(window, growth, kWindow);
+        batch.shrink(window, in_batch, kWindow);
         window = kWindow;
       }
       for (Index lane = 0; lane < lanes; ++lane) {

@@ -49,7 +49,7 @@ class SolveRule(NamedTuple):
     rss_floor: float  # times the squares of y, it is added to RSS to judge its error
     rss_share: float  # how much of RSS's relative error counts in `error`
     centred: bool = False  # R-squared is about the mean, as it is in any fit with a constant column
-    rounding: Floats | None = None  # bounds each feature's relative rounding; None with a penalty
+    rounding: Floats | None = None  # bounds each feature's relative rounding
 
 
 def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, slice]:

@@ -79,8 +79,6 @@ class Batch:
 
     def roundoff(self, rows: Rows, parts: int) -> Floats | None:
         """In float64 a doubtful fit is only solved again, so a loose bound by dtype will do."""
-        if self.options.alpha:
-            return None
         return roundoff_by_type(rows.x) if parts == 1 else roundoff_by_value(rows.x, rows.weights)
 
     def rule(self, parts: int, merges: int, roundoff: Floats | None) -> SolveRule:

@@ -43,6 +43,15 @@ def _growth(elapsed: Array, halflife: Fraction) -> Growth:
     return Growth(doublings.astype(np.int64), np.exp2(rest / length))
 
 
+def _growth_by_row(count: int, halflife: Fraction) -> Growth:
+    if halflife.denominator > 1 or halflife > count:
+        return _growth(np.arange(count), halflife)
+    # The fractions repeat, which saves a division and a power for each row.
+    length, periods = int(halflife), math.ceil(count / halflife)
+    fractions = np.tile(_growth(np.arange(length), halflife).fraction, periods)
+    return Growth(np.arange(periods).repeat(length)[:count], fractions[:count])
+
+
 def _reach(window: Fraction | None, halflife: Fraction | None, most: int) -> int:
     """A window holds the rows that are younger than this."""
     limits = [window, halflife and HALF_LIVES * halflife, most]
@@ -69,7 +78,7 @@ class Windows:
     ) -> "Windows":
         length = _reach(window, halflife, count := int(edges[-1]))
         tiles = np.append(cut(edges[:-1], edges[1:], _tile_length(batch, length))[0], count)
-        growth = _growth(np.arange(count), halflife) if halflife and length > 1 else None
+        growth = _growth_by_row(count, halflife) if halflife and length > 1 else None
         return cls(order, edges, tiles, length, growth=growth)
 
     @classmethod

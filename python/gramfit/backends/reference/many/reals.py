@@ -77,9 +77,9 @@ class Real:
             first += (self.like(np.ones(self.high.shape)) - self * first) * first
         return first.where(mask)
 
-    def total(self) -> "Real":
-        """Over the first axis."""
-        total = self.like(np.zeros(self.high.shape[1:]))
-        for i in range(len(self.high)):
-            total += self[i]
+    def total(self, axis: int = 0) -> "Real":
+        terms = Real(np.moveaxis(self.parts, 1 + axis, 1))
+        total = self.like(np.zeros(terms.high.shape[1:]))
+        for i in range(len(terms.high)):
+            total += terms[i]
         return total

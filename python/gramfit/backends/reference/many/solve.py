@@ -8,7 +8,7 @@ docs/derivations.md derives the bounds.
 import numpy as np
 
 from gramfit._doubled import affine
-from gramfit._types import Array, Floats, Ints
+from gramfit._types import Array, Flags, Floats, Ints
 from gramfit.backends.many import Shape, SolveRule, result_columns
 from gramfit.backends.reference.many.reals import Real
 
@@ -22,6 +22,8 @@ _FLAT_SHARE = 1e-7
 _ACCUMULATING = 2.0**-23
 # Whatever the rounding, a dependence that misses the origin by the root of this share misses it.
 _MOST_SLACK = 1e-4
+# Rounding that moves ridge's scaled coefficients by less than this share of y is left in them.
+_NEGLIGIBLE = 1e-4
 
 
 def entries_of(shape: Shape) -> tuple[Ints, Ints]:
@@ -74,8 +76,11 @@ class Solver:
         shares = _ACCUMULATING / np.maximum(relative[: i + 1, None], _ACCUMULATING)
         return np.asarray(np.maximum((parts**2).sum(axis=0), (parts * shares).sum(axis=0) ** 2))
 
-    def _factor(self, alpha: float, tolerance: float) -> Floats:
-        """Sets L, whose dropped columns are zero, D and its inverse. Returns the rank."""
+    def _factor(self, alpha: float, tolerance: float, *, rounded: bool = False) -> Floats:
+        """Sets L, whose dropped columns are zero, D and its inverse. Returns the rank.
+
+        With `rounded`, a column is also dropped if it is within its `_allowance` of the others.
+        """
         d, like = self.shape.features, self.moments.like
         left, rank = Real(self.gram.parts.copy()), np.zeros(len(self.count))
         self.lower, self.inverse = like(np.zeros(left.high.shape)), like(self.squares[:d] * 0)
@@ -84,7 +89,7 @@ class Solver:
         for j, squares in enumerate(self.squares[:d]):
             kept = (squares != 0) & (self.pivots.high[j] > tolerance * (squares + alpha))
             kept &= (rank < self.count - self.rule.intercept) | (alpha > 0)
-            if self.rule.rounding is not None and self.shape.parts > 1:
+            if rounded and self.rule.rounding is not None and self.shape.parts > 1:
                 self.allowed[j] = self._allowance(j, self.rule.rounding)
                 kept &= self.pivots.high[j] > self.allowed[j]
             self.inverse[j], rank = self.pivots[j].reciprocal(kept), rank + kept
@@ -93,9 +98,49 @@ class Solver:
             left[j + 1 :, j + 1 :] -= column[:, None] * left[j + 1 : d, j]
         return rank
 
+    def _invert(self) -> tuple[Floats, Floats]:
+        """Inverts L. Returns the diagonal of the inverse matrix, and its scaled trace."""
+        d, inverse = self.shape.features, self.inverse.high
+        for j in range(1, d):
+            self.lower[j + 1 :, :j] -= self.lower[j + 1 :, j, None] * self.lower[j, :j]
+        variance = inverse + (self.lower.high[:d] ** 2 * inverse[:, None]).sum(axis=0)
+        return variance, (variance * (self.squares[:d] + self.rule.alpha)).sum(axis=0)
+
+    def _may_fit_rounding(self, variance: Floats, inverse_norm: Floats) -> Flags:
+        """Whether some combination of the features could be within its `_allowance` of zero, and
+        any penalty is too small to keep the fit from using it."""
+        d, alpha, squared = self.shape.features, self.rule.alpha, self.rounding**2
+        possible = ((d * squared + alpha) * variance).sum(axis=0) > 1
+        relative = np.where(variance != 0, squared / (self.squares[:d] + alpha), 0).sum(axis=0)
+        matters = relative * inverse_norm**2 > _NEGLIGIBLE**2 * self.count
+        return np.asarray(possible & (matters | (not alpha)))
+
+    def _refit_without_rounding(self, doubted: Flags) -> tuple[Floats, Floats]:
+        """Ridge again, with each column that is dependent but for its rounding replaced by its
+        regression on the others. The fit then has no part along that dependence."""
+        rule, d, given = self.rule, self.shape.features, (self.gram, self.diagonal)
+        df = self.count - rule.intercept - self._factor(0, rule.tolerance, rounded=True)
+        # With no rows to spare, the rounding adds no direction to fit.
+        lost = (self.inverse.high == 0) & (self.squares[:d] != 0) & doubted & (df > 0)
+        sound = (
+            self.sound.copy()
+        )  # The doubts of `_tidy` are about rank, which ridge does not need.
+        self._tidy(lost, self._invert()[1], df)
+        gram, diagonal = (Real(numbers.parts.copy()) for numbers in given)
+        upper = np.triu_indices(d, 1)
+        gram[upper] = gram[upper[::-1]]
+        for i in np.flatnonzero(lost.any(axis=1)).tolist():
+            products = (gram * self.lower[i]).total(axis=1)
+            products[i] = (products[:d] * self.lower[i]).total()
+            gram[:, i] = products = products.where(lost[i], gram[:, i])
+            gram[i], diagonal[i] = products[:d], products[i]
+        self.gram, self.diagonal = gram, diagonal
+        self._factor(rule.alpha, rule.tolerance)
+        (self.gram, self.diagonal), self.sound = given, sound
+        return self._invert()
+
     def _residuals_of_mean(self) -> Real:
-        terms = self.lower * self.mean[: self.shape.features]
-        return self.mean - Real(terms.parts.swapaxes(1, 2)).total()
+        return self.mean - (self.lower * self.mean[: self.shape.features]).total(axis=1)
 
     def _tidy(self, lost: Array, inverse_norm: Floats, df: Floats) -> tuple[Floats, Array]:
         """Clear the entries of null vectors that are only rounding.
@@ -137,7 +182,7 @@ class Solver:
             self.lower[i, i] = self.moments.like(-np.ones(len(self.count)))
             null = self.lower[i]
             unit = (null * null).total().reciprocal(lost[i])
-            along = Real((self.lower[i + 1 :] * null).parts.swapaxes(1, 2)).total() * unit
+            along = (self.lower[i + 1 :] * null).total(axis=1) * unit
             self.lower[i + 1 :] -= along[:, None] * null
             projector += null.high**2 * unit.high
         return projector
@@ -162,19 +207,22 @@ class Solver:
     def solve(self) -> Floats:
         rule, (d, k, parts), squares = self.rule, self.shape, self.squares
         alpha, features, targets = rule.alpha, squares[:d], squares[d:]
-        rank = self._factor(0, rule.ridge_tolerance if alpha else rule.tolerance)
+        rank = self._factor(0, rule.ridge_tolerance if alpha else rule.tolerance, rounded=not alpha)
         if alpha:
             self._factor(alpha, rule.tolerance)
         triangle = (self.gram if alpha else self.lower).high[:d].copy()
         diagonal = np.diag_indices(d)
         triangle[diagonal] = features if alpha else self.pivots.high[:d]
-        for j in range(1, d):
-            self.lower[j + 1 :, :j] -= self.lower[j + 1 :, j, None] * self.lower[j, :j]
+        variance, inverse_norm = self._invert()
+        doubted = self._may_fit_rounding(variance, inverse_norm)
+        if parts == 1:  # more digits must look at what may be the input's rounding
+            self.sound &= ~doubted
+        elif alpha and doubted.any():
+            variance, inverse_norm = self._refit_without_rounding(doubted)
 
         inverse, scales = self.inverse.high, features + alpha
-        variance = inverse + (self.lower.high[:d] ** 2 * inverse[:, None]).sum(axis=0)
         at_zero = np.where(inverse != 0, self._residuals_of_mean().high[:d] ** 2 * inverse, 0)
-        at_zero, inverse_norm = 1 / self.weight + at_zero.sum(axis=0), (variance * scales).sum(0)
+        at_zero = 1 / self.weight + at_zero.sum(axis=0)
         df = np.ones(len(rank)) if alpha else self.count - rule.intercept - rank
         dependent, lost = inverse == 0, (inverse == 0) & (features != 0)
         units = np.where(features != 0, 1 / scales, 0)
@@ -184,8 +232,6 @@ class Solver:
         share = np.where(lost.any(axis=0), share, np.sqrt(ratio))
         size, target = _norms(self.lower.high[d:], scales), np.sqrt(targets)
         change = size + longest * target
-        if parts == 1:  # more digits must look at what may be the input's rounding
-            self.sound &= d * (self.rounding**2 * variance).sum(axis=0) <= 1
         if alpha or parts == 1:
             self.sound &= ~lost.any(axis=0)
         elif lost.any():
@@ -203,8 +249,10 @@ class Solver:
 
         coef, penalty = self.lower.high[d:], self.moments.like(np.zeros(targets.shape))
         if alpha:
-            penalty = Real((self.lower[d:] * self.lower[d:]).parts.swapaxes(1, 2)).total()
+            penalty = (self.lower[d:] * self.lower[d:]).total(axis=1)
             penalty *= self.moments.like(np.array(alpha))
+            if parts > 1 and doubted.any():
+                self.pivots[d:] = (self._rss() + penalty).where(doubted, self.pivots[d:])
         rss = np.where(df > 0, np.fmax((self.pivots[d:] - penalty).high, 0), 0)
         least = np.where(self.flat, _FLAT_SHARE, _EPS * longest**2) * target
         promised = np.maximum(_norms(coef, self.spread), least) + TRACE
