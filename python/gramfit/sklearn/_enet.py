@@ -20,8 +20,8 @@ from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.lasso import search
 from gramfit.solve.lasso.passes import descents
 from gramfit.solve.lasso.problem import LassoProblem
-from gramfit.solve.path.dual import times
 from gramfit.solve.path.folds import Sample, sample_of
+from gramfit.solve.path.kernel import times
 from gramfit.sources.bad_values import FILL_ADVICE
 from gramfit.sources.memory import MemorySource
 

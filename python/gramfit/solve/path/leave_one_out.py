@@ -15,7 +15,8 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import RSS_GOAL
-from gramfit.solve.path.dual import LeftOut, times
+from gramfit.solve.path.dual import LeftOut
+from gramfit.solve.path.kernel import times
 from gramfit.solve.path.ridge import RidgeProblem, Segment
 from gramfit.solve.solution import warn_of_error
 from gramfit.sources.source import Block
@@ -95,12 +96,12 @@ def _block_errors(
     return total, least
 
 
-def _left_out_tall(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftOut:
+def _left_out_tall(problem: RidgeProblem, alphas: Floats, *, keep: bool, weak: bool) -> LeftOut:
     source, centring, worst = problem.sample.source, problem.centring, 0.0
     norms = np.sqrt(centring.squares[centring.targets])
     sse = np.empty((len(alphas), len(norms)))
     kept = np.full((*sse.shape, source.n_rows or 0), np.nan) if keep else None
-    for segment in problem.segments(alphas):
+    for segment in problem.segments(alphas, null=problem.rounded_null if weak else None):
         skeleton = _Skeleton(segment.coef, None, 0.0) if keep else _skeleton(centring, segment)
         total, least = source.run(
             functools.partial(_block_errors, centring, segment, skeleton, kept),
@@ -114,20 +115,29 @@ def _left_out_tall(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> Left
     return LeftOut(np.where(np.isnan(sse), np.inf, sse), kept, worst)
 
 
+def _left_out(problem: RidgeProblem, alphas: Floats, *, keep: bool, weak: bool) -> LeftOut:
+    """By the form with the best bound. `weak` penalties would fit the rounding of the columns."""
+    sample, d = problem.sample, len(problem.centring.spread)
+    tall = functools.partial(_left_out_tall, alphas=alphas, keep=keep, weak=weak)
+    if sample.moments.n_rows <= d + problem.options.intercept or not sample.has_gram:
+        rounding = sample.moments.feature_rounding() if weak else None
+        first = problem.dual.left_out(alphas, keep=keep, rounding=rounding)
+        # The n by n form loses columns in small units.
+        second = problem if sample.has_gram else None
+    else:
+        first = tall(problem)
+        second = None if problem.svd else RidgeProblem(sample, problem.options, svd=True)
+    if second is None or first.bound <= _GOAL:
+        return first
+    return min(tall(second), first, key=lambda one: one.bound)
+
+
 def leave_one_out(problem: RidgeProblem, alphas: Floats, *, keep: bool) -> LeftOut:
     """Moments cannot give these, so it is a pass. With `keep`, each row's errors are returned."""
-    sample, d = problem.sample, len(problem.centring.spread)
-    if sample.moments.n_rows < 2:
+    if problem.sample.moments.n_rows < 2:
         raise ValueError("Leaving one row out needs more than 1 sample whose weight is above zero.")
-    wide = sample.moments.n_rows <= d + problem.options.intercept or not sample.has_gram
-    left_out = problem.dual.left_out if wide else functools.partial(_left_out_tall, problem)
-    best = left_out(alphas, keep=keep)
-    if wide and sample.has_gram and best.bound > _GOAL:
-        # The n by n form loses columns in small units.
-        best = min(best, _left_out_tall(problem, alphas, keep=keep), key=lambda one: one.bound)
-    if not (wide or problem.svd or best.bound <= _GOAL):
-        by_rows = _left_out_tall(RidgeProblem(sample, problem.options, svd=True), alphas, keep=keep)
-        best = best if best.bound < by_rows.bound else by_rows
+    weak = problem.fit_rounding(alphas)
+    best = _left_out(problem, alphas, keep=keep, weak=bool(weak.any()))
     if not best.bound <= _GOAL:
         reason = "the fit is nearly singular or exact. Try larger alphas, or k folds."
         warn_of_error(best.bound, reason, "the leave-one-out scores")

@@ -26,13 +26,16 @@ from gramfit.backends.settings import current_backend
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.solve.exact.costs import affordable_steps
+from gramfit.solve.exact.krylov import ScaledHessian
 from gramfit.solve.exact.plan import solve_moments, solve_source
 from gramfit.solve.exact.refine import models_of
-from gramfit.solve.exact.rounded_ridge import may_fit_rounding, rounded_null_vectors
+from gramfit.solve.exact.rounded_ridge import fits_rounding, may_fit_rounding, rounded_null_vectors
 from gramfit.solve.factor.rank import factorise
 from gramfit.solve.factor.spectrum import inverse_root
-from gramfit.solve.path.dual import Dual, times
+from gramfit.solve.path import shifted
+from gramfit.solve.path.dual import Dual
 from gramfit.solve.path.folds import Sample, with_targets
+from gramfit.solve.path.kernel import Kernel, times
 from gramfit.solve.solution import GOAL, LinearPredictor, Solution
 from gramfit.sources.source import Source
 
@@ -54,14 +57,24 @@ class Segment(NamedTuple):
 
 
 class _Decomposition:
-    """Of the equations at their own penalty, the base. Given the `rows`, it is an SVD of them."""
+    """Of the equations at one penalty, the base. Given the `rows`, it is an SVD of them.
 
-    def __init__(self, equations: Equations, rows: Source | None) -> None:
+    Its fits have no part along the rows of `null`.
+    """
+
+    def __init__(self, equations: Equations, rows: Source | None, null: Floats | None) -> None:
         backend, factored = current_backend(), factorise(equations, rows, 0.0)
         self._centring, self._noise, factor = equations.centring, equations.noise, factored.factor
-        self._basis, self._t = inverse_root(factor), np.zeros(factor.rank)
-        self._rhs, self._factored = factored.whitened_rhs, factored
-        if factor.rank:
+        self._basis, self._rhs = inverse_root(factor), factored.whitened_rhs
+        self._factored = factored
+        self.null = null
+        if null is not None and not len(factor.dropped):
+            # The last columns of Q span what is orthogonal to the whitened null vectors.
+            stacked = np.vstack([times(null, self._basis.T), self._basis.T, self._rhs])
+            rest = backend.pivoted_qr(stacked, len(null))[0][len(null) :, len(null) :]
+            self._basis, self._rhs = rest[: len(factor.scale)].T, rest[len(factor.scale) :]
+        self._t = np.zeros(len(self._basis))
+        if len(self._basis):
             self._t, vectors = backend.eigh(backend.cross_product(self._basis.T, self._basis.T))
             self._basis, self._rhs = times(vectors, self._basis), times(self._rhs, vectors.T)
         if not factored.whitened:
@@ -110,50 +123,84 @@ class RidgeProblem:
         self.svd = svd
 
     @cached_property
+    def kernel(self) -> Kernel:
+        return Kernel(self.sample, self.centring)
+
+    @cached_property
     def dual(self) -> Dual:
         check_memory(self.sample.moments.n_rows, "Use k folds, such as cv=5.")
-        return Dual(self.sample, self.centring)
+        return Dual(self.kernel)
+
+    @property
+    def _is_wide(self) -> bool:
+        moments, source = self.sample
+        return source.n_rows is not None and 1 < moments.n_rows <= source.schema.n_features
 
     @property
     def suits_dual(self) -> bool:
         """For rows with no Gram matrix. Large sparse ones are quicker to refit by iteration."""
         moments, source = self.sample
-        return (
-            source.n_rows is not None
-            and 1 < moments.n_rows <= source.schema.n_features
-            and fits_in_memory(moments.n_rows)
-            and not affordable_steps(source)
-        )
+        return self._is_wide and fits_in_memory(moments.n_rows) and not affordable_steps(source)
 
     @cached_property
-    def _may_have_rounded_dependence(self) -> bool:
+    def rounded_null(self) -> Floats | None:
+        """The dependences among the columns, if some hold only up to rounding."""
         moments, source = self.sample
-        if not self.sample.has_gram:
-            return self.dual.may_be_dependent(moments.feature_rounding())
         rows = source if source.rereadable else None
-        return rounded_null_vectors(moments, rows, intercept=self.options.intercept) is not None
+        return rounded_null_vectors(moments, rows, intercept=self.options.intercept)
 
-    def _fits_rounding(self, alpha: float) -> bool:
-        """Whether a fit may have a part along a rounded dependence, which a refit would remove."""
-        weak = may_fit_rounding(self.sample.moments, replace(self.centring, alpha=alpha))
-        return weak and self._may_have_rounded_dependence
+    def _are_weak(self, alphas: Floats) -> Flags:
+        """Which penalties are too small to keep a fit off the rounding of dependent columns."""
+        if (moments := self.sample.moments).rounding is None:
+            return np.zeros(len(alphas), np.bool_)
+        centrings = (replace(self.centring, alpha=alpha) for alpha in alphas)
+        return np.array([may_fit_rounding(moments, each) for each in centrings], np.bool_)
+
+    def fit_rounding(self, alphas: Floats) -> Flags:
+        """Which fits may have a part along a rounded dependence, which a refit would remove."""
+        if not (weak := self._are_weak(alphas)).any():
+            return weak
+        if self.sample.has_gram:
+            return weak & (self.rounded_null is not None)
+        rounding = self.sample.moments.feature_rounding()
+        return weak & ("dual" not in vars(self) or self.dual.may_be_dependent(rounding))
 
     def known_solution(self, alpha: float) -> Solution | None:
         """From an n by n form that has been made already, if that is accurate enough."""
         made = "dual" in vars(self) and not self.sample.has_gram and self.suits_dual
-        return self.dual.solution(alpha) if made and not self._fits_rounding(alpha) else None
+        usable = made and not self.fit_rounding(np.array([alpha]))[0]
+        return self.dual.solution(alpha) if usable else None
 
-    def segments(self, alphas: Floats, *, paired: bool = False) -> Iterator[Segment]:
-        """Together they cover each penalty once."""
-        waiting = np.argsort(alphas, kind="stable").astype(np.int64)
+    def segments(
+        self, alphas: Floats, *, paired: bool = False, null: Floats | None = None
+    ) -> Iterator[Segment]:
+        """Together they cover each penalty once. The fits have no part along the rows of `null`."""
+        waiting, (moments, source) = np.argsort(alphas, kind="stable").astype(np.int64), self.sample
         while len(waiting):
-            if not (self._last and self._last.serves(alphas[waiting])[0]):
-                moments, base = self.sample.moments, float(alphas[waiting[0]])
+            last, base = self._last, float(alphas[waiting[0]])
+            if not (last and last.null is null and last.serves(alphas[waiting])[0]):
                 equations = Equations.of(moments, intercept=self.options.intercept, alpha=base)
-                self._last = _Decomposition(equations, self.sample.source if self.svd else None)
-            served = self._last.serves(alphas[waiting])
-            yield self._last.solve(alphas, waiting[served], paired=paired)
+                self._last = last = _Decomposition(equations, source if self.svd else None, null)
+            served = last.serves(alphas[waiting])
+            yield last.solve(alphas, waiting[served], paired=paired)
             waiting = waiting[~served]
+
+    def iterated(self, alphas: Floats) -> tuple[Floats, Floats] | None:
+        """The (m, k, d) coefficients and bounds on their errors, if the rows suit iteration."""
+        moments, source = self.sample
+        wide = self._is_wide and source.is_mixed() and not self.sample.has_gram
+        if not (wide and alphas.any() and (steps := shifted.affordable_steps(self.kernel))):
+            return None
+        positive = np.where(alphas, alphas, alphas.max())
+        coefs, errors = shifted.shifted_fits(self.kernel, positive, steps)
+        errors[alphas == 0] = np.inf
+        squares = self.centring.squares[: coefs.shape[2]]
+        for i in np.flatnonzero(self._are_weak(alphas)):
+            scale = (squares > 0) / np.sqrt(squares + alphas[i])
+            hessian = ScaledHessian(source, replace(self.centring, alpha=alphas[i]), scale)
+            if fits_rounding(moments, hessian, coefs[i], np.inf):
+                errors[i] = np.inf
+        return coefs, errors
 
     def refit(self, alpha: float, targets: Ints | None = None) -> LinearPredictor:
         """By the accuracy ladder, which may read the rows again."""
@@ -163,6 +210,11 @@ class RidgeProblem:
             return solve_source(source, options, moments)[1].predictor
         return solve_moments(moments, source.schema, source, options).predictor
 
+    def _within_promise(self, coefs: Floats, errors: Floats) -> Flags:
+        spread = self.centring.spread
+        allowed = GOAL * row_norms(coefs * spread) / (spread.max() or 1)
+        return np.asarray((errors <= allowed).all(axis=1))
+
     def _estimates(self, alphas: Floats, *, paired: bool) -> tuple[Floats, Flags]:
         """The (m, k, d) coefficients, and for each penalty whether they keep the promise."""
         spread, k = self.centring.spread, 1 if paired else len(self.centring.targets)
@@ -171,21 +223,26 @@ class RidgeProblem:
             return coefs, good
         if not self.sample.has_gram and self.suits_dual:
             coefs, errors = self.dual.coefs(alphas, paired=paired), self.dual.errors(alphas)
-            errors = errors.diagonal()[:, None] if paired else errors
-            good[:] = (errors <= GOAL * row_norms(coefs * spread) / (spread.max() or 1)).all(axis=1)
+            good = self._within_promise(coefs, errors.diagonal()[:, None] if paired else errors)
         for segment in self.segments(alphas, paired=paired) if self.sample.has_gram else ():
             coefs[segment.which] = segment.coef
             good[segment.which] = (segment.error <= GOAL * row_norms(segment.coef * spread)).all(1)
-        for i in np.flatnonzero(good):
-            good[i] = not self._fits_rounding(alphas[i])
-        return coefs, good
+        return coefs, good & ~self.fit_rounding(alphas)
 
-    def coefs(self, alphas: Floats) -> Floats:
-        """The (m, k, d) coefficients, each within the accuracy promise."""
+    def solved(self, alphas: Floats) -> Floats:
+        """As `coefs`, but with no run of conjugate gradients for all penalties at once."""
         coefs, good = self._estimates(alphas, paired=False)
         for i in np.flatnonzero(~good):
             coefs[i] = self.refit(alphas[i]).coef
         return coefs
+
+    def coefs(self, alphas: Floats) -> Floats:
+        """The (m, k, d) coefficients, each within the accuracy promise."""
+        if not (fits := self.iterated(alphas)):
+            return self.solved(alphas)
+        if (again := ~self._within_promise(*fits)).any():
+            fits[0][again] = self.solved(alphas[again])
+        return fits[0]
 
     def lines(self, alphas: Floats) -> Iterator[LinearPredictor]:
         """The fit at each penalty."""

@@ -6,13 +6,16 @@ from functools import partial
 import numpy as np
 
 from gramfit._options import Options
+from gramfit._tables import dense
 from gramfit._types import Floats
-from gramfit.moments.equations import LEAST_NORMAL, Centring, Equations
+from gramfit.backends.settings import current_backend
+from gramfit.moments.equations import LEAST_NORMAL, Centring, Equations, row_norms
 from gramfit.solve.exact.refine import RSS_GOAL, models_of, residual_pass
-from gramfit.solve.path.dual import times
 from gramfit.solve.path.folds import Sample, Split
+from gramfit.solve.path.kernel import times
 from gramfit.solve.path.ridge import RidgeProblem, Segment
 from gramfit.solve.solution import warn_of_error
+from gramfit.sources.source import Block
 
 
 def seen_from(centring: Centring, test: Sample) -> Equations:
@@ -61,16 +64,32 @@ def check_split(split: Split) -> Split:
     return split
 
 
+def _block_rss(centring: Centring, coef: Floats, block: Block) -> Floats:
+    """In float64, for fits whose bounds already allow for such rounding."""
+    (m, k, d), used = coef.shape, slice(None) if block.weights is None else block.weights != 0
+    flat, y = coef.reshape(m * k, d), dense(block.y) - centring.origin[d:] - centring.offset[d:]
+    bias = -np.einsum("ij,j", flat, centring.offset[:d])
+    fitted = current_backend().project(block.x, centring.origin[:d], flat, bias)
+    root = 1.0 if block.weights is None else np.sqrt(block.weights[used], dtype=np.float64)
+    return row_norms((fitted.reshape(m, k, -1)[..., used] - y[used].T) * root) ** 2
+
+
 def _wide_rss(problem: RidgeProblem, test: Sample, alphas: Floats) -> Floats:
     centring, moments, d = problem.centring, test.moments, len(problem.centring.spread)
-    rss, inexact = np.empty((len(alphas), len(centring.targets))), np.ones(len(alphas), np.bool_)
-    if problem.suits_dual and not problem.sample.source.is_mixed():
+    rss: Floats
+    if fits := problem.iterated(alphas):
+        rss, errors = test.source.run(partial(_block_rss, centring, fits[0]), np.add), fits[1]
+    elif problem.suits_dual and not problem.sample.source.is_mixed():
         rss = test.source.run(partial(problem.dual.test_rss, alphas), np.add)
-        squares = moments.squares + moments.weight * (moments.mean - centring.origin) ** 2
-        moved = 2 * np.sqrt(squares[:d].sum() + LEAST_NORMAL) * problem.dual.errors(alphas)
-        inexact = ~(moved <= RSS_GOAL * np.sqrt(rss)).all(axis=1)
+        errors = problem.dual.errors(alphas)
+        errors[problem.fit_rounding(alphas)] = np.inf
+    else:
+        return rss_from_rows(centring, test, problem.solved(alphas))
+    squares = moments.squares + moments.weight * (moments.mean - centring.origin) ** 2
+    moved = 2 * np.sqrt(squares[:d].sum() + LEAST_NORMAL) * errors
+    inexact = ~(moved <= RSS_GOAL * np.sqrt(rss)).all(axis=1)
     if inexact.any():
-        rss[inexact] = rss_from_rows(centring, test, problem.coefs(alphas[inexact]))
+        rss[inexact] = rss_from_rows(centring, test, problem.solved(alphas[inexact]))
     return rss
 
 
@@ -88,6 +107,7 @@ def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
     for segment in problem.segments(alphas):
         rss, slope = rss_from_moments(centring, test, sums, segment.coef)
         inexact = ~(_effect_of_error(segment, sums, slope) <= RSS_GOAL * rss).all(axis=1)
+        inexact |= problem.fit_rounding(alphas[segment.which])
         if inexact.any():
             coef = np.array([problem.refit(alpha).coef for alpha in alphas[segment.which[inexact]]])
             rss[inexact] = rss_from_moments(centring, test, sums, coef)[0]
