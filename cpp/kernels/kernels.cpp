@@ -59,7 +59,7 @@ extern const Kernels GRAMFIT_TABLE = {
     dot,
     axpy,
     symmetric_rows,
-    rotate,
+    pole_sums,
     {kLaneKernels<Vec>, kLaneKernels<Pair>, kLaneKernels<Triple>},
     probe_read,
     probe_multiply,

@@ -261,11 +261,10 @@ struct BatchStep {
   const double* anchor;
 };
 
-// One pass of plane rotations over neighbouring rows, from `last` down to `first`.
-struct Sweep {
-  Index first;
-  Index last;
-  const double* cos_sin;  // the pair for rows (i, i + 1) is at 2 * (last - 1 - i)
+// Part of a secular function, and its derivative.
+struct PoleSums {
+  double value;
+  double slope;
 };
 
 using PanelProduct = void(Panels a, Panels b, double factor, double* out, Index out_stride,
@@ -322,7 +321,8 @@ struct Kernels {
   void (*axpy)(double factor, const double* x, double* y, Index count);
   void (*symmetric_rows)(const double* lower, Index stride, Index first, Index last,
                          const double* x, double* y);
-  void (*rotate)(double* rows, Index stride, const Sweep* sweeps, Index count);
+  PoleSums (*pole_sums)(const double* poles, const double* weights, Index count, double origin,
+                        double offset);
 
   LaneKernels lanes[3];  // in float64, double-double and triple-double
 

@@ -66,37 +66,24 @@ void symmetric_rows(const double* lower, Index stride, Index first, Index last, 
   for (; first < last; ++first) symmetric_group<1>(lower, stride, first, x, y);
 }
 
-// Applies the sweeps, in order, to kStripStep adjacent columns. Each rotation sets
-// (row[i], row[i + 1]) to (c row[i] - s row[i + 1], s row[i] + c row[i + 1]).
-void rotate(double* rows, Index stride, const Sweep* sweeps, Index count) {
-  // All sweeps pass through a window of rows while it is in L1, each one row behind the last.
-  constexpr Index kWindow = 256 / kWidth;
-  Index top = 0;
-  for (Index s = 0; s < count; ++s) top = sweeps[s].last > top ? sweeps[s].last : top;
-  for (; top + count > 0; top -= kWindow) {
-    for (Index s = 0; s < count; ++s) {
-      const Sweep& sweep = sweeps[s];
-      const Index high = lesser(top + s, sweep.last);
-      const Index low = top + s - kWindow > sweep.first ? top + s - kWindow : sweep.first;
-      if (low >= high) continue;
-      const double* pair = sweep.cos_sin + 2 * (sweep.last - high);
-      double* row = rows + high * stride;
-      Vec carried[kStripVectors];
-      GRAMFIT_UNROLL
-      for (int v = 0; v < kStripVectors; ++v) carried[v] = load(row + v * kWidth);
-      for (Index i = high; i > low; --i, row -= stride, pair += 2) {
-        const Vec cos = splat(pair[0]), sin = splat(pair[1]);
-        GRAMFIT_UNROLL
-        for (int v = 0; v < kStripVectors; ++v) {
-          const Vec next = held(load(row - stride + v * kWidth));
-          store(row + v * kWidth, fma(cos, carried[v], sin * next));
-          carried[v] = fma(-sin, carried[v], cos * next);
-        }
-      }
-      GRAMFIT_UNROLL
-      for (int v = 0; v < kStripVectors; ++v) store(row + v * kWidth, carried[v]);
-    }
+// With gap = (poles - origin) - offset, the sums of weights / gap and of weights / gap^2.
+PoleSums pole_sums(const double* poles, const double* weights, Index count, double origin,
+                   double offset) {
+  Vec values{}, slopes{};
+  Index i = 0;
+  for (; i + kWidth <= count; i += kWidth) {
+    const Vec inverse = 1 / ((load(poles + i) - origin) - offset);
+    const Vec term = load(weights + i) * inverse;
+    values += term;
+    slopes = fma(term, inverse, slopes);
   }
+  PoleSums total{sum(values), sum(slopes)};
+  for (; i < count; ++i) {
+    const double inverse = 1 / ((poles[i] - origin) - offset);
+    total.value += weights[i] * inverse;
+    total.slope += weights[i] * inverse * inverse;
+  }
+  return total;
 }
 
 }  // namespace

@@ -42,8 +42,10 @@ void multiply(Context context, Matrix a, Pending pending, Index n, const double*
   for (Index part = 1; part < count; ++part) kernels.axpy(1, parts[part], out, n);
 }
 
+}  // namespace
+
 // Works from the last row up, and leaves reflection i in a[i][0, i).
-void reduce(Context context, Matrix a, double* diagonal, double* beside, double* tau) {
+void tridiagonalise(Context context, Matrix a, double* diagonal, double* beside, double* tau) {
   const Kernels& kernels = context.kernels;
   // Holds v, w, v: the update is then one product of its first two thirds with its last two.
   const OwnedMatrix stack(3 * kReduceBlock, a.rows), parts(kMostParts, a.rows);
@@ -73,38 +75,27 @@ void reduce(Context context, Matrix a, double* diagonal, double* beside, double*
   }
 }
 
-// basis = H(1) H(2) ... H(n - 1). A run of reflections multiplies out to I - V' Y, where
+// B = H(1) H(2) ... H(n - 1). A run of reflections multiplies out to I - V' Y, where
 // y[p] = tau[p] (v[p] - sum over q > p of (v[p] . v[q]) y[q]).
-void build_basis(Context context, Matrix a, const double* tau, Matrix basis) {
+void reflect_back(Context context, Matrix a, const double* tau, Matrix rows) {
   const Kernels& kernels = context.kernels;
   const Index n = a.rows;
-  for (Index i = 0; i < n; ++i) {
-    basis[i][i] = 1;
-    std::fill(a[i] + i, a[i] + n, 0.0);
-  }
+  for (Index i = 0; i < n; ++i) std::fill(a[i] + i, a[i] + n, 0.0);
   const OwnedMatrix y(kBasisBlock, n), images(n, kBasisBlock);
   for (Index first = 1; first < n; first += kBasisBlock) {
     const Index count = lesser(kBasisBlock, n - first), size = first + count - 1;
-    const Matrix v = a.block(first, 0, count, size), corner = basis.block(0, 0, size, size);
+    const Matrix v = a.block(first, 0, count, size), moved = rows.block(0, 0, n, size);
     for (Index p = count - 1; p >= 0; --p) {
       for (Index j = 0; j < size; ++j) y[p][j] = tau[first + p] * v[p][j];
       for (Index q = p + 1; q < count; ++q) {
         kernels.axpy(-tau[first + p] * kernels.dot(v[p], v[q], size), y[q], y[p], size);
       }
     }
-    const Matrix image = images.block(0, 0, size, count);
+    const Matrix image = images.block(0, 0, n, count);
     image.fill(0);
-    add_product(context, 1, corner.transposed(), v.transposed(), image);
-    add_product(context, -1, image.transposed(), y.block(0, 0, count, size).table(), corner);
+    add_product(context, 1, moved.transposed(), v.transposed(), image);
+    add_product(context, -1, image.transposed(), y.block(0, 0, count, size).table(), moved);
   }
-}
-
-}  // namespace
-
-void tridiagonalise(Context context, Matrix a, double* diagonal, double* beside, Matrix basis) {
-  const Buffer tau(a.rows);
-  reduce(context, a, diagonal, beside, tau.data());
-  build_basis(context, a, tau.data(), basis);
 }
 
 }  // namespace gramfit
