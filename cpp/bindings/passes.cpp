@@ -53,13 +53,18 @@ py::list sum_folds(const Engine& engine, handle x, handle y, handle weights, han
                    handle codes, Index count) {
   const RowsView view(x, y, weights);
   const double* shift = doubles_of(origin, "origin", view.rows.cols());
-  const std::vector<Index> folds = indices_of(codes, "codes", view.rows.count(), -1, count);
+  const TableView labels(py::make_tuple(codes), "codes", view.rows.count());
+  const Column folds = column_of(labels.table, 0);
+  require(folds.dtype != Dtype::f64 && folds.dtype != Dtype::f32, "codes", "must be integers");
+  require(!view.rows.count() ||
+              (codes.attr("min")() >= py::int_(-1) && codes.attr("max")() < py::int_(count)),
+          "codes", "has an index out of range");
   std::vector<SumsOutput> outputs;
   std::vector<MomentSums> sums;
   for (Index fold = 0; fold < count; ++fold) {
     sums.push_back(outputs.emplace_back(view.rows.x.cols, view.rows.cols()).sums);
   }
-  engine.run([&](Context context) { fold_moments(context, view.rows, shift, folds.data(), sums); });
+  engine.run([&](Context context) { fold_moments(context, view.rows, shift, folds, sums); });
   py::list found;
   for (Index fold = 0; fold < count; ++fold) {
     outputs[fold].sums.weights = sums[fold].weights;

@@ -60,7 +60,8 @@ const Check folds_check("moments of folds", [](Trial& trial) {
       out.push_back(
           {cross.block(f * (cols + 1), 0, cols + 1, s.d), vectors[2 * f], vectors[2 * f + 1], {}});
     }
-    fold_moments(trial.context, s.rows, s.origin.data(), codes.data(), out);
+    const Column column{reinterpret_cast<const char*>(codes.data()), sizeof(Index), Dtype::i64};
+    fold_moments(trial.context, s.rows, s.origin.data(), column, out);
     const Vector probe = trial.whole(s.d, 1, 1000);
     for (Index f = 0; f < folds; ++f) {
       Vector weights = s.weights, along = s.weighted(times(s.features(), probe));
