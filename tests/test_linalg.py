@@ -42,6 +42,11 @@ def symmetric_matrices(rng, d):
     yield np.ones((d, d))
     yield np.eye(d) + 1e-12 * (noise + noise.T)
     yield np.diag(np.abs(np.arange(d) - d // 2)) + beside
+    # Copies of that matrix, barely joined, and then values that differ in their last bits.
+    glue = np.diag(np.where(np.arange(1, d) % 21, 1, 1e-9), 1)
+    yield np.diag(np.abs(np.arange(d) % 21 - 10)) + glue + glue.T
+    yield np.diag(1 + 1e-16 * rng.integers(0, 30, d)) + 1e-15 * beside
+    yield -beside
     yield (noise + noise.T) * np.outer(grades, grades)
     yield (noise + noise.T) * np.outer(grades, grades)[::-1, ::-1]
     yield (noise + noise.T) * 1e200

@@ -40,7 +40,7 @@ class Engine:
         /,
     ) -> RawSums: ...
     def fold_moments(
-        self, x: Table, y: Table, weights: Array | None, origin: Floats, codes: Ints, count: int, /
+        self, x: Table, y: Table, weights: Array | None, origin: Floats, codes: Array, count: int, /
     ) -> list[RawSums]: ...
     def moments_without_gaps(
         self, x: Table, y: Table, weights: Array | None, origin: Floats, /

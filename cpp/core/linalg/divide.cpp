@@ -57,9 +57,8 @@ std::vector<Mode> deflate(std::vector<Mode> modes, double* values, Matrix vector
     }
     values[last.row] += sin * sin * gap;
     values[mode.row] -= sin * sin * gap;
-    last = {mode.row,
-            radius,
-            {last.in_half[0] || mode.in_half[0], last.in_half[1] || mode.in_half[1]}};
+    last = {
+        mode.row, radius, {last.in_half[0] || mode.in_half[0], last.in_half[1] || mode.in_half[1]}};
   }
   return coupled;
 }

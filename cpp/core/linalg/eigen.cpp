@@ -26,7 +26,8 @@ void eigh(Context context, Matrix a, double* values, Matrix vectors) {
   const Buffer diagonal(n), beside(n), tau(n);
   tridiagonalise(context, work, diagonal.data(), beside.data(), tau.data());
   for (Index i = 0; i < n; ++i) {
-    if (!std::isfinite(diagonal[i] + beside[i])) throw std::domain_error("the matrix is not finite");
+    if (!std::isfinite(diagonal[i] + beside[i]))
+      throw std::domain_error("the matrix is not finite");
   }
   divide_and_conquer(context, diagonal.data(), beside.data(), vectors);
   reflect_back(context, work, tau.data(), vectors);

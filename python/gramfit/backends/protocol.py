@@ -195,7 +195,7 @@ class Backend(CsvBackend, EffectsBackend, LabelsBackend, ManyFits, Protocol):
     def column_products(self, rows: Rows, shift: Floats) -> Floats:
         """The (k, d) sums of w y[i] (x[j] - shift[j]), for a wide x and a narrow y."""
 
-    def fold_moments(self, rows: Rows, origin: Floats, codes: Ints, count: int) -> list[Sums]:
+    def fold_moments(self, rows: Rows, origin: Floats, codes: Array, count: int) -> list[Sums]:
         """For a dense x: the moments, not centred, of the rows with each code below `count`."""
 
     def moments_without_gaps(self, rows: Rows, origin: Floats) -> tuple[Sums, Ints, int]:

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._doubled import exact_sum
 from gramfit._tables import dense, row_size, rows_of, shape_of, spans
-from gramfit._types import Flags, Floats, Ints, Mixed
+from gramfit._types import Array, Flags, Floats, Ints, Mixed
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.moments.rounding import Rounding
@@ -56,8 +56,10 @@ def _guess_origin(block: Block, *, average: bool = False) -> Floats:
         sample = sample[~np.isnan(sample).any(axis=1)]
     if not len(sample):
         return _guess_origin(drop_missing(block)) if block.to_drop else np.zeros(sample.shape[1])
-    sample.sort(axis=0)
-    median = np.array(sample[len(sample) // 2])
+    # Most sparse columns are mostly zeros, and sorting them would be most of a wide fit.
+    mixed, median = isinstance(block.x, Mixed), np.zeros(sample.shape[1])
+    filled = 2 * (sample != 0).sum(axis=0, dtype=np.int8) >= len(sample) if mixed else np.s_[:]
+    median[filled] = np.sort(sample[:, filled], axis=0)[len(sample) // 2]
     if not average or not np.isfinite(sample).all():
         return median
     with np.errstate(all="ignore"):
@@ -150,7 +152,7 @@ def measure(block: Block, advice: str = DROP_ADVICE, *, scan: bool = False) -> S
     return _measure(block, _all_sums, advice, scan=scan)
 
 
-def measure_by_code(block: Block, codes: Ints, count: int, advice: str) -> list[SampleMoments]:
+def measure_by_code(block: Block, codes: Array, count: int, advice: str) -> list[SampleMoments]:
     """The moments of the rows with each code below `count`, from one reading of a dense block."""
     origin, by_code = _guess_origin(block), []
     for code, sums in enumerate(current_backend().fold_moments(block.rows, origin, codes, count)):

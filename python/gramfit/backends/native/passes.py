@@ -7,7 +7,7 @@ import numpy as np
 from gramfit._doubled import Doubled
 from gramfit._gramfit_core import Engine
 from gramfit._tables import dense, rows_of, shape_of, spans
-from gramfit._types import Flags, Floats, Ints, Mixed, Table
+from gramfit._types import Array, Flags, Floats, Ints, Mixed, Table
 from gramfit.backends.csv import PlainRows
 from gramfit.backends.native.mixed import MixedPasses, packed
 from gramfit.backends.protocol import Rows, SmallFit, SmallFitLimits, Sums
@@ -63,7 +63,7 @@ class NativePasses:
             return self.column_moments(rows, origin, k).cross[: len(shift)].T
         return self.engine.column_products(*rows, packed(shift))
 
-    def fold_moments(self, rows: Rows, origin: Floats, codes: Ints, count: int) -> list[Sums]:
+    def fold_moments(self, rows: Rows, origin: Floats, codes: Array, count: int) -> list[Sums]:
         folds = self.engine.fold_moments(*rows, packed(origin), codes, count)
         return [as_sums(*each) for each in folds]
 

@@ -164,7 +164,7 @@ def find_gaps(rows: Rows) -> tuple[Flags, Ints]:
     return gaps, counts
 
 
-def fold_moments(rows: Rows, origin: Floats, codes: Ints, count: int) -> list[Sums]:
+def fold_moments(rows: Rows, origin: Floats, codes: Array, count: int) -> list[Sums]:
     weights = 1.0 if rows.weights is None else rows.weights
     folds = (rows._replace(weights=np.where(codes == code, weights, 0.0)) for code in range(count))
     return [moments(fold, origin, centre=False) for fold in folds]
