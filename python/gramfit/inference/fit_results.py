@@ -7,7 +7,7 @@ import numpy as np
 
 from gramfit._cached import cached_property
 from gramfit._options import Options
-from gramfit._types import Floats, Ints, readonly
+from gramfit._types import Flags, Floats, Ints, readonly
 from gramfit.effects.absorbed import Absorbed
 from gramfit.inference.basis import Basis
 from gramfit.inference.instruments import Instrumented
@@ -58,6 +58,9 @@ class FitResults:
     # With this, the factor is of the features as the first stage predicts them.
     instrumented: Instrumented | None = None
     n_periods: int = 0  # that have a fitted row, if the covariance's tests go by them
+    # In the fit of a group that lacks a level. (1 + d,): a line that is not 0 at just such rows.
+    lacking: Floats | None = None
+    hidden: Flags | None = None  # (terms,): those that rest on such a level, and are shown as NaN
     # (k, terms): a cache, once they have been checked against the promise.
     stderr: Floats | None = field(default=None, compare=False)
 

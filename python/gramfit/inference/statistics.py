@@ -87,6 +87,12 @@ def params_of(results: FitResults) -> Floats:
     return np.concatenate([predictor.intercept[:, None], predictor.coef], axis=1)
 
 
+def shown_params(results: FitResults) -> Floats:
+    """NaN for a term that rests on a level which the fitted group lacks."""
+    params = params_of(results)
+    return params if results.hidden is None else np.where(results.hidden, np.nan, params)
+
+
 def sigma_mle(results: FitResults) -> Floats:
     if results.options.alpha or results.options.lasso:
         raise ValueError(f"This statistic is not available: {why_no_inference(results)}")

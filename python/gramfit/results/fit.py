@@ -23,6 +23,7 @@ from gramfit.inference import effects, predict, statistics
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.restrictions import restrictions
 from gramfit.inference.wald import wald_test
+from gramfit.many.predict import lacking_rows, refusing_lacked
 from gramfit.results import saving
 from gramfit.results.etable import ETableModel
 from gramfit.results.frame import frame_of
@@ -123,9 +124,9 @@ class Fit(ETableModel):
         drop, design = drop or self._results.options.drop, self._design
         if weights is None and design.state() is not None:
             weights = design.weight_column
-        return rows_to_check(
-            design, self._results.schema, X, y, weights, drop=drop, progress=progress
-        )
+        results = self._results
+        rows = rows_to_check(design, results.schema, X, y, weights, drop=drop, progress=progress)
+        return refusing_lacked(results.lacking, rows)
 
     def _regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         check_choice("missing", missing, ("raise", "nan"))
@@ -139,11 +140,14 @@ class Fit(ETableModel):
     @property
     def coef(self) -> Any:
         """(d,), or (d, k)."""
-        return self._show(self._results.solution.predictor.coef)
+        first = int(self._results.options.intercept)
+        return self._show(statistics.shown_params(self._results)[:, first:])
 
     @property
     def intercept(self) -> Any:
         """0.0 if none was fitted."""
+        if self._results.options.intercept:
+            return self._show(statistics.shown_params(self._results)[:, 0])
         return self._show(self._results.solution.predictor.intercept)
 
     @property
@@ -199,7 +203,10 @@ class Fit(ETableModel):
             return predicted
         if absorb is not None:
             raise ValueError("This fit absorbed no effects, so predict takes no absorb.")
-        return predict.predict(results.solution.predictor, results.schema, *regressors)
+        predicted = predict.predict(results.solution.predictor, results.schema, *regressors)
+        if results.lacking is not None:
+            predicted[lacking_rows(results.lacking, results.schema, regressors[0], unseen)] = np.nan
+        return predicted
 
     def residuals(
         self, X: DataLike, y: DataLike = None, *, weights: DataLike = None, absorb: DataLike = None
@@ -219,6 +226,7 @@ class Fit(ETableModel):
         rows = rows_to_check(
             self._design, results.schema, X, y, None, drop=False, progress=progress
         )
+        rows = refusing_lacked(results.lacking, rows)
         return self._show(predict.score(results.solution.predictor, rows))
 
     # How it went
@@ -376,7 +384,7 @@ class Fit(ETableModel):
     @property
     def params(self) -> Any:
         """The coefficient of each term."""
-        return self._show(statistics.params_of(self._results))
+        return self._show(statistics.shown_params(self._results))
 
     @property
     def cov(self) -> Any:

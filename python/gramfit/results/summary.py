@@ -16,7 +16,7 @@ from gramfit.inference.fit_results import FitResults, lags_for
 from gramfit.inference.statistics import (
     Inference,
     loglik,
-    params_of,
+    shown_params,
     total_squares,
     unexplained,
     why_no_inference,
@@ -122,6 +122,9 @@ def _notes(
         for j in term.references
     ):
         yield f"Reference levels: {', '.join(references)}."
+    hidden = np.zeros(len(terms), np.bool_) if results.hidden is None else results.hidden
+    if lacked := [terms[j] for j in np.flatnonzero(hidden)]:
+        yield f"Not known, because this group lacks a level: {list_names(lacked)}."
     if stats is None:
         yield f"Standard errors and tests are not available: {why_no_inference(results)}"
         return
@@ -130,7 +133,7 @@ def _notes(
             "There are more columns than rows, so the terms have no standard errors. "
             "The coefficients shown are those of least norm."
         )
-    elif unknown := [terms[j] for j in np.flatnonzero(~stats.identified)]:
+    elif unknown := [terms[j] for j in np.flatnonzero(~stats.identified & ~hidden)]:
         yield (
             f"Not identified, because columns are constant or linearly dependent: "
             f"{list_names(unknown)}. The coefficients shown are those of least norm."
@@ -173,7 +176,7 @@ def _shown(schema: Schema, n_terms: int, full: bool) -> tuple[int, list[int]]:
 
 def term_columns(results: FitResults, stats: Inference | None) -> dict[str, Floats]:
     """Each is (k, terms)."""
-    columns = {"estimate": params_of(results)}
+    columns = {"estimate": shown_params(results)}
     if stats and results.options.cov:
         low, high = np.moveaxis(stats.conf_int(0.95), -1, 0)
         columns.update(stderr=stats.stderr, t=stats.tvalues, p=stats.pvalues, low=low, high=high)
