@@ -88,6 +88,96 @@ GRAMFIT_INLINE void subtract_product(V& value, V& error, V part, double factor) 
   error -= rest;
 }
 
+// Fetches the share of the next strip that lies beside rows [top, top + kWidth) of this one. The
+// spans advance in step, since a burst from one would stall. A row's share is per_row / 2^20.
+GRAMFIT_INLINE void fetch_rows(Lookahead ahead, Index top, Index per_row) {
+  for (const Span* span = ahead.spans; span != ahead.spans + ahead.count; ++span) {
+    const Index step = span->bytes * per_row >> 20;
+    for (Index at = top * step; at < (top + kWidth) * step; at += kCacheLine) {
+      prefetch(span->data, at);
+    }
+  }
+}
+
+// The first half of a, then that of b.
+template <std::size_t... Lane>
+GRAMFIT_INLINE Vec joined(Vec a, Vec b, std::index_sequence<Lane...>) {
+  return shuffle<(Lane + (Lane < kWidth / 2 ? 0 : kWidth / 2))...>(a, b);
+}
+
+// Alternate lanes of a and b: from their first halves, or with kLate their second.
+template <bool kLate, std::size_t... Lane>
+GRAMFIT_INLINE Vec zipped(Vec a, Vec b, std::index_sequence<Lane...>) {
+  return shuffle<(Lane / 2 + Lane % 2 * kWidth + kLate * kWidth / 2)...>(a, b);
+}
+
+// From kCols columns of kWidth rows to the same numbers row by row. Each round is a perfect
+// shuffle.
+template <int kCols>
+GRAMFIT_INLINE void to_rows(Vec (&z)[kCols]) {
+  GRAMFIT_UNROLL
+  for (int done = 1; done < kCols; done *= 2) {
+    Vec next[kCols];
+    GRAMFIT_UNROLL
+    for (int j = 0; j < kCols / 2; ++j) {
+      next[2 * j] = zipped<false>(z[j], z[j + kCols / 2], Lanes{});
+      next[2 * j + 1] = zipped<true>(z[j], z[j + kCols / 2], Lanes{});
+    }
+    GRAMFIT_UNROLL
+    for (int j = 0; j < kCols; ++j) z[j] = next[j];
+  }
+}
+
+// `subtract_effects` in one loop, for sets with no values, and one or two rows to a vector.
+template <int kStride, bool kSteps>
+void subtract_narrow(const EffectsJob& given, Index fetching, Lookahead ahead) {
+  const EffectsJob job = given;
+  const Index per_row = ceil_div(1 << 20, job.count), count = kSteps ? job.step_count : 0;
+  const auto rows = [cols = static_cast<int>(job.cols)](int i, auto address) GRAMFIT_LAMBDA {
+    const auto row = [&](int j) GRAMFIT_LAMBDA {
+      return load_first<double>(reinterpret_cast<const char*>(address(j)), cols);
+    };
+    return kStride == kWidth ? row(i) : joined(row(2 * i), row(2 * i + 1), Lanes{});
+  };
+  const Vec origin = rows(0, [&](int) { return job.origin; });
+  const auto subtract = [&](Index top, Index last) GRAMFIT_LAMBDA {
+    fetch_rows(ahead, top, per_row);
+    Vec z[kStride], error[kStride] = {};
+    GRAMFIT_UNROLL
+    for (int j = 0; j < kStride; ++j) z[j] = load(job.strip.data + j * job.strip.stride + top);
+    if constexpr (kStride == kWidth)
+      transpose(z);
+    else
+      to_rows(z);
+    GRAMFIT_UNROLL
+    for (int i = 0; i < kStride; ++i) subtract_exactly(z[i], error[i], origin);
+    for (Index s = 0; s < count; ++s) {
+      const double* effects = job.steps[s].effects;
+      const std::int32_t* codes = job.steps[s].set.codes + job.row + top;
+      const Index size = job.steps[s].set.size;
+      prefetch(codes, job.count * 4);  // those of the next strip
+      if (top + kWidth <= fetching && size * job.cols > kCachedNumbers) {
+        for (int j = kRowsAhead; j < kRowsAhead + kWidth; ++j) {
+          prefetch(effects, codes[j] * job.cols * 8);
+          prefetch(effects, (codes[j] + Index{1}) * job.cols * 8 - 1);
+        }
+      }
+      const auto effect = [&](int j) GRAMFIT_LAMBDA {
+        return effects + clamped(codes[lesser(j, last)], size) * job.cols;
+      };
+      GRAMFIT_UNROLL
+      for (int i = 0; i < kStride; ++i) subtract_exactly(z[i], error[i], rows(i, effect));
+    }
+    GRAMFIT_UNROLL
+    for (int i = 0; i < kStride; ++i) {
+      store(job.z + top * kStride + i * kWidth, kSteps ? z[i] + error[i] : z[i]);
+    }
+  };
+  Index top = 0;
+  for (; top + kWidth <= job.count; top += kWidth) subtract(top, kWidth - 1);
+  if (top < job.count) subtract(top, job.count - top - 1);
+}
+
 // Writes the strip less the origin to `z` row by row. Before effects, the origin is left in.
 template <class V>
 void transpose_rows(const EffectsJob& given) {
@@ -143,7 +233,6 @@ void subtract_lanes(const EffectsJob& given, Index left, Index fetching, Stream 
 
 template <class V, bool kWhole>
 auto subtracter(const EffectsJob& job) {
-  // Sets that have values come last.
   const bool two = job.step_count == 2 && !job.steps[1].set.values;
   return two ? subtract_lanes<V, 2, kWhole> : subtract_lanes<V, 0, kWhole>;
 }
@@ -159,9 +248,15 @@ bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
     if (fetching) continue;
     fetching = fetching_rows(set.codes + job.row, job.count, job.known, set.size, job.cols);
   }
-  with_row_vector(job.stride, [&](auto type, auto) {
+  // Sets that have values come last.
+  const bool plain = !job.step_count || !job.steps[job.step_count - 1].set.values;
+  with_row_vector(job.stride, [&](auto type, auto one) {
     using V = decltype(type);
     constexpr Index kLanes = sizeof(V) / 8;
+    if (one.value && plain) {
+      return job.step_count ? subtract_narrow<kLanes, true>(job, fetching, ahead)
+                            : subtract_narrow<kLanes, false>(job, fetching, ahead);
+    }
     transpose_rows<V>(job);
     Prefetcher prefetcher(ahead, job.stride / kLanes, job.count);
     for (Index left = 0; job.step_count && left < job.stride; left += kLanes) {
@@ -174,15 +269,15 @@ bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
 }
 
 template <class V, bool kOne, bool kCompensated>
-void add_rows(const LevelSumsJob& given) {
+__attribute__((noinline)) void add_rows(const LevelSumsJob& given) {
   const LevelSumsJob job = given;
   constexpr Index kLanes = sizeof(V) / 8;
   const Index width = kOne ? kLanes : job.width;
   const Index fetching = fetching_rows(job.codes, job.count, job.known, job.size, job.sums_stride);
-  const auto add = [&](Index i, Index level) GRAMFIT_LAMBDA {
-    if (i < fetching) fetch_level(job.sums, job.codes[i + kRowsAhead], job.sums_stride, width);
+  const auto add = [&](Index i) GRAMFIT_LAMBDA {
     const double factor = job.factors[i];
-    for (Index j = 0, at = level * job.sums_stride; j < width; j += kLanes, at += kLanes) {
+    Index at = clamped(job.codes[i], job.size) * job.sums_stride;
+    for (Index j = 0; j < width; j += kLanes, at += kLanes) {
       const V term = read<V>(job.rows + i * job.stride + j) * factor;
       const PairOf<V> sum = exact_sum(read<V>(job.sums + at), term);
       write(job.sums + at, sum.hi);
@@ -190,15 +285,15 @@ void add_rows(const LevelSumsJob& given) {
     }
   };
   // Short rows of one level would each wait for the sum before them. So distant rows take turns.
-  const Index part = kOne ? job.count / kTurns : 0;
+  const Index part = kOne && fetching <= 0 ? job.count / kTurns : 0;
   for (Index i = 0; i < part; ++i) {
-    Index levels[kTurns];
     GRAMFIT_UNROLL
-    for (int t = 0; t < kTurns; ++t) levels[t] = clamped(job.codes[t * part + i], job.size);
-    GRAMFIT_UNROLL
-    for (int t = 0; t < kTurns; ++t) add(t * part + i, levels[t]);
+    for (int t = 0; t < kTurns; ++t) add(t * part + i);
   }
-  for (Index i = kTurns * part; i < job.count; ++i) add(i, clamped(job.codes[i], job.size));
+  for (Index i = kTurns * part; i < job.count; ++i) {
+    if (i < fetching) fetch_level(job.sums, job.codes[i + kRowsAhead], job.sums_stride, width);
+    add(i);
+  }
 }
 
 // Adds each row times its factor to the sums of its level. A row whose factor is 0 must be finite.

@@ -255,19 +255,35 @@ void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index c
 }
 
 void components(Context context, LevelSet a, LevelSet b, Index count, Index* roots) {
-  const Index size = a.size + b.size;
-  std::iota(roots, roots + size, Index{0});
-  const auto root_of = [roots](Index level) {
-    while (roots[level] != level) level = roots[level] = roots[roots[level]];
+  // Only the smaller set has a forest. A level of the larger joins all its cells to its first one.
+  const LevelSet few = a.size < b.size ? a : b, many = a.size < b.size ? b : a;
+  std::vector<Code> parents(few.size), firsts(many.size, -1);
+  std::iota(parents.begin(), parents.end(), 0);
+  const auto root_of = [&](Code level) {
+    while (parents[level] != level) level = parents[level] = parents[parents[level]];
     return level;
   };
-  in_turn(context.team, count, [&](Index cell) {
-    const Index left = roots[level_of(a, cell)], right = roots[level_of(b, cell)];
-    if (left == right) return;
-    const Index one = root_of(level_of(a, cell)), other = root_of(level_of(b, cell));
-    if (one != other) roots[std::max(one, other)] = lesser(one, other);
-  });
-  for (Index level = 0; level < size; ++level) roots[level] = roots[roots[level]];
+  constexpr Index kBatch = 1 << 14;
+  Index trees = few.size;
+  for (Index start = 0; start < count && (trees > 1 || !start); start += kBatch) {
+    in_turn(context.team, lesser(kBatch, count - start), [&, few, many, start](Index i) {
+      const auto level = static_cast<Code>(checked(few.codes[start + i], few.size));
+      Code& first = firsts[checked(many.codes[start + i], many.size)];
+      if (first < 0) first = root_of(level);
+      if (parents[level] == first) return;
+      const Code one = root_of(first), other = root_of(level);
+      trees -= one != other;
+      first = parents[std::max(one, other)] = std::min(one, other);
+    });
+  }
+  if (trees <= 1) return void(std::fill_n(roots, a.size + b.size, 0));
+  std::vector<Index> least(few.size, -1);
+  for (Index at = 0; at < a.size + b.size; ++at) {
+    const bool is_few = few.offset <= at && at < few.offset + few.size;
+    const Code level = is_few ? static_cast<Code>(at - few.offset) : firsts[at - many.offset];
+    if (level >= 0 && least[root_of(level)] < 0) least[root_of(level)] = at;
+    roots[at] = level < 0 ? at : least[root_of(level)];
+  }
 }
 
 bool nest_levels(Context context, LevelSet set, const Code* clusters, Index count,

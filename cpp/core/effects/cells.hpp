@@ -24,7 +24,8 @@ Index merge_cells(Context context, const std::vector<LevelSet>& sets, const Tabl
 void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index count,
                      CellWeights weights, const bool* lone, bool* kept, double* totals);
 
-// For each level of two sets, the least level that a chain of cells joins it to.
+// For each level of two sets, the least level that a chain of cells joins it to. Every level
+// must have a cell, so that the search can stop once the smaller set is connected.
 void components(Context context, LevelSet a, LevelSet b, Index count, Index* roots);
 
 // For each level, the cluster of its rows, or -1 if it has none. Returns false, and leaves

@@ -1,6 +1,7 @@
 #include "core/effects/effects.hpp"
 
 #include <cmath>
+#include <numeric>
 #include <utility>
 
 #include "core/base/codes.hpp"
@@ -17,6 +18,8 @@ constexpr Index kLeastStrip = 64, kMostStrip = 256;
 constexpr Index kRun = 128, kRunsPerBatch = 256;
 // Sums by level measure the error in the effects, so those of this many rows are compensated.
 constexpr Index kLongLevel = 256;
+// With this few levels a strip is summed plainly first, and only its sums are compensated.
+constexpr Index kFewLevels = 32;
 
 // One thread's rows of z, a strip at a time.
 class WithinStrip {
@@ -148,7 +151,13 @@ void add_by_level(const Kernels& kernels, Matrix rows, const double* factors, co
 class LevelSummer {
  public:
   LevelSummer(const Kernels& kernels, const WithinRows& job, Index most_rows, Index products)
-      : kernels_(kernels), job_(job), factors_(most_rows), products_(kernels, products) {
+      : kernels_(kernels),
+        job_(job),
+        factors_(most_rows),
+        strip_sums_(kFewLevels * padded(kernels, job.cols())),
+        products_(kernels, products) {
+    std::iota(few_codes_, few_codes_ + kFewLevels, 0);
+    std::fill_n(ones_, kFewLevels, 1.0);
     for (const LevelSet& set : job.sets) {
       const bool compensated = set.size * kLongLevel <= job.rows.count;
       errors_.emplace_back(compensated ? set.size * padded(kernels, job.cols()) : 0);
@@ -162,8 +171,17 @@ class LevelSummer {
       for (Index i = 0; set.values && i < z.rows; ++i) {
         factors[i] = weights[i] == 0 ? 0 : weights[i] * set.values[row + i];
       }
-      add_by_level(kernels_, z, set.values ? factors : weights, set, row, job_.rows.count, sums,
-                   errors_[j].empty() ? nullptr : errors_[j].data());
+      const double* by = set.values ? factors : weights;
+      double* errors = errors_[j].empty() ? nullptr : errors_[j].data();
+      if (!errors || set.size > kFewLevels) {
+        add_by_level(kernels_, z, by, set, row, job_.rows.count, sums, errors);
+        continue;
+      }
+      const Matrix few{strip_sums_.data(), set.size, z.cols, sums.stride};
+      std::fill_n(few.data, few.rows * few.stride, 0.0);
+      add_by_level(kernels_, z, by, {set.codes, set.size, 0}, row, job_.rows.count, few);
+      if (set.size)
+        add_by_level(kernels_, few, ones_, {few_codes_, set.size, set.offset}, 0, 0, sums, errors);
     }
     if (!products.rows) return;
     const bool weighted = job_.rows.weights.cols;
@@ -182,7 +200,9 @@ class LevelSummer {
  private:
   const Kernels& kernels_;
   const WithinRows& job_;
-  Buffer factors_;
+  Buffer factors_, strip_sums_;
+  Code few_codes_[kFewLevels];
+  double ones_[kFewLevels];
   Products products_;
   std::vector<std::vector<double>> errors_;  // for each set, or empty
 };
@@ -193,6 +213,7 @@ class ScoreSummer {
               Index most_rows, Index products)
       : kernels_(kernels),
         job_(job),
+        weighted_(rows.rows.weights.cols),
         rows_(rows.rows.count),
         targets_(job.models.rows),
         terms_(1 + job.models.cols - targets_),
@@ -243,16 +264,28 @@ class ScoreSummer {
 
   // Threads share the flags, so they write only those that are not yet set.
   void mark_used(const LevelSet set, const double* weights, Index row, Index count) const {
-    bool* const flags = job_.used;
-    for (Index i = 0; i < count; ++i) {
-      if (weights[i] == 0) continue;
-      bool* used = flags + level_of(set, row + i);
+    bool* const flags = job_.used + set.offset;
+    const Code* codes = set.codes + row;
+    // Sorted rows mostly count up without a gap, and then the codes at the ends tell all.
+    const Index first = codes[0], last = codes[count - 1];
+    std::uint32_t leaps = weighted_ || last < first;
+    for (Index i = 1; i < count; ++i) {
+      leaps |=
+          (static_cast<std::uint32_t>(codes[i]) - static_cast<std::uint32_t>(codes[i - 1])) >> 1;
+    }
+    const auto mark = [&](Index code) {
+      bool* used = flags + checked(code, set.size);
       if (!__atomic_load_n(used, __ATOMIC_RELAXED)) __atomic_store_n(used, true, __ATOMIC_RELAXED);
+    };
+    for (Index code = first; !leaps && code <= last; ++code) mark(code);
+    for (Index i = 0; leaps && i < count; ++i) {
+      if (weights[i] != 0) mark(codes[i]);
     }
   }
 
   const Kernels& kernels_;
   const WithinScores& job_;
+  bool weighted_;
   Index rows_, targets_, terms_;
   OwnedMatrix models_;  // then a row of zeros, for an origin
   OwnedMatrix residuals_;

@@ -15,7 +15,7 @@ constexpr Index kLeastCellsPerLevel = 16;
 constexpr std::size_t kMostExactEdges = 5;
 
 // Past this many numbers, a table over the levels does not stay in cache.
-constexpr Index kCachedNumbers = 1 << 15;
+constexpr Index kCachedNumbers = 1 << 17;
 
 // Calls add(first, end, slot) for runs of stars, and returns the sum of the slots.
 template <class Add>

@@ -85,7 +85,10 @@ class EffectsBackend(Protocol):
         """
 
     def components(self, codes: tuple[Array, Array], sizes: Sequence[int]) -> Ints:
-        """For each level of two sets, the least level that a chain of cells joins it to."""
+        """For each level of two sets, the least level that a chain of cells joins it to.
+
+        Every level must have a cell.
+        """
 
     def clusters_of_levels(self, codes: Array, size: int, clusters: Array) -> Ints | None:
         """Each level's cluster, or -1 if it has no rows. None if some level lies in two."""

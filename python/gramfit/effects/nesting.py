@@ -45,7 +45,8 @@ def _combine(parts: Sequence[_LevelClusters]) -> _LevelClusters:
 
 def nesting_in(block: Block, placed: Placed) -> Nesting:
     rows = slice(None) if block.weights is None or block.weights.all() else block.weights != 0
-    sets = zip(labels_of(block, "absorb"), placed.codes, placed.places, strict=False)
+    checked = (column.labels() for column in block.sets("absorb"))  # by the Placer
+    sets = zip(checked, placed.codes, placed.places, strict=False)
     # Only a column that has both roles shares its Levels.
     return [
         (

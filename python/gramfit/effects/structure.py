@@ -95,7 +95,7 @@ class Structure:
 
     def __init__(self, panel: Panel) -> None:
         self._panel = panel
-        self.slopes, self.system = self._equations(panel.cells)
+        self.slopes, self.system = self._equations(panel.cells, panel.weights)
         pairs = itertools.combinations(range(len(panel.sizes)), 2)
         self._links = [link for pair in pairs for link in _link(panel, *pair)]
         self._tree = _spanning_tree(self._links)
@@ -107,9 +107,9 @@ class Structure:
         if self._tree and not self._probed and (link := self._tree[0]).components > 1:
             self.null = np.concatenate([link.of_parent, -link.of_child])[:, None].astype(np.float64)
 
-    def _equations(self, cells: Cells) -> tuple[Slopes, System]:
+    def _equations(self, cells: Cells, totals: Floats | None = None) -> tuple[Slopes, System]:
         slopes = Slopes(cells, self._panel.sizes, self._panel.shifts, self._panel.roundoffs)
-        return slopes, System(cells._replace(values=slopes.values), self._panel.sizes)
+        return slopes, System(cells._replace(values=slopes.values), self._panel.sizes, totals)
 
     @cached_property
     def _pieces(self) -> Ints:

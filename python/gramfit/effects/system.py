@@ -61,16 +61,22 @@ def _joined(blocks: Sequence[Array]) -> Array:
 
 
 class System:
-    """`cells` are in order of the first set that has the most levels, and every level has some."""
+    """`cells` are in order of the first set that has the most levels, and every level has some.
 
-    def __init__(self, cells: Cells, sizes: Sequence[int]) -> None:
+    `totals` is each level's weight. If the cells have no weights, it spares a pass over them.
+    """
+
+    def __init__(self, cells: Cells, sizes: Sequence[int], totals: Floats | None = None) -> None:
         first, sets = int(np.argmax(sizes)), len(sizes)
         owners = [*range(sets), *cells.owners]  # of each block of a table over the levels
         self._sizes = [sizes[owner] for owner in owners]
         self._first = [j for j, owner in enumerate(owners) if owner == first]
         self._rest = [j for j, owner in enumerate(owners) if owner != first]
-        codes = cells.codes[first]
-        starts = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
+        if cells.weights is None and totals is not None:
+            starts = np.append(0, split(totals, sizes)[first].astype(np.int64).cumsum())
+        else:
+            codes = cells.codes[first]
+            starts = np.flatnonzero(np.concatenate([[True], codes[1:] != codes[:-1], [True]]))
         self._stars = Stars(
             starts,
             tuple(cells.codes[owners[j]] for j in self._rest),
@@ -131,20 +137,29 @@ class System:
         zeros = np.zeros((len(self._inverse), effects.shape[1]))
         return self._expand(zeros, effects), self._table(zeros, self._image(effects))
 
-    def _image(self, effects: Floats) -> Floats:
-        """S effects."""
-        levels, columns = effects.shape
+    def _written_out(self, columns: int) -> Floats | None:
+        """S, if it costs only a few sweeps of this many columns."""
+        levels = sum(self._stars.sizes)
         most = min(_SWEEPS_FOR_MATRIX * max(columns, _LANES), _MOST_MATRIX_LEVELS)
         if self._matrix is None and levels <= most:
             self._matrix = current_backend().schur_product(self._movers, np.eye(levels))
-        if self._matrix is None:
+        return self._matrix
+
+    def _image(self, effects: Floats) -> Floats:
+        """S effects."""
+        if (matrix := self._written_out(effects.shape[1])) is None:
             return current_backend().schur_product(self._movers, effects)
-        return np.asarray(np.einsum("ij,jk->ik", self._matrix, effects))
+        return np.asarray(np.einsum("ij,jk->ik", matrix, effects))
 
     # Preconditioners
 
     def _by_diagonal(self, stars: Stars) -> Solver:
-        diagonal = current_backend().schur_diagonal(stars)
+        is_laplacian = len(self._rest) == len(self._first) == 1
+        if is_laplacian and (matrix := self._written_out(1)) is not None:
+            # Each row sums to zero. Unlike the diagonal itself, the other entries do not cancel.
+            diagonal = (np.diag(matrix.diagonal()) - matrix).sum(axis=1, keepdims=True)
+        else:
+            diagonal = current_backend().schur_diagonal(stars)
         inverse = np.divide(1, diagonal, out=np.zeros_like(diagonal), where=diagonal > 0)
         return lambda residual: residual * inverse
 

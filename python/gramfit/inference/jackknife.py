@@ -54,7 +54,7 @@ def _whitened(
 
     With instruments, the surplus ones come last, and the first stage's residuals come before r.
     """
-    to_basis, surplus, v = scores.to_basis, (), ()
+    to_basis, surplus, v = scores.to_basis, np.empty(0), np.empty(0)
     if first:
         block, surplus, v = first.columns(block)
     u = tuple(current_backend().project(*scores.regressors(block), to_basis[1:].T, to_basis[0]))

@@ -18,7 +18,6 @@ from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import GOLDEN, MARGIN, Owners, tags_of
-from gramfit.sources.bad_values import labels_of
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.source import Block, MappedSource, Schema, T
 
@@ -47,8 +46,8 @@ def _in_several(demeaning: Demeaning, block: Block) -> Flags:
     x, by_set = dense(block.x, rows).T, []
     sums = [x[list(columns)].sum(axis=0) for columns, _ in _candidates(block.schema)[2 * len(x) :]]
     present = np.vstack([x != 0, x != 1, *(total != 1 for total in sums)])
-    sets = labels_of(block, "clusters") or labels_of(block, "time")
-    for owners in [labels.codes[rows] for labels in sets] or [rows]:
+    sets = block.sets("clusters") or block.sets("time")
+    for owners in [column.labels().codes[rows] for column in sets] or [rows]:
         first = owners[present.argmax(axis=1), None] if len(rows) else 0
         by_set.append((present & (owners != first)).any(axis=1))
     return np.array(by_set)
