@@ -14,6 +14,7 @@ from sklearn.pipeline import make_pipeline
 import gramfit
 from gramfit import sklearn as ours
 from gramfit.sklearn._enet import dual_gaps
+from gramfit.solve.lasso.search import problem_of
 from gramfit.solve.path.folds import sample_of
 from gramfit.sources.bad_values import FILL_ADVICE
 from gramfit.sources.memory import MemorySource
@@ -139,7 +140,10 @@ def test_the_dual_gap_bounds_the_excess_of_other_coefficients(rng, ridge):
         return ((y - X @ coef) ** 2).sum() + ridge * coef @ coef + 30 * np.abs(coef).sum()
 
     sample, coef = sample_of(MemorySource(X, y), FILL_ADVICE), 0.9 * best.coef
-    gap = dual_gaps(sample, best._results.options, coef[None], ((y - X @ coef) ** 2).sum())[0]
+    options = best._results.options
+    gap = dual_gaps(problem_of(sample, options), options, coef[None], ((y - X @ coef) ** 2).sum())[
+        0
+    ]
     assert 0 < (objective(coef) - objective(best.coef)) / 80 <= gap < objective(coef) / 80
 
 

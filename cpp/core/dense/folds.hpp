@@ -12,9 +12,4 @@ namespace gramfit {
 void fold_moments(Context context, const Rows& rows, const double* origin, Column codes,
                   std::vector<MomentSums>& out);
 
-inline void fold_moments(Context context, const Rows& rows, const double* origin,
-                         const Index* codes, std::vector<MomentSums>& out) {
-  fold_moments(context, rows, origin, {reinterpret_cast<const char*>(codes), 8, Dtype::i64}, out);
-}
-
 }  // namespace gramfit

@@ -27,6 +27,12 @@ constexpr Index kProductCols = 512;
 constexpr int kRoundBits = 12;
 constexpr double kLeastMultiple = 1e-5;
 
+// That a variable is a sum of round multiples of some others, and the scaled norm of that.
+struct RoundSum {
+  std::vector<Index> terms;
+  double length = 0;
+};
+
 class ActiveSet {
  public:
   ActiveSet(Context context, const LassoProgram& program, const double* start)
@@ -39,7 +45,8 @@ class ActiveSet {
         scale_(d_),
         side_(d_),
         column_(d_),
-        step_(d_) {
+        step_(d_),
+        round_sums_(d_) {
     for (Index j = 0; j < d_; ++j) scale_[j] = std::sqrt(factor_.diagonal(j));
     multiply();
   }
@@ -79,10 +86,12 @@ class ActiveSet {
     const double margin = tolerance_ + (rounding + std::sqrt(squares)) * (1 + std::sqrt(inverse));
     for (Index j = 0; j < d_; ++j) {
       if (factor_.has(j) || !(violation(j) > -margin)) continue;
-      if (double length; try_append(j, &length)) {
+      const bool known = is_known_sum(j);
+      double length = round_sums_[j].length;
+      if (!known && try_append(j, &length)) {
         squares += std::pow(std::max(violation(j), 0.0), 2);
       } else {
-        if (*tied < 2) *tied = is_round_sum(j, length) ? 1 : 2;
+        if (*tied < 2) *tied = known || is_round_sum(j, length) ? 1 : 2;
         if (violation(j) > 2 * tolerance_ * length) squares = kInfinity;
       }
     }
@@ -214,6 +223,7 @@ class ActiveSet {
   // Whether j is the sum of round multiples of the members, as every row of the matrix sees it.
   // try_append has just refused it.
   bool is_round_sum(Index j, double length) {
+    RoundSum sum{{}, length};
     std::copy_n(p_.gram[j], d_, column_.begin());
     for (Index i = 0; i < factor_.size(); ++i) {
       if (std::abs(step_[i]) * scale_[factor_[i]] < kLeastMultiple * scale_[j]) continue;
@@ -221,12 +231,22 @@ class ActiveSet {
       const double digits = std::rint(std::ldexp(std::frexp(step_[i], &exponent), kRoundBits));
       const double multiple = std::ldexp(digits, exponent - kRoundBits);
       context_.kernels.axpy(-multiple, p_.gram[factor_[i]], column_.data(), d_);
+      sum.terms.push_back(factor_[i]);
     }
     double squares = 0;
     for (Index i = 0; i < d_; ++i) {
       if (p_.low[i] < p_.high[i]) squares += std::pow(column_[i] / scale_[i], 2);
     }
-    return std::sqrt(squares) <= p_.noise * length * scale_[j];
+    if (!(std::sqrt(squares) <= p_.noise * length * scale_[j])) return false;
+    round_sums_[j] = std::move(sum);
+    return true;
+  }
+
+  // Along a path the same ties come at every penalty, and hold while their terms are members.
+  bool is_known_sum(Index j) const {
+    const auto& [terms, length] = round_sums_[j];
+    return length > 0 &&
+           std::all_of(terms.begin(), terms.end(), [&](Index term) { return factor_.has(term); });
   }
 
   // Makes members of the variables that are between their stops. Returns those that cannot be.
@@ -359,6 +379,7 @@ class ActiveSet {
   Index d_;
   UpdatedCholesky factor_;
   std::vector<double> x_, product_, scale_, side_, column_, step_;
+  std::vector<RoundSum> round_sums_;
   Index most_entering_ = d_;
   double penalty_ = 0, size_ = 0, tolerance_ = 0;
 };

@@ -34,6 +34,7 @@ void UpdatedCholesky::reserve(Index count) {
 
 void UpdatedCholesky::forward(double* v) const {
   for (Index i = 0, n = size(); i < n; ++i) {
+    if (v[i] == 0) continue;  // as most are, for sparse columns
     v[i] /= upper_[i][i];
     context_.kernels.axpy(-v[i], upper_[i] + i + 1, v + i + 1, n - i - 1);
   }
@@ -103,6 +104,7 @@ std::vector<Index> UpdatedCholesky::append_clear(std::vector<Index> candidates, 
       }
       for (Index i = 0; i < n; ++i) {
         for (Index c = 0; c < width; ++c) {
+          if (block_[c][i] == 0) continue;
           block_[c][i] /= upper_[i][i];
           kernels.axpy(-block_[c][i], upper_[i] + i + 1, block_[c] + i + 1, n - i - 1);
         }

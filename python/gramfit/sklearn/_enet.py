@@ -16,12 +16,9 @@ from gramfit._checks import check_count, check_flag, check_number
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas
-from gramfit.moments.equations import Centring, Equations
 from gramfit.solve.lasso import search
-from gramfit.solve.lasso.passes import descents
 from gramfit.solve.lasso.problem import LassoProblem
-from gramfit.solve.path.folds import Sample, sample_of
-from gramfit.solve.path.kernel import times
+from gramfit.solve.path.folds import sample_of
 from gramfit.sources.bad_values import FILL_ADVICE
 from gramfit.sources.memory import MemorySource
 
@@ -62,15 +59,9 @@ def alpha_grids(problem: LassoProblem, count: int, eps: float, ratios: Floats) -
     return np.outer(1 / (2 * problem.centring.weight * ratios), l1s)
 
 
-def dual_gaps(sample: Sample, options: Options, coef: Floats, rss: Floats) -> Floats:
+def dual_gaps(problem: LassoProblem, options: Options, coef: Floats, rss: Floats) -> Floats:
     """For each target, how far the objective can be above its least value, by Fenchel duality."""
-    moments, l1, ridge = sample.moments, options.l1 / 2, options.alpha
-    if sample.has_gram:
-        sums = Equations.of(moments, intercept=options.intercept, alpha=0.0)
-        descent = sums.rhs - times(coef, sums.gram)
-    else:
-        centring = Centring.of(moments, coef.shape[1], intercept=options.intercept, alpha=0.0)
-        descent = descents(sample.source, centring, coef, np.arange(len(coef)))
+    descent, l1, ridge = problem.descents(coef), options.l1 / 2, options.alpha
     slope = descent if options.bounds else np.abs(descent)
     if ridge:
         share, rest = 1.0, (ridge * coef**2 + np.maximum(slope - l1, 0) ** 2 / ridge).sum(axis=1)
@@ -79,7 +70,7 @@ def dual_gaps(sample: Sample, options: Options, coef: Floats, rss: Floats) -> Fl
         share = l1 / np.maximum(slope.max(axis=1), l1) if l1 else 1.0
         rest = (1 - share) ** 2 * rss
     gaps = rest / 2 + l1 * np.abs(coef).sum(axis=1) - share * (coef * descent).sum(axis=1)
-    return np.asarray(np.maximum(gaps, 0) / moments.weight)
+    return np.asarray(np.maximum(gaps, 0) / problem.centring.weight)
 
 
 def enet_path(
@@ -105,13 +96,13 @@ def enet_path(
     grid = given_alphas(alphas, eps, ratios := np.array([ratio]))
     bounds = Bounds(0.0, np.inf) if check_flag("positive", positive) else None
     options = Options(intercept=False, bounds=bounds)
-    problem = search.problem_of(sample := sample_of(MemorySource(X, y), FILL_ADVICE), options)
+    problem = search.problem_of(sample_of(MemorySource(X, y), FILL_ADVICE), options)
     if grid is None:
         grid = alpha_grids(problem, alphas, eps, ratios)[0]
     l1s, ridges = path_penalties(len(y) * grid, ratio)
     points = problem.path(l1s, alphas=ridges)
     gaps = [
-        dual_gaps(sample, penalised(options, alpha, ratio, len(y)), coef[None], rss)[0]
+        dual_gaps(problem, penalised(options, alpha, ratio, len(y)), coef[None], rss)[0]
         for alpha, coef, rss in zip(grid, points.coef, points.rss, strict=True)
     ]
     path = grid, points.coef.T, np.array(gaps)

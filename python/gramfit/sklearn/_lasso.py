@@ -13,6 +13,7 @@ from gramfit._checks import check_choice, check_number
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas, fit_sample
+from gramfit.backends.settings import hold_backend
 from gramfit.sklearn._descent import ConvergenceWarning
 from gramfit.sklearn._enet import (
     alpha_grids,
@@ -52,9 +53,13 @@ class _Sparse(Penalised):
 
     def _fit_at(self, sample: Sample, options: Options, alpha: float, ratio: float) -> None:
         options = penalised(options, alpha, ratio, sample.moments.weight)
-        self._keep(fit := fit_sample(sample, options))
+        with hold_backend():
+            problem = search.problem_of(sample, options)
+            self._keep(
+                fit := fit_sample(sample, options, problem.solve() if options.lasso else None)
+            )
         solution = fit._results.solution
-        gaps = dual_gaps(sample, options, solution.predictor.coef, solution.rss)
+        gaps = dual_gaps(problem, options, solution.predictor.coef, solution.rss)
         steps = np.maximum(np.ones(len(gaps), int), 1 if solution.steps is None else solution.steps)
         self.n_iter_, self.dual_gap_ = steps.tolist(), gaps
         if len(gaps) == 1:

@@ -48,10 +48,11 @@ def text():
 )
 def test_agrees_with_the_active_set(monkeypatch, iterated, text, options):
     (X, y), options = text, {"l1": 0.8, "alpha": 0.5} | options
+    monkeypatch.setattr(working_set, "_ITERATED", 1)  # so that columns are missed, and added
     exact = gramfit.fit(X, y, refine=True, **options)
     allow_steps(monkeypatch, 2000)
     fit = gramfit.fit(X, y, **options)
-    assert iterated == [True]
+    assert set(iterated) == {True}
     assert promise_error(fit.coef, exact.coef, X.toarray()) <= 1e-9
     assert np.array_equal(fit.coef == 0, exact.coef == 0)
     assert fit.rss == pytest.approx(exact.rss, rel=1e-7)
@@ -70,4 +71,5 @@ def test_a_path_iterates_at_each_ridge_penalty(monkeypatch, iterated, text):
     exact = ElasticNet.path(X, y, alphas=alphas)[1]
     allow_steps(monkeypatch, 2000)
     assert ElasticNet.path(X, y, alphas=alphas)[1] == pytest.approx(exact, abs=1e-8)
-    assert iterated == [True] * 3
+    assert len(iterated) >= 3
+    assert all(iterated)

@@ -1,7 +1,7 @@
 """Passes over the rows for fits that use few of the columns."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
@@ -13,38 +13,28 @@ from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import models_of
 from gramfit.sources.derived import pieces
-from gramfit.sources.source import Block, Schema, Source, T
+from gramfit.sources.source import Block, Schema, Source
 
 # For so few fits, multiplying every column costs less than copying those in use.
 _MOST_UNPICKED = 2
 
 
-def _visit_narrowed(
-    schema: Schema,
-    columns: Ints,
-    targets: Ints,
-    visit: Callable[[Block], T],
-    merge: Callable[[T, T], T],
-    block: Block,
-) -> T:
-    def narrow(piece: Block) -> Block:
+def _narrow(schema: Schema, columns: Ints, targets: Ints, block: Block) -> Iterator[Block]:
+    for piece in pieces(block, min(len(columns), row_size(block.x)) // 4 + 1):
         x, y = pick_columns(piece.x, columns), pick_columns(piece.y, targets)
-        return replace(piece, x=x, y=y, schema=schema, gaps=None)
-
-    copied = min(len(columns), row_size(block.x))
-    return functools.reduce(merge, map(visit, map(narrow, pieces(block, copied // 4 + 1))))
+        yield replace(piece, x=x, y=y, schema=schema, gaps=None)
 
 
-class Narrowed(Source):
+def narrowed(source: Source, columns: Ints, targets: Ints) -> Source:
     """Some columns of X and of y, each in rising order."""
+    schema = Schema(len(columns), len(targets), False)
+    return source.map(functools.partial(_narrow, schema, columns, targets), schema)
 
-    def __init__(self, whole: Source, columns: Ints, targets: Ints) -> None:
-        self.schema = Schema(len(columns), len(targets), False)
-        self._whole, self._chosen = whole, (self.schema, columns, targets)
 
-    def _run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        narrowed = functools.partial(_visit_narrowed, *self._chosen, visit, merge)
-        return self._whole.run(narrowed, merge)
+def narrowed_centring(centring: Centring, columns: Ints, targets: Ints) -> Centring:
+    kept = np.append(columns, centring.targets[targets])
+    fields = {name: getattr(centring, name)[kept] for name in ("origin", "offset", "squares")}
+    return replace(centring, spread=centring.spread[columns], **fields)
 
 
 def _descents(origin: Floats, used: Ints, models: Floats, targets: Ints, block: Block) -> Floats:

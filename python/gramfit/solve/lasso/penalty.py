@@ -6,7 +6,6 @@ import numpy as np
 
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
-from gramfit.moments.equations import Centring
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.sources.source import Schema
 
@@ -24,9 +23,11 @@ class Penalty(NamedTuple):
     scale: Floats  # gives the Hessian a unit diagonal; 0 for a column that can explain nothing
 
     @classmethod
-    def of(cls, moments: SampleMoments, schema: Schema, options: Options) -> "Penalty":
+    def of(
+        cls, moments: SampleMoments, squares: Floats, schema: Schema, options: Options
+    ) -> "Penalty":
+        """`squares` is the Gram diagonal."""
         d = schema.n_features
-        squares = Centring.of(moments, d, intercept=options.intercept, alpha=0.0).squares[:d]
         low, high = limits_of(schema, options)
         standardized = moments.varies[:d] & options.standardize
         variance = np.where(standardized, moments.squares[:d] / moments.weight, 1.0)

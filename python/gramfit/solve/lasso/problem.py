@@ -35,32 +35,38 @@ class LassoProblem:
     ) -> None:
         self._moments, self._schema, self._source, self.options = moments, schema, source, options
         self._rereads = source is not None and source.rereadable and bool(options.refine)
-        self._penalty, d = Penalty.of(moments, schema, options), schema.n_features
-        self._start = np.tile(self._penalty.rest, (schema.n_targets, 1))
-        self.centring = Centring.of(moments, d, intercept=options.intercept, alpha=0.0)
         self._equations: Equations | None = None
-        if moments.cross.shape[1] == d:
+        if moments.cross.shape[1] == (d := schema.n_features):
             self._equations = Equations.of(moments, intercept=options.intercept, alpha=0.0)
+            self.centring = self._equations.centring
+        else:
+            self.centring = Centring.of(moments, d, intercept=options.intercept, alpha=0.0)
+        self._penalty = Penalty.of(moments, self.centring.squares[:d], schema, options)
+        self._start = self._penalty.rest[None].repeat(schema.n_targets, axis=0)
+        # The last fits by working sets, and their X' W r.
+        self._last: tuple[Floats, Floats] | None = None
 
     @property
     def mean_weight(self) -> float:
         return self._moments.weight / self._moments.n_rows
 
-    def _descents_at(self, coef: Floats) -> Floats:
+    def descents(self, coef: Floats) -> Floats:
         """X' W r for each target."""
         if equations := self._equations:
             return equations.rhs - current_backend().cross_product(coef.T, equations.gram)
+        if self._last and np.array_equal(coef, self._last[0]):
+            return self._last[1]
         assert self._source is not None
         return descents(self._source, self.centring, coef, np.arange(len(coef)))
 
     @cached_property
     def _descents(self) -> Floats:
-        return self._descents_at(self._start)
+        return self.descents(self._start)
 
     def withheld(self, coef: Floats, l1: float) -> Floats:
         """For each target's fit at `l1`, the most that lifting it from one column would gain."""
         penalty = self._penalty
-        descent = self._descents_at(coef) - penalty.ridge * coef
+        descent = self.descents(coef) - penalty.ridge * coef
         free = np.where(descent > 0, coef < penalty.high, coef > penalty.low)
         slope = free * np.minimum(np.abs(descent), l1 * penalty.factors) * penalty.per_scale
         return np.asarray(slope.max(axis=1) ** 2)
@@ -88,9 +94,11 @@ class LassoProblem:
                 )
                 for target, descent in enumerate(self._descents)
             ]
-            points = paths[0]
-            if len(paths) > 1:
-                points = Points(*map(np.concatenate, zip(*paths, strict=True)))
+            parts, ends = zip(*paths, strict=True)
+            points = parts[0]
+            if len(parts) > 1:
+                points = Points(*map(np.concatenate, zip(*parts, strict=True)))
+            self._last = points.coef[len(l1s) - 1 :: len(l1s)], np.array(ends)
         if not (error := float(points.error.max())) <= PROMISE:
             warn_of_error(error, self._reason)
         return points

@@ -5,12 +5,13 @@ matrix. See "Lasso and bounds" in docs/derivations.md.
 """
 
 import math
-from typing import NamedTuple
+import operator
+from collections.abc import Iterator
 
 import numpy as np
 
 from gramfit._tables import row_size
-from gramfit._types import Floats
+from gramfit._types import Floats, Ints
 from gramfit.moments.equations import EPS, Centring, row_norms
 from gramfit.solve.conjugate import row_dots
 from gramfit.solve.exact.krylov import MOST_STEPS, ScaledHessian
@@ -22,8 +23,11 @@ from gramfit.solve.exact.refine import (
     models_of,
     residual_pass,
 )
+from gramfit.solve.lasso.gram import Points
+from gramfit.solve.lasso.passes import narrowed, narrowed_centring
 from gramfit.solve.lasso.penalty import Penalty
-from gramfit.sources.source import Source
+from gramfit.solve.solution import GOAL
+from gramfit.sources.source import Block, Source
 
 # Rough nanoseconds on one core: for a step, and for the Gram matrix and factors of a working set.
 _STEP, _STEP_ENTRY, _STEP_COLUMN = 80_000, 1, 15
@@ -32,20 +36,34 @@ _CELL, _CUBE = 60, 0.02
 _LEAST_STEPS = 150
 # A step that meets more curvature than was assumed is taken again, assuming this much more.
 _CURVATURE_MARGIN = 1.2
+# The most numbers that are copied: 32 MB.
+_MOST_HELD = 1 << 22
 
 
-class ProximalFit(NamedTuple):
-    estimate: Estimate
-    descent: Floats  # X' W r
-    steps: int
+class _Held(Source):
+    """A copy of some columns, which would otherwise be picked anew for each step."""
+
+    def __init__(self, source: Source) -> None:
+        self.schema = source.schema
+        self._blocks: list[Block] = source.run(lambda block: [block], operator.add)
+
+    def parts(self) -> Iterator[Block]:
+        return iter(self._blocks)
 
 
-def affordable_steps(source: Source, working_columns: int) -> int:
+def may_copy(source: Source, columns: int) -> bool:
+    """Whether so many columns are few enough to be held."""
+    block = source.whole()
+    return block is not None and len(block) * min(columns, row_size(block.x)) <= _MOST_HELD
+
+
+def affordable_steps(source: Source, working_columns: int, iterated_columns: int) -> int:
     """The steps that cost as much as one round on a working set, or 0 if they are too few."""
-    direct, d = working_columns**2 * (_CELL + working_columns * _CUBE), source.schema.n_features
+    direct = working_columns**2 * (_CELL + working_columns * _CUBE)
     if direct < _LEAST_STEPS * _STEP or (block := source.whole()) is None:
         return 0
-    steps = int(direct / (_STEP + len(block) * row_size(block.x) * _STEP_ENTRY + d * _STEP_COLUMN))
+    entries = len(block) * min(iterated_columns, row_size(block.x))
+    steps = int(direct / (_STEP + entries * _STEP_ENTRY + iterated_columns * _STEP_COLUMN))
     return min(steps, MOST_STEPS) if steps >= _LEAST_STEPS else 0
 
 
@@ -62,15 +80,17 @@ def proximal_fit(
     centring: Centring,
     penalty: Penalty,
     l1: float,
+    columns: Ints,
     target: int,
     start: Floats,
-    goal: float,
     most_steps: int,
-) -> ProximalFit | None:
-    """FISTA from `start`, scaled by the diagonal. None if so many steps do not reach `goal`."""
+) -> Points | None:
+    """FISTA on `columns`, scaled by the diagonal. None if so many steps do not reach the goal."""
+    if len(columns) < len(start):
+        chosen = columns, np.array([target])
+        source, centring = _Held(narrowed(source, *chosen)), narrowed_centring(centring, *chosen)
+        penalty, start, target = penalty.take(columns), start[columns], 0
     live, targets = penalty.scale > 0, centring.targets[[target]]
-    if not (penalty.ridge[live] > 0).all():
-        return None
     per_root = live / np.sqrt(np.where(live, penalty.ridge, 1))
     gain = float((centring.spread * per_root).max())
     gram, per_diagonal = (
@@ -92,7 +112,7 @@ def proximal_fit(
     first = measure(coef)[1]
     # Minus the gradient of the smooth part, at `coef` and at the extrapolated `point`.
     slope = ahead = first - penalty.ridge * coef
-    curvature, since_restart, aim = 1.0, 0, goal / 2
+    curvature, since_restart, aim = 1.0, 0, GOAL / 2
     for steps in range(1, most_steps + 1):
         rate = per_diagonal / curvature
         moved, threshold = point + rate * ahead, rate * (l1 * penalty.factors)
@@ -109,9 +129,9 @@ def proximal_fit(
         # The step's own optimality condition gives a subgradient at `moved`.
         error = gain * row_norms((change - curvature * pull) * per_root)
         if centring.relative(error, moved, targets)[0] <= aim:
-            estimate, descent = measure(moved)
-            if estimate.error[0] <= goal and estimate.rss_error[0] <= RSS_GOAL:
-                return ProximalFit(estimate, descent[0], steps)
+            estimate = measure(moved)[0]
+            if estimate.error[0] <= GOAL and estimate.rss_error[0] <= RSS_GOAL:
+                return Points(estimate.coef, *estimate[1:], np.array([steps]))
             return None
         travelled = moved - coef
         since_restart = 0 if row_dots(pull, travelled)[0] < 0 else since_restart + 1

@@ -1,17 +1,17 @@
 """A path of penalties, and the error of its fits on folds of rows that they did not see."""
 
 from collections.abc import Iterable
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from gramfit._options import Options
-from gramfit._types import Floats, Ints
+from gramfit._types import Floats
+from gramfit.backends.settings import note_size
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import Centring
 from gramfit.solve.exact.refine import models_of
-from gramfit.solve.lasso.passes import Narrowed, in_use
+from gramfit.solve.lasso.passes import in_use, narrowed, narrowed_centring
 from gramfit.solve.lasso.problem import Advance, LassoProblem
 from gramfit.solve.path.edges import SMALLEST, improving
 from gramfit.solve.path.folds import Sample, Split
@@ -36,6 +36,7 @@ class Path(NamedTuple):
 def problem_of(sample: Sample, options: Options) -> LassoProblem:
     moments, source = sample
     check_moments(moments, source.schema, centred=options.intercept)
+    note_size(moments.n_rows * source.schema.n_features)
     return LassoProblem(moments, source.schema, source, options)
 
 
@@ -49,13 +50,11 @@ def scored_path(
 ) -> Path:
     """For falling penalties. `advance` is told how many more fits are done."""
     centring, points = problem.centring, problem.path(l1s, advance)
-    k, m, targets = len(centring.targets), len(l1s), centring.targets.repeat(len(l1s))
+    k, m = len(centring.targets), len(l1s)
     used = np.flatnonzero(points.coef.any(axis=0))
-    narrowed = _narrowed(centring, used)
-    shifted = targets - (len(centring.spread) - len(used))
-    predictor = LinearPredictor.of(
-        narrowed, models_of(narrowed, points.coef[:, used], shifted), shifted
-    )
+    few = narrowed_centring(centring, used, np.arange(k))
+    targets = few.targets.repeat(m)
+    predictor = LinearPredictor.of(few, models_of(few, points.coef[:, used], targets), targets)
     coefs = points.coef.reshape(k, m, len(centring.spread))
     errors = held_out_mse(splits, l1s, problem.options, advance)
     mse = errors.mean(axis=0).T if len(errors) else np.zeros((k, m))
@@ -89,19 +88,13 @@ def extended(path: Path, problem: LassoProblem, splits: Iterable[Split], advance
     return path
 
 
-def _narrowed(centring: Centring, columns: Ints) -> Centring:
-    kept = np.append(columns, centring.targets)
-    fields = {name: getattr(centring, name)[kept] for name in ("origin", "offset", "squares")}
-    return replace(centring, spread=centring.spread[columns], **fields)
-
-
 def _held_out_rss(centring: Centring, test: Sample, coef: Floats) -> Floats:
     """Of (m, k, d) coefficients: from the moments, unless they cancel."""
     d = coef.shape[2]
     if not test.has_gram:
-        used = in_use(coef.reshape(-1, d))
-        rows = Narrowed(test.source, used, centring.targets - d)
-        return rss_from_rows(_narrowed(centring, used), test._replace(source=rows), coef[..., used])
+        used, targets = in_use(coef.reshape(-1, d)), centring.targets - d
+        rows = test._replace(source=narrowed(test.source, used, targets))
+        return rss_from_rows(narrowed_centring(centring, used, targets), rows, coef[..., used])
     return rss_from_moments(centring, test, seen_from(centring, test), coef)[0]
 
 

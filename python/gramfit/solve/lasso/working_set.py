@@ -7,14 +7,14 @@ from collections.abc import Callable
 import numpy as np
 
 from gramfit._limits import check_memory
-from gramfit._types import Floats
-from gramfit.moments.equations import Centring, Equations, row_norms
+from gramfit._types import Flags, Floats
+from gramfit.moments.equations import Centring, Equations, rounding_noise, row_norms
 from gramfit.moments.measure import measure
 from gramfit.moments.sample_moments import merge
 from gramfit.solve.lasso.gram import Points, Rereading, gram_path
-from gramfit.solve.lasso.passes import Narrowed, descents
+from gramfit.solve.lasso.passes import descents, narrowed
 from gramfit.solve.lasso.penalty import Penalty
-from gramfit.solve.lasso.proximal import affordable_steps, proximal_fit
+from gramfit.solve.lasso.proximal import affordable_steps, may_copy, proximal_fit
 from gramfit.solve.solution import GOAL
 from gramfit.sources.source import Source
 
@@ -28,7 +28,16 @@ _MOST_PENALTIES, _LEAST_SHARE = 24, 0.3
 _MOST_LEAD = 8
 # After this many rounds on one penalty no column leaves the set, so that the search must end.
 _MOST_PRUNED = 30
+# A step of iteration costs little more for a column, so its set is this many times as large.
+_ITERATED = 6
 _WAY_OUT = "So many coefficients are not zero. Raise l1, or use fewer columns."
+
+
+def _most_urgent(kept: Flags, urgency: Floats, spare: int) -> Flags:
+    """The kept columns, and so many others."""
+    chosen, ranks = kept.copy(), np.where(kept, np.inf, -urgency)
+    chosen[np.argpartition(ranks, min(spare, len(kept) - 1))[:spare]] = True
+    return chosen
 
 
 def working_path(
@@ -41,8 +50,8 @@ def working_path(
     rereading: Rereading,
     advance: Callable[[int], object],
     alphas: Floats | None,
-) -> Points:
-    """For one target, whose X' W r is `descent` when the coefficients are at rest."""
+) -> tuple[Points, Floats]:
+    """For one target, whose X' W r is `descent` at rest. Also gives that of the last fit."""
     m, d, targets = len(l1s), len(descent), np.array([target])
     path = Points(np.zeros((m, d)), np.zeros(m), np.zeros(m), np.zeros(m), np.zeros(m, np.int64))
     start, scale, done, rounds = penalty.rest, np.where(penalty.scale, penalty.scale, 1), 0, 0
@@ -60,44 +69,49 @@ def working_path(
     lead = above[2 * l1s[0] < above].tolist() if l1s[0] else []
     kept, urgency = start != 0, violations(descent[None], l1s[:1])[0]
     least = min(_LEAST_SPARE, math.isqrt(_SPARE_ENTRIES * d))
-    # Iteration cannot reach the last digit, which `refine=True` asks for.
-    may_iterate, steps_wasted = rereading.goal >= GOAL, 0
+    # A ridge penalty lets more columns in than there are rows, and makes iteration quick. But
+    # iteration cannot reach the last digit, which `refine=True` asks for.
+    has_ridge = penalty.ridge.any() if alphas is None else alphas.all()
+    may_iterate, steps_wasted = has_ridge and rereading.goal >= GOAL, 0
     while done < m:
-        spare = least + int(_SPARE_SHARE * np.count_nonzero(kept))
-        chosen = kept.copy()
-        chosen[np.argpartition(np.where(kept, np.inf, -urgency), min(spare, d - 1))[:spare]] = True
-        columns = np.flatnonzero(chosen)
-        # A ridge penalty lets more columns in than there are rows, and makes iteration quick.
-        net = penalty if alphas is None else penalty.with_alpha(alphas[done], centring.squares[:d])
+        count = int(np.count_nonzero(kept))
+        size = min(count + least + int(_SPARE_SHARE * count), d)
+        wider = (
+            min(_ITERATED * size, d) if may_iterate and may_copy(source, _ITERATED * size) else d
+        )
         sharing = min(m - done, _MOST_PENALTIES) if alphas is None else 1  # fits to a factor
-        steps = affordable_steps(source, len(columns)) // sharing if may_iterate else 0
-        if steps > 2 * steps_wasted:
-            fit = proximal_fit(source, centring, net, l1s[done], target, start, GOAL, steps)
-            if fit:
-                start, lead, rounds = fit.estimate.coef[0], [], 0
-                path.coef[done], path.steps[done] = start, path.steps[done] + fit.steps
-                path.rss[[done]], path.error[[done]], path.rss_error[[done]] = fit.estimate[1:]
-                kept, urgency = start != 0, violations(fit.descent[None], l1s[[done]])[0]
-                done += 1
-                advance(1)
+        steps = affordable_steps(source, size, wider) // sharing if may_iterate else 0
+        iterates = steps > 2 * steps_wasted
+        chosen = _most_urgent(kept, urgency, (wider if iterates else size) - count)
+        columns = np.flatnonzero(chosen)
+        if iterates:
+            net = penalty
+            if alphas is not None:
+                net = penalty.with_alpha(alphas[done], centring.squares[:d])
+            points = proximal_fit(source, centring, net, l1s[done], columns, target, start, steps)
+            if points is None:
+                steps_wasted = steps
                 continue
-            steps_wasted = steps
-        check_memory(len(columns), _WAY_OUT)
-        part = Narrowed(source, columns, targets)
-        equations = Equations.of(part.run(measure, merge), intercept=centring.intercept, alpha=0.0)
-        batch = np.array(lead[:1]) if lead else l1s[done : done + _MOST_PENALTIES]
-        batch = batch[batch >= _LEAST_SHARE * batch[0]]
-        rows, begin = slice(done, done + len(batch)), start[None, columns]
-        ridges = None if alphas is None else alphas[rows]
-        wanted = rereading._replace(goal=np.inf) if lead else rereading
-        points = gram_path(equations, part, penalty.take(columns), batch, begin, wanted, ridges)
+            batch, lead, noise = l1s[[done]], [], rounding_noise(source.n_rows or 0, size)
+        else:
+            check_memory(size, _WAY_OUT)
+            part = narrowed(source, columns, targets)
+            sums = Equations.of(part.run(measure, merge), intercept=centring.intercept, alpha=0.0)
+            batch = np.array(lead[:1]) if lead else l1s[done : done + _MOST_PENALTIES]
+            batch, begin = batch[batch >= _LEAST_SHARE * batch[0]], start[None, columns]
+            ridges = None if alphas is None else alphas[done : done + len(batch)]
+            wanted = rereading._replace(goal=np.inf) if lead else rereading
+            points = gram_path(sums, part, penalty.take(columns), batch, begin, wanted, ridges)
+            noise = sums.noise
 
+        rows = slice(done, done + len(batch))
         coef = path.coef[rows]
         coef[:], coef[:, columns] = 0, points.coef
         path.rss[rows], path.error[rows], path.rss_error[rows] = points[1:4]
         path.steps[rows] += points.steps
-        slopes = violations(descents(source, centring, coef, targets.repeat(len(batch))), batch)
-        rounding = equations.noise * (row_norms(coef * penalty.scale) + y_norm)
+        found = descents(source, centring, coef, targets.repeat(len(batch)))
+        slopes = violations(found, batch)
+        rounding = noise * (row_norms(coef * penalty.scale) + y_norm)
         wrong = np.flatnonzero(((slopes > rounding[:, None]) & ~chosen).any(axis=1))
         right = int(wrong[0]) if len(wrong) else len(batch)
         if lead:
@@ -109,4 +123,4 @@ def working_path(
         kept = chosen if rounds > _MOST_PRUNED else coef[first:].any(axis=0)
         urgency = slopes[first:].max(axis=0)
         advance(right)
-    return path
+    return path, found[-1]

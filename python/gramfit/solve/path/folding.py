@@ -16,7 +16,9 @@ from gramfit.sources.source import Block, MappedSource, Schema, Source
 # A fold's number, or the name of its label.
 Fold = int | str
 # Folds are worked out for this many rows at once, at a byte or so for each.
-_PIECE_ROWS = 1 << 18
+_PIECE_ROWS = 1 << 21
+# They are sorted by fold in shorter pieces, since positions take eight bytes.
+_SORTED_ROWS = 1 << 18
 # The deal repeats after this many runs, a prime, since hashing them all takes as long as a fit.
 _PERIOD = 12_007
 # The rows of a fold are copied together, this many numbers at a time: 2 MB.
@@ -32,22 +34,25 @@ def take_rows(block: Block, rows: slice | Ints) -> Block:
 
 
 class Folded(NamedTuple):
-    """Some rows, and their folds."""
+    """Some rows of a block, and their folds."""
 
-    block: Block
+    whole: Block
+    rows: slice
     folds: Sequence[Fold]
     codes: Array | None  # each row's place in `folds`, or -1; None if all are in the first
 
+    @property
+    def block(self) -> Block:
+        return take_rows(self.whole, self.rows)
+
     def members(self, fold: Fold) -> Array:
-        if fold not in self.folds:
-            return np.zeros(len(self.block), np.bool_)
-        if self.codes is None:
-            return np.ones(len(self.block), np.bool_)
+        if fold not in self.folds or self.codes is None:
+            return np.full(self.rows.stop - self.rows.start, fold in self.folds)
         return np.asarray(self.codes == self.folds.index(fold))
 
     def by_fold(self, least_rows: int = 0) -> Iterator[tuple[Fold, Block]]:
         """The rows of each fold, in copies of a bounded size."""
-        block, folds, codes = self
+        block, folds, codes = self.block, self.folds, self.codes
         if codes is None:
             yield folds[0], block
         elif any(isinstance(part, Sparse) for part in parts_of(block.x)):
@@ -56,12 +61,13 @@ class Folded(NamedTuple):
                 yield folds[code], block.only(codes == code)
         else:
             step = max(_COPIED_NUMBERS // (row_size(block.x) + row_size(block.y)), least_rows)
-            counts = np.bincount(keys := codes.astype(np.int64) + 1, minlength=1)
-            # Narrow keys get a radix sort.
-            order = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable")
-            for fold, rows in zip(folds, np.split(order, np.cumsum(counts))[1:], strict=False):
-                for part in spans(len(rows), step):
-                    yield fold, take_rows(block, rows[part])
+            for span in spans(len(codes), _SORTED_ROWS):
+                counts = np.bincount(keys := codes[span].astype(np.int64) + 1)
+                # Narrow keys get a radix sort.
+                order = np.argsort(keys.astype(np.min_scalar_type(len(counts))), kind="stable")
+                for fold, rows in zip(folds, np.split(order, np.cumsum(counts))[1:], strict=False):
+                    for part in spans(len(rows), step):
+                        yield fold, take_rows(block, span.start + rows[part])
 
 
 # It must pickle, and depend on the block alone, since blocks may be visited anywhere in any order.
@@ -99,29 +105,31 @@ def dealt(folds: int, block: Block) -> Iterator[Folded]:
     """By position in the whole table, so that chunks do not move the folds."""
     for rows in spans(len(block), _PIECE_ROWS):
         codes = deal(block.first_row + rows.start, block.first_row + rows.stop, folds)
-        yield Folded(take_rows(block, rows), range(folds), codes)
+        yield Folded(block, rows, range(folds), codes)
 
 
 def labelled(block: Block) -> Iterator[Folded]:
     """A fold for each of the labels that have the role "folds"."""
     ((codes, levels),) = labels_of(block, "folds")
     for rows in spans(len(block), _PIECE_ROWS):
-        yield Folded(take_rows(block, rows), levels.names, codes[rows])
+        yield Folded(block, rows, levels.names, codes[rows])
 
 
 def contiguous(cuts: Sequence[int], block: Block) -> Iterator[Folded]:
     """Fold i has the rows from cuts[i] up to cuts[i + 1]."""
+    first, count = block.first_row, len(block)
     for fold, (start, stop) in enumerate(itertools.pairwise(cuts)):
-        rows = slice(max(start - block.first_row, 0), min(stop - block.first_row, len(block)))
+        rows = slice(max(start - first, 0), min(stop - first, count))
         if rows.start < rows.stop:
-            yield Folded(take_rows(block, rows), [fold], None)
+            yield Folded(block, rows, [fold], None)
 
 
 def _inside(folding: Folding, fold: Fold, block: Block) -> Iterator[Block]:
     empty = True
     for piece in folding(block):
-        members = piece.members(fold)
-        selected = Folded(piece.block, [fold], None if members.all() else members - 1)
+        if not (members := piece.members(fold)).any():
+            continue
+        selected = piece._replace(folds=[fold], codes=None if members.all() else members - 1)
         for _, part in selected.by_fold():
             empty = False
             yield part

@@ -157,9 +157,9 @@ def _measure(block: Block, gram: bool, advice: str) -> Accumulated:
 
 
 def _measure_piece(piece: Folded, gram: bool, advice: str) -> Iterator[tuple[Fold, Accumulated]]:
-    block, folds, codes = piece
+    block, folds, codes = piece.block, piece.folds, piece.codes
     if gram and codes is not None and _sums_at_once(piece):
-        by_code = measure_by_code(block, codes.astype(np.int64, copy=False), len(folds), advice)
+        by_code = measure_by_code(block, codes, len(folds), advice)
         yield from zip(
             folds, (Accumulated(block.schema, moments) for moments in by_code), strict=True
         )
