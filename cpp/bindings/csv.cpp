@@ -40,9 +40,9 @@ py::object parse_csv(const Engine& engine, const py::bytes& given, char separato
       engine.run([&](Context) { return parse_plain_rows(data, separator, columns, nulls); });
   if (!words) return py::none();
   py::list packed;
-  for (const TextColumn& own : cells) {
+  for (const TextColumn& cell : cells) {
     packed.append(
-        py::make_tuple(py::array_t<std::int32_t>(rows + 1, own.ends.data()), py::bytes(own.bytes)));
+        py::make_tuple(py::array_t<std::int32_t>(rows + 1, cell.ends.data()), py::bytes(cell.bytes)));
   }
   return py::make_tuple(values, packed, py::bytes(*words));
 }

@@ -21,15 +21,15 @@ __attribute__((noinline)) void sum_band(const ColumnGramJob& job) {
   // The last of each row of `total` is the column's sum.
   Vec total[Last - First][(Last + 4) / 4 * 4] = {};
   const auto add = [&](auto centred) GRAMFIT_LAMBDA {
-    Vec own[Last - First];
+    Vec band[Last - First];
     GRAMFIT_UNROLL
-    for (int i = First; i < Last; ++i) total[i - First][i + 1] += own[i - First] = centred(i);
+    for (int i = First; i < Last; ++i) total[i - First][i + 1] += band[i - First] = centred(i);
     GRAMFIT_UNROLL
     for (int j = 0; j < Last; ++j) {
-      const Vec other = j < First ? centred(j) : own[j < First ? 0 : j - First];
+      const Vec other = j < First ? centred(j) : band[j < First ? 0 : j - First];
       GRAMFIT_UNROLL
       for (int i = j < First ? First : j; i < Last; ++i) {
-        total[i - First][j] = fma(own[i - First], other, total[i - First][j]);
+        total[i - First][j] = fma(band[i - First], other, total[i - First][j]);
       }
     }
   };

@@ -211,8 +211,8 @@ void exact_entry_dots(const EntryRows rows, const double* coef, double* hi, doub
   for (Index i = 0; i < rows.count; ++i) {
     PairOf<double> total{};
     for (Index at = rows.starts[i], end = rows.ends[i]; at < end; ++at) {
-      const double* own = coef + 2 * Index{rows.entries[at].column};
-      add_to(total, times({own[0], own[1]}, rows.entries[at].value));
+      const double* pair = coef + 2 * Index{rows.entries[at].column};
+      add_to(total, times({pair[0], pair[1]}, rows.entries[at].value));
     }
     hi[i] = total.hi;
     lo[i] = total.lo;
@@ -224,11 +224,11 @@ void exact_entry_sums(const EntryRows rows, const double* hi, const double* lo, 
   for (Index i = 0; i < rows.count; ++i) {
     const PairOf<double> factor{hi[i], lo[i]};
     for (Index at = rows.starts[i], end = rows.ends[i]; at < end; ++at) {
-      double* own = sums + 2 * Index{rows.entries[at].column};
-      PairOf<double> total{own[0], own[1]};
+      double* pair = sums + 2 * Index{rows.entries[at].column};
+      PairOf<double> total{pair[0], pair[1]};
       add_to(total, times(factor, rows.entries[at].value));
-      own[0] = total.hi;
-      own[1] = total.lo;
+      pair[0] = total.hi;
+      pair[1] = total.lo;
     }
   }
 }

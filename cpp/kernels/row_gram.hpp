@@ -38,7 +38,7 @@ __attribute__((noinline)) void sum_group(const RowGramJob& job, Index first, Str
     from += v * kWidth * sizeof(U);
     return Whole || v < Vectors - 1 ? load_as<U>(from) : load_first<U>(from, tail);
   };
-  Vec origin[Vectors], own[Vectors][kHalf + 1] = {}, mixed[kWidth] = {};
+  Vec origin[Vectors], inner[Vectors][kHalf + 1] = {}, mixed[kWidth] = {};
   Vec targets[Vectors] = {}, sums[Vectors] = {};
   double* kept[Vectors];
   for (int v = 0; v < Vectors; ++v) {
@@ -54,11 +54,11 @@ __attribute__((noinline)) void sum_group(const RowGramJob& job, Index first, Str
   const auto multiply = [&](const Vec(&z)[Vectors], auto by) GRAMFIT_LAMBDA {
     constexpr int s = by.value;
     const Vec low = rotated<s>(z[0], Lanes{});
-    own[0][s] = fma(low, z[0], own[0][s]);
+    inner[0][s] = fma(low, z[0], inner[0][s]);
     if constexpr (Vectors == 2) {
       if constexpr (0 < s && s < kHalf) mixed[kWidth - s] = fma(low, z[1], mixed[kWidth - s]);
       const Vec high = rotated<s>(z[1], Lanes{});
-      own[1][s] = fma(high, z[1], own[1][s]);
+      inner[1][s] = fma(high, z[1], inner[1][s]);
       mixed[s] = fma(high, z[0], mixed[s]);
     }
   };
@@ -95,9 +95,9 @@ __attribute__((noinline)) void sum_group(const RowGramJob& job, Index first, Str
     unrolled<kWidth>([&](auto by) GRAMFIT_LAMBDA {
       constexpr int s = by.value;
       if constexpr (s <= kHalf) {
-        block[s] = own[v][s];
+        block[s] = inner[v][s];
       } else {
-        block[s] = rotated<s>(own[v][kWidth - s], Lanes{});
+        block[s] = rotated<s>(inner[v][kWidth - s], Lanes{});
         if (v == 1) mixed[s] = rotated<s>(mixed[s], Lanes{});
       }
     });

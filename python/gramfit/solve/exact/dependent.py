@@ -184,7 +184,7 @@ def least_norm_estimate(
     noise = start_vector((count + 2) * d).reshape(-1, d) * math.sqrt((count + 2) * d)
     size = np.minimum(estimate.error, 1) * row_norms(coef * centring.spread)
     size /= (centring.spread / factor.scale).max() * math.sqrt(max(rank, 1))
-    moved = coef.copy()  # its own last bit acts as that of the expansion does
+    moved = coef.copy()  # its last bit needs no perturbing: that of the expansion stands for it
     moved[:, factor.kept] += np.outer(size, (noise[-2] / factor.scale)[factor.kept])
     expansion, rss_error = factor.expansion.copy(), 0 * size
     expansion += (2 * EPS * np.abs(expansion) + unseen) * noise[:count, :rank]
