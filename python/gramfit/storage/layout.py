@@ -95,6 +95,8 @@ RESULTS: Layout = {
     "one_way_cov": Values("one_way_cov", "k 2 s s", default=None),
     "lone_rows": Values("lone_rows", "lone s", default=None),
     "centred_total": Values("centred_total", "k", default=None),
+    "lacking": Values("lacking", "1+d", default=None),
+    "hidden": Values("hidden", "t", FLAG, None),
 }
 INSTRUMENTED: Layout = {
     "instruments": Key("instruments", (tuple,)),

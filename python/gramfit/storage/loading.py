@@ -108,7 +108,7 @@ def _results(fields: Fields) -> FitResults:
     )
     require(solution.rank is None or solution.rank <= d, "rank")
     kept = fields.lengths.get("r", 0)
-    fields.lengths |= {"t": d + options.intercept, "s": kept + options.intercept}
+    fields.lengths |= {"t": d + options.intercept, "s": kept + options.intercept, "1+d": 1 + d}
     two_stages = fields.has(layout.INSTRUMENTED["instruments"])
     results = FitResults(
         schema=schema,
