@@ -41,8 +41,8 @@ py::object parse_csv(const Engine& engine, const py::bytes& given, char separato
   if (!words) return py::none();
   py::list packed;
   for (const TextColumn& cell : cells) {
-    packed.append(
-        py::make_tuple(py::array_t<std::int32_t>(rows + 1, cell.ends.data()), py::bytes(cell.bytes)));
+    packed.append(py::make_tuple(py::array_t<std::int32_t>(rows + 1, cell.ends.data()),
+                                 py::bytes(cell.bytes)));
   }
   return py::make_tuple(values, packed, py::bytes(*words));
 }

@@ -7,8 +7,17 @@ from collections.abc import Callable
 import numpy as np
 
 from gramfit._doubled import exact_sum
-from gramfit._tables import dense, row_size, rows_of, shape_of, spans
-from gramfit._types import Array, Flags, Floats, Ints, Mixed
+from gramfit._tables import (
+    dense,
+    entries_of,
+    pick_columns,
+    placed,
+    row_size,
+    rows_of,
+    shape_of,
+    spans,
+)
+from gramfit._types import Array, Flags, Floats, Ints, Mixed, Sparse, Table
 from gramfit.backends.protocol import Sums
 from gramfit.backends.settings import current_backend
 from gramfit.moments.rounding import Rounding
@@ -40,6 +49,19 @@ def _sample_rows(count: int) -> Ints:
     return (np.arange(_SAMPLE_ROWS) * 0.6180339887498949 % 1 * count).astype(np.int64)
 
 
+def _mostly_stored(x: Table) -> tuple[Ints | slice, Floats]:
+    """The columns whose median may not be zero, and their values."""
+    n, d = shape_of(x)
+    if not isinstance(x, Mixed):
+        return slice(d), dense(x)
+    chosen = np.ones(d, np.bool_)
+    for span, part in placed(x):
+        if isinstance(part, Sparse):
+            chosen[span] = np.bincount(entries_of(part)[1], minlength=len(part.columns)) >= n // 2
+    columns = np.flatnonzero(chosen)
+    return columns, dense(pick_columns(x, columns)) if len(columns) else np.empty((n, 0))
+
+
 def _guess_origin(block: Block, *, average: bool = False) -> Floats:
     """The median of a few rows, or their `average`: near the mean, and exact for a constant."""
     rows = _sample_rows(len(block))
@@ -51,19 +73,21 @@ def _guess_origin(block: Block, *, average: bool = False) -> Floats:
                 break
     if block.schema.n_features > _WIDEST_FULL_SAMPLE:
         rows = rows[:_SHORT_SAMPLE_ROWS]
-    sample = np.concatenate([dense(block.x, rows), dense(block.y, rows)], axis=1)
+    d = shape_of(block.x)[1]
+    columns, x = _mostly_stored(rows_of(block.x, rows))
+    sample = np.concatenate([x, dense(block.y, rows)], axis=1)
+    origin = np.zeros(d + shape_of(block.y)[1])
     if block.to_drop:
         sample = sample[~np.isnan(sample).any(axis=1)]
     if not len(sample):
-        return _guess_origin(drop_missing(block)) if block.to_drop else np.zeros(sample.shape[1])
-    # Most sparse columns are mostly zeros, and sorting them would be most of a wide fit.
-    mixed, median = isinstance(block.x, Mixed), np.zeros(sample.shape[1])
-    filled = 2 * (sample != 0).sum(axis=0, dtype=np.int8) >= len(sample) if mixed else np.s_[:]
-    median[filled] = np.sort(sample[:, filled], axis=0)[len(sample) // 2]
-    if not average or not np.isfinite(sample).all():
-        return median
-    with np.errstate(all="ignore"):
-        return np.asarray(median + (sample - median).mean(axis=0))
+        return _guess_origin(drop_missing(block)) if block.to_drop else origin
+    sample.sort(axis=0)
+    median = np.array(sample[len(sample) // 2])
+    if average and np.isfinite(sample).all():
+        with np.errstate(all="ignore"):
+            median += (sample - median).mean(axis=0)
+    origin[columns], origin[d:] = median[: x.shape[1]], median[x.shape[1] :]
+    return origin
 
 
 def _all_sums(block: Block, origin: Floats, *, single: bool = False) -> Sums:
