@@ -9,7 +9,6 @@ from gramfit._errors import InputError
 from gramfit._options import Options
 from gramfit._types import Array, DataLike, Floats, Ints
 from gramfit.api import many
-from gramfit.api.driver import Problem
 from gramfit.api.lacking import absent_from_groups, lacking_fields
 from gramfit.backends.many import DETAILS
 from gramfit.backends.protocol import Rows
@@ -74,19 +73,19 @@ def _fit_each(
     return fits
 
 
-def _set_names(problem: Problem, count: int) -> tuple[str, ...]:
+def _set_names(problem: many.Opened, count: int) -> tuple[str, ...]:
     if named := problem.roles.named.get("groups"):
         return tuple(column for columns in named.values() for column in columns)
-    names = problem.source.schema.set_names("groups")
+    names = problem.schema.set_names("groups")
     if len(names) != count:
         return tuple(f"groups{j}" for j in range(count))
     return ("group",) if names == ("groups0",) else names
 
 
-def fit_each_group(problem: Problem) -> tuple[Fits, SampleMoments]:
-    """Also returns the moments of all the rows, which count those that were dropped."""
+def fit_each_group(problem: many.Opened) -> tuple[Fits, SampleMoments]:
+    """Also returns the counts of the rows that were fitted and dropped."""
     source = problem.source
-    batch = Batch(many.schema_of(problem), problem.options, DETAILS)
+    batch = Batch(problem.schema, problem.options, DETAILS)
     batch.check_groups(1)
     in_memory = isinstance(source, MemorySource)
     # What is slow to read starts in double-double, which seldom has to read it again.
@@ -96,14 +95,15 @@ def fit_each_group(problem: Problem) -> tuple[Fits, SampleMoments]:
     assert moments is not None
     batch = many.check_rows(moments, batch)
     if parts:
-        table, width = solve_groups(batch, source, survey, parts), len(moments.mean)
+        table = solve_groups(batch, source, survey, parts)
+        width = batch.schema.n_features + batch.schema.n_targets
         most_rows = np.inf if in_memory else _HELD_NUMBERS / width * source.rereadable
         chosen = many.hardest(batch, table, moments.n_rows, most_rows)
     else:
         table, chosen = np.tile(batch.no_fit, (len(groups), 1)), np.arange(len(groups))
     alone = _fit_each(batch, table, source, groups, chosen)
     fields, lost_rank = dict[str, Array](), np.zeros(len(table))
-    if cells := many.cells_of(problem):
+    if cells := problem.cells:
         absent = absent_from_groups(batch, table, cells, source, groups)
         fields, lost_rank = lacking_fields(batch, table, cells, absent)
     many.warn_of_fits(batch, table, lost_rank, "groups", partial(describe, groups))

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,6 +18,8 @@ from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import note_size
 from gramfit.columns import precision
 from gramfit.design.cells import CellForms, category_products, cell_forms
+from gramfit.design.plain import PLAIN
+from gramfit.design.protocol import Design
 from gramfit.inference.constant import spans_constant
 from gramfit.many.rows import written_out
 from gramfit.many.solve import Batch
@@ -27,7 +29,8 @@ from gramfit.results.fit import Fit
 from gramfit.solve.solution import GOAL, PROMISE, digits_of
 from gramfit.sources.dropped import warn_of_harm
 from gramfit.sources.memory import MemorySource
-from gramfit.sources.source import Schema
+from gramfit.sources.roles import Roles
+from gramfit.sources.source import Schema, Source
 
 # The ladder takes the worst fits only, so that time stays linear. A call costs about as much as
 # this many rows. There is time for a thousand calls, and for this many times the rows besides.
@@ -35,22 +38,42 @@ _CALL_ROWS = 2000
 _LADDER_PASSES = 4
 
 
-def open_many(data: DataLike, arguments: Mapping[str, Any], options: Options) -> Problem:
+class Opened(NamedTuple):
+    """What many fits need of a `Problem`."""
+
+    source: Source
+    options: Options
+    schema: Schema  # with the units of a file's columns, which later files must match
+    design: Design = PLAIN
+    roles: Roles = Roles({})
+    cells: CellForms | None = None
+    warn_of_notes: Callable[[], None] = lambda: None
+
+    @classmethod
+    def of(cls, problem: Problem) -> "Opened":
+        source, options = problem.source, problem.options
+        if options.absorbed:
+            raise ValueError("Groups and windows absorb no effects. Write the labels as C(name).")
+        schema = replace(source.schema, units=problem.table.units)
+        products = category_products(schema) or problem.learner.products
+        cells = cell_forms(products, schema.n_features, intercept=options.intercept)
+        design, roles = problem.design, problem.roles
+        return cls(source, options, schema, design, roles, cells, problem.warn_of_notes)
+
+
+def open_many(X: DataLike, arguments: Mapping[str, Any], options: Options) -> Opened:
     check_formula(arguments["formula"], y=arguments["y"])
-    return open_problem(data, arguments, options, measure=False)
-
-
-def schema_of(problem: Problem) -> Schema:
-    """The schema, with the units of a file's columns, which later files must match."""
-    if problem.options.absorbed:
-        raise ValueError("Groups and windows absorb no effects. Write the labels as C(name).")
-    return replace(problem.source.schema, units=problem.table.units)
-
-
-def cells_of(problem: Problem) -> CellForms | None:
-    schema = problem.source.schema
-    products = category_products(schema) or problem.learner.products
-    return cell_forms(products, schema.n_features, intercept=problem.options.intercept)
+    given: dict[str, Any] = {role: arguments.get(role) for role in ("y", "weights", "groups", "time")}
+    arrays = all(value is None or type(value) is np.ndarray for value in given.values())
+    if (
+        arrays
+        and type(X) is np.ndarray
+        and arguments["formula"] is arguments["categorical"] is None
+    ):
+        # Nothing is to be learnt, and the layers would slow a small fit.
+        source = MemorySource(X, drop=options.drop, **given)
+        return Opened(source, options, source.schema)
+    return Opened.of(open_problem(X, arguments, options, measure=False))
 
 
 def check_rows(moments: SampleMoments, batch: Batch) -> Batch:
@@ -89,8 +112,8 @@ def joined(copies: Sequence[Rows]) -> Rows:
 def hardest(batch: Batch, table: Floats, n_rows: int, most_rows: float = np.inf) -> Ints:
     """The fits that miss the accuracy goal, worst first, as many as there is time to refit."""
     error, sizes = batch.field(table, "error"), batch.field(table, "n_rows")
-    hard = np.flatnonzero(error > GOAL)
-    hard = hard[sizes[hard] <= most_rows]
+    if not len(hard := ((error > GOAL) & (sizes <= most_rows)).nonzero()[0]):
+        return hard
     hard = hard[np.argsort(-error[hard], kind="stable")]
     in_time = np.cumsum(sizes[hard] + _CALL_ROWS) <= 1000 * _CALL_ROWS + _LADDER_PASSES * n_rows
     return np.asarray(hard[in_time & (np.cumsum(sizes[hard]) <= most_rows)])

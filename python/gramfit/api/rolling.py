@@ -199,12 +199,11 @@ def fit_rolling(
         min_rows = window
     with hold_backend():
         problem = many.open_many(X, arguments, options)
-        schema, options = many.schema_of(problem), problem.options
+        schema, options, cells = problem.schema, problem.options, problem.cells
         least = min(min_rows or max(schema.n_features + options.intercept, 1), 2**53)
-        series = read_series(Batch(schema, options, STDERR if stderr else PARAMS), problem.source)
-        cells = many.cells_of(problem)
         # With categories, the standard errors show which terms a window identifies.
         batch = Batch(schema, options, STDERR if stderr or cells else PARAMS, least)
+        series = read_series(batch, problem.source)
         fields = _solve(many.check_rows(series.moments, batch), series, cells, lengths, timed=timed)
     problem.warn_of_notes()
     if not stderr:

@@ -9,7 +9,8 @@ Each number has `parts` floats side by side: 1 in float64, 2 in double-double an
 triple-double. No rows give all zeros.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
@@ -52,7 +53,8 @@ class SolveRule(NamedTuple):
     rounding: Floats | None = None  # bounds each feature's relative rounding
 
 
-def result_columns(d: int, k: int, intercept: bool, level: int) -> dict[str, slice]:
+@lru_cache(maxsize=64)
+def result_columns(d: int, k: int, intercept: bool, level: int) -> Mapping[str, slice]:
     """Where each field lies in the row of a fit.
 
     `error` bounds the relative error, and is infinite if it cannot. `triangle` holds the rows of

@@ -11,6 +11,7 @@ from gramfit._tables import spans
 from gramfit._types import Array
 from gramfit.api.driver import Problem
 from gramfit.api.groups import fit_each_group
+from gramfit.api.many import Opened
 from gramfit.columns.label_sets import check_sets
 from gramfit.columns.label_values import lookalikes, name_of, objects, scalars
 from gramfit.many.rows import sets_of
@@ -48,7 +49,7 @@ def _of_by(note: str) -> str:
 def _fit(problem: Problem) -> Fits:
     try:
         with hold_warnings() as warnings:
-            fits, moments = fit_each_group(problem)
+            fits, moments = fit_each_group(Opened.of(problem))
     except ValueError as error:
         error.args = tuple(_of_by(arg) if " in groups" in str(arg) else arg for arg in error.args)
         raise

@@ -1,5 +1,6 @@
 """The moments of every group, as a pass whose results merge, and their solutions."""
 
+import math
 from functools import partial, reduce
 from typing import NamedTuple
 
@@ -14,10 +15,11 @@ from gramfit.columns.merging import unite
 from gramfit.columns.precision import coarser
 from gramfit.many.rows import groups_in, short_pieces, written_out
 from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut
-from gramfit.moments.measure import measure, measure_columns
+from gramfit.moments.measure import measure
 from gramfit.moments.sample_moments import SampleMoments, merge
+from gramfit.moments.sums import sum_columns
 from gramfit.solve.solution import GOAL
-from gramfit.sources.bad_values import labels_of
+from gramfit.sources.bad_values import labels_of, raise_for_bad_value
 from gramfit.sources.source import Block, Source
 
 
@@ -49,8 +51,8 @@ def _group_moments(
     backend, shape, run = current_backend(), batch.shape(parts), _run_length(batch)
     middle = np.minimum(start + run, stop)
     moments = backend.run_moments(rows, order, start, middle, shape)
-    if len(long := np.flatnonzero(middle < stop)):
-        starts, stops, _, first = cut(middle[long], stop[long], run)
+    if len(long := (middle < stop).nonzero()[0]):
+        starts, stops, first = cut(middle[long], stop[long], run)
         runs, merge = backend.run_moments(rows, order, starts, stops, shape), batch.merge(parts)
         moments[long] = merge(moments[long], merge_ranges(merge, runs, first[:-1], first[1:]))
     return moments
@@ -70,7 +72,9 @@ def _totals(block: Block, order: Ints, start: Ints) -> Floats:
 def places_in(block: Block, groups: Levels, places: Ints) -> Ints:
     """For each row, the entry of `places` for its group. It is -1 if the row has no weight."""
     codes, levels = compact(groups_in(block))
-    codes = recode(codes, recode(groups.find(levels, codes), places))
+    codes = recode(
+        codes, places if levels is groups else recode(groups.find(levels, codes), places)
+    )
     return codes if block.weights is None else np.where(block.weights != 0, codes, -1)
 
 
@@ -81,14 +85,15 @@ def _sums(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Blo
     else:
         codes, groups = places_in(block, *only), Levels(np.arange(only[1].max() + 1))
     order, edges = current_backend().sort_codes(codes, len(groups))
-    present = np.flatnonzero(np.diff(edges))
+    (present,) = (edges[:-1] < edges[1:]).nonzero()
     start, stop = edges[present], edges[present + 1]
     batch.check_groups(len(present))
     moments = np.empty((len(present), 0))
     if parts:
-        rows = block.rows._replace(x=written_out(block.x))
+        rows = Rows(written_out(block.x), block.y, block.weights)
         moments = _group_moments(batch, parts, rows, order, start, stop)
-    return Sums(groups[present], moments, _totals(block, order, start))
+    groups = groups if len(present) == len(groups) else groups[present]
+    return Sums(groups, moments, _totals(block, order, start))
 
 
 def _united(batch: Batch, parts: int, sums: tuple[Sums, ...]) -> Sums:
@@ -118,17 +123,29 @@ def _merged(batch: Batch, parts: int, a: Survey, b: Survey) -> Survey:
 
 
 def measure_all(batch: Batch, block: Block) -> SampleMoments:
-    """Raises for a bad value. With no intercept, the products show if a constant is spanned."""
-    return measure_columns(block) if batch.options.intercept else measure(block)
+    """Raises for a bad value. With no intercept, the products show if a constant is spanned.
+
+    With one, only the counts of rows are needed, so the result has no columns.
+    """
+    if not batch.options.intercept:
+        return measure(block)
+    sums = sum_columns(block, np.zeros(batch.schema.n_features + batch.schema.n_targets))
+    if not (np.isfinite(sums.squares).all() and math.isfinite(sums.weight)):
+        raise_for_bad_value(block)
+    none, n = np.empty(0), sums.n_rows
+    return SampleMoments(
+        none, none, np.empty((0, 0)), none, none > 0, n, n, 0.0, block.dropped, gaps=block.gaps
+    )
 
 
 def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Survey:
-    labels_of(block, "groups")  # raises if a row has none
-    moments = None if only else measure_all(batch, block)
+    moments = None
+    if not only:
+        labels_of(block, "groups")  # raises if a row has none
+        moments = measure_all(batch, block)
     surveys = (Survey((_sums(batch, parts, only, piece),), None) for piece in short_pieces(block))
-    return reduce(partial(_merged, batch, parts), surveys)._replace(
-        moments=moments, roundoff=batch.roundoff(block.rows, max(parts, 1))
-    )
+    sums, _, _, blocks = reduce(partial(_merged, batch, parts), surveys)
+    return Survey(sums, moments, batch.roundoff(block.rows, max(parts, 1)), blocks)
 
 
 def sum_groups(
@@ -139,7 +156,8 @@ def sum_groups(
         partial(_survey, batch, parts, only), partial(_merged, batch, parts)
     )
     sums = _united(batch, parts, survey.sums)
-    if (np.diff(order := sums.groups.sorting()) < 0).any():
+    order = sums.groups.sorting()
+    if (order[1:] < order[:-1]).any():
         sums = Sums(sums.groups[order], sums.moments[order], sums.totals[order])
     return survey._replace(sums=(sums,))
 
@@ -160,7 +178,8 @@ def solve_groups(batch: Batch, source: Source, survey: Survey, parts: int) -> Fl
     """The table. Groups that miss their bounds in these `parts` are read again, with more."""
     table, groups = _solved(batch, survey, parts), survey.sums[0].groups
     for more in range(parts + 1, MOST_PARTS + 1) if source.rereadable else ():
-        if len(hard := np.flatnonzero(batch.field(table, "error") > GOAL)):
-            again = sum_groups(batch, source, more, (groups, numbered(hard, len(table))))
-            table[hard] = _solved(batch, again, more)
+        if not len(hard := (batch.field(table, "error") > GOAL).nonzero()[0]):
+            break
+        again = sum_groups(batch, source, more, (groups, numbered(hard, len(table))))
+        table[hard] = _solved(batch, again, more)
     return table

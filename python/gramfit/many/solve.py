@@ -5,12 +5,11 @@ are derived under "Many fits" in docs/derivations.md.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from gramfit._cached import cached_property
 from gramfit._limits import TooLargeError, memory_bytes
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
@@ -37,13 +36,12 @@ MOST_PARTS = 3
 _LEAST_SUM = TINY ** (1 / 3)
 
 
-def cut(start: Ints, stop: Ints, length: int) -> tuple[Ints, Ints, Ints, Ints]:
-    """Cut ranges into tiles. Returns their starts, stops and ranges, and each range's first."""
+def cut(start: Ints, stop: Ints, length: int) -> tuple[Ints, Ints, Ints]:
+    """Cut ranges into tiles. Returns their starts and stops, and the first of each range."""
     counts = -((start - stop) // length)
-    first = np.append(0, np.cumsum(counts))
-    owner = np.repeat(np.arange(len(start)), counts)
+    first, owner = np.concatenate(([0], counts.cumsum())), np.arange(len(start)).repeat(counts)
     starts = start[owner] + (np.arange(len(owner)) - first[owner]) * length
-    return starts, np.minimum(starts + length, stop[owner]), owner, first
+    return starts, np.minimum(starts + length, stop[owner]), first
 
 
 @dataclass(frozen=True)
@@ -56,14 +54,14 @@ class Batch:
     least_rows: int = 1
     centred: bool = False  # there is no intercept, but the terms span a constant
 
-    @cached_property
-    def columns(self) -> dict[str, slice]:
+    @property
+    def columns(self) -> Mapping[str, slice]:
         d, k = self.schema.n_features, self.schema.n_targets
         return result_columns(d, k, self.options.intercept, self.level)
 
     @property
     def width(self) -> int:
-        return int(max(column.stop for column in self.columns.values()))
+        return int([*self.columns.values()][-1].stop)
 
     @property
     def no_fit(self) -> Floats:

@@ -103,7 +103,7 @@ class Windows:
         """Where the windows start that end at these places."""
         if self.first is not None:
             return self.first[places]
-        group_start = self.edges[np.searchsorted(self.edges, places, side="right") - 1]
+        group_start = self.edges[self.edges.searchsorted(places, side="right") - 1]
         return np.asarray(np.maximum(places + 1 - self.length, group_start))
 
     def rows_at(self, places: Ints) -> Ints:
@@ -149,7 +149,7 @@ def solve_windows(
 ) -> tuple[Floats, float, int]:
     """The table, its greatest error and its least rank. A row that has no place gets no fit."""
     start, stop = windows.tiles[:-1], windows.tiles[1:]
-    back_start, inner = windows.start_of(start), np.searchsorted(start, windows.start_of(stop - 1))
+    back_start, inner = windows.start_of(start), start.searchsorted(windows.start_of(stop - 1))
     table, worst = np.empty((n_rows, batch.width)), np.empty((len(start), 2))
     if windows.edges[-1] < n_rows:
         table[:] = batch.no_fit
@@ -157,7 +157,7 @@ def solve_windows(
     for parts in range(1, MOST_PARTS + 1):
         middles = _middles(batch, parts, rows, windows, inner, chosen)
         # In a panel that is sorted by time, tiles that start together share their cache lines.
-        turn = np.argsort(windows.rows_at(start[chosen]), kind="stable")
+        turn = windows.rows_at(start[chosen]).argsort(kind="stable")
         ordered, merges = chosen[turn], 2 * RUN if windows.first is None else 3 * RUN
         behind = back_start[ordered], start[inner[ordered]]
         worst[ordered] = current_backend().solve_windows(
@@ -170,6 +170,6 @@ def solve_windows(
             table,
             windows.growth,
         )
-        if not len(chosen := np.flatnonzero(worst[:, 0] > GOAL)):
+        if not len(chosen := (worst[:, 0] > GOAL).nonzero()[0]):
             break
     return table, float(worst[:, 0].max()), int(worst[:, 1].min())
