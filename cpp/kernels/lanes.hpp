@@ -34,11 +34,11 @@ GRAMFIT_INLINE void merge_states(LaneShape shape, const double* first, const dou
   const auto *a = reinterpret_cast<const Real*>(first), *b = reinterpret_cast<const Real*>(second);
   const auto* row = reinterpret_cast<const Vec*>(second);
   auto *out = reinterpret_cast<Real*>(to), *gap = reinterpret_cast<Real*>(scratch);
-  const Real own = a[1], other = Row ? widen<Real>(row[p]) : b[1], total = own + other;
-  const Bits swap = above(high(other), high(own)), present = nonzero(high(other));
-  const Real share = pick(swap, own, other) * reciprocal(total, nonzero(high(total)));
-  const Real between = pick(swap, other, own) * share, step = pick(swap, -share, share);
-  const Vec trace = pick(nonzero(high(own)) & present, splat(kTrace));
+  const Real weight = a[1], other = Row ? widen<Real>(row[p]) : b[1], total = weight + other;
+  const Bits swap = above(high(other), high(weight)), present = nonzero(high(other));
+  const Real share = pick(swap, weight, other) * reciprocal(total, nonzero(high(total)));
+  const Real between = pick(swap, other, weight) * share, step = pick(swap, -share, share);
+  const Vec trace = pick(nonzero(high(weight)) & present, splat(kTrace));
   out[0] = widen<Real>(high(a[0]) + (Row ? pick(present, splat(1)) : high(b[0])));
   out[1] = total;
   Index at = 2 + 2 * p;
@@ -46,17 +46,17 @@ GRAMFIT_INLINE void merge_states(LaneShape shape, const double* first, const dou
     const Vec mine = high(a[2 + i]), theirs = Row ? pick(present, row[i]) : high(b[2 + i]);
     const Real my_rest = a[2 + p + i], their_rest = Row ? Real{} : b[2 + p + i];
     const Real apart = widen<Real>(theirs) - widen<Real>(mine);
-    const Real own_gap = gap[i] = Row ? apart - my_rest : apart + (their_rest - my_rest);
-    const Real moved = fma(own_gap, step, pick(swap, their_rest, my_rest));
+    const Real distance = gap[i] = Row ? apart - my_rest : apart + (their_rest - my_rest);
+    const Real moved = fma(distance, step, pick(swap, their_rest, my_rest));
     const Pair mean = exact_sum(pick(swap, theirs, mine), high(moved));
     out[2 + i] = widen<Real>(mean.hi);
     out[2 + p + i] = with_high(moved, mean.lo);
-    const Real scaled = own_gap * between;
+    const Real scaled = distance * between;
     for (Index j = 0; j < earlier; ++j, ++at) {
       out[at] = fma(scaled, gap[j], Row ? a[at] : a[at] + b[at]);
     }
-    const Real least = widen<Real>(gated(trace, high(own_gap)));
-    out[at] = fma(scaled, own_gap, least + (Row ? a[at] : a[at] + b[at]));
+    const Real least = widen<Real>(gated(trace, high(distance)));
+    out[at] = fma(scaled, distance, least + (Row ? a[at] : a[at] + b[at]));
     ++at;
   };
   Index i = 0;
@@ -202,18 +202,18 @@ class LaneSolver {
       const Vec bound = error_of(t, rss, high(penalty), df);
       sound_ &= above(splat(__builtin_inf()), bound);
       error = larger(error, bound);
-      Vec *own = params + (t - d_) * terms, *own_errors = errors + (t - d_) * terms;
+      Vec *estimates = params + (t - d_) * terms, *stderrs = errors + (t - d_) * terms;
       const Vec total = rule_.centred ? spread_[t] : pick(has_constant_, spread_[t], squares_[t]);
       out[3 + t - d_] = pick(fitted & nonzero(total), 1 - rss / total, nan);
-      if (rule_.intercept) *own++ = pick(fitted, high(residual_of_mean(t)), nan);
-      remainders[t - d_] = rule_.intercept ? remainder(t, own[-1]) : Vec{};
-      for (Index j = 0; j < d_; ++j) own[j] = pick(fitted, high(coef[j]), nan);
+      if (rule_.intercept) *estimates++ = pick(fitted, high(residual_of_mean(t)), nan);
+      remainders[t - d_] = rule_.intercept ? remainder(t, estimates[-1]) : Vec{};
+      for (Index j = 0; j < d_; ++j) estimates[j] = pick(fitted, high(coef[j]), nan);
       if (details) details[t - d_] = rss;
       if (more == 0) continue;
       const Vec noise = pick(fitted & above(df, Vec{}), rss / df, nan);
-      if (rule_.intercept) *own_errors++ = square_root(noise * constant_variance);
+      if (rule_.intercept) *stderrs++ = square_root(noise * constant_variance);
       for (Index j = 0; j < d_; ++j) {
-        own_errors[j] = pick(dependent_[j], nan, square_root(noise * variance_[j]));
+        stderrs[j] = pick(dependent_[j], nan, square_root(noise * variance_[j]));
       }
     }
     out[0] = count_;
@@ -315,15 +315,15 @@ class LaneSolver {
     for (Index i = 0; i < p_; ++i) {
       const Index end = lesser(i, d_);
       const Real *from = gram + start(i), *earlier = lower_;
-      Real *own = row(i), pivot = from[end] + widen<Real>(splat(i < d_ ? alpha : 0));
+      Real *entries = row(i), pivot = from[end] + widen<Real>(splat(i < d_ ? alpha : 0));
       for (Index j = 0; j < end; earlier += ++j) {
         Real entry = from[j];
         for (Index l = 0; l < j; ++l) entry = fma(work_[l], earlier[l], entry);
         work_[j] = -entry;
-        own[j] = entry * inverse_[j];
-        pivot = fma(-entry, own[j], pivot);
+        entries[j] = entry * inverse_[j];
+        pivot = fma(-entry, entries[j], pivot);
       }
-      own[end] = pivot;
+      entries[end] = pivot;
       if (i >= d_) continue;
       Bits kept = nonzero(squares_[i]) & above(high(pivot), tolerance * (squares_[i] + alpha));
       if (alpha == 0) kept &= above(room_, rank);
@@ -341,15 +341,15 @@ class LaneSolver {
     inverse_norm_ = Vec{};
     lost_ = Bits{};
     for (Index i = 0; i < p_; ++i) {
-      Real* own = row(i);
+      Real* entries = row(i);
       const Real* earlier = lower_;
       for (Index l = 0, end = lesser(i, d_); l < end; earlier += ++l) {
-        const Real entry = -own[l];
-        for (Index j = 0; j < l; ++j) own[j] = fma(entry, earlier[j], own[j]);
+        const Real entry = -entries[l];
+        for (Index j = 0; j < l; ++j) entries[j] = fma(entry, earlier[j], entries[j]);
       }
       if (i >= d_) continue;
       const Vec inverse = variance_[i] = high(inverse_[i]);
-      for (Index j = 0; j < i; ++j) variance_[j] += high(own[j]) * high(own[j]) * inverse;
+      for (Index j = 0; j < i; ++j) variance_[j] += high(entries[j]) * high(entries[j]) * inverse;
       dependent_[i] = ~is_kept(i);
       lost_ |= is_lost(i);
     }
@@ -399,23 +399,23 @@ class LaneSolver {
   GRAMFIT_INLINE void tidy(Index i, Vec df, Vec* constant_variance) {
     const Bits lost = is_lost(i);
     const Vec unit = reciprocal(squares_[i], lost), tolerance = splat(rule_.tolerance);
-    Real* own = row(i);
+    Real* entries = row(i);
     const auto reach = [&](Index j) GRAMFIT_LAMBDA {
       return magnitude(high(mean_[j])) + square_root(squares_[j] / weight_);
     };
-    const Vec gap = magnitude(high(own[i])) * unit;
+    const Vec gap = magnitude(high(entries[i])) * unit;
     const Vec allowed = size_[i] * unit;  // left there by `factor`
     const Vec most = larger(tolerance, pick(nonzero(allowed), 4 * gap));
     Vec floor = (gap + rule_.noise) * inverse_norm_;
     floor = pick(above(floor, most), most, floor);
     Vec length = splat(1), slack = reach(i), cleared{}, earlier{};
     for (Index j = 0; j < i; ++j) {
-      const Vec part = high(own[j]) * high(own[j]) * squares_[j] * unit;
-      own[j] = pick(above(part, floor), own[j]);
+      const Vec part = high(entries[j]) * high(entries[j]) * squares_[j] * unit;
+      entries[j] = pick(above(part, floor), entries[j]);
       cleared += pick(~above(part, floor), part);
-      dependent_[j] |= nonzero(high(own[j]));
+      dependent_[j] |= nonzero(high(entries[j]));
       length += part;
-      slack += magnitude(high(own[j])) * reach(j);
+      slack += magnitude(high(entries[j])) * reach(j);
       earlier += pick(is_kept(j), splat(1));
     }
     // What was cleared is an error, unless the column is surely not in the span of the others. If
@@ -427,7 +427,8 @@ class LaneSolver {
     null_error_ = larger(null_error_, square_root(length) + excess);
     // Neither rounding in the pivot nor a large mean may be what dropped the column.
     const Vec rounding = rule_.rank_noise * length;
-    const Bits hidden = above((high(own[i]) - tolerance * spread_[i]) * unit, rounding + allowed);
+    const Bits hidden =
+        above((high(entries[i]) - tolerance * spread_[i]) * unit, rounding + allowed);
     sound_ &= ~(above(df, Vec{}) & (hidden | above(rounding, 100 * tolerance)));
     const Vec rest = high(residual_of_mean(i));
     const Vec share = pick(above(allowed, splat(kMostSlack)), splat(kMostSlack), allowed);
@@ -484,32 +485,32 @@ class LaneSolver {
   void share_out(Vec df, Vec* constant_variance, Vec* triangle) {
     Vec shrunk{};
     for (Index i = 0; i < p_; ++i) {
-      Real* own = row(i);
+      Real* entries = row(i);
       if (i < d_) {
         work_[i] = Real{};
         if (!any(is_lost(i))) continue;
         tidy(i, df, constant_variance);
-        own[i] = widen<Real>(splat(-1));
+        entries[i] = widen<Real>(splat(-1));
         const Vec slack = square_root(size_[i] * reciprocal(squares_[i], is_lost(i)));
         for (Index j = 0; triangle && j <= i; ++j) {
-          const Vec entry = j < i ? high(own[j]) : -1 - slack;
+          const Vec entry = j < i ? high(entries[j]) : -1 - slack;
           triangle[start(i) + j] = pick(is_lost(i), entry, triangle[start(i) + j]);
         }
       }
       for (Index l = 0, end = lesser(i, d_); l < end; ++l) {
         if (!any(is_lost(l))) continue;
         Real along{};
-        for (Index j = 0; j <= l; ++j) along = fma(own[j], row(l)[j], along);
+        for (Index j = 0; j <= l; ++j) along = fma(entries[j], row(l)[j], along);
         along = -(along * work_[l]);
-        for (Index j = 0; j <= l; ++j) own[j] = fma(along, row(l)[j], own[j]);
+        for (Index j = 0; j <= l; ++j) entries[j] = fma(along, row(l)[j], entries[j]);
       }
-      if (i >= d_ && rule_.rounding) own[d_] = pick(lost_, rss_of(i), own[d_]);
+      if (i >= d_ && rule_.rounding) entries[d_] = pick(lost_, rss_of(i), entries[d_]);
       if (i >= d_) continue;
       Real norm{};
-      for (Index j = 0; j <= i; ++j) norm = fma(own[j], own[j], norm);
+      for (Index j = 0; j <= i; ++j) norm = fma(entries[j], entries[j], norm);
       work_[i] = reciprocal(norm, is_lost(i));
       for (Index j = 0; j <= i; ++j) {
-        const Vec part = high(own[j]) * high(own[j]) * high(work_[i]);
+        const Vec part = high(entries[j]) * high(entries[j]) * high(work_[i]);
         stretched_ += part * squares_[j];
         shrunk += part * reciprocal(squares_[j], nonzero(squares_[j]));
       }
@@ -568,8 +569,8 @@ void solve_lanes(const SolveRule& rule, const double* state, double* scratch, do
   if (!is_one_slope<Real>(rule.shape)) {
     return LaneSolver<Real>(rule, rule.shape, state, scratch).solve(results);
   }
-  Vec own[2 * 3 + 8 * kOneSlope.cols];  // two sets of 3 products, and 8 numbers for each column
-  LaneSolver<Vec>(rule, kOneSlope, state, reinterpret_cast<double*>(own)).solve(results);
+  Vec local[2 * 3 + 8 * kOneSlope.cols];  // two sets of 3 products, and 8 numbers for each column
+  LaneSolver<Vec>(rule, kOneSlope, state, reinterpret_cast<double*>(local)).solve(results);
 }
 
 template <class Real>

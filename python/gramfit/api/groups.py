@@ -57,10 +57,8 @@ def _fit_each(
         rows, codes = block.rows, places_in(block, groups, places)
     else:
         copies = source.run(partial(_copy_rows, groups, places), add)
-        rows, codes = (
-            many.joined([copy for copy, _ in copies]),
-            np.concatenate([c for _, c in copies]),
-        )
+        rows = many.joined([copy for copy, _ in copies])
+        codes = np.concatenate([part for _, part in copies])
     order, edges = current_backend().sort_codes(codes, len(chosen))
     fits = {}
     for j, i in enumerate(chosen.tolist()):

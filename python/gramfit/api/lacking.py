@@ -11,7 +11,7 @@ from gramfit.columns.levels import Levels
 from gramfit.design.cells import CellForms
 from gramfit.many.groups import numbered, places_in
 from gramfit.many.predict import CANCELLED
-from gramfit.many.rows import short_pieces, written_out
+from gramfit.many.rows import plain_pieces
 from gramfit.many.solve import Batch
 from gramfit.sources.source import Block, Source
 
@@ -28,10 +28,10 @@ def in_cell(x: Table, form: Floats) -> Flags:
 def _cells_in(groups: Levels, places: Ints, forms: Floats, block: Block) -> Flags:
     """Which forms are not zero in each of the groups that has a place."""
     found = np.zeros((places.max() + 1, len(forms)), np.bool_)
-    for piece in short_pieces(block):
+    for piece in plain_pieces(block):
         codes = places_in(piece, groups, places)
         index = np.flatnonzero(codes >= 0)
-        x = written_out(rows_of(piece.x, index))
+        x = rows_of(piece.x, index)
         for j, form in enumerate(forms):
             found[codes[index[in_cell(x, form)]], j] = True
     return found

@@ -63,7 +63,9 @@ class Opened(NamedTuple):
 
 def open_many(X: DataLike, arguments: Mapping[str, Any], options: Options) -> Opened:
     check_formula(arguments["formula"], y=arguments["y"])
-    given: dict[str, Any] = {role: arguments.get(role) for role in ("y", "weights", "groups", "time")}
+    given: dict[str, Any] = {
+        role: arguments.get(role) for role in ("y", "weights", "groups", "time")
+    }
     arrays = all(value is None or type(value) is np.ndarray for value in given.values())
     if (
         arrays

@@ -22,7 +22,7 @@ from gramfit.columns.categories import Categorical
 from gramfit.columns.times import is_duration, nanoseconds, tick_of
 from gramfit.design.cells import CellForms
 from gramfit.many.solve import Batch
-from gramfit.many.windows import Windows, solve_windows
+from gramfit.many.windows import Lengths, Windows, solve_windows
 from gramfit.results.fits import Fits
 from gramfit.results.row_order import RowOrder
 from gramfit.solve.solution import GOAL
@@ -69,42 +69,34 @@ def _pandas_index(*arguments: DataLike) -> Any:
     return None
 
 
-def _lengths(window: Any, halflife: Any, time: DataLike) -> list[Fraction | None]:
+def _lengths(window: Any, halflife: Any, time: DataLike) -> Lengths:
     """In rows, or both in nanoseconds."""
     given = {"window": window, "halflife": halflife}
     timed = [name for name, value in given.items() if is_duration(value)]
     if not timed:
         rows = None if window is None else Fraction(check_count("window", window))
         if halflife is None:
-            return [rows, None]
-        return [rows, Fraction(check_number("halflife", halflife, positive=True))]
+            return rows, None
+        return rows, Fraction(check_number("halflife", halflife, positive=True))
     if len(timed) < sum(value is not None for value in given.values()):
         raise InputError("window and halflife must both be durations, or both count rows.")
-    lengths = [None if value is None else nanoseconds(name, value) for name, value in given.items()]
+    span, fading = (None if v is None else nanoseconds(name, v) for name, v in given.items())
     if time is None:
         raise InputError(Name(timed[0]), " is a duration, so pass ", Option("time"), " too.")
-    return lengths
+    return span, fading
 
 
-def _windows_of_time(
-    batch: Batch, order: Ints | None, edges: Ints, times: Array, lengths: list[Fraction | None]
-) -> Windows:
+def _in_ticks(lengths: Lengths, times: Array) -> tuple[Lengths, Ints]:
     if times.dtype.kind not in "Mm":
         raise InputTypeError(
             "A duration needs dates or times, but ", Name("time"), " holds numbers. Convert them."
         )
     window, halflife = (length and length / tick_of(times.dtype) for length in lengths)
-    ticks = np.ascontiguousarray(times.astype(np.int64))
-    return Windows.of_time(batch, order, edges, ticks, window, halflife)
+    return (window, halflife), np.ascontiguousarray(times.astype(np.int64))
 
 
 def _solve(
-    batch: Batch,
-    series: Series,
-    cells: CellForms | None,
-    lengths: list[Fraction | None],
-    *,
-    timed: bool,
+    batch: Batch, series: Series, cells: CellForms | None, lengths: Lengths, *, timed: bool
 ) -> dict[str, Array]:
     """The fields of the result."""
     n_rows, (codes, count) = shape_of(series.rows.y)[0], series_codes(series)
@@ -116,10 +108,8 @@ def _solve(
         times = series.times if order is None else series.times[order]
         if (tied := tied_places(series, times, order, edges)).any():
             fields["tied"], ends = tied, last_of_ties(tied) if timed else None
-    if timed:
-        windows = _windows_of_time(batch, order, edges, times, lengths)
-    else:
-        windows = Windows.of_rows(batch, order, edges, *lengths)
+    lengths, ticks = _in_ticks(lengths, times) if timed else (lengths, None)
+    windows = Windows.of(batch, order, edges, lengths, ticks)
     table, error, rank = solve_windows(batch, series.rows, n_rows, windows)
     if ends is not None:
         # A window of time holds all the rows of its last instant, so they share one fit.
@@ -130,14 +120,13 @@ def _solve(
         _fit_hardest(batch, table, series.rows, windows)
     if ends is not None:
         table[early] = table[last]
-    lacking, lost = (
-        lacking_fields(batch, table, cells, _absent(series, cells, windows, ends))
-        if cells
-        else ({}, 0)
-    )
+    lost: Floats | int = 0
+    if cells:
+        lacking, lost = lacking_fields(batch, table, cells, _absent(series, cells, windows, ends))
+        fields |= lacking
     if error > GOAL or rank < batch.schema.n_features:
         many.warn_of_fits(batch, table, lost, "windows", lambda i: f"that of {series.locate(i)}")
-    return fields | lacking | many.fields_of(batch, table)
+    return fields | many.fields_of(batch, table)
 
 
 def fit_rolling(
@@ -177,7 +166,7 @@ def fit_rolling(
         With fewer usable rows a fit is NaN. By default `window` if that counts rows and there is no
         half-life, and else the number of terms.
     groups : optional
-        Labels, as in `fit_groups`. A window then holds rows of its own group only.
+        Labels, as in `fit_groups`. A window then holds rows of one group only.
     stderr : bool
         Keep the standard errors, which take as much memory as the parameters.
     """

@@ -64,16 +64,11 @@ def read_series(batch: Batch, source: Source) -> Series:
     blocks = source.run(partial(_copied, batch), add)
     rows, moments, groups, times, timeless, _ = zip(*blocks, strict=True)
     check_windows(batch, sum(len(part.y) for part in rows))
-    return Series(
-        many.joined(rows),
-        reduce(merge, moments),
-        groups[0] and join(groups),
-        None
-        if times[0] is None
-        else np.concatenate([part for part in times if len(part)] or times),
-        None if times[0] is None else np.concatenate(timeless),
-        blocks[0].locate,
-    )
+    whole: Series = blocks[0]._replace(rows=many.joined(rows), moments=reduce(merge, moments))
+    if whole.times is not None:
+        typed = [part for part in times if len(part)] or times
+        whole = whole._replace(times=np.concatenate(typed), timeless=np.concatenate(timeless))
+    return whole._replace(groups=whole.groups and join(groups))
 
 
 def series_codes(series: Series) -> tuple[Array | None, int]:

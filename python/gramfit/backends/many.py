@@ -36,7 +36,7 @@ class Shape(NamedTuple):
 
 
 class SolveRule(NamedTuple):
-    """The options, and the ladder's thresholds. The core has none of its own."""
+    """The options, and the ladder's thresholds. The core sets none."""
 
     intercept: bool
     level: int

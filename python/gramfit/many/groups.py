@@ -13,7 +13,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.columns.levels import Levels, compact, recode, trimmed
 from gramfit.columns.merging import unite
 from gramfit.columns.precision import coarser
-from gramfit.many.rows import groups_in, short_pieces, written_out
+from gramfit.many.rows import groups_in, plain_pieces
 from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut
 from gramfit.moments.measure import measure
 from gramfit.moments.sample_moments import SampleMoments, merge
@@ -90,8 +90,7 @@ def _sums(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Blo
     batch.check_groups(len(present))
     moments = np.empty((len(present), 0))
     if parts:
-        rows = Rows(written_out(block.x), block.y, block.weights)
-        moments = _group_moments(batch, parts, rows, order, start, stop)
+        moments = _group_moments(batch, parts, block.rows, order, start, stop)
     groups = groups if len(present) == len(groups) else groups[present]
     return Sums(groups, moments, _totals(block, order, start))
 
@@ -143,7 +142,8 @@ def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: B
     if not only:
         labels_of(block, "groups")  # raises if a row has none
         moments = measure_all(batch, block)
-    surveys = (Survey((_sums(batch, parts, only, piece),), None) for piece in short_pieces(block))
+    pieces = plain_pieces(block) if parts else [block]
+    surveys = (Survey((_sums(batch, parts, only, piece),), None) for piece in pieces)
     sums, _, _, blocks = reduce(partial(_merged, batch, parts), surveys)
     return Survey(sums, moments, batch.roundoff(block.rows, max(parts, 1)), blocks)
 

@@ -1,6 +1,6 @@
-"""Applying many fits to rows, each by a fit of its own."""
+"""Applying many fits to rows, each row by its group's or window's."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -81,7 +81,7 @@ def predict_many(
     return predictions[0] if len(predictions) == 1 else np.concatenate(predictions)
 
 
-def _lacked_by_one(lacking: Floats, unseen: str, pieces: Iterator[Block]) -> Flags:
+def _lacked_by_one(lacking: Floats, unseen: str, pieces: Iterable[Block]) -> Flags:
     lines = Lines(lacking[None], True)
     return np.concatenate([_lacks(lines, p, np.zeros(len(p), np.int64), unseen) for p in pieces])
 

@@ -1,6 +1,6 @@
 """The rows of many small fits: the group of each, and their terms as plain columns."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -73,11 +73,8 @@ def piece_width(x: Table) -> int:
     return count
 
 
-def short_pieces(block: Block) -> Iterator[Block]:
-    """Short enough to be written out."""
-    return pieces(block, piece_width(block.x)) if isinstance(block.x, Mixed) else iter([block])
-
-
-def plain_pieces(block: Block) -> Iterator[Block]:
-    """Short pieces, each written out."""
-    return (replace(piece, x=written_out(piece.x)) for piece in short_pieces(block))
+def plain_pieces(block: Block) -> Iterable[Block]:
+    """The rows written out, in pieces short enough for that."""
+    if not isinstance(block.x, Mixed):
+        return [block]
+    return (replace(part, x=written_out(part.x)) for part in pieces(block, piece_width(block.x)))

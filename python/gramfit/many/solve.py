@@ -1,6 +1,6 @@
 """Every group or window at once: in float64, then with more digits where that is not enough.
 
-No row is ever subtracted, so a fit's moments hold the rounding of its own rows alone. The bounds
+No row is ever subtracted, so a fit's moments hold the rounding of the fitted rows alone. The bounds
 are derived under "Many fits" in docs/derivations.md.
 """
 

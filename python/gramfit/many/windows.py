@@ -1,7 +1,7 @@
 """The fit of the window that ends at each row.
 
 The rows of each group stand in order, at consecutive places, and the places are cut into tiles. A
-window is a suffix of the places behind its tile, whole tiles, and a prefix of its own tile.
+window is a suffix of the places behind its tile, whole tiles, and a prefix of that tile.
 """
 
 import math
@@ -25,31 +25,26 @@ HALF_LIVES = 256
 # A thread holds moments for each row of a tile and each of 8 lanes, so wide data has short tiles.
 _WIDEST_FULL_TILE = 16
 
+# The window and the half-life.
+Lengths = tuple[Fraction | None, Fraction | None]
+
 
 def _longest_tile(batch: Batch) -> int:
     return RUN if batch.schema.n_features <= _WIDEST_FULL_TILE else RUN // 4
 
 
-def _tile_length(batch: Batch, window: int) -> int:
-    """Near a whole fraction of the window, so that few rows are left over."""
-    return window // -(-window // _longest_tile(batch))
-
-
-def _growth(elapsed: Array, halflife: Fraction) -> Growth:
+def _growth(count: int, times: Ints | None, halflife: Fraction) -> Growth:
     """The remainder is exact, so the weights keep their digits however long the series is."""
     whole = halflife.denominator == 1 and halflife < 2**63
+    if times is None and whole and halflife < count:
+        # The fractions repeat, which saves a division and a power for each row.
+        rows, periods = int(halflife), math.ceil(count / halflife)
+        fractions = np.tile(np.exp2(np.arange(rows) / rows), periods)
+        return Growth(np.arange(periods).repeat(rows)[:count], fractions[:count])
+    elapsed: Array = np.arange(count) if times is None else (times - times.min()).view(np.uint64)
     length = elapsed.dtype.type(int(halflife)) if whole else float(halflife)
     doublings, rest = np.divmod(elapsed, length)
     return Growth(doublings.astype(np.int64), np.exp2(rest / length))
-
-
-def _growth_by_row(count: int, halflife: Fraction) -> Growth:
-    if halflife.denominator > 1 or halflife > count:
-        return _growth(np.arange(count), halflife)
-    # The fractions repeat, which saves a division and a power for each row.
-    length, periods = int(halflife), math.ceil(count / halflife)
-    fractions = np.tile(_growth(np.arange(length), halflife).fraction, periods)
-    return Growth(np.arange(periods).repeat(length)[:count], fractions[:count])
 
 
 def _reach(window: Fraction | None, halflife: Fraction | None, most: int) -> int:
@@ -68,36 +63,19 @@ class Windows:
     growth: Growth | None = None
 
     @classmethod
-    def of_rows(
-        cls,
-        batch: Batch,
-        order: Ints | None,
-        edges: Ints,
-        window: Fraction | None,
-        halflife: Fraction | None,
+    def of(
+        cls, batch: Batch, order: Ints | None, edges: Ints, lengths: Lengths, times: Ints | None
     ) -> "Windows":
-        length = _reach(window, halflife, count := int(edges[-1]))
-        tiles = np.append(cut(edges[:-1], edges[1:], _tile_length(batch, length))[0], count)
-        growth = _growth_by_row(count, halflife) if halflife and length > 1 else None
-        return cls(order, edges, tiles, length, growth=growth)
-
-    @classmethod
-    def of_time(
-        cls,
-        batch: Batch,
-        order: Ints | None,
-        edges: Ints,
-        times: Ints,
-        window: Fraction | None,
-        halflife: Fraction | None,
-    ) -> "Windows":
-        """`times` are by place, and in the same ticks as `window` and `halflife`."""
-        span = _reach(window, halflife, 2**63 - 1)
-        first, tiles = current_backend().time_windows(times, edges, span, _longest_tile(batch))
-        growth = None
-        if halflife and span > 1:
-            growth = _growth((times - times.min()).view(np.uint64), halflife)
-        return cls(order, edges, np.append(tiles, len(times)), 1, first, growth)
+        """`lengths` count rows, or else the ticks of `times`, which are by place."""
+        count, longest, halflife = int(edges[-1]), _longest_tile(batch), lengths[1]
+        reach = _reach(*lengths, count if times is None else 2**63 - 1)
+        growth = _growth(count, times, halflife) if halflife and reach > 1 else None
+        if times is not None:
+            first, tiles = current_backend().time_windows(times, edges, reach, longest)
+            return cls(order, edges, np.append(tiles, count), 1, first, growth)
+        # A tile is near a whole fraction of the window, so that few rows are left over.
+        tiles = cut(edges[:-1], edges[1:], reach // -(-reach // longest))[0]
+        return cls(order, edges, np.append(tiles, count), reach, None, growth)
 
     def start_of(self, places: Ints) -> Ints:
         """Where the windows start that end at these places."""

@@ -174,7 +174,7 @@ class Fits:
         lacking = Lines(fields["lacking"].astype(np.float64), True) if "lacking" in fields else None
         return Applied(self._design, self._schema, Predictor(predictors, lacking))
 
-    def _by_own_fit(self, X: DataLike, request: Request, y: DataLike, groups: DataLike) -> Any:
+    def _apply(self, X: DataLike, request: Request, y: DataLike, groups: DataLike) -> Any:
         if self._groups is not None:
             return by_group(self._applied, self._groups, self._set_names, X, request, y, groups)
         if groups is not None:
@@ -216,14 +216,14 @@ class Fits:
         """
         check_choice("unseen", unseen, ("raise", "nan"))
         request = Request(self._missing(missing), unseen, progress=progress)
-        return self._by_own_fit(X, request, None, groups)
+        return self._apply(X, request, None, groups)
 
     def residuals(self, X: DataLike, y: DataLike = None, groups: DataLike = None) -> Any:
         """y less `predict`, and NaN for a row that has a missing value.
 
         y is by default the column that was fitted, or the left side of the formula.
         """
-        return self._by_own_fit(X, Request("nan", "raise", residuals=True), y, groups)
+        return self._apply(X, Request("nan", "raise", residuals=True), y, groups)
 
     def forecast(self, X: DataLike) -> Any:
         """Predict each fitted row by the latest fit of its group that has not seen it.
@@ -290,7 +290,7 @@ class Fits:
         """Write the fits of groups to a file that `gramfit.load` opens."""
         if self._groups is None:
             raise TypeError(
-                "Rolling fits apply only to their own rows, so they are not saved as a model. "
+                "Rolling fits apply only to the fitted rows, so they are not saved as a model. "
                 "Write to_frame() to a file, or pickle them."
             )
         saving.save(self, path)
@@ -307,18 +307,13 @@ class Fits:
             kinds["stderr_"] = self._by_target("stderr")
         for t, target in enumerate(target_labels(schema)):
             prefix = "" if schema.single_target else f"{target}:"
-            for kind, values in kinds.items():
+            for kind, by_target in kinds.items():
                 terms = (prefix + kind + term for term in self.terms)
-                columns += zip(terms, values[:, t].T, strict=True)
+                columns += zip(terms, by_target[:, t].T, strict=True)
             columns.append((prefix + "r2", self._fields["r2"][:, t]))
         columns += [("n_rows", self.n_rows), ("rank", self.rank)]
-        return dict(
-            zip(
-                _distinct(name for name, _ in columns),
-                (column for _, column in columns),
-                strict=True,
-            )
-        )
+        names, values = zip(*columns, strict=True)
+        return dict(zip(_distinct(names), values, strict=True))
 
     def to_frame(self, backend: Any = "pandas") -> Any:
         """A row for each fit: its labels, each term, `stderr_` and each term, `r2`, `n_rows` and
