@@ -59,8 +59,6 @@ def test_what_rests_on_a_level_that_a_group_lacks_is_nan(backend, frame):
     assert np.isnan(fits.predict(new, unseen="nan")).tolist() == [False, True, True, False, True]
     with pytest.raises(ValueError, match="at row 1 is one that its group had no row of"):
         fits.predict(new)
-    with pytest.raises(ValueError, match="Group 1 lacks a level"):
-        fits[1]
     assert fits.predict(frame.iloc[7]) == fits.predict(frame)[7]
 
 

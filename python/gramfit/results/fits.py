@@ -273,17 +273,13 @@ class Fits:
         if np.isnan(row["params"]).any():
             reason = "see the warning about it" if row["n_rows"].item() else "it has no usable rows"
             raise ValueError(f"Group {describe(self._levels(), i)} has no fit: {reason}.")
-        if row.get("lacking", np.empty(0)).any():
-            raise ValueError(
-                f"Group {describe(self._levels(), i)} lacks a level of a category, so a Fit of "
-                "these terms would make up a value for it. Use to_frame() and predict, or fit that "
-                "group's rows alone."
-            )
         if i in self._alone:
             n_dropped = int(row["n_dropped"].item())
             results = replace(self._alone[i]._results, schema=self._schema, n_dropped=n_dropped)
         else:
             results = results_of(self._schema, self._options, row)
+        if row.get("lacking", np.empty(0)).any():
+            results = replace(results, lacking=row["lacking"], hidden=row["hidden"])
         return Fit(results, self._design)
 
     def save(self, path: str | os.PathLike[str]) -> None:
