@@ -195,13 +195,14 @@ py::array sweep_cells(const Engine& engine, const py::tuple& cells, handle value
   const Index levels = levels_in(stars.others);
   require(!values.is_none() || !sums.is_none(), "effects", "or sums must be given");
   const Matrix given = optional_matrix(values, "effects", levels, kAny);
-  const Matrix own = optional_matrix(sums, "sums", terms, values.is_none() ? kAny : given.cols);
-  const Index cols = std::max(given.cols, own.cols);
+  const Matrix star_sums =
+      optional_matrix(sums, "sums", terms, values.is_none() ? kAny : given.cols);
+  const Index cols = std::max(given.cols, star_sums.cols);
   const bool solves = !values.is_none() && !sums.is_none();
   const Output result(solves ? terms : levels, cols, Output::Fill::nothing);
   const Matrix solved = solves ? result.matrix : Matrix{};
   const Matrix out{solves ? nullptr : result.matrix.data, levels, cols, cols};
-  engine.run([&](Context context) { sweep(context, stars, given, own, solved, out); });
+  engine.run([&](Context context) { sweep(context, stars, given, star_sums, solved, out); });
   return result.array;
 }
 

@@ -70,22 +70,10 @@ GRAMFIT_INLINE V load_lanes(const double* from, Index count) {
 }
 
 // Knuth's two-sum.
-template <class V>
-GRAMFIT_INLINE void subtract_exactly(V& value, V& error, V part) {
-  const V difference = value - part, taken = difference - value;
+GRAMFIT_INLINE void subtract_exactly(Vec& value, Vec& error, Vec part) {
+  const Vec difference = value - part, taken = difference - value;
   error += (value - (difference - taken)) - (part + taken);
   value = difference;
-}
-
-template <class V>
-GRAMFIT_INLINE void subtract_product(V& value, V& error, V part, double factor) {
-  const V product = part * factor;
-  V rest;
-  for (std::size_t lane = 0; lane < sizeof(V) / 8; ++lane) {
-    rest[lane] = exact_product<double>(part[lane], factor).lo;
-  }
-  subtract_exactly(value, error, product);
-  error -= rest;
 }
 
 // Fetches the share of the next strip that lies beside rows [top, top + kWidth) of this one. The
@@ -99,142 +87,82 @@ GRAMFIT_INLINE void fetch_rows(Lookahead ahead, Index top, Index per_row) {
   }
 }
 
-// The first half of a, then that of b.
-template <std::size_t... Lane>
-GRAMFIT_INLINE Vec joined(Vec a, Vec b, std::index_sequence<Lane...>) {
-  return shuffle<(Lane + (Lane < kWidth / 2 ? 0 : kWidth / 2))...>(a, b);
+// The first rounds of `transpose`: from kLanes columns of kWidth rows to vectors of rows. Vector i
+// has row i, and if that leaves room, row kLanes + i.
+template <int kLanes>
+GRAMFIT_INLINE void to_rows(Vec (&z)[kLanes]) {
+  unrolled<kLanes / 4 + 1>([&](auto round) GRAMFIT_LAMBDA {
+    constexpr int kRun = 1 << round.value;
+    GRAMFIT_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      if (i & kRun) continue;
+      const Vec a = z[i], b = z[i + kRun];
+      z[i] = interleave<kRun, false>(a, b, Lanes{});
+      z[i + kRun] = interleave<kRun, true>(a, b, Lanes{});
+    }
+  });
 }
 
-// Alternate lanes of a and b: from their first halves, or with kLate their second.
-template <bool kLate, std::size_t... Lane>
-GRAMFIT_INLINE Vec zipped(Vec a, Vec b, std::index_sequence<Lane...>) {
-  return shuffle<(Lane / 2 + Lane % 2 * kWidth + kLate * kWidth / 2)...>(a, b);
-}
-
-// From kCols columns of kWidth rows to the same numbers row by row. Each round is a perfect
-// shuffle.
-template <int kCols>
-GRAMFIT_INLINE void to_rows(Vec (&z)[kCols]) {
+// Rows [top, top + kWidth) and kLanes columns from `left`. Rows after top + last repeat its levels.
+template <int kLanes, bool kSteps>
+GRAMFIT_INLINE void subtract_tile(const EffectsJob& job, Index top, Index last, Index left,
+                                  Index fetching) {
+  const Index lanes = lesser(job.cols - left, kLanes);
+  const auto rows = [&](int i, auto of_row) GRAMFIT_LAMBDA {
+    if constexpr (kLanes == kWidth) return of_row(lesser(i, last));
+    return interleave<kWidth / 2, false>(of_row(lesser(i, last)), of_row(lesser(kLanes + i, last)),
+                                         Lanes{});
+  };
+  Vec z[kLanes], error[kLanes] = {};
   GRAMFIT_UNROLL
-  for (int done = 1; done < kCols; done *= 2) {
-    Vec next[kCols];
-    GRAMFIT_UNROLL
-    for (int j = 0; j < kCols / 2; ++j) {
-      next[2 * j] = zipped<false>(z[j], z[j + kCols / 2], Lanes{});
-      next[2 * j + 1] = zipped<true>(z[j], z[j + kCols / 2], Lanes{});
+  for (int j = 0; j < kLanes; ++j)
+    z[j] = load(job.strip.data + (left + j) * job.strip.stride + top);
+  to_rows(z);
+  const Vec origin = rows(0, [&](Index) { return load_lanes<Vec>(job.origin + left, lanes); });
+  GRAMFIT_UNROLL
+  for (int i = 0; i < kLanes; ++i) subtract_exactly(z[i], error[i], origin);
+  for (Index s = 0; kSteps && s < job.step_count; ++s) {
+    const LevelSet set = job.steps[s].set;
+    const double* effects = job.steps[s].effects + left;
+    const std::int32_t* codes = set.codes + job.row + top;
+    prefetch(codes, job.count * 4);  // those of the next strip
+    if (top + kWidth <= fetching && set.size * job.cols > kCachedNumbers) {
+      for (int j = kRowsAhead; j < kRowsAhead + kWidth; ++j) {
+        prefetch(effects, codes[j] * job.cols * 8);
+        prefetch(effects, (codes[j] * job.cols + lanes) * 8 - 1);
+      }
     }
-    GRAMFIT_UNROLL
-    for (int j = 0; j < kCols; ++j) z[j] = next[j];
-  }
-}
-
-// `subtract_effects` in one loop, for sets with no values, and one or two rows to a vector.
-template <int kStride, bool kSteps>
-void subtract_narrow(const EffectsJob& given, Index fetching, Lookahead ahead) {
-  const EffectsJob job = given;
-  const Index per_row = ceil_div(1 << 20, job.count), count = kSteps ? job.step_count : 0;
-  const auto rows = [cols = static_cast<int>(job.cols)](int i, auto address) GRAMFIT_LAMBDA {
-    const auto row = [&](int j) GRAMFIT_LAMBDA {
-      return load_first<double>(reinterpret_cast<const char*>(address(j)), cols);
+    const auto effect = [&](Index j) GRAMFIT_LAMBDA {
+      return load_lanes<Vec>(effects + clamped(codes[j], set.size) * job.cols, lanes);
     };
-    return kStride == kWidth ? row(i) : joined(row(2 * i), row(2 * i + 1), Lanes{});
-  };
-  const Vec origin = rows(0, [&](int) { return job.origin; });
-  const auto subtract = [&](Index top, Index last) GRAMFIT_LAMBDA {
-    fetch_rows(ahead, top, per_row);
-    Vec z[kStride], error[kStride] = {};
+    const auto value = [&](Index j) { return splat(set.values[job.row + top + j]); };
     GRAMFIT_UNROLL
-    for (int j = 0; j < kStride; ++j) z[j] = load(job.strip.data + j * job.strip.stride + top);
-    if constexpr (kStride == kWidth)
-      transpose(z);
-    else
-      to_rows(z);
-    GRAMFIT_UNROLL
-    for (int i = 0; i < kStride; ++i) subtract_exactly(z[i], error[i], origin);
-    for (Index s = 0; s < count; ++s) {
-      const double* effects = job.steps[s].effects;
-      const std::int32_t* codes = job.steps[s].set.codes + job.row + top;
-      const Index size = job.steps[s].set.size;
-      prefetch(codes, job.count * 4);  // those of the next strip
-      if (top + kWidth <= fetching && size * job.cols > kCachedNumbers) {
-        for (int j = kRowsAhead; j < kRowsAhead + kWidth; ++j) {
-          prefetch(effects, codes[j] * job.cols * 8);
-          prefetch(effects, (codes[j] + Index{1}) * job.cols * 8 - 1);
-        }
-      }
-      const auto effect = [&](int j) GRAMFIT_LAMBDA {
-        return effects + clamped(codes[lesser(j, last)], size) * job.cols;
-      };
-      GRAMFIT_UNROLL
-      for (int i = 0; i < kStride; ++i) subtract_exactly(z[i], error[i], rows(i, effect));
+    for (int i = 0; i < kLanes; ++i) {
+      Pair part{rows(i, effect), Vec{}};
+      if (set.values) part = exact_product(part.hi, rows(i, value));
+      subtract_exactly(z[i], error[i], part.hi);
+      if (set.values) error[i] -= part.lo;
     }
-    GRAMFIT_UNROLL
-    for (int i = 0; i < kStride; ++i) {
-      store(job.z + top * kStride + i * kWidth, kSteps ? z[i] + error[i] : z[i]);
-    }
-  };
-  Index top = 0;
-  for (; top + kWidth <= job.count; top += kWidth) subtract(top, kWidth - 1);
-  if (top < job.count) subtract(top, job.count - top - 1);
+  }
+  GRAMFIT_UNROLL
+  for (int i = 0; i < kWidth; ++i) {
+    Vec row = kSteps ? z[i % kLanes] + error[i % kLanes] : z[i % kLanes];  // the one rounding
+    if (i >= kLanes) row = rotated<kLanes>(row, Lanes{});
+    std::memcpy(job.z + (top + i) * job.stride + left, &row, kLanes * 8);
+  }
 }
 
-// Writes the strip less the origin to `z` row by row. Before effects, the origin is left in.
-template <class V>
-void transpose_rows(const EffectsJob& given) {
+template <int kLanes, bool kOne, bool kSteps>
+void subtract_tiles(const EffectsJob& given, Index fetching, Lookahead ahead) {
   const EffectsJob job = given;  // a copy, which the stores below cannot touch
-  for (Index left = 0; left < job.stride; left += kWidth) {
-    const V origin = job.step_count ? V{} : load_lanes<V>(job.origin + left, job.cols - left);
-    for (Index top = 0; top < job.count; top += kWidth) {
-      Vec square[kWidth] = {};
-      GRAMFIT_UNROLL
-      for (std::size_t j = 0; j < sizeof(V) / 8; ++j) {
-        square[j] = load(job.strip.data + (left + j) * job.strip.stride + top);
-      }
-      transpose(square);
-      GRAMFIT_UNROLL
-      for (int i = 0; i < kWidth; ++i) {
-        write(job.z + (top + i) * job.stride + left, read<V>(&square[i]) - origin);
-      }
+  const Index per_row = ceil_div(1 << 20, job.count), width = kOne ? kLanes : job.stride;
+  for (Index top = 0; top < job.count; top += kWidth) {
+    fetch_rows(ahead, top, per_row);
+    for (Index left = 0, last = job.count - top - 1; left < width; left += kLanes) {
+      last >= kWidth - 1 ? subtract_tile<kLanes, kSteps>(job, top, kWidth - 1, left, fetching)
+                         : subtract_tile<kLanes, kSteps>(job, top, last, left, fetching);
     }
   }
-}
-
-// One vector of each row, less the origin and all the steps. With `kSteps` of 0, their number is
-// known only at run time. Only then may they have values.
-template <class V, int kSteps, bool kWhole>
-void subtract_lanes(const EffectsJob& given, Index left, Index fetching, Stream upcoming) {
-  const EffectsJob job = given;
-  const Index count = kSteps ? kSteps : job.step_count;
-  const Index lanes = kWhole ? sizeof(V) / 8 : lesser(job.cols - left, sizeof(V) / 8 - 1);
-  EffectsStep copies[kSteps + 1];
-  for (int s = 0; s < kSteps; ++s) copies[s] = job.steps[s];
-  const EffectsStep* steps = kSteps ? copies : job.steps;
-  const V origin = load_lanes<V>(job.origin + left, lanes);
-  double* at = job.z + left;
-  for (Index row = job.row; row < job.row + job.count; ++row, at += job.stride) {
-    upcoming.advance();
-    for (Index s = 0; row < job.row + fetching && s < count; ++s) {
-      const Index later = (steps[s].set.codes[row + kRowsAhead] * job.cols + left) * 8;
-      prefetch(steps[s].effects, later);
-      prefetch(steps[s].effects, later + sizeof(V) - 8);
-    }
-    V z = read<V>(at), error{};
-    subtract_exactly(z, error, origin);
-    for (Index s = 0; s < count; ++s) {
-      const LevelSet& set = steps[s].set;
-      const Index level = clamped(set.codes[row], set.size);
-      const V effect = load_lanes<V>(steps[s].effects + left + level * job.cols, lanes);
-      !kSteps&& set.values ? subtract_product(z, error, effect, set.values[row])
-                           : subtract_exactly(z, error, effect);
-    }
-    write(at, z + error);  // the one rounding
-  }
-}
-
-template <class V, bool kWhole>
-auto subtracter(const EffectsJob& job) {
-  const bool two = job.step_count == 2 && !job.steps[1].set.values;
-  return two ? subtract_lanes<V, 2, kWhole> : subtract_lanes<V, 0, kWhole>;
 }
 
 // Fills `z` with the strip less the origin, less each step's effect at each row's level, summed in
@@ -248,22 +176,10 @@ bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
     if (fetching) continue;
     fetching = fetching_rows(set.codes + job.row, job.count, job.known, set.size, job.cols);
   }
-  // Sets that have values come last.
-  const bool plain = !job.step_count || !job.steps[job.step_count - 1].set.values;
   with_row_vector(job.stride, [&](auto type, auto one) {
-    using V = decltype(type);
-    constexpr Index kLanes = sizeof(V) / 8;
-    if (one.value && plain) {
-      return job.step_count ? subtract_narrow<kLanes, true>(job, fetching, ahead)
-                            : subtract_narrow<kLanes, false>(job, fetching, ahead);
-    }
-    transpose_rows<V>(job);
-    Prefetcher prefetcher(ahead, job.stride / kLanes, job.count);
-    for (Index left = 0; job.step_count && left < job.stride; left += kLanes) {
-      const auto subtract =
-          left + kLanes <= job.cols ? subtracter<V, true>(job) : subtracter<V, false>(job);
-      subtract(job, left, fetching, prefetcher.next());
-    }
+    constexpr int kLanes = sizeof(type) / 8;
+    job.step_count ? subtract_tiles<kLanes, one.value, true>(job, fetching, ahead)
+                   : subtract_tiles<kLanes, one.value, false>(job, fetching, ahead);
   });
   return true;
 }

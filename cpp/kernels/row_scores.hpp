@@ -97,20 +97,20 @@ __attribute__((noinline)) void scatter_rows_as(const ScatterJob& job, Stream str
   const char* row = job.x.first.data + job.row * step;
   for (const Index *group = job.groups, *end = group + job.count; group < end;
        ++group, ++factor, row += step) {
-    const Index own = *group, later = group[kGroupsAhead];
-    if (own < 0) continue;
+    const Index code = *group, later = group[kGroupsAhead];
+    if (code < 0) continue;
     const Vec by = splat(*factor);
     if (totals) {
       prefetch_to_write(totals, later * Index{sizeof(Two)});
-      const Two total = read<Two>(totals + 2 * own) + Two{1, by[0]};
-      std::memcpy(totals + 2 * own, &total, sizeof total);
+      const Two total = read<Two>(totals + 2 * code) + Two{1, by[0]};
+      std::memcpy(totals + 2 * code, &total, sizeof total);
     }
     each_vector<T, Whole>(cols, origin, [&](Index j, auto read) GRAMFIT_LAMBDA {
       if (j * sizeof(double) % kCacheLine == 0) {
         stream.advance<kCacheLine>();
         prefetch_to_write(sums + j, later * stride * Index{sizeof(double)});
       }
-      store(sums + own * stride + j, fma(read(row), by, load(sums + own * stride + j)));
+      store(sums + code * stride + j, fma(read(row), by, load(sums + code * stride + j)));
     });
   }
 }

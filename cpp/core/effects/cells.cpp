@@ -22,14 +22,14 @@ void each_row(const Kernels& kernels, Index rows, const Table& weights, const Ta
   const OwnedMatrix packed(2, kMaxPackedRows);
   packed.fill(1);
   const Index end = lesser(rows, (chunk + 1) * kChunkRows);
-  const double *own = packed[0], *flags = packed[1];
+  const double *weight = packed[0], *flags = packed[1];
   for (Index row = chunk * kChunkRows; row < end; row += kMaxPackedRows) {
     const Index count = lesser(kMaxPackedRows, end - row);
     const Strip strip = packed.strip(round_up(count, kernels.strip_step));
     kernels.pack_strip(weights, row, count, nullptr, nullptr, columns_of(strip, 0, weights.cols));
     kernels.pack_strip(lone, row, count, nullptr, nullptr, columns_of(strip, 1, lone.cols));
     for (Index i = 0; i < count; ++i) {
-      if (own[i] != 0) visit(row + i, own[i], flags[i] != 0);
+      if (weight[i] != 0) visit(row + i, weight[i], flags[i] != 0);
     }
   }
 }
@@ -218,9 +218,9 @@ void peel_singletons(Context context, const std::vector<LevelSet>& sets, Index c
   const auto* flags = reinterpret_cast<const unsigned char*>(lone);
   std::vector<Index> counts(levels_in(sets));
   each_set([&](const LevelSet set) {
-    Index* const own = counts.data();
-    interleaved(count,
-                [=](Index cell) { own[level_of(set, cell)] += !flags || flags[cell] ? 1 : 2; });
+    Index* const by_level = counts.data();
+    interleaved(
+        count, [=](Index cell) { by_level[level_of(set, cell)] += !flags || flags[cell] ? 1 : 2; });
   });
   std::fill_n(kept, count, true);
   if (std::find(counts.begin(), counts.end(), 1) != counts.end()) {
@@ -295,10 +295,10 @@ bool nest_levels(Context context, LevelSet set, const Code* clusters, Index coun
     if (!nested) return;
     for (Index row = chunk * kChunkRows, end = lesser(row + kChunkRows, count); row < end; ++row) {
       std::atomic<Index>& claim = claims[level_of(set, row)];
-      const Index own = 1 + checked(clusters[row], std::numeric_limits<Code>::max());
+      const Index cluster = 1 + checked(clusters[row], std::numeric_limits<Code>::max());
       Index held = claim.load(std::memory_order_relaxed);
-      if (held == own || (!held && claim.compare_exchange_strong(held, own))) continue;
-      if (held != own) return nested.store(false);
+      if (held == cluster || (!held && claim.compare_exchange_strong(held, cluster))) continue;
+      if (held != cluster) return nested.store(false);
     }
   });
   for (Index level = 0; level < set.size; ++level) enclosing[level] = claims[level] - 1;

@@ -1,7 +1,6 @@
 #include "core/effects/effects.hpp"
 
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 #include "core/base/codes.hpp"
@@ -18,8 +17,6 @@ constexpr Index kLeastStrip = 64, kMostStrip = 256;
 constexpr Index kRun = 128, kRunsPerBatch = 256;
 // Sums by level measure the error in the effects, so those of this many rows are compensated.
 constexpr Index kLongLevel = 256;
-// With this few levels a strip is summed plainly first, and only its sums are compensated.
-constexpr Index kFewLevels = 32;
 
 // One thread's rows of z, a strip at a time.
 class WithinStrip {
@@ -46,9 +43,9 @@ class WithinStrip {
     pack(rows.weights, row, count, vectors_.strip(length));
     Index left = 0;
     for (const Part& part : rows.parts) {
-      const Strip own = columns_of(strip, left, part.cols);
-      part.kind == Part::Kind::dense ? pack(part.table, row, count, own)
-                                     : spread(part, row, count, own);
+      const Strip columns = columns_of(strip, left, part.cols);
+      part.kind == Part::Kind::dense ? pack(part.table, row, count, columns)
+                                     : spread(part, row, count, columns);
       left += part.cols;
     }
     pack(rows.y, row, count, columns_of(strip, left, rows.y.cols));
@@ -151,13 +148,7 @@ void add_by_level(const Kernels& kernels, Matrix rows, const double* factors, co
 class LevelSummer {
  public:
   LevelSummer(const Kernels& kernels, const WithinRows& job, Index most_rows, Index products)
-      : kernels_(kernels),
-        job_(job),
-        factors_(most_rows),
-        strip_sums_(kFewLevels * padded(kernels, job.cols())),
-        products_(kernels, products) {
-    std::iota(few_codes_, few_codes_ + kFewLevels, 0);
-    std::fill_n(ones_, kFewLevels, 1.0);
+      : kernels_(kernels), job_(job), factors_(most_rows), products_(kernels, products) {
     for (const LevelSet& set : job.sets) {
       const bool compensated = set.size * kLongLevel <= job.rows.count;
       errors_.emplace_back(compensated ? set.size * padded(kernels, job.cols()) : 0);
@@ -171,17 +162,8 @@ class LevelSummer {
       for (Index i = 0; set.values && i < z.rows; ++i) {
         factors[i] = weights[i] == 0 ? 0 : weights[i] * set.values[row + i];
       }
-      const double* by = set.values ? factors : weights;
-      double* errors = errors_[j].empty() ? nullptr : errors_[j].data();
-      if (!errors || set.size > kFewLevels) {
-        add_by_level(kernels_, z, by, set, row, job_.rows.count, sums, errors);
-        continue;
-      }
-      const Matrix few{strip_sums_.data(), set.size, z.cols, sums.stride};
-      std::fill_n(few.data, few.rows * few.stride, 0.0);
-      add_by_level(kernels_, z, by, {set.codes, set.size, 0}, row, job_.rows.count, few);
-      if (set.size)
-        add_by_level(kernels_, few, ones_, {few_codes_, set.size, set.offset}, 0, 0, sums, errors);
+      add_by_level(kernels_, z, set.values ? factors : weights, set, row, job_.rows.count, sums,
+                   errors_[j].empty() ? nullptr : errors_[j].data());
     }
     if (!products.rows) return;
     const bool weighted = job_.rows.weights.cols;
@@ -191,8 +173,8 @@ class LevelSummer {
 
   void flush(Matrix sums, Matrix products) {
     for (std::size_t j = 0; j < job_.sets.size(); ++j) {
-      double* own = sums[job_.sets[j].offset];
-      for (double& error : errors_[j]) *own++ += std::exchange(error, 0);
+      double* sum = sums[job_.sets[j].offset];
+      for (double& error : errors_[j]) *sum++ += std::exchange(error, 0);
     }
     products_.flush(products);
   }
@@ -200,9 +182,7 @@ class LevelSummer {
  private:
   const Kernels& kernels_;
   const WithinRows& job_;
-  Buffer factors_, strip_sums_;
-  Code few_codes_[kFewLevels];
-  double ones_[kFewLevels];
+  Buffer factors_;
   Products products_;
   std::vector<std::vector<double>> errors_;  // for each set, or empty
 };

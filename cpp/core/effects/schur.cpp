@@ -238,17 +238,17 @@ LaplacianFactor factor_laplacian(Context context, const Stars& stars) {
 void solve_laplacian(Context context, const LaplacianFactor& factor, Matrix values) {
   const Index cols = values.cols;
   in_turn(context.team, values.rows, [&](Index step) {
-    const double* own = values[factor.order[step]];
+    const double* pivot_row = values[factor.order[step]];
     for (Index at = factor.starts[step]; at < factor.starts[step + 1]; ++at) {
-      add_multiple(factor.shares[at], own, values[factor.neighbours[at]], cols);
+      add_multiple(factor.shares[at], pivot_row, values[factor.neighbours[at]], cols);
     }
   });
   in_turn(context.team, values.rows, [&](Index back) {
     const Index step = values.rows - 1 - back;
-    double* own = values[factor.order[step]];
-    for (Index j = 0; j < cols; ++j) own[j] *= factor.inverse_pivots[step];
+    double* pivot_row = values[factor.order[step]];
+    for (Index j = 0; j < cols; ++j) pivot_row[j] *= factor.inverse_pivots[step];
     for (Index at = factor.starts[step]; at < factor.starts[step + 1]; ++at) {
-      add_multiple(factor.shares[at], values[factor.neighbours[at]], own, cols);
+      add_multiple(factor.shares[at], values[factor.neighbours[at]], pivot_row, cols);
     }
   });
 }
