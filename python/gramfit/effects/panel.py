@@ -82,7 +82,7 @@ def absorbed_sets(block: Block) -> list[Codes]:
 
 
 class _Part(NamedTuple):
-    """The cells of some rows, with levels of their own."""
+    """The cells of some rows, coded by the levels of those rows."""
 
     first: Array  # the codes of the first set, by whose length `add_parts` weighs a part
     cells: Cells
@@ -103,9 +103,7 @@ def _stacked(arrays: Sequence[Array | None], counts: list[int], dtype: type) -> 
     if all(array is None for array in arrays):
         return None
     pairs = zip(arrays, counts, strict=True)
-    return np.concatenate(
-        [np.ones(count, dtype) if array is None else array for array, count in pairs]
-    )
+    return np.concatenate([np.ones(n, dtype) if array is None else array for array, n in pairs])
 
 
 def _combine(parts: Sequence[_Part]) -> _Part:

@@ -25,7 +25,7 @@ _WIDEST_FUSED = 128
 
 
 class Placed(NamedTuple):
-    """The labels of a block, in codes of its own: those of each set, then again for each slope."""
+    """The labels of a block, as the block codes them: those of each set, then again for each slope."""
 
     codes: tuple[Array, ...]
     places: list[Ints]  # for each set and code, its row in a table over all levels, or -1
@@ -55,15 +55,14 @@ class Placer:
         for j in owners:
             places.append(np.where(indices[j] >= 0, indices[j] + offset, -1))
             offset += len(self._lookups[j])
-        values = tuple(
-            array
-            - np.append(shifts[indices[j]], 0).take(sets[j].codes)  # code -1 is an absent row's
-            for j, shifts, array in zip(self._owners, self._shifts, read_slopes(block), strict=True)
-        )
+        values = []
+        for j, shifts, array in zip(self._owners, self._shifts, read_slopes(block), strict=True):
+            # An absent row has the code -1.
+            values.append(array - np.append(shifts[indices[j]], 0).take(sets[j].codes))
         moved = np.concatenate(places)
         in_order = np.array_equal(moved, np.arange(self.n_levels))
         by_block = tuple(sets[j].codes for j in owners)
-        return Placed(by_block, places, values, kept, None if in_order else moved)
+        return Placed(by_block, places, tuple(values), kept, None if in_order else moved)
 
     def place(self, block: Block) -> tuple[Block, Placed]:
         """In the block that is returned, a singleton has weight zero."""
@@ -143,14 +142,14 @@ class Demeaning:
             values = tuple(array[rows] for array in placed.values)
             x = dense(piece.x) if sparse else piece.x
             y = dense(piece.y) if isinstance(piece.y, Mixed) else piece.y
-            yield (
-                piece,
-                rows,
-                Within(x, y, piece.weights, self.origin, codes, sizes, layers, values),
-            )
+            within = Within(x, y, piece.weights, self.origin, codes, sizes, layers, values)
+            yield piece, rows, within
 
-    def blocks(self, block: Block, placed: Placed) -> Iterator[Block]:
+    def blocks(self, block: Block) -> Iterator[Block]:
         """The rows written out, a piece at a time."""
+        return self._written(*self.placer.place(block))
+
+    def _written(self, block: Block, placed: Placed) -> Iterator[Block]:
         d = shape_of(block.x)[1]
         for piece, _, within in self._parts(block, placed, cut=True):
             z = current_backend().take_effects(within)
@@ -169,7 +168,7 @@ class Demeaning:
         summed = reduce(partial(add_summed, sum(map(len, placed.places))), by_part)
         if products and not fused:
             zeros = np.zeros(len(self.origin))
-            wide = (sum_block(zeros, None, piece) for piece in self.blocks(block, placed))
+            wide = (sum_block(zeros, None, piece) for piece in self._written(block, placed))
             cross, _, squares, *_ = reduce(add_sums, wide)
             summed = summed._replace(cross=cross, squares=squares)
         return summed._replace(by_level=(LevelSums(summed.by_level[0].sums, placed.moved),))
@@ -200,10 +199,6 @@ class Demeaning:
         return scores
 
 
-def _within(demeaning: Demeaning, block: Block) -> Iterator[Block]:
-    return demeaning.blocks(*demeaning.placer.place(block))
-
-
 def _recombined(recombination: Recombination, origin: Floats, block: Block) -> Iterator[Block]:
     yield recombination.block(origin, block)
 
@@ -212,7 +207,7 @@ class WithinSource(MappedSource):
     """By Frisch, Waugh and Lovell, its fit has the slopes and residuals of the fit with dummies."""
 
     def __init__(self, source: Source, demeaning: Demeaning) -> None:
-        super().__init__(source, partial(_within, demeaning), None)
+        super().__init__(source, demeaning.blocks, None)
         self.raw, self.demeaning = source, demeaning
 
     def recombined(self, recombination: Recombination) -> "WithinSource":

@@ -25,12 +25,7 @@ class LabelSums(NamedTuple):
     sums: Floats  # (labels, k, width)
 
     def total(self, scores: Scores) -> Floats:
-        return np.array(
-            [
-                scores.total(sums_of_target, i)
-                for i, sums_of_target in enumerate(self.sums.swapaxes(0, 1))
-            ]
-        )
+        return np.array([scores.total(self.sums[:, i], i) for i in range(self.sums.shape[1])])
 
 
 def combine(parts: tuple[LabelSums, ...]) -> LabelSums:
@@ -44,8 +39,7 @@ def combine(parts: tuple[LabelSums, ...]) -> LabelSums:
     return LabelSums(labels[used], added[used].reshape(-1, *sums.shape[1:]))
 
 
-def add_sums(a: tuple[LabelSums, ...], b: tuple[LabelSums, ...]) -> tuple[LabelSums, ...]:
-    return add_parts(combine, a, b)
+add_sums = partial(add_parts, combine)
 
 
 def label_sums(summed: Summed, sets: Sequence[Codes]) -> list[tuple[LabelSums, ...]]:

@@ -65,6 +65,10 @@ class FitResults:
     stderr: Floats | None = field(default=None, compare=False)
 
     @property
+    def terms(self) -> tuple[str, ...]:
+        return ("intercept",) * self.options.intercept + self.schema.labels()
+
+    @property
     def sample_size(self) -> float:
         return self.weight if self.options.weight_kind == "frequency" else self.n_rows
 

@@ -71,7 +71,7 @@ class Refitted(NamedTuple):
     def columns(self, block: Block) -> tuple[Floats, ...]:
         pieces = [block := _dummies(self.terms, self.schema, block)]
         if self.demeaning:
-            pieces = list(self.demeaning.blocks(*self.demeaning.placer.place(block)))
+            pieces = list(self.demeaning.blocks(block))
         with np.errstate(all="ignore"):  # in rows that are absent
             return tuple(self.factor.forward(np.vstack([dense(piece.x) for piece in pieces])).T)
 
@@ -88,11 +88,7 @@ def _terms(results: FitResults) -> tuple[list[_Term], Schema]:
         slopes = (_Term(j, absorbed.lookups[j], 0, i, shifts[i]) for i, j in enumerate(owners))
         terms += [term for term in slopes if not nested[term.owner]]
     if (width := sum(term.width for term in terms)) > _MOST_COLUMNS:
-        names = [
-            name
-            for name, is_nested in zip(schema.absorb_names, nested, strict=True)
-            if not is_nested
-        ]
+        names = [name for j, name in enumerate(schema.absorb_names) if not nested[j]]
         raise InputError(
             Option("cov", "CR3"),
             f" must refit the effects of {list_names(names)}, which are not nested in the "

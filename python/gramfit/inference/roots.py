@@ -21,16 +21,7 @@ def root_of(columns: Floats) -> Floats:
     return lower[np.argsort(order)]
 
 
-def add_roots(a: Floats, b: Floats) -> Floats:
-    """For each target, a root of a a' + b b'."""
-    return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
-
-
 def congruent(matrix: Floats, basis: Floats) -> Floats:
     """basis' matrix basis."""
     product = current_backend().cross_product
     return product(product(matrix, basis), basis)
-
-
-def squares_of(roots: Floats) -> Floats:
-    return np.array([current_backend().cross_product(root.T, root.T) for root in roots])

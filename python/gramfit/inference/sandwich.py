@@ -21,7 +21,7 @@ from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import Owners, lone_directions
 from gramfit.inference.lone_features import Sampled
 from gramfit.inference.robust import Robust
-from gramfit.inference.roots import congruent, squares_of
+from gramfit.inference.roots import congruent
 from gramfit.inference.scores import CarefulScores, Scores, quick_scores
 from gramfit.moments.equations import EPS
 from gramfit.sources.source import Source
@@ -49,6 +49,10 @@ class Meat(NamedTuple):
     overlap: Floats | None = None
     lone_rows: Floats | None = None
     periods: int = 0
+
+
+def _squares(roots: Floats) -> Floats:
+    return np.array([current_backend().cross_product(root.T, root.T) for root in roots])
 
 
 def _norms(matrices: Floats) -> Floats:
@@ -148,7 +152,7 @@ class Sandwich(Robust, ABC):
         source = WithinSource(sampled, sampled.demeaning) if sampled else source
         meat, careful = self.meat(results, scores, source), isinstance(scores, CarefulScores)
         results = replace(results, n_clusters=min(meat.clusters, default=0), n_periods=meat.periods)
-        square = squares_of if careful else np.asarray
+        square = _squares if careful else np.asarray
         parts = [square(part.matrices) for part in meat.parts]
         added = sum(parts[1:], parts[0])
         overlap = 0 if meat.overlap is None else square(meat.overlap)
@@ -165,9 +169,8 @@ class Sandwich(Robust, ABC):
             if owners and not exact[target]:
                 matrix = parts[index][target]
                 directions.append(lone_directions(results, scores, source, owners, matrix, error))
-                directions += (
-                    [sampled.lone_features(results, basis, owners, index)] if sampled else []
-                )
+                if sampled:
+                    directions.append(sampled.lone_features(results, basis, owners, index))
         lone, one_way = np.vstack(directions), None
         if meat.overlap is not None:
             negative = [_indefinite(cov[i], errors[i, 1] ** 2, lone) for i in range(len(cov))]

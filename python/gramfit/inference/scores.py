@@ -21,7 +21,7 @@ from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
 from gramfit.inference.fit_results import FitResults
-from gramfit.inference.roots import add_roots, congruent, root_of
+from gramfit.inference.roots import congruent, root_of
 from gramfit.moments.equations import EPS, row_norms
 from gramfit.moments.sums import gram_of
 from gramfit.solve.exact.refine import refine
@@ -191,7 +191,7 @@ class WithinScores(QuickScores):
         self, results: FitResults, basis: Basis, demeaning: Demeaning, *, whiten_first: bool
     ) -> None:
         super().__init__(results, basis, whiten_first=whiten_first)
-        self._demeaning, self._coef = demeaning, results.solution.predictor.coef
+        self._demeaning = demeaning
 
     def run(self, source: Source, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
         assert isinstance(source, WithinSource)
@@ -204,11 +204,13 @@ class WithinScores(QuickScores):
         if (fused := by_row and demeaning.narrow and not self.whiten_first) or sets:
             codes = [(labels.codes, len(labels.levels)) for labels in sets]
             units = self.units if fused else None
-            scores = demeaning.scores(block, self._coef, codes, units, precision=not copies)
+            scores = demeaning.scores(
+                block, self.models[:, :-1], codes, units, precision=not copies
+            )
             by_label = list(zip(scores.used, scores.sums, strict=True))
             total = scores.products if fused else None
         if by_row and not fused:
-            pieces = demeaning.blocks(*demeaning.placer.place(block))
+            pieces = demeaning.blocks(block)
             total = reduce(self.add, (self.by_row(piece, copies=copies)[0] for piece in pieces))
         return Summed(by_label, total)
 
@@ -230,9 +232,8 @@ class CarefulScores(Scores):
         centring, coef, d = results.centring(), results.solution.predictor.coef, len(basis.origin)
         factored = Factored(basis.factor, coef[:0], results.solution.factor_error, 0.0)
         refined = refine(source, centring, factored, coef, centring.targets, LAST_DIGIT)
-        size = row_norms(refined.coef * centring.spread) + results.noise * np.sqrt(
-            results.squares[d:]
-        )
+        size = row_norms(refined.coef * centring.spread)
+        size += results.noise * np.sqrt(results.squares[d:])
         self.residual_error = (refined.error + results.noise**2) * size * math.sqrt(d)
         self.basis, self.width = basis, 4 * len(centring.origin)
         self.to_basis = _identity(basis.size)
@@ -267,7 +268,7 @@ class CarefulScores(Scores):
         return root_of(scores.T[-self.basis.size :])
 
     def add(self, a: Floats, b: Floats) -> Floats:
-        return add_roots(a, b)
+        return np.array([root_of(both) for both in np.concatenate([a, b], axis=2)])
 
     def in_basis(self, total: Floats, factor: float) -> Floats:
         return total * factor

@@ -58,10 +58,9 @@ def with_robust_errors(results: FitResults) -> FitResults:
     stats = Inference(results)
     unknown = np.isnan(stats.stderr).all(axis=0) & stats.identified
     if lone_row and unknown.any():
-        terms = ("intercept",) * results.options.intercept + results.schema.labels()
         warn(
             f"The {results.options.cov} standard errors of "
-            f"{list_names([terms[j] for j in np.flatnonzero(unknown)])} are NaN. They rest on a "
+            f"{list_names([results.terms[j] for j in np.flatnonzero(unknown)])} are NaN. They rest on a "
             "row of leverage 1, such as the only row of a category, which leaves no residual to "
             "judge its noise by. Remove such rows, or merge rare categories.",
             RankWarning,
@@ -182,9 +181,8 @@ class Inference:
         rows, size = self._terms
         cov = self._covariance.between(self.results, rows)
         with np.errstate(over="ignore"):
-            for matrix, scale in zip(
-                cov, np.where(np.isnan(self.stderr), np.nan, size), strict=True
-            ):
+            for matrix, stderr in zip(cov, self.stderr, strict=True):
+                scale = np.where(np.isnan(stderr), np.nan, size)
                 half = matrix / 2 * scale * scale[:, None]
                 matrix[:] = half + half.T
         return cov
@@ -197,11 +195,9 @@ class Inference:
             t = self._params / self.stderr
         # In an exact fit, a coefficient that is zero but for rounding gives 0 / 0.
         totals = self.results.squares[self.results.schema.n_features :].tolist()
-        for i, (rss, total) in enumerate(
-            zip(self.results.solution.rss.tolist(), totals, strict=True)
-        ):
+        for i, total in enumerate(totals):
             rounding = EPS * math.sqrt(total) if total > 0 else math.nan
-            if not math.sqrt(rss) > rounding:
+            if not math.sqrt(self.results.solution.rss[i]) > rounding:
                 t[i, ~(np.abs(self._params[i]) > rounding * self._terms[1])] = np.nan
         return t
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from gramfit._errors import list_names
 from gramfit._types import Floats
-from gramfit.results.page import Page, Section, Summary, format_number, format_pvalue
+from gramfit.results.page import Section, Summary, format_number, format_pvalue, render
 
 _SIGNIFICANT = 0.05
 _HIGH_INFLATION = 10
@@ -40,7 +40,7 @@ class Diagnostics:
         rows = [(self.feature_names[j], format_number(self.vif[j], 4)) for j in worst]
         title = f"The largest variance inflations ({len(rows)} of {len(self.vif):,})"
         table = Section(title, [], [("feature", "variance inflation"), *rows])
-        return Page([table] if rows else [], [], lead=self.findings).render()
+        return render(*self.findings, *([table] if rows else []))
 
     def __repr__(self) -> str:
         return str(self._page())

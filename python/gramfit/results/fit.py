@@ -26,11 +26,10 @@ from gramfit.inference.wald import wald_test
 from gramfit.many.predict import lacking_rows, refusing_lacked
 from gramfit.results import saving
 from gramfit.results.etable import ETableModel
-from gramfit.results.frame import frame_of
 from gramfit.results.instruments import iv_tests, stage_sections
 from gramfit.results.page import Summary
 from gramfit.results.residuals import residuals
-from gramfit.results.summary import summarise
+from gramfit.results.summary import summarise, target_labels, term_columns
 from gramfit.results.wald import WaldTest
 from gramfit.solve.factor.rank import factor_of_gram
 from gramfit.solve.factor.triangular import Factor
@@ -379,7 +378,7 @@ class Fit(ETableModel):
     @property
     def terms(self) -> tuple[str, ...]:
         """The features' names, after "intercept" if one was fitted."""
-        return ("intercept",) * self._results.options.intercept + self.feature_names
+        return self._results.terms
 
     @property
     def params(self) -> Any:
@@ -431,8 +430,16 @@ class Fit(ETableModel):
         Its columns are term, estimate, stderr, t, p, and low and high for 95%, after target if y
         is 2-D. A fit that has no standard errors stops at estimate.
         """
-        stats = None if statistics.why_no_inference(self._results) else self._stats
-        return frame_of(self._results, stats, self.terms, backend)
+        import narwhals.stable.v2 as nw  # slow to import
+
+        results, terms = self._results, self.terms
+        stats = None if statistics.why_no_inference(results) else self._stats
+        targets, columns = target_labels(results.schema), dict[str, Any]()
+        if not results.schema.single_target:
+            columns["target"] = [target for target in targets for _ in terms]
+        columns["term"] = list(terms) * len(targets)
+        columns |= {name: values.flatten() for name, values in term_columns(results, stats).items()}
+        return nw.from_dict(columns, backend=backend).to_native()
 
     # Instruments
 
@@ -491,9 +498,7 @@ class Fit(ETableModel):
         stats = None if statistics.why_no_inference(self._results) else self._stats
         stage = self._first_stage
         more = stage_sections(self._results, stage._results, self.iv_tests) if stage else []
-        return summarise(
-            self._results, self._design, stats, self.terms, check_flag("full", full), more
-        )
+        return summarise(self._results, self._design, stats, check_flag("full", full), more)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a file that `gramfit.load` opens."""

@@ -33,8 +33,7 @@ def iv_tests(
     instrumented, tests = results.instrumented, {}
     assert instrumented is not None
     if first.options.cov:
-        R = np.eye(first.options.intercept + first.schema.n_features)
-        R = R[_places(first, instrumented.instruments)]
+        R = np.eye(len(first.terms))[_places(first, instrumented.instruments)]
         (weak, count), df = wald_test(first, R, np.zeros(len(R))), Inference(first).df_test
         for name, f in zip(target_labels(first.schema), weak.tolist(), strict=True):
             tests[f"weak: {name}"] = WaldTest(f, (count, df), float(fdtrc(count, df, f)))

@@ -82,25 +82,20 @@ class Section(NamedTuple):
         )
 
 
-class Page(NamedTuple):
-    sections: Sequence[Section]
-    notes: Sequence[str]
-    lead: Sequence[str] = ()  # notes that come before the sections
-
-    def render(self) -> Summary:
-        text, markup = [], []
-        parts: list[str | Section] = [*self.lead, *self.sections, *self.notes]
-        for part in parts:
-            if isinstance(part, Section):
-                text.append("\n".join(part.lines()))
-                markup.append(part.html())
-            else:
-                text.append(textwrap.fill(printable(part), _NOTE_WIDTH, break_on_hyphens=False))
-                markup.append(_element("p", part))
-        summary = Summary("\n\n".join(text))
-        # These classes stop a notebook from reading dollar signs in names as mathematics.
-        summary._html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(markup)}</div>'
-        return summary
+def render(*parts: Section | str) -> Summary:
+    """A page of tables and notes."""
+    text, markup = [], []
+    for part in parts:
+        if isinstance(part, Section):
+            text.append("\n".join(part.lines()))
+            markup.append(part.html())
+        else:
+            text.append(textwrap.fill(printable(part), _NOTE_WIDTH, break_on_hyphens=False))
+            markup.append(_element("p", part))
+    summary = Summary("\n\n".join(text))
+    # These classes stop a notebook from reading dollar signs in names as mathematics.
+    summary._html = f'<div class="tex2jax_ignore mathjax_ignore">{"".join(markup)}</div>'
+    return summary
 
 
 def _ends(count: int, keep: int | None = None) -> list[int | None]:
@@ -126,4 +121,4 @@ def short_html(
     shown = [
         ["..."] * (len(places) + 1) if j is None else cells(names[j]) for j in _ends(len(names))
     ]
-    return Page([Section(title, [], list(zip(*shown, strict=True)))], notes).render()._repr_html_()
+    return render(Section(title, [], list(zip(*shown, strict=True))), *notes)._repr_html_()

@@ -1,7 +1,7 @@
 """The table that `Fit.summary` shows."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import pairwise
 
@@ -21,7 +21,7 @@ from gramfit.inference.statistics import (
     unexplained,
     why_no_inference,
 )
-from gramfit.results.page import Page, Section, Summary, format_number, format_pvalue
+from gramfit.results.page import Section, Summary, format_number, format_pvalue, render
 from gramfit.sources.dropped import by_column
 from gramfit.sources.source import Schema
 
@@ -108,17 +108,14 @@ def _measures(results: FitResults, stats: Inference | None) -> Iterator[tuple[st
         yield "BIC", stats.bic(), long
 
 
-def _notes(
-    results: FitResults, design: Design, stats: Inference | None, terms: tuple[str, ...]
-) -> Iterator[str]:
+def _notes(results: FitResults, design: Design, stats: Inference | None) -> Iterator[str]:
+    terms = results.terms
     if dropped := by_column(results, results.schema):
         yield dropped
-    categories = filter(
-        None, (design.levels_of(results.schema, name) for name in results.schema.term_map())
-    )
+    categories = (design.levels_of(results.schema, name) for name in results.schema.term_map())
     if references := dict.fromkeys(
         f"{term.category} = {name_of(term.levels[j])}"
-        for term in categories
+        for term in filter(None, categories)
         for j in term.references
     ):
         yield f"Reference levels: {', '.join(references)}."
@@ -189,17 +186,12 @@ def formatted_columns(results: FitResults, stats: Inference | None) -> list[tupl
 
 
 def summarise(
-    results: FitResults,
-    design: Design,
-    stats: Inference | None,
-    terms: tuple[str, ...],
-    full: bool,
-    more: Sequence[Section],
+    results: FitResults, design: Design, stats: Inference | None, full: bool, more: list[Section]
 ) -> Summary:
-    columns = formatted_columns(results, stats)
+    terms, columns = results.terms, formatted_columns(results, stats)
     kind = "Two-stage least-squares" if results.instrumented else _kind(results.options)
     shared, measures, sections = list(_facts(results, stats)), list(_measures(results, stats)), []
-    targets, notes = target_labels(results.schema), list(_notes(results, design, stats, terms))
+    targets, notes = target_labels(results.schema), list(_notes(results, design, stats))
     count, shown = _shown(results.schema, len(terms), full)
     if count < len(targets) or len(shown) < len(terms):
         parts = [(count, len(targets), "targets"), (len(shown), len(terms), "terms")]
@@ -213,4 +205,4 @@ def summarise(
                 rows.insert(place, ("...",) * len(rows[0]))
         facts = shared + [(label, show(values[i])) for label, values, show in measures]
         sections.append(Section(f"{kind} fit of {name}", facts, rows))
-    return Page([*sections, *more], notes).render()
+    return render(*sections, *more, *notes)

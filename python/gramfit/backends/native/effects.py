@@ -43,9 +43,9 @@ class NativeEffects:
         weights: Array | None,
         lone: Flags | None,
     ) -> Cells:
-        own, *rest, count = self.engine.merge_cells(tuple(codes), _counts(sizes), weights, lone)
+        merged, *rest, count = self.engine.merge_cells(tuple(codes), _counts(sizes), weights, lone)
         # They have room for every row, which a view would keep.
-        cut = [a[:count].copy() if 2 * count < len(a) else a[:count] for a in (*own, *rest)]
+        cut = [a[:count].copy() if 2 * count < len(a) else a[:count] for a in (*merged, *rest)]
         if weights is None and lone is None and count == len(codes[0]):
             return Cells(tuple(cut[:-2]), None, None)
         return Cells(tuple(cut[:-2]), cut[-2], cut[-1])
@@ -77,7 +77,10 @@ class NativeEffects:
     ) -> WithinScores:
         k, d = coef.shape
         models = packed(np.concatenate([-coef, np.eye(k)], axis=1))
-        codes, counts = tuple(_codes(own) for own, _ in clusters), [count for _, count in clusters]
+        codes, counts = (
+            tuple(_codes(labels) for labels, _ in clusters),
+            [count for _, count in clusters],
+        )
         units = None if units is None else packed(units)
         sums, lower, used = self.engine.within_scores(
             _within(within), models, codes, _counts(counts), units, precision

@@ -62,11 +62,11 @@ def _strips(within: Within) -> Iterator[_Strip]:
         used = np.flatnonzero(weights)
         rows, given = rows[used], np.hstack([dense(within.x, part), dense(within.y, part)])[used]
         places = _places([codes[rows] for codes in within.codes], within.sizes)
-        values = _values(places, [own[rows] for own in within.values])
+        values = _values(places, [variable[rows] for variable in within.values])
         z, error = exact_sum(given, -within.origin)
         for layer in within.layers:
-            for j, own in enumerate(places):
-                effects = layer[own]
+            for j, levels in enumerate(places):
+                effects = layer[levels]
                 if j >= len(places) - len(within.values):
                     effects, rest = exact_product(effects, values[j][:, None])
                     error -= rest
@@ -150,8 +150,8 @@ class ReferenceEffects:
         width, present = len(within.origin), 0
         sums, cross = np.zeros((sum(within.sizes), width)), np.zeros((width * products, width))
         for _, places, values, z, weights in _strips(within):
-            for own, factors in zip(places, values * weights, strict=True):
-                _add_by_level(sums, own, z * factors[:, None])
+            for levels, factors in zip(places, values * weights, strict=True):
+                _add_by_level(sums, levels, z * factors[:, None])
             if products:
                 rooted = z * np.sqrt(weights)[:, None]
                 cross += rooted.T @ rooted
