@@ -340,8 +340,8 @@ def test_x_is_read_once_or_for_leave_one_out_twice(rng, monkeypatch, kind, form)
         "pandas": lambda: pd.DataFrame(X, columns=names).astype({"c0": np.float32}),
         "polars": lambda: pl.DataFrame(X, schema=names),
     }[form]()
-    read, block = [], MemorySource.block
-    monkeypatch.setattr(MemorySource, "block", lambda s, rows: read.append(rows) or block(s, rows))
+    read, block = [], MemorySource._read
+    monkeypatch.setattr(MemorySource, "_read", lambda s, rows: read.append(rows) or block(s, rows))
     # scikit-learn's own search for NaN would be a second reading.
     monkeypatch.delattr("sklearn.utils.validation._assert_all_finite")
     kind().fit(data, y).predict(data)

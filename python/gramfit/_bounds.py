@@ -50,11 +50,6 @@ def _spread(side: Side, unbounded: float, terms: Sequence[str], widths: Widths) 
     return np.full(len(terms), side, dtype=np.float64)
 
 
-def _refuse(low: float, high: float, whose: str, column: str | None = None) -> InputError:
-    fault = f" leaves no value for {whose}: the low end is {low:g} and the high end {high:g}."
-    return InputError(_BOUNDS, fault, column=column)
-
-
 def _may_be_pairs(given: Any) -> bool:
     """Whether it reads as a (low, high) for each feature. A tuple of two lists does not."""
     if not all(isinstance(item, tuple | list | np.ndarray) for item in given):
@@ -84,14 +79,7 @@ class Bounds(NamedTuple):
         if not listed or len(given) != 2:
             raise InputError(_BOUNDS, " must be a pair (low, high), such as (0, None).")
         low, high = _side(given[0], -math.inf), _side(given[1], math.inf)
-        numbers = isinstance(low, float) and isinstance(high, float)
-        if numbers and not cls._leave_room(low, high):
-            raise _refuse(low, high, "any column")  # type: ignore[arg-type]
         return None if (low, high) == (-math.inf, math.inf) else cls(low, high)
-
-    @staticmethod
-    def _leave_room(low: Any, high: Any) -> Any:
-        return (low <= high) & (low < math.inf) & (high > -math.inf)
 
     def spelt_out(self, terms: Sequence[str], groups: Mapping[str, Sequence[int]]) -> "Bounds":
         """With the terms of each group in place of its name. A term that is named itself wins."""
@@ -110,6 +98,8 @@ class Bounds(NamedTuple):
         """The low and the high end for each term."""
         low = _spread(self.low, -math.inf, terms, widths)
         high = _spread(self.high, math.inf, terms, widths)
-        for j in np.flatnonzero(~self._leave_room(low, high))[:1]:
-            raise _refuse(low[j], high[j], f"column {terms[j]!r}", terms[j])
+        for j in np.flatnonzero((low > high) | (low == math.inf) | (high == -math.inf))[:1]:
+            ends = f"the low end is {low[j]:g} and the high end {high[j]:g}."
+            fault = f" leaves no value for column {terms[j]!r}: {ends}"
+            raise InputError(_BOUNDS, fault, column=terms[j])
         return low, high

@@ -52,7 +52,7 @@ def lasso_cv(
     l1s : int or (m,)
         The penalties, or how many to spread geometrically from the least that zeroes every
         coefficient down to 1e-3 of it. With folds, that grid goes on in the same steps until the
-        score stops improving. If the best of your own is at an edge of three or more, and the
+        score stops improving. If the best of a list is at an edge of three or more, and the
         score is still improving there, a ConvergenceWarning says so.
     formula : str, optional
         In place of y, as for `gramfit.fit_formula`.
@@ -77,14 +77,12 @@ def lasso_cv(
         if not source.schema.categorical:
             limits_of(source.schema, options)  # to refuse them before the moments are taken
         splits: Splits | tuple[()] = ()
-        if folds is None:
-            whole = (
-                Sample(problem.moments, source)
-                if problem.moments
-                else sample_of(source, DROP_ADVICE)
-            )
-        else:
+        if folds is not None:
             whole, splits = split_into(problem, folds)
+        elif problem.moments:
+            whole = Sample(problem.moments, source)
+        else:
+            whole = sample_of(source, DROP_ADVICE)
         lasso, schema = search.problem_of(whole, options), whole.source.schema
         first = search.grid(lasso, size, _LEAST_SHARE) if given is None else given
         with progress_bar(size * schema.n_targets * (1 + len(splits)), "fit", progress) as bar:

@@ -82,9 +82,7 @@ def split_into(problem: Problem, folds: DataLike) -> tuple[Sample, Splits]:
     if counted:
         _check_rows(folds, whole.moments.n_rows)
     if len(splits) < 2:
-        fault = (
-            f" leaves {len(splits)} fold(s) with usable rows. Give labels that make two or more."
-        )
+        fault = f" leaves {len(splits)} fold(s) with usable rows. Give labels for two or more."
         raise InputError(Name("folds"), fault)
     return whole, splits
 
@@ -137,12 +135,8 @@ def ridge_cv(
         mse = np.mean([held_out_mse(split, penalties, options) for split in splits], axis=0)
         alpha = float(penalties[mse.mean(axis=1).argmin()])
         warn_of_edges(penalties, mse.mean(axis=1), ConvergenceWarning)
-        best, coefs = (
-            best_fit(problem, whole, replace(options, alpha=alpha)),
-            ridge.coefs(penalties),
-        )
+        best = best_fit(problem, whole, replace(options, alpha=alpha))
+        coefs = per_target(ridge.coefs(penalties).swapaxes(0, 1), flat)
     problem.warn_of_notes()
     penalties.flags.writeable = False
-    return RidgePath(
-        alpha, best, penalties, per_target(coefs.swapaxes(0, 1), flat), per_target(mse.T, flat)
-    )
+    return RidgePath(alpha, best, penalties, coefs, per_target(mse.T, flat))

@@ -20,14 +20,8 @@ from gramfit.moments.measure import measure
 from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.results.fit import Fit
 from gramfit.sklearn._base import LinearEstimator
-from gramfit.solve.exact.plan import (
-    WIDEST_ALWAYS_SQUARE,
-    Solvers,
-    plan_of,
-    solve_moments,
-    solve_source,
-)
-from gramfit.solve.exact.small import solve_small
+from gramfit.solve.exact.costs import single_passes
+from gramfit.solve.exact.plan import WIDEST_ALWAYS_SQUARE, solve_source
 from gramfit.solve.factor.spectrum import spectrum
 from gramfit.solve.path.folds import Sample, sample_of, suits_gram
 from gramfit.solve.path.ridge import RidgeProblem
@@ -85,9 +79,9 @@ class Penalised(LinearEstimator):
         state, fit = super().__getstate__(), getattr(self, "result_", None)
         if fit and fit._results.schema.n_features > _WIDEST_KEPT and not state.get("_state"):
             return state | {"result_": _without_matrices(fit)}
-        return state | (
-            {"result_": _with_gram(fit, None)} if fit and not self._pickles_gram else {}
-        )
+        if fit and not self._pickles_gram:
+            return state | {"result_": _with_gram(fit, None)}
+        return state
 
 
 class _Incremental(Penalised):
@@ -113,15 +107,10 @@ class _Incremental(Penalised):
         keeps = source.schema.n_features <= _WIDEST_KEPT and not sparse
         try:
             with hold_backend():
-                if not keeps:
-                    moments, solution = solve_source(source, options)
-                elif solved := Solvers.small in plan_of(source, options) and solve_small(
-                    source, options
-                ):
-                    moments, solution = solved
+                if keeps and single_passes(source):  # a step in float32 would leave no moments
+                    moments, solution = source.run(measure, merge), None
                 else:
-                    moments = source.run(measure, merge)
-                    solution = solve_moments(moments, source.schema, source, options)
+                    moments, solution = solve_source(source, options)
                 self._keep(fit_moments(moments, source.schema, source, options, solution))
         except InputError:
             for block in source.blocks():
@@ -272,11 +261,9 @@ class Ridge(_Incremental):
         # "cholesky" would refuse dependent columns at alpha=0.
         direct = method == "pinv" or (method == "cholesky" and sparse and np.all(self.alpha))
         follows = (direct and gram) or (method == "cg" and sparse)
-        return (
-            replace(options, solver=method)
-            if method and follows and np.size(self.alpha) == 1
-            else options
-        )
+        if method and follows and np.size(self.alpha) == 1:
+            return replace(options, solver=method)
+        return options
 
     def _keep(self, fit: Fit) -> None:
         super()._keep(fit)

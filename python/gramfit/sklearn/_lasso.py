@@ -127,7 +127,7 @@ class LassoCV(Searching, _Sparse):
     ----------
     alphas : int or (m,)
         The penalties, or how many to spread geometrically from the least that zeroes every
-        coefficient down to `eps` of it. The best of your own warns if it is at an edge.
+        coefficient down to `eps` of it. The best of a list warns if it is at an edge.
     eps : float
     fit_intercept, positive : bool
     cv : int, splitter, iterable of (train, test), or None for 5
@@ -178,9 +178,8 @@ class LassoCV(Searching, _Sparse):
             whole, splits, _ = folds_of(cv, data, self._for_splitter(params))
             grids: Any = [given] * len(ratios)
             if given is None:
-                grids = alpha_grids(
-                    search.problem_of(whole, options), self.alphas, self.eps, ratios
-                )
+                problem = search.problem_of(whole, options)
+                grids = alpha_grids(problem, self.alphas, self.eps, ratios)
             paths = list(zip(grids, ratios, strict=True))
             errors = np.array([[_held_out(each, options, *p) for p in paths] for each in splits])
             mse = errors.mean(axis=0)

@@ -112,11 +112,11 @@ class RidgeCV(Searching, Penalised):
         return scores_from_mse(self.scoring, sse / moments.weight, moments)
 
     def _models(self, split: Split, alphas: Floats, options: Options) -> Iterator[Ridge]:
-        lines = RidgeProblem(check_split(split).train, options).lines(alphas)
+        problem = RidgeProblem(check_split(split).train, options)
         inputs = {name: value for name, value in vars(self).items() if name.endswith("_in_")}
-        for alpha, line in zip(alphas, lines, strict=True):
+        for alpha, coef in zip(alphas, problem.coefs(alphas), strict=True):
             model = Ridge(alpha, fit_intercept=self.fit_intercept)
-            model._adopt(line, split.train.source.schema)
+            model._adopt(problem.line(coef), split.train.source.schema)
             model.__dict__.update(inputs)
             yield model
 

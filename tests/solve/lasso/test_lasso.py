@@ -264,7 +264,7 @@ def test_bounds_are_matched_by_name(rng):
     ("options", "error", "match"),
     [
         ({"bounds": ([0, 2], [1, 1])}, ValueError, "no value for column 'b'"),
-        ({"bounds": (1, 0)}, ValueError, "no value for any column"),
+        ({"bounds": (1, 0)}, ValueError, "no value for column 'a'"),
         ({"bounds": ([np.inf, 0], None)}, ValueError, "no value for column 'a'"),
         ({"bounds": ([0, 0, 0], None)}, ValueError, "3 value.* for 2 feature"),
         ({"bounds": ({"z": 0}, None)}, ValueError, "names 'z'"),

@@ -59,10 +59,8 @@ class _ActiveSet:
 
     def _remove(self, j: int) -> None:
         kept = self.face != j
-        self.face, self.lower = (
-            self.face[kept],
-            np.transpose(np.linalg.qr(self.lower[kept].T, mode="r")),
-        )
+        self.face = self.face[kept]
+        self.lower = np.transpose(np.linalg.qr(self.lower[kept].T, mode="r"))
 
     def _dependence(self, j: int) -> tuple[Floats, Floats, float] | None:
         """Append j if it is independent. Else give its row of the factor, its regression on the

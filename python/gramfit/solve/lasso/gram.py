@@ -71,7 +71,7 @@ class _Solver:
 
         `errors` are the program's `linear_error` and `slack`.
         """
-        ridge, factors, low, high, _ = self.penalty.of_fits(fits)
+        ridge, factors, low, high = self.penalty.of_fits(fits)[:4]
         stops, limits = (low - base, -base, high - base), (self.equations.noise, *errors)
         return LassoProgram(self.equations.gram, ridge, factors, *stops, linear, *limits)
 
@@ -121,9 +121,8 @@ class _Solver:
 
         models, shares = models_of(centring, moved, targets), centring.spread * penalty.per_scale
         error *= np.where(shares.any(axis=-1), shares.max(axis=-1, initial=0), 1)
-        estimate = Estimate.of(
-            centring, targets, models, rss, error, rss_error * self.rereading.whole
-        )
+        rss_error *= self.rereading.whole
+        estimate = Estimate.of(centring, targets, models, rss, error, rss_error)
         # Near the top of a path the coefficients are a small difference of large terms.
         shrinkage = (threshold * penalty.per_scale * shares).max(axis=1, initial=0)
         return estimate._replace(error=np.fmin(estimate.error, error / shrinkage))
@@ -153,7 +152,7 @@ class _Solver:
         linear = doubled.add(normal, doubled.exact_product(base, -penalty.ridge))
         residual = np.sqrt(before) * self.longest
         errors = DOUBLED_ROUNDING * (residual + row_norms(base * penalty.scale))
-        # Columns that differ by their own rounding count as dependent.
+        # Columns that differ only by their rounding count as dependent.
         slack = errors + self.equations.noise * residual
         points = []
         for i, coef in enumerate(base):
@@ -161,7 +160,7 @@ class _Solver:
             points.append(self._minimise(program, l1s[[i]], 0 * coef))
         minima = _joined(points)
         size = row_norms(minima.x * penalty.scale)
-        # A long step has rounding of its own, which can make a near dependence pass for a tie.
+        # A long step is rounded too, which can make a near dependence pass for a tie.
         minima = minima._replace(error=minima.error + minima.tied * size)
         rounding = RSS_ROUNDING * before + 2 * errors * size
         estimate = self._estimate(base, minima, l1s, targets, normal.hi, before, rounding)
@@ -177,17 +176,15 @@ def gram_path(
     rereading: Rereading,
     alphas: Floats | None = None,
 ) -> Points:
-    """`start` has a row for each target. `equations` must have no ridge penalty of their own.
+    """`start` has a row for each target. `equations` must have no ridge penalty.
 
-    With `alphas`, each l1 has its own ridge penalty in place of that in `penalty`.
+    With `alphas`, each l1 takes one as its ridge penalty, in place of that in `penalty`.
     """
     if alphas is not None:
         squares = equations.centring.squares[: start.shape[1]]
         penalty = penalty.with_alpha(np.tile(alphas, len(start)), squares)
-    solver, targets = (
-        _Solver(equations, penalty, rereading),
-        equations.centring.targets.repeat(len(l1s)),
-    )
+    solver = _Solver(equations, penalty, rereading)
+    targets = equations.centring.targets.repeat(len(l1s))
     with np.errstate(all="ignore"):  # an error may be infinite
         estimate, minima = solver.first(l1s, targets, start)
     points = Points(estimate.coef, *estimate[1:], minima.steps)

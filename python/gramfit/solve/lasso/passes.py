@@ -6,12 +6,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from gramfit._tables import dense, pick_columns, row_size, with_full
+from gramfit._tables import dense, pick_columns, row_size
 from gramfit._types import Floats, Ints
-from gramfit.backends.protocol import Regression, Rows
+from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring
-from gramfit.solve.exact.refine import models_of
+from gramfit.solve.exact.refine import _float64_pass, models_of
 from gramfit.sources.derived import pieces
 from gramfit.sources.source import Block, Schema, Source
 
@@ -49,23 +49,16 @@ def _descents(origin: Floats, used: Ints, models: Floats, targets: Ints, block: 
     return total
 
 
-def _gradients(centring: Centring, coef: Floats, targets: Ints, block: Block) -> Floats:
-    x = with_full(block.x, centring.lopsided)
-    problem = Regression(x, block.y, block.weights, centring.origin, targets)
-    return current_backend().gradient(problem, coef)[0]
-
-
 def descents(source: Source, centring: Centring, coef: Floats, targets: Ints) -> Floats:
     """X' W r for each row of `coef`, in one pass. A target is a position in y."""
+    models = models_of(centring, coef, in_both := centring.targets[targets])
     if len(coef) <= _MOST_UNPICKED:
-        constants = models_of(centring, coef, centring.targets[targets]).hi[:, -1]
-        # The pass leaves out the constants, which make up for the rounding of the means.
-        left_out = np.outer(constants * centring.weight, centring.offset[: coef.shape[1]])
-        sums: Floats = source.run(functools.partial(_gradients, centring, coef, targets), np.add)
-        return np.asarray(-sums - left_out)
-    used, models = in_use(coef), models_of(centring, coef, centring.targets[targets]).hi
-    models = models[:, np.append(used, -1)]
-    return source.run(functools.partial(_descents, centring.origin, used, models, targets), np.add)
+        return _float64_pass(source, centring, models, in_both)[0]
+    used = in_use(coef)
+    visit = functools.partial(
+        _descents, centring.origin, used, models.hi[:, np.r_[used, -1]], targets
+    )
+    return source.run(visit, np.add)
 
 
 def in_use(coef: Floats) -> Ints:

@@ -13,7 +13,7 @@ from gramfit.sources.source import Schema
 class Penalty(NamedTuple):
     """Half of the objective is (RSS + ridge . coef^2) / 2 + l1 * factors . |coef|.
 
-    Where the ridge penalty changes along a path, `ridge` and `scale` have a row for each fit.
+    Where the ridge penalty changes along a path, `ridge` and the scales have a row for each fit.
     """
 
     ridge: Floats
@@ -21,6 +21,8 @@ class Penalty(NamedTuple):
     low: Floats
     high: Floats
     scale: Floats  # gives the Hessian a unit diagonal; 0 for a column that can explain nothing
+    per_scale: Floats  # its inverse, and 0 for such a column too
+    rest: Floats  # the fit at a large enough l1
 
     @classmethod
     def of(
@@ -31,33 +33,27 @@ class Penalty(NamedTuple):
         low, high = limits_of(schema, options)
         standardized = moments.varies[:d] & options.standardize
         variance = np.where(standardized, moments.squares[:d] / moments.weight, 1.0)
-        rest, live = np.clip(0.0, low, high), squares > 0
+        rest, live = np.minimum(np.maximum(low, 0.0), high), squares > 0
         low, high = np.where(live, low, rest), np.where(live, high, rest)
-        lasso = cls(np.zeros(d), np.sqrt(variance) / 2, low, high, np.sqrt(squares))
+        zero = np.zeros(d)
+        lasso = cls(zero, np.sqrt(variance) / 2, low, high, zero, zero, rest)
         return lasso.with_alpha(options.alpha, squares)
 
     def with_alpha(self, alpha: float | Floats, squares: Floats) -> "Penalty":
         """With another ridge penalty, or one for each fit. `squares` is the Gram diagonal."""
-        live = self.scale > 0
+        live = squares > 0
         ridge = np.multiply.outer(alpha, (2 * self.factors) ** 2 * live)
-        return self._replace(ridge=ridge, scale=np.sqrt(squares + ridge) * live)
+        scale = np.sqrt((squares + ridge) * live)
+        return self._replace(ridge=ridge, scale=scale, per_scale=1 / np.where(live, scale, np.inf))
 
     def of_fits(self, fits: Ints | slice | int) -> "Penalty":
         if self.ridge.ndim == 1:
             return self
-        return self._replace(ridge=self.ridge[fits], scale=self.scale[fits])
+        ridge, scale, per_scale = self.ridge[fits], self.scale[fits], self.per_scale[fits]
+        return self._replace(ridge=ridge, scale=scale, per_scale=per_scale)
 
     def take(self, columns: Ints) -> "Penalty":
         return Penalty(*(values[columns] for values in self))
-
-    @property
-    def rest(self) -> Floats:
-        """The fit at a large enough l1."""
-        return np.asarray(np.clip(0.0, self.low, self.high))
-
-    @property
-    def per_scale(self) -> Floats:
-        return 1 / np.where(self.scale > 0, self.scale, np.inf)
 
     def slope(self, descent: Floats) -> Floats:
         """How steeply the squares fall as a coefficient leaves its rest by the better way."""

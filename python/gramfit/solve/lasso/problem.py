@@ -35,6 +35,7 @@ class LassoProblem:
     ) -> None:
         self._moments, self._schema, self._source, self.options = moments, schema, source, options
         self._rereads = source is not None and source.rereadable and bool(options.refine)
+        self._reason = _NEAR if self._rereads else _ONE_PASS
         self._equations: Equations | None = None
         if moments.cross.shape[1] == (d := schema.n_features):
             self._equations = Equations.of(moments, intercept=options.intercept, alpha=0.0)
@@ -45,10 +46,6 @@ class LassoProblem:
         self._start = self._penalty.rest[None].repeat(schema.n_targets, axis=0)
         # The last fits by working sets, and their X' W r.
         self._last: tuple[Floats, Floats] | None = None
-
-    @property
-    def mean_weight(self) -> float:
-        return self._moments.weight / self._moments.n_rows
 
     def descents(self, coef: Floats) -> Floats:
         """X' W r for each target."""
@@ -64,12 +61,15 @@ class LassoProblem:
         return self.descents(self._start)
 
     def withheld(self, coef: Floats, l1: float) -> Floats:
-        """For each target's fit at `l1`, the most that lifting it from one column would gain."""
+        """For each target's fit at `l1`, the most that lifting it from one column would gain.
+
+        That is a fall in RSS, for weights whose mean is 1.
+        """
         penalty = self._penalty
         descent = self.descents(coef) - penalty.ridge * coef
         free = np.where(descent > 0, coef < penalty.high, coef > penalty.low)
         slope = free * np.minimum(np.abs(descent), l1 * penalty.factors) * penalty.per_scale
-        return np.asarray(slope.max(axis=1) ** 2)
+        return np.asarray(slope.max(axis=1) ** 2 * self._moments.n_rows / self._moments.weight)
 
     def top(self) -> float:
         """The least l1 that leaves every coefficient at zero, or as near it as its bounds allow."""
@@ -81,10 +81,8 @@ class LassoProblem:
     ) -> Points:
         source, penalty, centring = self._source, self._penalty, self.centring
         rereading = rereading if self._rereads else rereading._replace(goal=np.inf)
-        if self._equations:
-            points = gram_path(
-                self._equations, source, penalty, l1s, self._start, rereading, alphas
-            )
+        if equations := self._equations:
+            points = gram_path(equations, source, penalty, l1s, self._start, rereading, alphas)
             advance(len(points.coef))
         else:
             assert source is not None
@@ -99,20 +97,19 @@ class LassoProblem:
             if len(parts) > 1:
                 points = Points(*map(np.concatenate, zip(*parts, strict=True)))
             self._last = points.coef[len(l1s) - 1 :: len(l1s)], np.array(ends)
+        return points
+
+    def _checked(self, points: Points) -> Points:
         if not (error := float(points.error.max())) <= PROMISE:
             warn_of_error(error, self._reason)
         return points
-
-    @property
-    def _reason(self) -> str:
-        return _NEAR if self._rereads else _ONE_PASS
 
     def path(self, l1s: Floats, advance: Advance = int, alphas: Floats | None = None) -> Points:
         """For falling penalties. `advance` is told how many more fits are done.
 
         `alphas` gives each its own ridge penalty, in place of that of the options.
         """
-        return self._points(l1s, Rereading(GOAL, whole=False), advance, alphas)
+        return self._checked(self._points(l1s, Rereading(GOAL, whole=False), advance, alphas))
 
     def _without_rounding(self) -> Equations | None:
         """With columns made dependent that only their rounding to float32 or float16 sets apart.
@@ -135,16 +132,13 @@ class LassoProblem:
         fine = options.refine is True or is_small(self._moments.n_rows, self._schema)
         rereading = Rereading(_LAST_DIGIT if fine else GOAL, whole=True)
         if equations := self._without_rounding():
-            rereading = Rereading(
-                np.inf, whole=True, exact_ties=True
-            )  # the rows would bring it back
+            # The rows would bring the rounding back.
+            rereading = Rereading(np.inf, whole=True, exact_ties=True)
             points = gram_path(equations, None, self._penalty, np.zeros(1), self._start, rereading)
-            if not (worst := float(points.error.max())) <= PROMISE:
-                warn_of_error(worst, _NEAR)
         else:
             points = self._points(np.array([options.l1]), rereading, int, None)
-        models, error = models_of(centring, points.coef, centring.targets), points.error.max()
-        if error <= PROMISE:
+        models = models_of(centring, points.coef, centring.targets)
+        if (error := self._checked(points).error.max()) <= PROMISE:
             Estimate(models, *points[1:4]).warn_of_rss(centring, self._reason)
         return Solution(
             LinearPredictor.of(centring, models),

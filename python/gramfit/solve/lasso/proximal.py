@@ -93,10 +93,8 @@ def proximal_fit(
     live, targets = penalty.scale > 0, centring.targets[[target]]
     per_root = live / np.sqrt(np.where(live, penalty.ridge, 1))
     gain = float((centring.spread * per_root).max())
-    gram, per_diagonal = (
-        ScaledHessian(source, centring, live.astype(np.float64)),
-        penalty.per_scale**2,
-    )
+    gram = ScaledHessian(source, centring, live.astype(np.float64))
+    per_diagonal = penalty.per_scale**2
 
     def measure(coef: Floats) -> tuple[Estimate, Floats]:
         models = models_of(centring, coef, targets)
@@ -126,7 +124,7 @@ def proximal_fit(
         elif (met := row_dots(step, change)[0] / length) > curvature:
             curvature = _CURVATURE_MARGIN * met
             continue
-        # The step's own optimality condition gives a subgradient at `moved`.
+        # The step's optimality condition gives a subgradient at `moved`.
         error = gain * row_norms((change - curvature * pull) * per_root)
         if centring.relative(error, moved, targets)[0] <= aim:
             estimate = measure(moved)[0]

@@ -69,7 +69,7 @@ def _may_improve(path: Path, problem: LassoProblem) -> bool:
         return True
     # Columns in small units enter late, and until then the score may be level. Of d columns of
     # noise, the best lowers the RSS by about 2 log(d) times the variance.
-    by_chance = (2 * np.log(path.coefs.shape[2]) + 4) * path.mse.min(axis=1) * problem.mean_weight
+    by_chance = (2 * np.log(path.coefs.shape[2]) + 4) * path.mse.min(axis=1)
     return bool((problem.withheld(path.coefs[:, -1], path.l1s[-1]) > by_chance).any())
 
 

@@ -5,11 +5,12 @@ An error E in K moves it by X' A E A y, and X' A has the singular values sqrt(t)
 where t runs over the eigenvalues of K.
 """
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, dense
+from gramfit._tables import columns_of
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import row_norms
@@ -45,17 +46,12 @@ class Dual:
     def _inverses(self, alphas: Floats) -> Floats:
         return np.asarray(1 / np.maximum(self._values + alphas[:, None], self._noise))
 
-    def may_be_dependent(self, rounding: Rounding | None) -> bool:
-        """Whether that rounding of the columns could hide a dependence among the rows."""
-        hidden = 0.0 if rounding is None else float(np.square(rounding.sizes).sum())
-        return bool(self._values.min() <= hidden + self._noise)
-
-    def _of_rounding(self, rounding: Rounding) -> Flags:
-        """For each eigenvector u, whether X is zero along X' u but for that rounding."""
-        small = self._values <= np.square(rounding.sizes).sum()
-        if small.any():
+    def rounded(self, rounding: Rounding) -> Flags:
+        """For each eigenvector u, whether X may be zero along X' u but for that rounding."""
+        values = self._values - self._noise
+        if (small := values <= np.square(rounding.sizes).sum()).any():
             directions = self._kernel.coefs(self._vectors[small])
-            small[small] = self._values[small] <= rounding.allowance(directions)
+            small[small] = values[small] <= rounding.allowance(directions)
         return np.asarray(small)
 
     def errors(self, alphas: Floats) -> Floats:
@@ -91,21 +87,17 @@ class Dual:
         dependent = ~live | (rank < np.count_nonzero(live))
         return Solution(predictor, rss, "dual", rank=rank, dependent=dependent, error=float(error))
 
-    def test_rss(self, alphas: Floats, block: Block) -> Floats:
-        """(m, k), for other rows. Their products with these rows serve every penalty."""
-        centring, d, backend = self._centring, len(self._centring.spread), current_backend()
-        used = slice(None) if block.weights is None else np.flatnonzero(block.weights)
+    def predictions(self, alphas: Floats, block: Block) -> Iterator[Floats]:
+        """(k, rows) at each penalty, for other rows. Their products with these serve them all."""
+        centring, backend = self._centring, current_backend()
         products = np.zeros((len(self._kernel.root), len(block)))
         for part, values in self._kernel.columns():
             bias = -np.einsum("ij,j", values, centring.offset[part])
             products += backend.project(
                 columns_of(block.x, part), centring.origin[part], values, bias
             )
-        images = times(self._vectors, products[:, used])
-        y = (dense(block.y, used) - centring.origin[d:] - centring.offset[d:]).T
-        root = 1.0 if block.weights is None else np.sqrt(block.weights[used], dtype=np.float64)
-        fitted = (times(self._y * inverse, images) for inverse in self._inverses(alphas))
-        return np.array([row_norms((y - predicted) * root) ** 2 for predicted in fitted])
+        images = times(self._vectors, products)
+        return (times(self._y * inverse, images) for inverse in self._inverses(alphas))
 
     def left_out(self, alphas: Floats, *, keep: bool, rounding: Rounding | None) -> LeftOut:
         """Every leverage is near 1, so r / (1 - leverage) would cancel above and below. Both have
@@ -114,7 +106,7 @@ class Dual:
         """
         rows, inverses = self._kernel.rows, self._inverses(alphas)
         if rounding:
-            inverses[:, self._of_rounding(rounding)] = 1 / np.maximum(alphas, self._noise)[:, None]
+            inverses[:, self.rounded(rounding)] = 1 / np.maximum(alphas, self._noise)[:, None]
         sse, bound = np.empty((len(alphas), len(self._y))), 0.0
         errors = np.full((*sse.shape, rows.source.n_rows or 0), np.nan) if keep else None
         for i, diagonal in enumerate(times(inverses, self._vectors**2)):

@@ -160,9 +160,8 @@ def _measure_piece(piece: Folded, gram: bool, advice: str) -> Iterator[tuple[Fol
     block, folds, codes = piece.block, piece.folds, piece.codes
     if gram and codes is not None and _sums_at_once(piece):
         by_code = measure_by_code(block, codes, len(folds), advice)
-        yield from zip(
-            folds, (Accumulated(block.schema, moments) for moments in by_code), strict=True
-        )
+        for fold, moments in zip(folds, by_code, strict=True):
+            yield fold, Accumulated(block.schema, moments)
     else:
         for fold, part in piece.by_fold(_LEAST_ROWS_PER_COLUMN * block.schema.n_features * gram):
             yield fold, _measure(part, gram, advice)

@@ -46,6 +46,7 @@ class Kernel:
         # Stored entries are centred after they are multiplied, unless that would cancel.
         self.is_sparse = rows.entries is not None and raw <= _MOST_CANCELLED * self.x_norm**2
         if self.is_sparse:
+            sample.source.passes += 1  # for the copy
             self._live = np.flatnonzero(centring.squares[:d])
             self._turned = Mixed((Sparse.of(rows.entries[self._live]),))
 
@@ -69,7 +70,6 @@ class Kernel:
         if not self.is_sparse:
             kernel = functools.reduce(np.add, (gram_of(values.T) for _, values in self.columns()))
             return kernel, _norm(kernel)
-        self.rows.source.passes += 1
         kernel = gram_of(self._turned)
         kernel *= self.root
         kernel *= self.root[:, None]
@@ -87,7 +87,6 @@ class Kernel:
         flat, d = multipliers.reshape(-1, len(self.root)), len(self.centring.spread)
         coefs = np.zeros((len(flat), d))
         if self.is_sparse:
-            self.rows.source.passes += 1
             coefs[:, self._live] = current_backend().project(
                 self._turned, 0 * self.root, self._centred(flat) * self.root, np.zeros(len(flat))
             )

@@ -66,8 +66,8 @@ class _Decomposition:
         backend, factored = current_backend(), factorise(equations, rows, 0.0)
         self._centring, self._noise, factor = equations.centring, equations.noise, factored.factor
         self._basis, self._rhs = inverse_root(factor), factored.whitened_rhs
-        self._factored = factored
-        self.null = null
+        self._factored, self.null = factored, null
+        self.inverse_norm = np.inf if len(factor.dropped) else factor.inverse_norm
         if null is not None and not len(factor.dropped):
             # The last columns of Q span what is orthogonal to the whitened null vectors.
             stacked = np.vstack([times(null, self._basis.T), self._basis.T, self._rhs])
@@ -149,21 +149,21 @@ class RidgeProblem:
         rows = source if source.rereadable else None
         return rounded_null_vectors(moments, rows, intercept=self.options.intercept)
 
-    def _are_weak(self, alphas: Floats) -> Flags:
+    def _are_weak(self, alphas: Floats, inverse_norm: float = np.inf) -> Flags:
         """Which penalties are too small to keep a fit off the rounding of dependent columns."""
-        if (moments := self.sample.moments).rounding is None:
-            return np.zeros(len(alphas), np.bool_)
         centrings = (replace(self.centring, alpha=alpha) for alpha in alphas)
-        return np.array([may_fit_rounding(moments, each) for each in centrings], np.bool_)
+        weak = (may_fit_rounding(self.sample.moments, each, inverse_norm) for each in centrings)
+        return np.fromiter(weak, np.bool_)
 
     def fit_rounding(self, alphas: Floats) -> Flags:
         """Which fits may have a part along a rounded dependence, which a refit would remove."""
-        if not (weak := self._are_weak(alphas)).any():
-            return weak
-        if self.sample.has_gram:
-            return weak & (self.rounded_null is not None)
         rounding = self.sample.moments.feature_rounding()
-        return weak & ("dual" not in vars(self) or self.dual.may_be_dependent(rounding))
+        if rounding is None or not (weak := self._are_weak(alphas)).any():
+            return np.zeros(len(alphas), np.bool_)
+        if self._is_wide or not self.sample.has_gram:
+            return weak & bool(self.dual.rounded(rounding).any())
+        weak = self._are_weak(alphas, self._decomposition(alphas.min(), None).inverse_norm)
+        return weak & bool(weak.any() and self.rounded_null is not None)
 
     def known_solution(self, alpha: float) -> Solution | None:
         """From an n by n form that has been made already, if that is accurate enough."""
@@ -171,18 +171,22 @@ class RidgeProblem:
         usable = made and not self.fit_rounding(np.array([alpha]))[0]
         return self.dual.solution(alpha) if usable else None
 
+    def _decomposition(self, alpha: float, null: Floats | None) -> _Decomposition:
+        (moments, source), last = self.sample, self._last
+        if not (last and last.null is null and last.serves(np.array([alpha]))[0]):
+            equations = Equations.of(moments, intercept=self.options.intercept, alpha=float(alpha))
+            self._last = last = _Decomposition(equations, source if self.svd else None, null)
+        return last
+
     def segments(
         self, alphas: Floats, *, paired: bool = False, null: Floats | None = None
     ) -> Iterator[Segment]:
         """Together they cover each penalty once. The fits have no part along the rows of `null`."""
-        waiting, (moments, source) = np.argsort(alphas, kind="stable").astype(np.int64), self.sample
+        waiting = np.argsort(alphas, kind="stable").astype(np.int64)
         while len(waiting):
-            last, base = self._last, float(alphas[waiting[0]])
-            if not (last and last.null is null and last.serves(alphas[waiting])[0]):
-                equations = Equations.of(moments, intercept=self.options.intercept, alpha=base)
-                self._last = last = _Decomposition(equations, source if self.svd else None, null)
-            served = last.serves(alphas[waiting])
-            yield last.solve(alphas, waiting[served], paired=paired)
+            decomposition = self._decomposition(alphas[waiting[0]], null)
+            served = decomposition.serves(alphas[waiting])
+            yield decomposition.solve(alphas, waiting[served], paired=paired)
             waiting = waiting[~served]
 
     def iterated(self, alphas: Floats) -> tuple[Floats, Floats] | None:
@@ -219,15 +223,16 @@ class RidgeProblem:
         """The (m, k, d) coefficients, and for each penalty whether they keep the promise."""
         spread, k = self.centring.spread, 1 if paired else len(self.centring.targets)
         coefs, good = np.zeros((len(alphas), k, len(spread))), np.zeros(len(alphas), np.bool_)
-        if self.options.lasso:
+        if self.options.lasso or not (self.sample.has_gram or self.suits_dual):
             return coefs, good
-        if not self.sample.has_gram and self.suits_dual:
+        rounded = self.fit_rounding(alphas)
+        if not self.sample.has_gram:
             coefs, errors = self.dual.coefs(alphas, paired=paired), self.dual.errors(alphas)
             good = self._within_promise(coefs, errors.diagonal()[:, None] if paired else errors)
         for segment in self.segments(alphas, paired=paired) if self.sample.has_gram else ():
             coefs[segment.which] = segment.coef
             good[segment.which] = (segment.error <= GOAL * row_norms(segment.coef * spread)).all(1)
-        return coefs, good & ~self.fit_rounding(alphas)
+        return coefs, good & ~rounded
 
     def solved(self, alphas: Floats) -> Floats:
         """As `coefs`, but with no run of conjugate gradients for all penalties at once."""
@@ -244,16 +249,14 @@ class RidgeProblem:
             fits[0][again] = self.solved(alphas[again])
         return fits[0]
 
-    def lines(self, alphas: Floats) -> Iterator[LinearPredictor]:
-        """The fit at each penalty."""
+    def line(self, coef: Floats) -> LinearPredictor:
         centring = self.centring
-        for coef in self.coefs(alphas):
-            yield LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
+        return LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
 
     def predictor(self, alphas: Floats) -> LinearPredictor:
         """The fit of each target at its own penalty."""
-        centring, (coefs, good) = self.centring, self._estimates(alphas, paired=True)
-        predictor = LinearPredictor.of(centring, models_of(centring, coefs[:, 0], centring.targets))
+        coefs, good = self._estimates(alphas, paired=True)
+        predictor = self.line(coefs[:, 0])
         # With no penalty, the ladder also names the columns that are constant.
         again = ~good | (alphas == 0)
         for alpha in np.unique(alphas[again]):

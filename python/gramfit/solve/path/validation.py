@@ -1,5 +1,6 @@
 """The error of ridge fits on folds of rows that they did not see."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -64,27 +65,35 @@ def check_split(split: Split) -> Split:
     return split
 
 
-def _block_rss(centring: Centring, coef: Floats, block: Block) -> Floats:
-    """In float64, for fits whose bounds already allow for such rounding."""
-    (m, k, d), used = coef.shape, slice(None) if block.weights is None else block.weights != 0
-    flat, y = coef.reshape(m * k, d), dense(block.y) - centring.origin[d:] - centring.offset[d:]
+def _predictions(centring: Centring, coef: Floats, block: Block) -> Floats:
+    flat, d = coef.reshape(-1, coef.shape[2]), coef.shape[2]
     bias = -np.einsum("ij,j", flat, centring.offset[:d])
     fitted = current_backend().project(block.x, centring.origin[:d], flat, bias)
+    return fitted.reshape(*coef.shape[:2], len(block))
+
+
+def _block_rss(
+    centring: Centring, predict: Callable[[Block], Iterable[Floats]], block: Block
+) -> Floats:
+    """In float64, for fits whose bounds already allow for such rounding."""
+    d = len(centring.spread)
+    used = slice(None) if block.weights is None else np.flatnonzero(block.weights)
+    y = (dense(block.y, used) - centring.origin[d:] - centring.offset[d:]).T
     root = 1.0 if block.weights is None else np.sqrt(block.weights[used], dtype=np.float64)
-    return row_norms((fitted.reshape(m, k, -1)[..., used] - y[used].T) * root) ** 2
+    return np.array([row_norms((y - fitted[:, used]) * root) ** 2 for fitted in predict(block)])
 
 
 def _wide_rss(problem: RidgeProblem, test: Sample, alphas: Floats) -> Floats:
     centring, moments, d = problem.centring, test.moments, len(problem.centring.spread)
-    rss: Floats
+    predict: Callable[[Block], Iterable[Floats]]
     if fits := problem.iterated(alphas):
-        rss, errors = test.source.run(partial(_block_rss, centring, fits[0]), np.add), fits[1]
+        predict, errors = partial(_predictions, centring, fits[0]), fits[1]
     elif problem.suits_dual and not problem.sample.source.is_mixed():
-        rss = test.source.run(partial(problem.dual.test_rss, alphas), np.add)
-        errors = problem.dual.errors(alphas)
+        predict, errors = partial(problem.dual.predictions, alphas), problem.dual.errors(alphas)
         errors[problem.fit_rounding(alphas)] = np.inf
     else:
         return rss_from_rows(centring, test, problem.solved(alphas))
+    rss: Floats = test.source.run(partial(_block_rss, centring, predict), np.add)
     squares = moments.squares + moments.weight * (moments.mean - centring.origin) ** 2
     moved = 2 * np.sqrt(squares[:d].sum() + LEAST_NORMAL) * errors
     inexact = ~(moved <= RSS_GOAL * np.sqrt(rss)).all(axis=1)
@@ -104,10 +113,11 @@ def held_out_mse(split: Split, alphas: Floats, options: Options) -> Floats:
     if not train.has_gram:
         return _wide_rss(problem, test, alphas) / test.moments.weight
     sums, result = seen_from(centring, test), np.empty((len(alphas), len(centring.targets)))
+    rounded = problem.fit_rounding(alphas)
     for segment in problem.segments(alphas):
         rss, slope = rss_from_moments(centring, test, sums, segment.coef)
         inexact = ~(_effect_of_error(segment, sums, slope) <= RSS_GOAL * rss).all(axis=1)
-        inexact |= problem.fit_rounding(alphas[segment.which])
+        inexact |= rounded[segment.which]
         if inexact.any():
             coef = np.array([problem.refit(alpha).coef for alpha in alphas[segment.which[inexact]]])
             rss[inexact] = rss_from_moments(centring, test, sums, coef)[0]
