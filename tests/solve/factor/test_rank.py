@@ -197,3 +197,17 @@ def test_digits_count_the_last_bit_of_nearly_parallel_dependences(rng):
     X[0, 1], y = 1e13, rng.standard_normal(3)
     fit = gramfit.fit(X, y)
     assert promise_error(fit.coef, exact_fit(X, y).coef, X) < 10.0**-fit.digits
+
+
+@pytest.mark.parametrize("near", [1.0, 1e-5, 1e-9])
+def test_a_few_dependences_among_many_columns(rng, near):
+    odds = 1 / np.arange(1, 61) ** 1.5
+    levels = [np.eye(60)[np.r_[:60, rng.choice(60, 940, p=odds / odds.sum())]] for _ in range(2)]
+    a, b, y = rng.standard_normal((3, 1000))
+    X = np.c_[levels[0], a, levels[1][::-1], a + near * b, 2 * a]
+    with pytest.warns(gramfit.RankWarning, match="rank 120 of 123"):
+        fit = gramfit.fit(X, y)
+    assert set(fit.feature_names) - set(fit.dependent) == {"x121"}
+    expected = gramfit.fit(np.delete(X, [0, 61, 122], axis=1), y)
+    np.testing.assert_allclose(fit.coef[121], expected.coef[-1], rtol=1e-9)
+    np.testing.assert_allclose([fit.coef[:60].sum(), fit.coef[61:121].sum()], 0, atol=1e-9)

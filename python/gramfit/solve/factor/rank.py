@@ -23,6 +23,10 @@ DEPENDENT_BELOW = 1e-12
 MOST_CONTRACTION = 1e-3
 # With no second pass, a factor is used if it has at least one correct digit.
 _USABLE_CONTRACTION = 0.1
+# With fewer columns, pivoted QR costs less than the calls that would avoid it.
+_LEAST_SLOW_QR = 100
+# Columns are clearly independent if their squared distance is above the test of rank by this.
+_CLEAR = 1e-3
 
 
 @readonly
@@ -109,6 +113,33 @@ def rounding_distances(centring: Centring, factor: Factor) -> Floats:
     )
 
 
+def _drop_few(
+    equations: Equations, lower: Floats, scale: Floats, live: Ints, tolerance: float
+) -> Factor | None:
+    """As `_reveal_rank`, with a second Cholesky factor in place of a far slower QR.
+
+    Tiny pivots give the null vectors. Pivoting on those drops columns that the rest explain with
+    small coefficients. None unless they are few, and the rest are clearly independent.
+    """
+    backend, size = current_backend(), len(live)
+    tiny = np.flatnonzero(lower.diagonal() <= tolerance * scale[live])
+    if size < _LEAST_SLOW_QR or not 0 < len(tiny) <= size // 4:
+        return None
+    picks = (tiny[:, None] == np.arange(size)) * lower.diagonal()
+    null = backend.solve_lower(lower, picks, transposed=True) * scale[live]
+    order = backend.pivoted_qr(null.T, size)[1]
+    kept, dropped = live[np.sort(order[len(tiny) :])], live[order[: len(tiny)]]
+    head = backend.cholesky(_submatrix(equations.gram, kept), None, scale[kept])
+    if head is None or (inverse_norm := estimate_inverse_norm(head)) * tolerance**2 > _CLEAR:
+        return None
+    factor = Factor(scale, kept, head, inverse_norm)
+    whitened = factor.forward(equations.gram[dropped] / scale[dropped, None])
+    if (1 - row_norms(whitened) ** 2 > tolerance**2).any():
+        return None
+    expansion = backend.solve_lower(head, whitened, transposed=True)
+    return replace(factor, dropped=dropped, expansion=expansion)
+
+
 def from_gram_alone(equations: Equations) -> Factored:
     """Columns that the Gram matrix cannot tell apart are taken to be dependent."""
     scale, live = _scale_of(equations)
@@ -116,8 +147,13 @@ def from_gram_alone(equations: Equations) -> Factored:
     lower, shift = _shifted_cholesky(gram, scale[live] ** 2, equations.centring.alpha)
     noise = max(equations.noise, shift)
     tolerance = math.sqrt(noise * (16 + len(live)))
-    rhs = current_backend().solve_lower(lower, equations.rhs[:, live])
-    factor, rhs, _ = _reveal_rank(lower, rhs, scale, live, tolerance)
+    if not equations.centring.alpha and (
+        factor := _drop_few(equations, lower, scale, live, tolerance)
+    ):
+        rhs = factor.forward(equations.rhs)
+    else:
+        rhs = current_backend().solve_lower(lower, equations.rhs[:, live])
+        factor, rhs, _ = _reveal_rank(lower, rhs, scale, live, tolerance)
     resolution = noise * math.sqrt(factor.inverse_norm)
     factored = Factored(factor, rhs, noise * factor.inverse_norm, resolution)
     if len(factor.dropped):
