@@ -143,3 +143,9 @@ def test_columns_that_differ_in_one_light_row_are_refused(rng):
     X[0, 2] += 1
     with pytest.raises(ValueError, match="tiny weight"):
         gramfit.fit(X, y, weights=weights, solver="cg")
+
+
+def test_ridge_counts_the_rounding_of_large_means(rng):
+    X = rng.integers(0, 4, (300, 3))
+    X, y = X + 2.0**52, X @ [1, 2, 3] + rng.integers(0, 4, 300) + 2.0**52
+    assert_promise(gramfit.fit(X, y, alpha=50.0, solver="cg"), X, y, alpha=50.0)

@@ -14,9 +14,10 @@ from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
-from gramfit.moments.equations import EPS, Centring, row_norms
+from gramfit.moments.equations import EPS, Centring, rounding_noise, row_norms
 from gramfit.moments.measure import measure_columns
 from gramfit.moments.sample_moments import SampleMoments, merge
+from gramfit.solve.conjugate import row_dots
 from gramfit.solve.exact.krylov import MOST_STEPS, REDUCTION, ScaledHessian
 from gramfit.solve.exact.large_means import check_means
 from gramfit.solve.exact.light_rows import LIGHT_ROWS, with_equal_weights
@@ -50,14 +51,45 @@ _MOST_UNPROBED = 1e5
 _ALIKE = 4
 
 
-def _solve_without_probe(hessian: ScaledHessian, inverse_norm: float, goal: float) -> Start:
+def _estimate(
+    hessian: ScaledHessian,
+    inverse_norm: float,
+    targets: Ints,
+    models: Doubled,
+    rss: Floats,
+    size: Floats,
+) -> Estimate:
+    """`size` bounds the scaled residual of the normal equations."""
+    centring, scale = hessian.centring, hessian.scale
+    # RSS is flat at the least-squares fit, but has a slope at a ridge fit.
+    slope = 2 * row_norms(centring.alpha * models.hi[:, :-1] * scale)
+    error = (
+        inverse_norm * (scale * centring.spread).max() * (size + DOUBLED_ROUNDING * np.sqrt(rss))
+    )
+    return Estimate.of(centring, targets, models, rss, error, inverse_norm * size * (size + slope))
+
+
+def _solve_without_probe(
+    hessian: ScaledHessian, inverse_norm: float, n_rows: int, goal: float
+) -> Start:
+    centring, d = hessian.centring, len(hessian.scale)
     rhs, reduction = hessian.rhs() * hessian.scale, max(goal / (4 * inverse_norm), REDUCTION)
     solved = hessian.solve(rhs, np.full(len(rhs), reduction))
+    start = Start(hessian, solved.solution, inverse_norm, np.zeros(d, np.bool_))
     # Steps too few to solve a probe are too few to refine with.
-    if not solved.converged.all():
-        left = row_norms(rhs - hessian.times(solved.solution)[0])
-        inverse_norm = inverse_norm if (left <= PROBE_LEFT * row_norms(rhs)).all() else math.inf
-    return Start(hessian, solved.solution, inverse_norm, np.zeros(len(hessian.scale), np.bool_))
+    if not (solved.converged | (solved.left <= PROBE_LEFT)).all():
+        return start._replace(inverse_norm=math.inf)
+    # The products round as a Gram matrix would, so the bounds of one pass hold.
+    coef, total = solved.solution * hessian.scale, centring.squares[d:]
+    terms, models = (
+        row_norms(solved.solution) + np.sqrt(total),
+        models_of(centring, coef, centring.targets),
+    )
+    size = solved.left * row_norms(rhs) + rounding_noise(n_rows, d) * terms
+    rss = total - row_dots(solved.solution, rhs) - centring.alpha * row_dots(coef, coef)
+    estimate = _estimate(hessian, inverse_norm, centring.targets, models, rss.clip(0), size)
+    fine = estimate.meets_goal() and (size * terms <= RSS_GOAL * rss).all()
+    return start._replace(estimate=estimate) if fine and goal == GOAL else start
 
 
 def _diagonal(centring: Centring, n_rows: int) -> Floats:
@@ -85,7 +117,9 @@ def _start(
         hessian = hessian._replace(
             scale=live / np.sqrt(_diagonal(centring, n_rows) + centring.alpha)
         )
-        return _solve_without_probe(hessian, 1 + float(longest) / centring.alpha, goal), True
+        return _solve_without_probe(
+            hessian, 1 + float(longest) / centring.alpha, n_rows, goal
+        ), True
     # In double-double, since rounding would leave a part that a singular Hessian cannot reach.
     zero = models_of(centring, np.zeros((len(targets), d)), targets)
     rhs = residual_pass(source, centring, zero, targets)[0]
@@ -109,14 +143,10 @@ def _refine(source: Source, centring: Centring, start: Start, goal: float, round
             source, centring, models, targets := centring.targets[active]
         )
         rss, rhs = np.maximum(rss, 0), normal * hessian.scale
-        size, coef = row_norms(rhs), models.hi[:, :-1]
+        size = row_norms(rhs)
         if math.isinf(inverse_norm):
             return Step(Estimate(models, rss, np.ones(len(rss)), 0 * rss), size, lambda _: models)
-        # RSS is flat at the least-squares fit, but has a slope at a ridge fit.
-        slope = 2 * row_norms(centring.alpha * coef * hessian.scale)
-        rss_error = inverse_norm * size * (size + slope)
-        error = gain * (size + DOUBLED_ROUNDING * np.sqrt(rss))
-        estimate = Estimate.of(centring, targets, models, rss, error, rss_error)
+        estimate = _estimate(hessian, inverse_norm, targets, models, rss, size)
 
         def advance(rows: Ints) -> Doubled:
             excess = np.maximum(estimate.error / goal, np.sqrt(estimate.rss_error / RSS_GOAL))[rows]
@@ -154,7 +184,7 @@ def _solve(
         if math.isfinite(other.inverse_norm) and (start.dependent & ~other.dependent).any():
             raise np.linalg.LinAlgError(LIGHT_ROWS)
     rounds = _MOST_ROUNDS if options.refine and not start.distance else 1
-    return start, _refine(source, centring, start, goal, rounds), sure
+    return start, start.estimate or _refine(source, centring, start, goal, rounds), sure
 
 
 def solve_by_cg(moments: SampleMoments, source: Source, options: Options) -> Solution:

@@ -29,6 +29,7 @@ class Solved(NamedTuple):
     """A row or entry for each right-hand side."""
 
     solution: Floats  # the iterate of least residual
+    left: Floats  # its residual, as a share of the first
     converged: Flags
     flat: Flags  # it stopped on a direction that has no curvature
     direction: Floats  # the last one
@@ -59,8 +60,9 @@ class ScaledHessian(NamedTuple):
 
     def rhs(self) -> Floats:
         """X' W y in float64, not scaled."""
-        zero = np.zeros((len(self.centring.targets), len(self.scale)))
-        return -self._pass(self.centring.origin, zero, of_y=True)[:, :-1]
+        centring, d = self.centring, len(self.scale)
+        sums = -self._pass(centring.origin, np.zeros((len(centring.targets), d)), of_y=True)
+        return sums[:, :d] - centring.weight * np.outer(centring.offset[d:], centring.offset[:d])
 
     def times(self, rows: Floats) -> tuple[Floats, Floats]:
         """H v, and v' H v. The second is a sum of squares, so it is right even when tiny."""
@@ -83,9 +85,14 @@ class ScaledHessian(NamedTuple):
         """From zero, until each residual has shrunk by its factor in `reductions`."""
         unit = np.maximum(row_norms(rhs), np.finfo(float).tiny)[:, None]
         run = ConjugateGradients(self._times_unless_flat, rhs / unit)
-        for _ in range(min(_STEPS_PER_COLUMN * len(self.scale), steps, self.most_steps)):
+        for step in range(min(_STEPS_PER_COLUMN * len(self.scale), steps, 2 * self.most_steps)):
             if not (active := (run.least > reductions**2) & ~run.flat).any():
                 break
+            # A solve that is half done gets as many steps again, since a restart would lose them.
+            if step == self.most_steps and (run.least > reductions)[active].any():
+                break
             run.step(active)
-        converged = run.least <= reductions**2
-        return Solved(run.solution * unit, converged, run.flat, run.direction, run.direction_trace)
+        left, converged = np.sqrt(run.least), run.least <= reductions**2
+        return Solved(
+            run.solution * unit, left, converged, run.flat, run.direction, run.direction_trace
+        )

@@ -33,7 +33,7 @@ def null_part(hessian: ScaledHessian, probe: Floats) -> tuple[Floats, float]:
         best = rest[0], distance
         if distance <= NULL_ROUNDING:
             break
-        solved = hessian.solve(image, np.array([max(REDUCTION, NULL_ROUNDING / 8 / distance)]))
+        solved = hessian.solve(image, np.array([max(REDUCTION, NULL_ROUNDING / 4 / distance)]))
         if not (solved.converged[0] or solved.flat[0]):
             break
         rest = rest - solved.solution

@@ -20,6 +20,7 @@ from gramfit.solve.exact.null_space import (
     least_norm_scale,
     null_part,
 )
+from gramfit.solve.exact.refine import Estimate
 from gramfit.solve.factor.rank import DEPENDENT_BELOW
 
 # The probe has a part of about 1 along each eigenvector. It is solved once none of this size can be
@@ -42,6 +43,13 @@ class Start(NamedTuple):
     # If that is a null vector, this bounds the inverse on the range. Infinite if the probe or a
     # target stopped short.
     range_bound: float = math.inf
+    estimate: Estimate | None = None  # if the solution is known to meet the goal
+
+
+def inverse_norm_from(probe: Floats, solution: Floats) -> float:
+    size = float(np.linalg.norm(solution))
+    # The Rayleigh quotient shows a very weak direction however lightly it was touched.
+    return size * max(_PROBE_MARGIN, 2 * size / (abs(solution @ probe) or 1))
 
 
 def solve_with_probe(
@@ -53,11 +61,9 @@ def solve_with_probe(
     probe_left = max(PROBE_LEFT / math.sqrt(len(probe)), distance)
     reductions = np.r_[np.maximum(left, REDUCTION), probe_left]
     solved = hessian.solve(np.vstack([rhs * hessian.scale, probe]), reductions)
-    image, last, inverse_norm = solved.solution[-1], np.abs(solved.direction[-1]), math.inf
+    last, inverse_norm = np.abs(solved.direction[-1]), math.inf
     if solved.converged[-1]:
-        size = float(np.linalg.norm(image))
-        # The Rayleigh quotient shows a very weak direction however lightly it was touched.
-        inverse_norm = size * max(_PROBE_MARGIN, 2 * size / (abs(image @ probe) or 1))
+        inverse_norm = inverse_norm_from(probe, solved.solution[-1])
     dependent = solved.flat[-1] & (last > _NAMED_ABOVE * last.max())
     start = Start(
         hessian, solved.solution[:-1], inverse_norm, dependent, distance, solved.direction[-1]
