@@ -31,7 +31,9 @@ def shaped(n, d):
         (5000, 400, {"cov": None}, ["single", "gram"]),
         (5000, 400, {"alpha": 1.0}, ["single", "gram"]),
         (5000, 400, {"alpha": 1.0, "refine": True}, ["gram"]),
-        (50, 400, {}, ["gram"]),
+        (50, 100, {}, ["gram"]),
+        (50, 400, {}, ["dual_of_full_rank", "gram"]),
+        (50, 400, {"alpha": 1.0}, ["gram"]),
         (50, 900, {}, ["dual", "gram"]),
         (50, 900, {"l1": 1.0}, ["columns"]),
         (50, 10**7, {}, ["dual", "cg"]),
@@ -45,5 +47,5 @@ def test_dense(n, d, options, expected):
 def test_sparse_columns_try_conjugate_gradients_unless_errors_need_a_factor():
     X = scipy.sparse.eye(3000, 2000, format="csr")
     assert names(X, cov=None) == ["trial_cg", "gram"]
-    assert names(X.T) == ["trial_cg", "dual", "gram"]
+    assert names(X.T) == ["dual_cg", "trial_cg", "dual", "gram"]
     assert names(X) == ["gram"]

@@ -77,6 +77,7 @@ def test_wide_columns_are_measured_once_when_they_give_up(rng, native, monkeypat
     X, y = scattered_matrix(rng, 60, 600, 20), rng.normal(size=60)
     measured, measure = [], plan.measure_columns
     monkeypatch.setattr(plan, "affordable_steps", lambda _: 1)
+    monkeypatch.setattr(plan, "steps_on_rows", lambda *_: 1)
     monkeypatch.setattr(plan, "measure_columns", lambda b: measured.append(b) or measure(b))
     assert gramfit.fit(X, y, alpha=1.0).solver == "dual"
     assert len(measured) == 1
@@ -109,6 +110,6 @@ def test_wide_folds_share_one_eigensolve_or_iterate(rng, either_backend, monkeyp
         errors[fold, i] = np.mean((fit.predict(X[folds == fold]) - y[folds == fold]) ** 2)
     monkeypatch.delattr(WideRows, "columns")
     if iterates:
-        monkeypatch.delattr(WideRows, "of")
+        monkeypatch.delattr("gramfit.solve.path.kernel.Kernel.matrix")
     path = gramfit.ridge_cv(X, y, alphas, folds=folds)
     np.testing.assert_allclose(path.cv_mse, errors.mean(axis=0), rtol=1e-8)

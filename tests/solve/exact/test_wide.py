@@ -138,7 +138,7 @@ def test_cholesky_is_refused(rng):
 def test_many_targets_need_no_residual_where_rows_are_well_conditioned(rng, monkeypatch):
     X, y = rng.standard_normal((30, 90)) + 1e5, rng.standard_normal((30, 40))
     exact = gramfit.fit(X, y, alpha=2.0, refine=True)
-    monkeypatch.delattr(wide, "_expand")
+    monkeypatch.delattr(wide, "expand")
     fit = gramfit.fit(X, y, alpha=2.0)
     assert np.abs(fit.coef - exact.coef).max() < 10.0**-fit.digits * np.abs(exact.coef).max()
     np.testing.assert_allclose(fit.rss, exact.rss, rtol=1e-9)

@@ -32,7 +32,7 @@ def single_passes(source: Source) -> int:
     return passes if passes and n >= _LEAST_ROWS_PER_COLUMN * d and not source.is_mixed() else 0
 
 
-def affordable_steps(source: Source) -> int:
+def affordable_steps(source: Source, *, on_rows: bool = False) -> int:
     """The steps of conjugate gradients that cost half of a direct solution, or 0 if too few."""
     block = source.whole() if source.is_mixed() else None
     if block is None or not isinstance(x := block.x, Mixed):
@@ -48,5 +48,19 @@ def affordable_steps(source: Source) -> int:
         each = _LISTED_ENTRY + (sparse * _PAIR + dense) / 2
         products = n * (sparse * each + dense**2 / 2 * _MULTIPLY_ADD)
     direct = products + side**2 * (_CELL + side / 6 * _MULTIPLY_ADD)
-    steps = int(direct / 2 / (_STEP + n * (sparse * _STEP_ENTRY + dense) + d * _STEP_COLUMN))
+    vectors = (n if on_rows else d) * _STEP_COLUMN
+    steps = int(direct / 2 / (_STEP + n * (sparse * _STEP_ENTRY + dense) + vectors))
     return steps if steps >= _LEAST_STEPS else 0
+
+
+def steps_on_rows(source: Source, alpha: float) -> int:
+    """The same for the n by n form of wide data, or 0 unless that repays turning X.
+
+    It spares the steps their vectors of d, and with no penalty the search for a null space.
+    """
+    if not source.is_mixed() or not (part := thin_part(source.features(slice(None)))):
+        return 0
+    turning = len(part.rows) * row_size(part) * _TURNED_ENTRY
+    if alpha and turning > _LEAST_STEPS * len(part.columns) * _STEP_COLUMN:
+        return 0
+    return affordable_steps(source, on_rows=True)

@@ -18,16 +18,18 @@ from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import rounding_noise
 from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.sample_moments import SampleMoments, merge
-from gramfit.solve.exact.costs import affordable_steps, single_passes
+from gramfit.solve.exact.costs import affordable_steps, single_passes, steps_on_rows
 from gramfit.solve.exact.ladder import climb, is_small
 from gramfit.solve.exact.single import measure_if_easy, solve_single
 from gramfit.solve.exact.small import solve_small
-from gramfit.solve.solution import Solution
+from gramfit.solve.solution import Solution, warn_of_dependence
 from gramfit.sources.source import Schema, Source
 
 WAY_OUT = advice("Fit with {solver}, or use gramfit.descend: neither needs such a matrix.", "cg")
 # Up to this width the d by d form is quick whatever the rows, and it tells more about the columns.
 WIDEST_ALWAYS_SQUARE = 512
+# But past this, finding the rank of wide data that way takes many times as long as the fit.
+_WIDEST_QUICK_RANK = 128
 
 Solved = tuple[SampleMoments, Solution]
 
@@ -89,11 +91,45 @@ class Solvers:
         solution = solve_single(_accept(rough, source.schema, options), source, options)
         return (replace(rough, cross=rough.cross[:, :0]), solution) if solution else None
 
+    def _on_rows(
+        self, solve: Callable[[SampleMoments, Source, Options], Solution | None]
+    ) -> Solved | None:
+        """A solver of the n by n form, which need not see empty columns."""
+        from gramfit.solve.exact.stored_columns import StoredColumns
+
+        source, options = self._source, self._options
+        stored = None if self._measured else StoredColumns.of(source)
+        try:
+            moments = Solvers(stored, options, None)._columns() if stored else self._columns()
+        except ValueError:
+            if stored:
+                self._columns()  # raises it again, with the column's true name
+            raise
+        if (solution := solve(moments, stored or source, options)) is None:
+            return None
+        if stored:
+            moments, solution = stored.widen(moments, solution)
+        if not options.alpha and solution.dependent is not None:
+            warn_of_dependence(source.schema, solution.dependent, solution.rank)
+        return moments, solution
+
     def dual(self) -> Solved | None:
         from gramfit.solve.exact.wide import solve_wide
 
-        solution = solve_wide(moments := self._columns(), self._source, self._options)
-        return (moments, solution) if solution else None
+        return self._on_rows(solve_wide)
+
+    def dual_of_full_rank(self) -> Solved | None:
+        """Dependent rows leave degrees of freedom, and standard errors need the d by d form."""
+        from gramfit.solve.exact.wide import solve_wide
+
+        return self._on_rows(partial(solve_wide, full_rank=True))
+
+    def dual_cg(self) -> Solved | None:
+        from gramfit.solve.exact.dual_cg import try_dual_cg
+
+        return self._on_rows(
+            partial(try_dual_cg, steps=steps_on_rows(self._source, self._options.alpha))
+        )
 
     def trial_cg(self) -> Solved | None:
         from gramfit.solve.exact.cg import try_cg
@@ -136,10 +172,19 @@ def plan_of(source: Source, options: Options) -> Plan:
     plan: Plan = []
     needs_factor = not (wide or options.alpha or options.cov is None)  # for standard errors
     may_iterate = solver == "auto" and options.refine and d > WIDEST_ALWAYS_SQUARE and n
+    if may_iterate and wide and steps_on_rows(source, options.alpha):
+        plan.append(Solvers.dual_cg)
     if may_iterate and not needs_factor and fits_in_memory(min(n, d)) and affordable_steps(source):
         plan.append(Solvers.trial_cg)
     if wide and _takes_dual(n, options):
         plan.append(Solvers.dual)
+    elif (
+        0 < n < d
+        and _WIDEST_QUICK_RANK < d <= WIDEST_ALWAYS_SQUARE
+        and solver == "auto"
+        and not options.alpha
+    ):
+        plan.append(Solvers.dual_of_full_rank)
     if too_wide:
         return [*plan, Solvers.cg if solver == "auto" else Solvers.gram]
     if n > d and options.refine and solver != "pinv":

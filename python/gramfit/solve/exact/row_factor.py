@@ -27,9 +27,7 @@ from gramfit.solve.factor.rank import (
     factorise,
     usable_factor,
 )
-from gramfit.solve.solution import (
-    GOAL,
-)
+from gramfit.solve.solution import GOAL
 from gramfit.sources.transposed import TransposedSource, WideRows
 
 # A row with this much slack already has no effect, and more would overflow.
@@ -85,23 +83,30 @@ def _with_rounding(
     return replace(equations, centring=replace(equations.centring, rounding=rounding))
 
 
+def above_rounding(distance: float, columns: Rounding | None) -> bool:
+    """Whether rows this far from dependence are set apart by more than rounding in the input."""
+    return columns is None or bool(distance > _MARGIN * np.linalg.norm(columns.sizes))
+
+
 def _are_independent(equations: Equations, rounding: Rounding | None) -> bool:
     """Whether Cholesky shows that of the rows, and by more than the `rounding` of the columns."""
     plain = usable_factor(equations, MOST_CONTRACTION)
     if plain is None or plain.factor.rank < len(equations.gram):
         return False
-    distance = plain.factor.scale.min() / math.sqrt(plain.factor.inverse_norm)
-    return rounding is None or bool(distance > _MARGIN * np.linalg.norm(rounding.sizes))
+    return above_rounding(plain.factor.scale.min() / math.sqrt(plain.factor.inverse_norm), rounding)
 
 
 def factor_rows(
-    rows: WideRows, centring: Centring, rounding: Rounding | None
+    rows: WideRows, centring: Centring, rounding: Rounding | None, *, full_rank: bool
 ) -> tuple[Factored, int] | None:
     """The factor, slack included, and the rank of X. Independent rows take one product.
 
-    `rounding` is what a ridge fit must not fit. None if rows are dependent but for that.
+    `rounding` is what a ridge fit must not fit. None if rows are dependent but for that, or with
+    `full_rank` if they may be dependent at all.
     """
     equations = _measure_in_place(rows, centring) or _measure_rows(TransposedSource(rows))
+    if full_rank and not _are_independent(equations, centring.rounding):
+        return None
     size = rank = len(equations.gram)
     slack = None
     if centring.alpha:

@@ -14,7 +14,7 @@ from gramfit._doubled import Doubled
 from gramfit._limits import fits_in_memory
 from gramfit._options import Options
 from gramfit._tables import shape_of
-from gramfit._types import Floats, Ints
+from gramfit._types import Flags, Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Centring, row_norms
@@ -33,16 +33,13 @@ from gramfit.solve.exact.refine import (
 from gramfit.solve.exact.rounded_ridge import may_fit_rounding
 from gramfit.solve.exact.row_factor import factor_rows, row_slack
 from gramfit.solve.factor.lanczos import start_vector
-from gramfit.solve.factor.rank import (
-    Factored,
-)
+from gramfit.solve.factor.rank import Factored
 from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import (
     GOAL,
     PROMISE,
     LinearPredictor,
     Solution,
-    warn_of_dependence,
     warn_of_error,
 )
 from gramfit.sources.memory import MemorySource
@@ -53,6 +50,11 @@ from gramfit.sources.transposed import WideRows
 _RESIDUALS_PER_COPY = 4
 
 
+def exact_differences(rows: WideRows) -> Doubled:
+    y = rows.y
+    return doubled.exact_sum(y[:, 1:], -y[:, :1]) if rows.intercept else doubled.widen(y)
+
+
 def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     """The differences of the best predictions, and their RSS.
 
@@ -61,8 +63,7 @@ def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     """
     y, size = rows.y, len(factor.scale)
     if factor.rank == size:
-        exact = doubled.exact_sum(y[:, 1:], -y[:, :1]) if rows.intercept else doubled.widen(y)
-        return exact, np.zeros(len(y))
+        return exact_differences(rows), np.zeros(len(y))
     fitted = np.zeros((len(y), size))
     design = np.zeros((len(rows.used), factor.rank))
     design[rows.intercept + factor.kept, np.arange(factor.rank)] = 1
@@ -74,7 +75,7 @@ def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     return doubled.widen(fitted), solution.rss
 
 
-def _with_base(rows: WideRows, dual: Doubled) -> Doubled:
+def with_base(rows: WideRows, dual: Doubled) -> Doubled:
     """Multipliers of the rows themselves, from those of their differences."""
     if not rows.intercept:
         return dual
@@ -82,7 +83,9 @@ def _with_base(rows: WideRows, dual: Doubled) -> Doubled:
     return Doubled(np.c_[-base.hi, dual.hi], np.c_[-base.lo, dual.lo])
 
 
-def _expand(rows: WideRows, multipliers: Doubled, slack: Floats) -> tuple[Floats, Doubled]:
+def expand(
+    rows: WideRows, live: Flags, multipliers: Doubled, slack: Floats
+) -> tuple[Floats, Doubled]:
     """coef = X' a, and the differences of X coef + slack a, in one pass in double-double."""
     backend, (k, count) = current_backend(), multipliers.hi.shape
     models = Doubled(*(np.c_[-part, np.zeros(k)] for part in multipliers))
@@ -100,6 +103,7 @@ def _expand(rows: WideRows, multipliers: Doubled, slack: Floats) -> tuple[Floats
     if rows.intercept:
         base = doubled.scale(doubled.take(predicted, np.s_[:, :1]), -1.0)
         predicted = doubled.add(doubled.take(predicted, np.s_[:, 1:]), base)
+    coef *= live
     return coef, predicted
 
 
@@ -138,18 +142,17 @@ def _interpolate(
     rows: WideRows, centring: Centring, factor: Factor, fitted: Doubled, options: Options
 ) -> Estimate:
     """Refine the multipliers until the predictions are `fitted`. The RSS is that of the slack."""
-    slack = row_slack(rows, options.alpha)
+    slack, live = row_slack(rows, options.alpha), centring.squares[: len(centring.spread)] > 0
 
     def step_from(dual: Doubled, active: Ints, _: Floats) -> Step:
-        multipliers, targets = _with_base(rows, dual), centring.targets[active]
-        coef, predicted = _expand(rows, multipliers, slack)
-        coef[:, centring.squares[: coef.shape[1]] == 0] = 0
+        multipliers, targets = with_base(rows, dual), centring.targets[active]
+        coef, predicted = expand(rows, live, multipliers, slack)
         residual = doubled.add(doubled.take(fitted, active), doubled.scale(predicted, -1.0))
         # This bounds the error in coef: see "The n × n form" in docs/derivations.md.
         size = row_norms(whitened := factor.forward(residual.hi))
         moved = doubled.add(dual, doubled.widen(factor.backward(whitened)))
         before, rss = (
-            (part.hi * slack) ** 2 @ rows.weights for part in (multipliers, _with_base(rows, moved))
+            (part.hi * slack) ** 2 @ rows.weights for part in (multipliers, with_base(rows, moved))
         )
         errors = size * centring.spread.max(), np.abs(rss - before)
         estimate = Estimate.of(centring, targets, models_of(centring, coef, targets), rss, *errors)
@@ -172,58 +175,73 @@ def _error_of_dependent_rows(
     sizes = row_norms(rows.differences(rows.y.T).T)
     rounding = np.outer(4 * EPS * sizes, start_vector(len(factor.scale)))
     dual = doubled.widen(factor.solve(rounding))
-    moved = _expand(rows, _with_base(rows, dual), np.zeros(len(rows.used)))[0]
+    moved = expand(rows, centring.squares[:d] > 0, with_base(rows, dual), np.zeros(len(rows.used)))[
+        0
+    ]
     return float(centring.relative(row_norms(moved * centring.spread), coef).max())
 
 
-def solve_wide(moments: SampleMoments, source: Source, options: Options) -> Solution | None:
-    """`moments` need hold only means and squares. None means that the d by d form is better."""
+def dual_solution(
+    centring: Centring, estimate: Estimate, solver: str, rank: int | None
+) -> Solution:
+    """The rows do not show which columns take part in a dependence, so all are named."""
+    dependent = None
+    if rank is not None:
+        live = centring.squares[: len(centring.spread)] > 0
+        dependent = ~live | (rank < np.count_nonzero(live))
+    predictor, error = LinearPredictor.of(centring, estimate.models), float(estimate.error.max())
+    return Solution(predictor, estimate.rss, solver, rank=rank, dependent=dependent, error=error)
+
+
+def solve_wide(
+    moments: SampleMoments, source: Source, options: Options, *, full_rank: bool = False
+) -> Solution | None:
+    """`moments` need hold only means and squares. None means that the d by d form is better.
+
+    With `full_rank` it is, unless the rows are clearly independent.
+    """
     schema, d = source.schema, source.schema.n_features
     centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
     if centring.rounding:
         centring = replace(centring, rounding=centring.rounding.confirmed(source))
-    live, rows = centring.squares[:d] > 0, WideRows.of(source, intercept=options.intercept)
-    coef, rss, rank, error = np.zeros((schema.n_targets, d)), centring.squares[d:], 0, 0.0
-    estimate = None
-    if live.any():
-        # This form cannot keep ridge off the rounding of dependent columns.
-        rounding = moments.feature_rounding() if may_fit_rounding(moments, centring) else None
-        if (factored_rows := factor_rows(rows, centring, rounding)) is None:
-            return None
-        factored, rank = factored_rows
-        # If a large row is a combination of far smaller ones, its rounding swamps them.
-        blur = EPS * float(np.abs(factored.factor.expansion * factored.factor.units).max(initial=0))
-        if blur > PROMISE and options.refine and fits_in_memory(d):
-            return None
-        fitted, rss = _fitted(rows, factored.factor)
-        if options.refine == "auto" and not is_small(moments.n_rows, schema):
-            estimate = _by_one_product(rows, centring, factored, fitted)
-        estimate = estimate or _interpolate(rows, centring, factored.factor, fitted, options)
-        # The expansion of the dependent rows is rounded, which moves their residuals.
-        moved, residual = factored.resolution * np.sqrt(centring.squares[d:]), np.sqrt(rss)
-        estimate.rss_error[:] += 2 * moved / np.where(residual > moved, residual, np.inf)
-        estimate.rss[:] += rss
-        coef, rss, error = estimate.coef, estimate.rss, float(estimate.error.max())
-        if factored.factor.slack is not None:  # the dropped rows are met only to their rounding
-            rss = np.maximum(
-                residual_pass(source, centring, estimate.models, centring.targets)[2], 0
-            )
-        if rank > factored.factor.rank:
-            # Units so unequal that the large columns hide the small ones.
-            error = 1.0
-        elif factored.factor.rank < len(factored.factor.scale):
-            error = max(error, blur, _error_of_dependent_rows(rows, centring, factored, coef))
+    if not centring.squares[:d].any():
+        models = models_of(centring, np.zeros((schema.n_targets, d)), centring.targets)
+        exact = Estimate(models, centring.squares[d:], *np.zeros((2, schema.n_targets)))
+        return None if full_rank else dual_solution(centring, exact, "dual", 0)
+    rows = WideRows.of(source, intercept=options.intercept)
+    # This form cannot keep ridge off the rounding of dependent columns.
+    rounding = moments.feature_rounding() if may_fit_rounding(moments, centring) else None
+    if (factored_rows := factor_rows(rows, centring, rounding, full_rank=full_rank)) is None:
+        return None
+    factored, rank = factored_rows
+    factor, may_give_way = factored.factor, options.refine and fits_in_memory(d)
+    # If a large row is a combination of far smaller ones, its rounding swamps them.
+    blur = EPS * float(np.abs(factor.expansion * factor.units).max(initial=0))
+    if blur > PROMISE and may_give_way:
+        return None
+    (fitted, rss), estimate = _fitted(rows, factor), None
+    if options.refine == "auto" and not is_small(moments.n_rows, schema):
+        estimate = _by_one_product(rows, centring, factored, fitted)
+    estimate = estimate or _interpolate(rows, centring, factor, fitted, options)
+    # The expansion of the dependent rows is rounded, which moves their residuals.
+    moved, residual = factored.resolution * np.sqrt(centring.squares[d:]), np.sqrt(rss)
+    estimate.rss_error[:] += 2 * moved / np.where(residual > moved, residual, np.inf)
+    estimate.rss[:] += rss
+    if rank > factor.rank:  # units so unequal that the large columns hide the small ones
+        estimate.error[:] = 1
+    elif factor.rank < len(factor.scale):
+        error = max(blur, _error_of_dependent_rows(rows, centring, factored, estimate.coef))
+        np.maximum(estimate.error, error, out=estimate.error)
 
     advice = "Rescale the columns to similar sizes" if options.refine else "Leave refine on"
     reason = f"the rows are too nearly dependent in these units. {advice}."
-    if not error <= PROMISE:
-        if options.refine and fits_in_memory(d):
-            return None
-        warn_of_error(error, reason)
-    elif estimate:
+    if (error := float(estimate.error.max())) <= PROMISE:
         estimate.warn_of_rss(centring, reason)
-    dependent = ~live | (rank < np.count_nonzero(live))
-    if not options.alpha:
-        warn_of_dependence(schema, dependent, rank)
-    predictor = LinearPredictor.of(centring, models_of(centring, coef, centring.targets))
-    return Solution(predictor, rss, "dual", rank=rank, dependent=dependent, error=error)
+    elif may_give_way:
+        return None
+    else:
+        warn_of_error(error, reason)
+    if factor.slack is not None:  # the dropped rows are met only to their rounding
+        rss = residual_pass(source, centring, estimate.models, centring.targets)[2]
+        estimate = estimate._replace(rss=np.maximum(rss, 0))
+    return dual_solution(centring, estimate, "dual", rank)

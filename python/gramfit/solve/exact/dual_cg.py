@@ -1,0 +1,130 @@
+"""The n by n form by conjugate gradients, for a thinly filled X.
+
+X' X is singular on wide data, but X X' seldom is. So there is no null space to find, and no vector
+has d entries. See "The n × n form" in docs/derivations.md.
+"""
+
+import math
+
+import numpy as np
+
+from gramfit import _doubled as doubled
+from gramfit._doubled import Doubled
+from gramfit._options import Options
+from gramfit._types import Floats, Ints, Mixed, Sparse
+from gramfit.backends.protocol import Regression, Rows
+from gramfit.backends.settings import current_backend
+from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
+from gramfit.moments.sample_moments import SampleMoments
+from gramfit.solve.conjugate import ConjugateGradients, row_dots
+from gramfit.solve.exact.probe import PROBE_LEFT, inverse_norm_from
+from gramfit.solve.exact.refine import MOST_STEPS, Estimate, Step, iterate, models_of
+from gramfit.solve.exact.rounded_ridge import may_fit_rounding
+from gramfit.solve.exact.row_factor import above_rounding, row_slack
+from gramfit.solve.exact.wide import dual_solution, exact_differences, expand, with_base
+from gramfit.solve.factor.lanczos import start_vector
+from gramfit.solve.solution import GOAL, Solution
+from gramfit.sources.source import Source
+from gramfit.sources.transposed import WideRows
+
+# Enough to meet the goal in one solve, unless the rows are nearly dependent.
+_REDUCTION = 1e-12
+# Past this norm of the inverse, products in float64 are too rough to measure it.
+_MOST_INVERSE_NORM = 1e10
+
+
+class _RowProducts:
+    """X X' + diag(slack), scaled to a unit diagonal. With an intercept, a vector of multipliers
+    must add up to zero, so everything is projected off one direction."""
+
+    def __init__(self, rows: WideRows, slack: Floats) -> None:
+        # Loops over a few entries run twice as fast if each is as long as the last.
+        lengths, n = np.minimum(np.diff(rows.entries.indptr), 255).astype(np.uint8), len(slack)
+        order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
+        x = Mixed((Sparse.of(rows.entries[order]),))
+        none = np.empty((len(order), 0))
+        squares = current_backend().column_moments(Rows(x, none, None), np.zeros(n), 0).squares
+        diagonal = squares + slack
+        self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max()))
+        self._constant = rows.intercept * self.scale / np.linalg.norm(self.scale)
+        self._rows, self._slack, self._turned = rows, slack, (x, none, None, np.zeros(n))
+
+    def project(self, vectors: Floats) -> Floats:
+        return vectors - np.einsum("ij,j->i", vectors, self._constant)[:, None] * self._constant
+
+    def scaled(self, differences: Floats) -> Floats:
+        """A right-hand side, from its differences with the base row."""
+        base = np.zeros((len(differences), int(self._rows.intercept)))
+        return self.project(np.hstack([base, differences]) * self.scale)
+
+    def _times(self, vectors: Floats) -> tuple[Floats, Floats]:
+        self._rows.source.passes += 1
+        dual, no_targets = vectors * self.scale, np.full(len(vectors), -1, np.int64)
+        image, squares = current_backend().gradient(Regression(*self._turned, no_targets), dual)
+        penalty = self._slack * dual
+        return self.project((image + penalty) * self.scale), squares + row_dots(penalty, dual)
+
+    def solve(self, rhs: Floats, reductions: Floats, steps: int) -> Floats | None:
+        """None unless each residual shrinks by its factor within so many steps."""
+        unit = row_norms(rhs)[:, None] + LEAST_NORMAL
+        run = ConjugateGradients(self._times, rhs / unit, flat_below=1 / _MOST_INVERSE_NORM)
+        for _ in range(steps):
+            if not (active := run.least > reductions**2).any():
+                return run.solution * unit
+            run.step(active)
+            if run.flat.any():
+                break
+        return None
+
+    def multipliers(self, solution: Floats) -> Doubled:
+        return doubled.widen((solution * self.scale)[:, self._rows.intercept :])
+
+
+def try_dual_cg(
+    moments: SampleMoments, source: Source, options: Options, steps: int
+) -> Solution | None:
+    """None if the rows are dependent, or solves of so many `steps` do not meet the goal."""
+    d, k = source.schema.n_features, source.schema.n_targets
+    centring = Centring.of(moments, d, intercept=options.intercept, alpha=options.alpha)
+    live, rows = centring.squares[:d] > 0, WideRows.of(source, intercept=options.intercept)
+    if rows.entries is None or np.count_nonzero(live) < len(rows.used):
+        return None
+    products = _RowProducts(rows, slack := row_slack(rows, options.alpha))
+    fitted, n, scale = exact_differences(rows), len(slack), products.scale
+    probe = products.project(start_vector(n)[None] * math.sqrt(n))
+    reductions = np.append(np.full(k, _REDUCTION), PROBE_LEFT / math.sqrt(n))
+    solved = products.solve(np.vstack([products.scaled(fitted.hi), probe]), reductions, steps)
+    if solved is None:
+        return None
+    inverse_norm, rounding = inverse_norm_from(probe[0], solved[-1]), moments.feature_rounding()
+    # This is at most the least singular value of X, once the penalty's share is taken off.
+    distance = math.sqrt(max(1 / (inverse_norm * scale.max() ** 2) - slack.max(), 0))
+    if inverse_norm > _MOST_INVERSE_NORM or (
+        (not options.alpha or may_fit_rounding(moments, centring))
+        and not above_rounding(distance, rounding)
+    ):
+        return None
+
+    def step_from(dual: Doubled, active: Ints, _: Floats) -> Step:
+        multipliers, targets = with_base(rows, dual), centring.targets[active]
+        coef, predicted = expand(rows, live, multipliers, slack)
+        left = doubled.add(doubled.take(fitted, active), doubled.scale(predicted, -1.0))
+        size = row_norms(rhs := products.scaled(left.hi))
+        rss = (multipliers.hi * slack) ** 2 @ rows.weights
+        moved = inverse_norm * size * (np.sqrt(rows.weights) * slack * scale).max()
+        error = math.sqrt(inverse_norm) * size * centring.spread.max()
+        models, rss_error = models_of(centring, coef, targets), moved * (moved + 2 * np.sqrt(rss))
+
+        def advance(going: Ints) -> Doubled:
+            step = products.solve(rhs[going], np.full(len(going), math.sqrt(_REDUCTION)), steps)
+            step = 0 * rhs[going] if step is None else step
+            return doubled.add(doubled.take(dual, going), products.multipliers(step))
+
+        return Step(Estimate.of(centring, targets, models, rss, error, rss_error), size, advance)
+
+    goal = EPS if options.refine is True else GOAL
+    estimate = iterate(step_from, products.multipliers(solved[:-1]), goal, MOST_STEPS)
+    if not estimate.meets_goal():
+        return None
+    rank = None if options.alpha else n - options.intercept
+    return dual_solution(centring, estimate, "cg", rank)
