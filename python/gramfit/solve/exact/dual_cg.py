@@ -50,7 +50,8 @@ class _RowProducts:
         self._rows, self._slack, self._turned = rows, slack, (x, none, None, np.zeros(n))
 
     def project(self, vectors: Floats) -> Floats:
-        return vectors - np.einsum("ij,j->i", vectors, self._constant)[:, None] * self._constant
+        along: Floats = np.einsum("ij,j->i", vectors, self._constant)
+        return vectors - along[:, None] * self._constant
 
     def scaled(self, differences: Floats) -> Floats:
         """A right-hand side, from its differences with the base row."""

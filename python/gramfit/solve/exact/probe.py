@@ -49,7 +49,7 @@ class Start(NamedTuple):
 def inverse_norm_from(probe: Floats, solution: Floats) -> float:
     size = float(np.linalg.norm(solution))
     # The Rayleigh quotient shows a very weak direction however lightly it was touched.
-    return size * max(_PROBE_MARGIN, 2 * size / (abs(solution @ probe) or 1))
+    return size * max(_PROBE_MARGIN, 2 * size / (abs(float(solution @ probe)) or 1))
 
 
 def solve_with_probe(
