@@ -49,8 +49,8 @@ class StoredColumns(MappedSource):
 
     def _widened(self, values: _Values, empty: bool = False) -> _Values:
         """With `empty` for the other columns. Any entries for y stay at the end."""
-        d, shape = len(self._columns), np.shape(values)
-        out = np.full((*shape[:-1], shape[-1] - d + self._width), empty, values.dtype)
+        d = len(self._columns)
+        out = np.full((*values.shape[:-1], values.shape[-1] - d + self._width), empty, values.dtype)
         out[..., self._columns], out[..., self._width :] = values[..., :d], values[..., d:]
         return out
 
