@@ -185,15 +185,15 @@ bool subtract_effects(const EffectsJob& job, Lookahead ahead) {
 }
 
 template <class V, bool kOne, bool kCompensated>
-__attribute__((noinline)) void add_rows(const LevelSumsJob& given) {
+void add_rows(const LevelSumsJob& given) {
   const LevelSumsJob job = given;
   constexpr Index kLanes = sizeof(V) / 8;
   const Index width = kOne ? kLanes : job.width;
   const Index fetching = fetching_rows(job.codes, job.count, job.known, job.size, job.sums_stride);
-  const auto add = [&](Index i) GRAMFIT_LAMBDA {
+  const auto add = [&](Index i, Index level) GRAMFIT_LAMBDA {
+    if (i < fetching) fetch_level(job.sums, job.codes[i + kRowsAhead], job.sums_stride, width);
     const double factor = job.factors[i];
-    Index at = clamped(job.codes[i], job.size) * job.sums_stride;
-    for (Index j = 0; j < width; j += kLanes, at += kLanes) {
+    for (Index j = 0, at = level * job.sums_stride; j < width; j += kLanes, at += kLanes) {
       const V term = read<V>(job.rows + i * job.stride + j) * factor;
       const PairOf<V> sum = exact_sum(read<V>(job.sums + at), term);
       write(job.sums + at, sum.hi);
@@ -201,15 +201,15 @@ __attribute__((noinline)) void add_rows(const LevelSumsJob& given) {
     }
   };
   // Short rows of one level would each wait for the sum before them. So distant rows take turns.
-  const Index part = kOne && fetching <= 0 ? job.count / kTurns : 0;
+  const Index part = kOne ? job.count / kTurns : 0;
   for (Index i = 0; i < part; ++i) {
+    Index levels[kTurns];
     GRAMFIT_UNROLL
-    for (int t = 0; t < kTurns; ++t) add(t * part + i);
+    for (int t = 0; t < kTurns; ++t) levels[t] = clamped(job.codes[t * part + i], job.size);
+    GRAMFIT_UNROLL
+    for (int t = 0; t < kTurns; ++t) add(t * part + i, levels[t]);
   }
-  for (Index i = kTurns * part; i < job.count; ++i) {
-    if (i < fetching) fetch_level(job.sums, job.codes[i + kRowsAhead], job.sums_stride, width);
-    add(i);
-  }
+  for (Index i = kTurns * part; i < job.count; ++i) add(i, clamped(job.codes[i], job.size));
 }
 
 // Adds each row times its factor to the sums of its level. A row whose factor is 0 must be finite.

@@ -25,7 +25,7 @@ _WIDEST_FUSED = 128
 
 
 class Placed(NamedTuple):
-    """The labels of a block, as the block codes them: those of each set, then again for each slope."""
+    """A block's labels, as it codes them: those of each set, then again for each slope."""
 
     codes: tuple[Array, ...]
     places: list[Ints]  # for each set and code, its row in a table over all levels, or -1

@@ -58,9 +58,9 @@ def with_robust_errors(results: FitResults) -> FitResults:
     stats = Inference(results)
     unknown = np.isnan(stats.stderr).all(axis=0) & stats.identified
     if lone_row and unknown.any():
+        names = list_names([results.terms[j] for j in np.flatnonzero(unknown)])
         warn(
-            f"The {results.options.cov} standard errors of "
-            f"{list_names([results.terms[j] for j in np.flatnonzero(unknown)])} are NaN. They rest on a "
+            f"The {results.options.cov} standard errors of {names} are NaN. They rest on a "
             "row of leverage 1, such as the only row of a category, which leaves no residual to "
             "judge its noise by. Remove such rows, or merge rare categories.",
             RankWarning,
