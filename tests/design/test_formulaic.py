@@ -46,8 +46,8 @@ def test_an_encoder_tells_the_levels_that_were_stated():
 
 def test_a_basis_names_its_columns_and_the_one_to_drop():
     basis = bs(X, df=4, include_intercept=True)
-    assert [*internals.named_columns("s", basis, False)] == ["s[0]", "s[1]", "s[2]", "s[3]"]
-    assert [*internals.named_columns("s", basis, True)] == ["s[1]", "s[2]", "s[3]"]
+    columns, spare = internals.named_columns("s", basis)
+    assert ([*columns], spare) == (["s[0]", "s[1]", "s[2]", "s[3]"], "s[0]")
 
 
 def test_a_model_spec_shows_which_factors_lose_a_column():

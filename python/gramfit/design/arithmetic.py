@@ -4,7 +4,6 @@ To them the sum of two booleans is their "or", and the floats that hold our inte
 """
 
 import ast
-import copy
 from typing import Any
 
 import numpy as np
@@ -67,6 +66,6 @@ class _Operands(ast.NodeTransformer):
 
 
 def as_arithmetic(code: ast.expr) -> ast.expr:
-    """A copy in which each operand is converted first."""
-    rewritten: ast.expr = _Operands().visit(copy.deepcopy(code))
+    """Rewrites the code in place, so that each operand is converted first."""
+    rewritten: ast.expr = _Operands().visit(code)
     return rewritten

@@ -4,23 +4,25 @@ import ast
 import copy
 import types
 from collections import ChainMap
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Set
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from gramfit._errors import InputError, Name
+from gramfit._options import Options
 from gramfit.columns.categories import Keys
 from gramfit.design.formula import FormulaDesign
 from gramfit.design.frame import Frame
+from gramfit.design.parser import Parsed
 from gramfit.design.shifts import Shift, ungrouped_shifts
-from gramfit.design.syntax import Terms, code_of, factors_of, stated_reference, uses
+from gramfit.design.syntax import INTERCEPT, Terms, code_of, factors_of, parts_of, uses
 from gramfit.design.values import has_rows
 from gramfit.sources.roles import Roles
 
 
-def bind_names(
+def _bind_names(
     sides: Mapping[str, Terms], frame: Frame, scope: Mapping[str, Any]
 ) -> dict[str, Any]:
     """The fields of a design that say what its names stand for.
@@ -57,8 +59,8 @@ def bind_names(
 def stated_references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[str, list[Any]]:
     """The labels that each factor names as its references."""
     references, scope = {}, ChainMap({}, scope, {"np": np, "pd": pd})  # type: ignore[arg-type]
-    for factor in factors_of(design.sides["rhs"]):
-        if code := stated_reference(factor):
+    for factor in design.factors(["rhs"]):
+        if code := parts_of(factor).reference:
             with design.explained(factor[0]):
                 given = eval(ast.unparse(code), {}, scope)
             several = factor[1] == "indicators" and pd.api.types.is_list_like(given)
@@ -67,9 +69,9 @@ def stated_references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[s
     return references
 
 
-def timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
+def _timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
     """`FormulaDesign.timing`. With these roles, the order of the rows is not that of one series."""
-    codes, timed = design.codes().values(), False
+    codes, timed = map(code_of, design.factors()), False
     for node in (node for code in codes for node in ungrouped_shifts(code, design.variables)):
         if "time" in given and Shift.of(node, design.variables):
             timed = True
@@ -88,12 +90,39 @@ def timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str,
     }
 
 
-def declared_categories(
-    categorical: Keys, columns: Sequence[str], on_right: Sequence[str]
-) -> set[str]:
-    places = dict(enumerate(columns))
-    names = {places.get(key, key) if isinstance(key, int) else key for key in categorical}
-    for key in names.difference(on_right):
+def bind(
+    parsed: Parsed,
+    frame: Frame,
+    roles: Roles,
+    beside: Iterable[str],
+    categorical: Keys,
+    scope: Mapping[str, Any],
+    options: Options,
+) -> FormulaDesign:
+    """A design that has yet to learn. `beside` are the roles that no column of the frame plays."""
+    if parsed.sets and options.absorbed:
+        raise InputError("Effects come both after the | and in ", Name("absorb"), ". Use one.")
+    # Absorbed effects hold the constant, so categories have a reference beside them.
+    right, absorbed = parsed.right, options.absorbed or bool(parsed.sets)
+    if absorbed or not options.intercept:
+        right = [INTERCEPT] * absorbed + [term for term in right if term != INTERCEPT]
+    bound = _bind_names(sides := {"lhs": parsed.left, "rhs": right}, frame, scope)
+    places = dict(enumerate(frame.columns))
+    declared = {places.get(key, key) if isinstance(key, int) else key for key in categorical}
+    for key in declared.difference(bound["reads"]["rhs"]):
         fault = f" must name columns on the right of the formula; got {key!r}."
         raise InputError(Name("categorical"), fault)
-    return set(map(str, names))
+    sets = {key: list(columns) for key, columns in roles.named.get("absorb", {}).items()}
+    design = FormulaDesign(
+        formula=parsed.formula,
+        sides=sides,
+        **bound,
+        weight_column=next(iter(roles.columns(["weights"])), None),
+        absorbed=parsed.sets or sets,
+        slopes=parsed.slopes,
+        # A penalty would make the fit depend on which level is the reference.
+        all_levels=bool(options.alpha or options.l1),
+        texts=set(map(str, declared)),
+    )
+    design.timing.update(_timing_of(design, roles, {*roles.named, *beside, *["absorb"] * absorbed}))
+    return design

@@ -1,6 +1,7 @@
 """The design whose regressors are the user's columns, with a term for each level of a category."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial, reduce
 
 import numpy as np
@@ -12,7 +13,6 @@ from gramfit._types import DataLike, Table
 from gramfit.columns.label_values import lookalikes
 from gramfit.columns.levels import Levels
 from gramfit.columns.reader import Reader
-from gramfit.design.plain import PlainDesign
 from gramfit.design.protocol import Design, Fitted
 from gramfit.design.rows import as_rows
 from gramfit.sources.bad_values import NAN_ADVICE, raise_for_bad_value
@@ -65,6 +65,16 @@ def _refuse_id(schema: Schema, n_rows: int, options: Options) -> None:
         raise TooLargeError(Message(fault, "Their moments do not fit in memory. ", advice, way_out))
 
 
+def looks_like_id(name: str, n_levels: int, n_rows: float, *way_out: str | Option) -> InputError:
+    return InputError(
+        f"Column {name!r} has {n_levels:,} levels in {n_rows:,} rows, as an ID would, which leaves "
+        "no rows to fit anything else by. Leave it out, ",
+        *way_out,
+        " if a term for each level is meant.",
+        column=name,
+    )
+
+
 def refuse_implied_id(
     schema: Schema, implied: Sequence[str], n_rows: int | None, options: Options
 ) -> None:
@@ -72,16 +82,9 @@ def refuse_implied_id(
     if not n_rows or options.alpha or options.l1 or options.weight_kind == "frequency":
         return
     for category in schema.categories:
-        if (name := schema.columns.key(category.column)) in implied and len(
-            category.levels
-        ) >= n_rows:
-            raise InputError(
-                f"Column {name!r} has {n_rows:,} levels in {n_rows:,} rows, as an ID would, which "
-                "leaves no rows to fit anything else by. Leave it out, or name it in ",
-                Option("categorical"),
-                " if a term for each level is meant.",
-                column=name,
-            )
+        name = schema.columns.key(category.column)
+        if name in implied and len(category.levels) >= n_rows:
+            raise looks_like_id(str(name), n_rows, n_rows, "or name it in ", Option("categorical"))
 
 
 def learn_levels(source: MemorySource, options: Options) -> MemorySource:
@@ -145,18 +148,15 @@ class _Regressors(Reader):
         return encode(self._schema, block, self._advice, self._unseen).x
 
 
-class CategoryDesign(PlainDesign):
-    """The schema holds all that it has learnt, and a Source that is `like` it codes its rows."""
-
-    def __init__(self, schema: Schema, weight_column: str | None) -> None:
-        super().__init__(weight_column)
-        self._schema = schema
+@dataclass(frozen=True, kw_only=True)
+class CategoryDesign(Design):
+    schema: Schema  # holds all that it has learnt, and a Source that is `like` it codes its rows
 
     def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
         advice = NAN_ADVICE if missing == unseen == "raise" else None
-        return _Regressors(X, self._schema, missing, unseen), advice
+        return _Regressors(X, self.schema, missing, unseen), advice
 
 
 def design_for(schema: Schema, design: Design) -> Design:
     """A plain design learns no levels, so it takes them from the schema of the fit."""
-    return CategoryDesign(schema, design.weight_column) if schema.categories else design
+    return CategoryDesign(design.weight_column, schema=schema) if schema.categories else design

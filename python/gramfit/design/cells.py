@@ -7,7 +7,6 @@ which makes it a null vector of their fit.
 """
 
 import itertools
-import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -53,10 +52,14 @@ class Product(NamedTuple):
     columns: Sequence[int]  # among the features
     factors: Mapping[str, Coding]  # the first varies fastest
 
+    @property
+    def name(self) -> str:
+        return ":".join(self.factors)
+
     def grid(self) -> Ints:
         """Its columns, with an axis for each factor."""
         widths = [coding.width for coding in self.factors.values()]
-        return np.reshape(self.columns[: math.prod(widths)], widths, order="F")
+        return np.reshape(self.columns, widths, order="F")
 
 
 class CellForms(NamedTuple):

@@ -3,39 +3,27 @@
 import functools
 import itertools
 import math
-from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple, TypeAlias
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
 
 from gramfit._errors import InputError
 from gramfit._tables import dense
-from gramfit._types import Array, DataLike, Flags, Floats, Indicators, Mixed, Part, Sparse
-from gramfit.columns.column import Column
+from gramfit._types import DataLike, Indicators, Mixed, Part, Sparse
+from gramfit.columns.column import Named
 from gramfit.columns.label_values import name_of
 from gramfit.columns.precision import computed_from
-from gramfit.design.cells import Coding
-from gramfit.design.factors import Factors, Matched
-from gramfit.design.formulaic_internals import (
-    contrast_matrix,
-    full_rank_products,
-    metadata_of,
-    named_columns,
-    spans_intercept,
-)
-from gramfit.design.sizes import check_size, count_columns, width_of
-from gramfit.design.syntax import INTERCEPT, Terms, factor_of, factors_of, indicator_call
-
-# For each product of factors and each category in it, the places of the levels that have no column.
-References: TypeAlias = dict[str, dict[str, list[int]]]
+from gramfit.design.cells import Coding, Product
+from gramfit.design.factors import Categories, Factors, Numbers, array_of
+from gramfit.design.formulaic_internals import contrast_matrix, full_rank_products, spans_intercept
+from gramfit.design.sizes import check_size, count_columns
+from gramfit.design.spec import FormulaSpec
+from gramfit.design.syntax import INTERCEPT, Factor, parts_of
 
 # Up to this many columns are quicker dense than sparse.
 _MOST_DENSE = 4
-
-
-def _array(values: Array | Column) -> Array:
-    return values.numbers() if isinstance(values, Column) else values
 
 
 class _Entry(NamedTuple):
@@ -50,7 +38,7 @@ class _Entry(NamedTuple):
         (low, a, codes), (high, b, other_codes) = self, other
         values = b if a is None else a
         if a is not None and b is not None:
-            a, b = _array(a), _array(b)
+            a, b = array_of(a), array_of(b)
             values = computed_from(np.multiply(a, b, dtype=np.float64), (a, b))
         both = codes is not None and other_codes is not None
         if both:
@@ -61,33 +49,22 @@ class _Entry(NamedTuple):
         cells = np.where((codes < 0) | (other_codes < 0), -1, columns + 1)
         return _Entry(np.arange(-1, n_columns), values, cells)
 
-    def missing_at(self, gaps: Flags) -> "_Entry":
-        if self.codes is not None:
-            return self._replace(codes=np.where(gaps, -1, self.codes))
-        values = _array(self.values)
-        values = values.astype(values.dtype if values.dtype.kind == "f" else np.float64)
-        values[gaps] = np.nan
-        return self._replace(values=values)
-
 
 class _Columns(NamedTuple):
     names: list[str]
     entries: list[_Entry]
-    references: list[int] | None = None  # for a category's dummies, the levels that have none
-    contrasts: Floats | None = None  # (levels, columns), for a category coded otherwise
+    coding: Coding  # if they are those of one factor
 
     @classmethod
     def of(cls, named: Mapping[str, Any]) -> "_Columns":
-        return cls(list(named), list(itertools.starmap(_Entry, enumerate(named.values()))))
-
-    @property
-    def coding(self) -> Coding:
-        return Coding(len(self.names), self.references, self.contrasts)
+        entries = list(itertools.starmap(_Entry, enumerate(named.values())))
+        return cls(list(named), entries, Coding(len(named)))
 
     def times(self, other: "_Columns") -> "_Columns":
         names = [f"{a}:{b}" for b in other.names for a in self.names]
         pairs = itertools.product(other.entries, self.entries)
-        return _Columns(names, [a.times(b, len(self.names), len(names)) for b, a in pairs])
+        entries = [a.times(b, len(self.names), len(names)) for b, a in pairs]
+        return _Columns(names, entries, Coding(len(names)))
 
     def part(self) -> Any:
         """A tuple of columns, which may be unread, or another `Part`."""
@@ -95,10 +72,10 @@ class _Columns(NamedTuple):
         if codes is None:
             return tuple(entry.values for entry in self.entries)
         if len(self.entries) == 1:
-            return Indicators(codes, columns, width, None if values is None else _array(values))
+            return Indicators(codes, columns, width, None if values is None else array_of(values))
         at = np.stack([entry.columns[entry.codes] for entry in self.entries], axis=1)
         entries = np.stack(
-            [_array(entry.values) for entry in self.entries], axis=1, dtype=np.float64
+            [array_of(entry.values) for entry in self.entries], axis=1, dtype=np.float64
         )
         entries[codes < 0] = np.nan
         stored = (at >= 0) | ~np.isfinite(entries)
@@ -112,46 +89,35 @@ def _as_given(level: Any) -> str:
     return f"{level.item() if type(level) is np.float32 else level}"
 
 
-def _dummies(prefix: str, show: Callable[[Any], str], data: Matched, reduced: bool) -> _Columns:
-    references = [] if data.all_levels else data.stated or [0] * reduced
-    kept = np.delete(np.arange(len(data.levels)), references)
+def _dummies(names: list[str], data: Categories, levels: Any, places: Any) -> _Columns:
+    """These levels each have a 1, in the columns at these places."""
     columns = np.full(len(data.levels) + 1, -1)  # the last is for a code that has no level
-    columns[kept] = np.arange(len(kept))
-    entry = _Entry(columns[data.places], None, data.codes)
-    return _Columns([f"{prefix}{show(data.levels[j])}]" for j in kept], [entry], references)
+    columns[levels] = places
+    coding = Coding(len(names), np.flatnonzero(columns[:-1] < 0).tolist())
+    return _Columns(names, [_Entry(columns[data.places], None, data.labels.codes)], coding)
 
 
-def _of_categories(name: str, kind: str, data: Matched, reduced: bool) -> _Columns:
-    if kind == "indicators":
-        return _dummies(f"{factor_of(indicator_call(name).args[0])[0]}[", name_of, data, reduced)
-    reduced |= data.stated is not None
-    if data.metadata is None or data.stated is not None:
-        return _dummies(f"{name}[{'T.' * reduced}", _as_given, data, reduced)
+def _of_categories(
+    factor: Factor, data: Categories, stated: list[int] | None, reduced: bool, with_references: bool
+) -> _Columns:
+    """`stated` has the places of the references, if the formula names them."""
+    name, kind = factor
+    if data.metadata is None or stated is not None or kind == "indicators":
+        reduced |= stated is not None and kind != "indicators"
+        references = [] if with_references else stated or [0] * reduced
+        kept = np.delete(np.arange(len(data.levels)), references).tolist()
+        if kind == "indicators":
+            names = [f"{parts_of(factor).name}[{name_of(data.levels[j])}]" for j in kept]
+        else:
+            names = [f"{name}[{'T.' * reduced}{_as_given(data.levels[j])}]" for j in kept]
+        return _dummies(names, data, kept, np.arange(len(kept)))
     names, matrix = contrast_matrix(name, data.metadata, data.levels, reduced)
-    counts = np.diff(matrix.indptr)
-    if counts.max() > 1 or (matrix.data != 1).any():
-        check_size(len(data.codes), len(names), name)
-        contrasts = matrix.toarray()
-        by_code = np.vstack([contrasts[data.places], np.full(len(names), np.nan)])
-        entries = itertools.starmap(_Entry, enumerate(np.take(by_code.T, data.codes, axis=1)))
-        return _Columns(names, list(entries), contrasts=contrasts)
-    columns = np.full(len(counts) + 1, -1)  # the last is for a code that has no level
-    columns[np.flatnonzero(counts)] = matrix.indices
-    references = np.flatnonzero(counts == 0).tolist()
-    return _Columns(names, [_Entry(columns[data.places], None, data.codes)], references)
-
-
-def _of_numbers(name: str, data: Any, reduced: bool, rows: Flags) -> _Columns:
-    """What code gave outside the `rows` means nothing, and must not pass for a missing value."""
-    if isinstance(data, Column):
-        return _Columns.of({name: data})
-    if type(data) is np.ndarray and data.ndim == 1:  # Its dtype may tell of its precision.
-        return _Columns.of({name: data if rows.all() else np.where(rows, data, 0).view(data.dtype)})
-    named = named_columns(name, data, reduced)
-    named = {key: np.asarray(column, dtype=np.float64) for key, column in named.items()}
-    if not rows.all():
-        named = {key: np.where(rows, column, 0.0) for key, column in named.items()}
-    return _Columns.of(named)
+    if (counts := np.diff(matrix.indptr)).max() <= 1 and (matrix.data == 1).all():
+        return _dummies(names, data, np.flatnonzero(counts), matrix.indices)
+    check_size(len(codes := data.labels.codes), len(names), name)
+    by_code = np.vstack([(contrasts := matrix.toarray())[data.places], np.full(len(names), np.nan)])
+    entries = itertools.starmap(_Entry, enumerate(np.take(by_code.T, codes, axis=1)))
+    return _Columns(names, list(entries), Coding(len(names), contrasts=contrasts))
 
 
 @functools.lru_cache(maxsize=256)
@@ -168,10 +134,13 @@ def _products(
     return full_rank_products(terms, spanning)
 
 
-def _spans_intercept(data: Any) -> bool:
-    if isinstance(data, Matched):
-        return data.stated is None and (data.metadata is None or spans_intercept(data.metadata))
-    return spans_intercept(metadata_of(data))
+def _spans_intercept(spec: FormulaSpec, factor: Factor, data: Numbers | Categories) -> bool:
+    """Whether it may have to lose a column to the other terms."""
+    if isinstance(data, Numbers):
+        return data.spare is not None
+    if factor[0] in spec.stated or (spec.all_levels and not parts_of(factor).has_contrast):
+        return False
+    return data.metadata is None or spans_intercept(data.metadata)
 
 
 def _table(names: list[str], parts: Sequence[Any], n_rows: int) -> DataLike:
@@ -182,65 +151,74 @@ def _table(names: list[str], parts: Sequence[Any], n_rows: int) -> DataLike:
         joined += [tuple(itertools.chain(*adjacent))] if is_dense else adjacent
     if len(joined) == 1 and isinstance(joined[0], tuple):
         return dict(zip(names, joined[0], strict=True))
-    read = (tuple(map(_array, part)) if isinstance(part, tuple) else part for part in joined)
+    read = (tuple(map(array_of, part)) if isinstance(part, tuple) else part for part in joined)
     return Mixed(tuple(read), tuple(names)) if names else np.empty((n_rows, 0))
-
-
-def no_columns(names: list[str], n_rows: int) -> DataLike:
-    """These columns, for rows that are all missing."""
-    part = Indicators(np.full(n_rows, -1), np.arange(len(names)), len(names))
-    return Mixed((part,), tuple(names)) if names else np.empty((n_rows, 0))
 
 
 class Built(NamedTuple):
     names: list[str]
     table: DataLike
-    made: dict[str, list[int]]  # the columns of each product of factors
-    codings: dict[str, dict[str, Coding]]  # of its factors, of which the first varies fastest
+    products: list[Product]
+
+    @property
+    def made(self) -> dict[str, list[int]]:
+        """The columns of each product."""
+        made: dict[str, list[int]] = {}
+        for product in self.products:
+            made.setdefault(product.name, []).extend(product.columns)
+        return made
 
 
-def build_columns(
-    terms: Terms, factors: Factors, unreduced: Collection[str], references: References
-) -> Built:
-    """The columns of one side, the intercept left out. Dummies stay as codes.
-
-    The categories that are `unreduced` have no reference level. One that has `references` in a
-    product has a reference there, even if the other terms do not call for it.
-    """
-    kinds = dict(factors_of(terms))
-    values = {name: factors.values[name] for name in kinds}
-    widths = {
-        name: width_of(data) for name, data in values.items() if not isinstance(data, Matched)
-    }
+def _build(spec: FormulaSpec, side: str, factors: Factors, with_references: bool) -> Built:
+    terms, kinds, n_rows = spec.sides[side], dict(spec.factors([side])), len(factors.rows)
+    widths = {name: len(data.columns) for name, data in factors.numbers.items()}
     copied = [term for term in terms if len(term) > 1 or term[0][1] == "python"]
-    check_size(len(factors.rows), *count_columns(copied, widths))
+    check_size(n_rows, *count_columns(copied, widths))
 
     def code(name: str, reduced: bool) -> _Columns:
-        if name in widths:
-            columns = _of_numbers(name, values[name], reduced, factors.rows)
-        else:
-            columns = _of_categories(name, kinds[name], values[name], reduced)
-        if (gaps := factors.gaps.get(name)) is None or not gaps.any():
-            return columns
-        return columns._replace(entries=[entry.missing_at(gaps) for entry in columns.entries])
+        if isinstance(data := factors.values[name], Numbers):
+            spare = data.spare if reduced else None
+            return _Columns.of({key: data.columns[key] for key in data.columns if key != spare})
+        stated = spec.stated.get(name)
+        return _of_categories((name, kinds[name]), data, stated, reduced, with_references)
 
-    names, parts, coded = list[str](), [], dict[Any, _Columns]()
-    built = Built(names, None, {}, {})
-    spanning = frozenset(k for k, v in values.items() if _spans_intercept(v) and k not in unreduced)
-    for scale, chosen in _products(tuple(map(tuple, terms)), spanning):
-        with_reference = references.get(key := ":".join(name for name, _ in chosen), {})
-        keys = [(name, reduced or bool(with_reference.get(name))) for name, reduced in chosen]
+    names, parts, products, coded = list[str](), [], [], dict[Any, _Columns]()
+    spanning = (f[0] for f in kinds.items() if _spans_intercept(spec, f, factors.values[f[0]]))
+    for scale, chosen in _products(tuple(map(tuple, terms)), frozenset(spanning)):
+        # A category that was fitted with a reference keeps it, even if no other term calls for one.
+        references = spec.references.get(":".join(name for name, _ in chosen), {})
+        keys = [(name, reduced or bool(references.get(name))) for name, reduced in chosen]
         coded |= {factor: code(*factor) for factor in keys if factor not in coded}
         product = functools.reduce(_Columns.times, (coded[factor] for factor in keys))
         if scale != 1:
-            scaled = product.times(_Columns.of({"": np.full(len(factors.rows), float(scale))}))
-            product = _Columns(product.names, scaled.entries)
+            scaled = product.times(_Columns.of({"": np.full(n_rows, float(scale))}))
+            product = scaled._replace(names=product.names)
         if product.names:
             places = range(len(names), len(names) + len(product.names))
-            built.made.setdefault(key, []).extend(places)
-            built.codings[key] = {factor[0]: coded[factor].coding for factor in keys}
+            products.append(Product(places, {key[0]: coded[key].coding for key in keys}))
             names += product.names
             parts.append(product.part())
     if len(set(names)) < len(names) or (INTERCEPT in terms and "Intercept" in names):
         raise InputError("Two terms have one name, such as 'Intercept'. Rename a column.")
-    return built._replace(table=_table(names, parts, len(factors.rows)))
+    return Built(names, _table(names, parts, n_rows), products)
+
+
+def build_side(
+    spec: FormulaSpec, side: str, factors: Factors, *, with_references: bool = False
+) -> Built:
+    """The columns of one side, the intercept left out. Dummies stay as codes.
+
+    The factors must have been matched. `with_references`, even those levels have a dummy.
+    """
+    if factors.rows.any():
+        with spec.explained("its coding"):
+            built = _build(spec, side, factors, with_references)
+    else:
+        names, n_rows = spec.names[side], len(factors.rows)
+        missing = Indicators(np.full(n_rows, -1), np.arange(len(names)), len(names))
+        built = Built(names, _table(names, [missing], n_rows), [])
+    if side == "rhs":
+        return built
+    if isinstance(table := built.table, Mixed):  # as the targets of a first stage may be
+        table = dict(zip(built.names, dense(table).T, strict=True))
+    return built._replace(table=Named(table, flat=len(built.names) == 1))

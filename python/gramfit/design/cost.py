@@ -5,7 +5,6 @@ Each step is checked just before it runs, when its operands are known.
 
 import ast
 import contextlib
-import copy
 import itertools
 import math
 import numbers
@@ -193,13 +192,13 @@ class _Guards(ast.NodeTransformer):
 
 
 def with_limits(code: ast.expr, n_rows: int) -> tuple[ast.expr, dict[str, Any]]:
-    """Allowed code that raises in place of a costly step, and the names that it needs."""
+    """Rewrites allowed code so that it raises before a costly step. Adds the names it needs."""
     room = MOST_VALUES + MOST_COLUMNS * n_rows
     scope: dict[str, Any] = {_GUARD: lambda function: _guarded(function, room)}
     scope |= {
         node.__name__ + _GUARD: _guarded(operation, room) for node, operation in _OPERATORS.items()
     }
-    return _Guards().visit(copy.deepcopy(code)), scope
+    return _Guards().visit(code), scope
 
 
 def check_limits(code: Any, reads: Callable[[Any], object], run: Callable[[Any], Any]) -> Any:

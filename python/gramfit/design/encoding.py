@@ -1,34 +1,115 @@
-"""The values of factors in the terms of a fit: its levels, and the precision of its columns."""
+"""Categories among the levels of a fit: learning those, and finding any rows' labels in them."""
 
-import itertools
-from collections import Counter
-from typing import Any
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from gramfit._errors import InputError, Option, list_names
-from gramfit._tables import dense
-from gramfit._types import Flags, Mixed
-from gramfit.columns.column import Column, Named
-from gramfit.columns.levels import Levels, about, used
-from gramfit.columns.precision import computed_from, hide_their_product
-from gramfit.design import coding
-from gramfit.design.factors import (
-    Categories,
-    Factors,
-    Matched,
-    as_numbers,
-    cells_of,
-    is_narrow,
-    listed,
-)
-from gramfit.design.frame import Frame
+from gramfit._errors import InputError, InputTypeError, Option, list_names
+from gramfit._types import Array, Flags
+from gramfit.columns.levels import Codes, Levels, about, cross, present, used
+from gramfit.columns.merging import union
+from gramfit.design.categories import warn_of_lookalikes
+from gramfit.design.factors import Categories, Factors, listed
+from gramfit.design.formulaic_internals import stated_levels
 from gramfit.design.spec import FormulaSpec
-from gramfit.design.syntax import (
-    code_of,
-    factors_of,
-    uses,
-)
+
+
+class Census(NamedTuple):
+    """The count and the levels of the rows that are complete."""
+
+    n_rows: float  # infinite if only the first chunk was seen
+    levels: dict[str, Levels]  # of each category, unless the formula states them
+    cells: dict[str, Levels]  # the combinations of levels in each crossing
+
+    @classmethod
+    def of(cls, spec: FormulaSpec, factors: Factors) -> "Census":
+        if not factors.rows.any():
+            return cls(0, {}, {})
+        levels, rows = dict[str, Levels](), None if factors.rows.all() else factors.rows
+        for name, data in (categories := factors.categories).items():
+            with spec.explained(name):
+                levels |= {} if stated_levels(data.metadata) else {name: present(data.labels, rows)}
+        cells = {
+            key: present(cross([categories[name].labels for name in names]), rows)
+            for key, names in spec.crossings(categories).items()
+        }
+        return cls(int(np.count_nonzero(factors.rows)), levels, cells)
+
+    @property
+    def size(self) -> int:
+        return sum(map(len, [*self.levels.values(), *self.cells.values()]))
+
+    @property
+    def widths(self) -> dict[str, int]:
+        return {name: len(levels) for name, levels in self.levels.items()}
+
+    def merge(self, other: "Census") -> "Census":
+        levels, cells = _united(self.levels, other.levels), _united(self.cells, other.cells)
+        return Census(self.n_rows + other.n_rows, levels, cells)
+
+
+def _united(a: dict[str, Levels], b: dict[str, Levels]) -> dict[str, Levels]:
+    both = a | b
+    for name in a.keys() & b.keys():
+        with about(name, name):
+            both[name] = union(a[name], b[name])
+    return both
+
+
+def _matched(spec: FormulaSpec, name: str, labels: Codes, metadata: Any = None) -> Categories:
+    levels = Levels.of(spec.levels[name], spelt=name in spec.spelt)
+    with about(name, name):
+        places = levels.find(labels.levels, labels.codes)
+    return Categories(labels, metadata, spec.levels[name], places)
+
+
+def _new_labels(matched: Categories, rows: Flags) -> Flags:
+    """Which labels have one of these rows, and no level."""
+    new: Flags = matched.places < 0
+    return new & used(matched.labels, rows) if new.any() else new
+
+
+def _cells_of(factors: Sequence[Categories]) -> Array:
+    """A number for each row's combination of levels."""
+    cells: Array = factors[0].places[factors[0].labels.codes]
+    for factor in factors[1:]:
+        cells = cells * len(factor.levels) + factor.places[factor.labels.codes]
+    return cells
+
+
+def learn_levels(
+    spec: FormulaSpec, factors: Factors, census: Census, references: Mapping[str, Sequence[Any]]
+) -> None:
+    """The `factors` may be of a few of the rows. `references` are the labels that they name."""
+    targets, final = {term[0][0] for term in spec.sides["lhs"]}, census.n_rows < math.inf
+    for name, data in (categories := factors.categories).items():
+        if name in targets:
+            raise InputTypeError(f"The target {name} holds categories. Convert it to numbers.")
+        if (levels := census.levels.get(name)) is not None:
+            warn_of_lookalikes(name, levels)
+            spec.levels[name] = listed(levels)
+            spec.spelt.update([name] * levels.spelt)
+            continue
+        spec.levels[name] = stated_levels(data.metadata)
+        if (new := _new_labels(_matched(spec, name, data.labels), factors.rows)).any():
+            values = list_names(listed(data.labels.levels[new]))
+            raise InputError(f"{values} in {name} is not among the levels.")
+    spec.cells.clear()
+    for key, names in spec.crossings(categories).items() if final else ():
+        if len(cells := census.cells[key]) < math.prod(len(spec.levels[n]) for n in names):
+            parts = [_matched(spec, *pair) for pair in zip(names, cells.parts, strict=True)]
+            spec.cells[key] = sorted(_cells_of(parts).tolist())
+    for name, labels in references.items():
+        alone = (Codes(np.zeros(1, np.int32), Levels.of([label])) for label in labels)
+        places = [int(_matched(spec, name, label).places[0]) for label in alone]
+        if final and -1 in places:  # Else it may be in rows that are yet to come.
+            raise InputError(
+                f"The reference {labels[places.index(-1)]!r} of {name} is not among the levels of "
+                f"the fitted rows: {list_names(spec.levels[name])}."
+            )
+        spec.stated[name] = sorted({*places} - {-1})
 
 
 def _unseen(name: str, fault: str, rows: Flags) -> InputError:
@@ -36,96 +117,39 @@ def _unseen(name: str, fault: str, rows: Flags) -> InputError:
     return InputError(f"{name} has {fault}", *advice, row=int(rows.argmax()), column=name)
 
 
-def match_levels(spec: FormulaSpec, name: str, given: Categories) -> Matched:
-    codes, labels = given.labels
-    with about(name, name):
-        places = Levels.of(spec.levels[name], spelt=name in spec.spelt).find(labels, codes)
-    return Matched(codes, places, spec.levels[name], given.metadata, spec.stated.get(name))
+def match_levels(spec: FormulaSpec, factors: Factors, unseen: str) -> Factors:
+    """Match the categories that have no levels yet.
 
-
-def match_rows(spec: FormulaSpec, name: str, factors: Factors, unseen: str) -> Matched:
-    labels, matched = factors.values[name].labels, match_levels(spec, name, factors.values[name])
-    new = (matched.places < 0) & (unseen != "ignore")
-    if new.any() and (new := new & used(labels, factors.rows)).any():
-        factors.gaps[name] = rows = np.append(new, False)[labels.codes] & factors.rows
-        if unseen == "raise":
-            given, fitted = list_names(listed(labels.levels[new])), list_names(matched.levels)
-            fault = f"categories that the fit has not seen: {given}. It knows {fitted}"
-            raise _unseen(name, fault, rows)
-    return matched
-
-
-def _check_cells(spec: FormulaSpec, evaluated: Factors, unseen: str) -> None:
-    """A combination of levels that had no fitted row is unseen, even if each level was seen."""
-    for key, names in spec.crossings(evaluated.values).items():
-        if key not in spec.cells:
-            continue
-        factors = [evaluated.values[name] for name in names]
-        rows = evaluated.rows & ~np.isin(cells_of(factors), spec.cells[key])
-        if unseen == "raise" and rows.any():
-            cell = [factor.levels[factor.places[factor.codes[rows.argmax()]]] for factor in factors]
-            fault = f"a combination of levels that the fit has not seen: {list_names(cell)}"
-            raise _unseen(key, fault, rows)
-        evaluated.gaps[names[0]] = evaluated.gaps.get(names[0], False) | rows
-
-
-def encode_factors(spec: FormulaSpec, factors: Factors, unseen: str) -> None:
-    """Turn the factors into numbers and levels.
-
-    A level that is `unseen` raises, or with "nan" is a gap, or with "ignore" has no column.
+    A level that is `unseen` raises, or with "nan" is a gap, or with "ignore" has no column. So does
+    a combination of levels that had no fitted row, even if each level was seen.
     """
-    if not factors.rows.any():
-        return
-    for name, data in factors.values.items():
-        if name not in spec.levels:
-            factors.values[name] = as_numbers(name, data)
-            continue
-        if not isinstance(data, Categories):
+    values = dict(factors.values)
+    for name in filter(spec.levels.__contains__, factors.values):
+        if not isinstance(data := values[name], Categories):
             raise InputError(f"{name} was fitted as a category, but is none here.", column=name)
-        factors.values[name] = matched = match_rows(spec, name, factors, unseen)
-        if len(matched.levels) == 1:  # It may have no column in which to show its gaps.
-            lost = factors.gaps.get(name, False) | (matched.codes < 0)
-            factors.gaps.update(
-                {key: factors.gaps.get(key, False) | lost for key in factors.values}
-            )
+        if data.levels:
+            continue
+        values[name] = data = _matched(spec, name, data.labels, data.metadata)
+        if unseen != "ignore" and (new := _new_labels(data, factors.rows)).any():
+            rows = np.append(new, False)[data.labels.codes] & factors.rows
+            if unseen == "raise":
+                given, fitted = list_names(listed(data.labels.levels[new])), list_names(data.levels)
+                fault = f"categories that the fit has not seen: {given}. It knows {fitted}"
+                raise _unseen(name, fault, rows)
+            values[name] = data = data.missing_at(rows)
+        # A single level may have no column in which to show its gaps.
+        if len(data.levels) == 1 and (gaps := data.labels.codes < 0).any():
+            values = {key: value.missing_at(gaps) for key, value in values.items()}
     if spec.cells and unseen != "ignore":
-        _check_cells(spec, factors, unseen)
-
-
-def mark_precision(spec: FormulaSpec, frame: Frame, evaluated: Factors) -> None:
-    """Mark the factors that come from float32 columns, so that rank is judged at that precision.
-
-    Factors that share a column share its rounding too, so they all count as exact.
-    """
-    narrow = {name for name in spec.reads["rhs"] if is_narrow(frame[name])}
-    if not narrow or not evaluated.rows.any():
-        return
-    factors = (factor for factor in factors_of(spec.sides["rhs"]) if factor[0] not in spec.levels)
-    inputs = {f[0]: narrow.intersection(name for name, _ in uses(code_of(f))) for f in factors}
-    counts = Counter(itertools.chain(*inputs.values()))
-    for text, names in inputs.items():
-        data, shared = evaluated.values[text], any(counts[name] > 1 for name in names)
-        if isinstance(data, Column) and shared:
-            evaluated.values[text] = data.numbers().astype(np.float64)
-        elif type(data) is np.ndarray and data.ndim == 1 and names and not shared:
-            evaluated.values[text] = computed_from(data, (frame[name].numbers() for name in names))
-    exact: dict[str, Any] = {}
-    for term in (term for term in spec.sides["rhs"] if len(term) > 1):
-        operands = {text: evaluated.values[text] for text, _ in term if text in inputs}
-        operands = {k: v.numbers() if isinstance(v, Column) else v for k, v in operands.items()}
-        operands = {k: v for k, v in operands.items() if type(v) is np.ndarray and v.ndim == 1}
-        if hide_their_product([*operands.values()]):
-            exact |= {text: operand.astype(np.float64) for text, operand in operands.items()}
-    evaluated.values.update(exact)
-
-
-def build_side(spec: FormulaSpec, side: str, factors: Factors) -> coding.Built:
-    unreduced = spec.levels.keys() - spec.contrasts() if spec.all_levels else ()
-    with spec.explained("its coding"):
-        built = coding.build_columns(spec.sides[side], factors, unreduced, spec.references)
-    if side == "lhs":
-        table = built.table
-        if isinstance(table, Mixed):  # as the targets of a first stage may be
-            table = dict(zip(built.names, dense(table).T, strict=True))
-        return built._replace(table=Named(table, flat=len(built.names) == 1))
-    return built
+        categories = (factors := factors.updated(values)).categories
+        for key, names in spec.crossings(categories).items():
+            crossed = [categories[name] for name in names]
+            if key not in spec.cells:
+                continue
+            rows = factors.rows & ~np.isin(_cells_of(crossed), spec.cells[key])
+            if unseen == "raise" and rows.any():
+                cell = [c.levels[c.places[c.labels.codes[rows.argmax()]]] for c in crossed]
+                fault = f"a combination of levels that the fit has not seen: {list_names(cell)}"
+                raise _unseen(key, fault, rows)
+            values[names[0]] = values[names[0]].missing_at(rows)
+    return Factors(values, factors.rows)

@@ -7,7 +7,9 @@ fill gaps see them, and code that looks at neighbouring rows sees every row in i
 
 import ast
 import copy
+import importlib
 import operator
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,13 +17,17 @@ import numpy as np
 import pandas as pd
 from formulaic.transforms import TRANSFORMS
 
-from gramfit._errors import InputError, warn
+from gramfit._errors import InputError, InputTypeError, warn
 from gramfit._types import Array, Flags, Ints
+from gramfit.columns.column import Column
 from gramfit.design.arithmetic import BITWISE, FUNCTIONS, as_arithmetic
-from gramfit.design.cost import check_limits, with_limits
+from gramfit.design.cost import with_limits
 from gramfit.design.formulaic_internals import is_stateful, unwrapped
-from gramfit.design.shifts import WINDOWS, Earlier, Shift, diff, receiver, shifts
+from gramfit.design.frame import Frame, as_series, long_integers
+from gramfit.design.shifts import WINDOWS, Earlier, Shift, diff, earlier_rows, receiver, shifts
 from gramfit.design.sizes import check_size
+from gramfit.design.sketches import Sketch, sketch_of
+from gramfit.design.spec import FormulaSpec
 from gramfit.design.syntax import callee, identifier, name_of, uses
 from gramfit.design.values import (
     ARRAYS,
@@ -36,6 +42,7 @@ from gramfit.design.values import (
 
 _TESTS = {"isna", "isnull", "isnan", "notna", "notnull", "isfinite"}
 _FILLS = _TESTS | {"fillna", "nan_to_num", "combine_first", "fmax", "fmin", "replace"}
+_BUILT_IN = (*TRANSFORMS.values(), FUNCTIONS["exp10"], diff)
 _BASES = {"bs", "cr", "cs", "cc", "poly"}
 
 
@@ -85,14 +92,30 @@ def _complete(data: Any, rows: Array | slice) -> Any:
     return data.astype(bool) if flags else data
 
 
+def _as_fitted(spec: FormulaSpec, name: str, column: Column) -> Values:
+    """As text or as numbers, whichever the fitted rows held."""
+    number = name in spec.numbers and name not in spec.texts
+    series, gaps = as_series(column, number=number), column.gaps()
+    if series.dtype.kind != "O":
+        series = series.astype(object) if name in spec.texts else series
+    elif spec.learning:
+        spec.texts.add(name)
+    elif number and not gaps.all():
+        raise InputTypeError(
+            f"Column {name!r} holds text, but held numbers when fitted.", column=name
+        )
+    elif number:
+        return _no_values(len(gaps))
+    return Values(series, gaps)
+
+
 @dataclass
 class _Code:
     """An expression, with a name in place of each part that has been evaluated."""
 
     inputs: dict[str, Values]
     scope: dict[str, Any]
-    arithmetic: bool
-    limited: bool
+    spec: FormulaSpec
     n_rows: int = 0  # that it runs on
 
     def name(self, value: Any) -> ast.expr:
@@ -106,11 +129,11 @@ class _Code:
             key: values.masked() if rows is None else _complete(values.data, rows)
             for key, values in self.inputs.items()
         }
-        node = as_arithmetic(node) if self.arithmetic else node
-        if self.limited:
-            node, guards = with_limits(
-                node, max((len(v.gaps) for v in self.inputs.values()), default=0)
-            )
+        node = copy.deepcopy(node)  # Parts of it are cached.
+        node = as_arithmetic(node) if self.spec.arithmetic else node
+        if self.spec.limited:
+            n_rows = max((len(values.gaps) for values in self.inputs.values()), default=0)
+            node, guards = with_limits(node, n_rows)
             given |= guards
         compiled = compile(ast.fix_missing_locations(ast.Expression(node)), "<formula>", "eval")
         return eval(compiled, self.scope | given)
@@ -118,17 +141,40 @@ class _Code:
 
 @dataclass(frozen=True)
 class Evaluator:
-    """While it is `learning`, it adds to `transforms` and `summaries`. Both are keyed by code."""
+    """While it is `learning`, it adds to the transforms and summaries of the spec.
 
+    If there are `sketches`, the rows are only some of those to learn from. A transform that has yet
+    to learn then adds its sketch, and gives NaN, so that whatever it feeds waits for a later pass.
+    """
+
+    spec: FormulaSpec
+    scope: dict[str, Any]
     columns: dict[str, Values]
     integers: dict[str, Values]  # exact values of the columns that float64 rounds
-    variables: dict[str, Any]
-    transforms: dict[str, dict[str, Any]]  # the state of center(), bs() and the like
-    summaries: dict[str, Any]  # the value of x.mean() and the like
     learning: bool
-    arithmetic: bool  # see `design.arithmetic`
-    earlier: Earlier | None = None  # if lags go by time
-    limited: bool = False  # in what its code may cost
+    earlier: Earlier | None  # if lags go by time
+    sketches: dict[str, Sketch] | None
+
+    @classmethod
+    def of(
+        cls,
+        spec: FormulaSpec,
+        frame: Frame,
+        names: Iterable[str],
+        sketches: dict[str, Sketch] | None = None,
+    ) -> "Evaluator":
+        """For code that reads these columns."""
+        columns, integers = dict[str, Values](), dict[str, Values]()
+        for name in names:
+            columns[name] = series, gaps = _as_fitted(spec, name, frame[name])
+            if (exact := long_integers(frame[name], series)) is not None:
+                integers[name] = Values(exact, gaps)
+        scope = TRANSFORMS | {"diff": diff} | (FUNCTIONS if spec.arithmetic else {})
+        scope |= {name: importlib.import_module(path) for name, path in spec.modules.items()}
+        earlier = earlier_rows(spec, frame) if spec.timed else None
+        return cls(
+            spec, scope | spec.variables, columns, integers, spec.learning, earlier, sketches
+        )
 
     def reads(self, node: ast.AST) -> list[str]:
         return [name for name, role in uses(node) if role != "function" and name in self.columns]
@@ -148,10 +194,11 @@ class Evaluator:
 
     def _timed(self, node: ast.AST) -> tuple[Shift, Ints] | None:
         """If this is a lag by time: the shift, and the row that each row takes its value from."""
-        if not (self.earlier and (shift := Shift.of(node, self.variables)) and self.reads(node)):
+        if not (
+            self.earlier and (shift := Shift.of(node, self.spec.variables)) and self.reads(node)
+        ):
             return None
-        steps = self._code().run(copy.deepcopy(shift.steps), None)
-        return shift, self.earlier(operator.index(steps))
+        return shift, self.earlier(operator.index(self.value_of(shift.steps)))
 
     def unreached(self, node: ast.AST, n_rows: int) -> Flags:
         """The rows for which this code looks to a time that has no row."""
@@ -162,15 +209,12 @@ class Evaluator:
             rows |= self.unreached(child, n_rows)
         return rows
 
-    def check_limits(self, node: ast.expr) -> None:
-        """Raise if this code asks for too much, whatever rows it is given."""
-        check_limits(node, self.reads, lambda part: self._code().run(copy.deepcopy(part), None))
-
     def _code(self) -> _Code:
-        scope = (
-            TRANSFORMS | {"diff": diff} | (FUNCTIONS if self.arithmetic else {}) | self.variables
-        )
-        return _Code({}, scope, self.arithmetic, self.limited)
+        return _Code({}, dict(self.scope), self.spec)
+
+    def value_of(self, node: ast.expr) -> Any:
+        """For code that reads no column."""
+        return self._code().run(node, None)
 
     def _function_of(self, node: ast.AST) -> Any:
         """The function that is called, unless it takes a column or another call to find it."""
@@ -178,7 +222,7 @@ class Evaluator:
             return None
         if any(isinstance(part, ast.Call) for part in ast.walk(node.func)):
             return None
-        function = self._code().run(copy.deepcopy(node.func), None)
+        function = self.value_of(node.func)
         if self.learning and isinstance(function, np.ufunc) and len(node.args) > function.nin:
             raise InputError(
                 f"In {ast.unparse(node)}, NumPy would write the result into the last argument, "
@@ -230,12 +274,17 @@ class Evaluator:
                 raise InputError(f"{key} is given an infinite value at row {row}.", row=row)
         if not rows.any():
             return _no_values(len(rows))
-        state = self.transforms.setdefault(key, {}) if self.learning else self.transforms[key]
+        states = self.spec.transforms
 
         def apply(data: Any, *args: Any, **options: Any) -> Any:
             if callee(node) in _BASES:
                 width = options.get("df") or options.get("degree") or next(iter(args), 1)
                 check_size(len(data), width or 1, key)
+            unlearnt = self.sketches is not None and key not in states
+            if unlearnt and (sketch := sketch_of(callee(node), data, *args, **options)):
+                self.sketches.setdefault(key, sketch)  # type: ignore[union-attr]
+                return np.full(len(data), np.nan)
+            state = states.setdefault(key, {}) if self.learning else states[key]
             return function(data, *args, _state=state, **options)
 
         apply.__name__ = callee(node)  # The limits go by name.
@@ -251,7 +300,7 @@ class Evaluator:
             return node
         name, reads = name_of(node), self.reads(node)
         if not reads or (node is getattr(parent, "func", None) is not None and name):
-            return copy.deepcopy(node)
+            return node
         if name in self.integers and parent and needs_integers(parent):
             return code.name(self.integers[name])
         if name or sees_gaps(node) or self._transform_of(node):
@@ -260,10 +309,10 @@ class Evaluator:
             # Their own variables are unknown out here, so they run whole.
             for name in reads:
                 code.inputs[identifier(name)] = self.columns[name]
-            return copy.deepcopy(node)
+            return node
         key = ast.unparse(node)
-        if key in self.summaries:
-            return code.name(self.summaries[key])
+        if key in self.spec.summaries:
+            return code.name(self.spec.summaries[key])
         parts = {
             field: self._split(part, wanted, code, node) for field, part in ast.iter_fields(node)
         }
@@ -281,7 +330,7 @@ class Evaluator:
 
     def _note(self, key: str, result: Any, n_rows: int) -> Any:
         if self.learning and _is_summary(result, n_rows):
-            self.summaries[key] = copy.copy(result)
+            self.spec.summaries[key] = copy.copy(result)
         elif not self.learning and _is_summary(result, 0):
             warn(
                 f"This fit did not keep the value of {key}, so it is taken from these rows. Unless "
@@ -291,7 +340,7 @@ class Evaluator:
         return result
 
     def _without_gaps(self, node: ast.expr, wanted: Flags) -> Any:
-        code, n_summaries = self._code(), len(self.summaries)
+        code, n_summaries = self._code(), len(self.spec.summaries)
         tree, gaps = self._split(node, wanted, code), np.zeros_like(wanted)
         for values in code.inputs.values():
             gaps |= values.gaps
@@ -300,7 +349,7 @@ class Evaluator:
             return _no_values(len(rows))
         code.n_rows = int(rows.sum())
         data = code.run(tree, rows_in(rows))
-        if len(self.summaries) > n_summaries:
+        if len(self.spec.summaries) > n_summaries:
             # The gaps in what has been summarised cost no rows.
             return self._without_gaps(node, wanted)
         if not self.reads(node) or not has_rows(data, code.n_rows):
@@ -322,10 +371,7 @@ class Evaluator:
             return True
         if isinstance(node, ast.Call):
             function = self._function_of(node)
-            built_in = any(
-                function is transform
-                for transform in (*TRANSFORMS.values(), FUNCTIONS["exp10"], diff)
-            )
+            built_in = any(function is transform for transform in _BUILT_IN)
             if not built_in and not (isinstance(function, np.ufunc) and not function.signature):
                 return False
         elif self.reads(node) and not isinstance(node, ast.BinOp | ast.UnaryOp | ast.Compare):

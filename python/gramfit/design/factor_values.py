@@ -1,37 +1,24 @@
 """From the columns of a frame to the values of a formula's factors, and the rows that have all."""
 
 import ast
-import functools
-import importlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+import itertools
+from collections import Counter
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-import pandas as pd
 
-from gramfit._errors import InputError, InputTypeError
+from gramfit._errors import InputError
 from gramfit._types import DataLike, Flags
 from gramfit.columns.column import Column, require_columns
 from gramfit.columns.libraries import CATEGORIES, DATES, DURATIONS, NUMBERS, TEXT
-from gramfit.columns.timeline import Timeline
+from gramfit.columns.precision import computed_from, hide_their_product
 from gramfit.design.evaluate import Evaluator, sees_gaps
-from gramfit.design.factors import (
-    Categories,
-    Factors,
-    holds_categories,
-)
-from gramfit.design.frame import Frame, as_series, long_integers
-from gramfit.design.new_rows import applies_to_new_rows, digest_of
-from gramfit.design.shifts import Earlier
+from gramfit.design.factors import Categories, Factors, Numbers, array_of, holds_categories
+from gramfit.design.frame import Frame
+from gramfit.design.new_rows import check_new_rows
+from gramfit.design.sketches import Sketch
 from gramfit.design.spec import FormulaSpec
-from gramfit.design.syntax import (
-    Factor,
-    code_of,
-    factors_of,
-    labelled_by,
-    tells_apart,
-    uses,
-)
+from gramfit.design.syntax import Factor, code_of, names_in, parts_of
 from gramfit.design.values import Values, find_gaps, has_rows, take
 
 _LABELS = TEXT, CATEGORIES, NUMBERS, DATES, DURATIONS
@@ -48,61 +35,25 @@ def _without(rows: Flags, gaps: Flags, advice: str | None, column: str, *, made:
     return rows & ~gaps
 
 
-def _earlier(spec: FormulaSpec, frame: Frame) -> Earlier:
-    """Units and times are read only if some lag asks."""
-
-    @functools.cache
-    def timeline() -> Timeline:
-        labels = {part: frame.crossed(columns).labels() for part, columns in spec.timing.items()}
-        calendar = spec.transforms.get("time", {}).get("calendar")
-        times = Timeline(labels.get("unit"), labels["time"], calendar)
-        spec.transforms.setdefault("time", {"calendar": times.calendar})
-        return times
-
-    return functools.cache(lambda steps: timeline().earlier(steps))
-
-
-def evaluator_for(
-    spec: FormulaSpec, frame: Frame, names: Iterable[str], learning: bool
-) -> Evaluator:
-    """An evaluator for code that reads these columns."""
-    columns, integers = dict[str, Values](), dict[str, Values]()
-    for name in names:
-        column, number = frame[name], name in spec.numbers and name not in spec.texts
-        series, gaps = as_series(column, number=number), column.gaps()
-        if series.dtype.kind != "O":
-            series = series.astype(object) if name in spec.texts else series
-        elif learning:
-            spec.texts.add(name)
-        elif number and not gaps.all():
-            fault = f"Column {name!r} holds text, but held numbers when fitted."
-            raise InputTypeError(fault, column=name)
-        elif number:
-            series = pd.Series(np.full(len(series), np.nan))
-        columns[name] = Values(series, gaps)
-        if (exact := long_integers(column, series)) is not None:
-            integers[name] = Values(exact, gaps)
-    modules = {name: importlib.import_module(path) for name, path in spec.modules.items()}
-    variables = modules | spec.variables
-    earlier = _earlier(spec, frame) if spec.timed else None
-    return Evaluator(
-        columns,
-        integers,
-        variables,
-        spec.transforms,
-        spec.summaries,
-        learning,
-        spec.arithmetic,
-        earlier,
-        spec.limited,
-    )
+def _without_code(spec: FormulaSpec, factor: Factor, column: Column) -> Numbers | Categories | None:
+    """A factor that is this column, or C() of it and no more. None if it needs code even so."""
+    (text, kind), parts = factor, parts_of(factor)
+    if kind != "lookup" and (parts.has_options or not parts.tells_apart or "C" in spec.variables):
+        return None
+    if column.holds in (TEXT, CATEGORIES) and spec.learning:
+        spec.texts.add(parts.name)
+    coded = kind == "indicators" or (kind == "python" and parts.column not in spec.numbers)
+    if coded or parts.column in spec.texts:
+        labels = column.holds in _LABELS and (spec.learning or text in spec.levels)
+        return Categories(column.labels()) if labels else None
+    return Numbers({text: column}) if kind == "lookup" and column.holds == NUMBERS else None
 
 
-def _evaluate(spec: FormulaSpec, factor: Factor, evaluator: Evaluator, wanted: Flags) -> Values:
-    (name, _), code, n_rows = factor, code_of(factor), len(wanted)
+def _run(spec: FormulaSpec, factor: Factor, evaluator: Evaluator, wanted: Flags) -> Values:
+    (name, _), n_rows = factor, len(wanted)
     with spec.explained(name):
-        result = evaluator.evaluate(code, wanted)
-    if evaluator.learning and np.isscalar(result) and [factor] in spec.sides["rhs"]:
+        result = evaluator.evaluate(code_of(factor), wanted)
+    if spec.learning and np.isscalar(result) and [factor] in spec.sides["rhs"]:
         raise InputError(
             f"{name} is the one value {result!s}, and not a column, so as a term it would only "
             "repeat the intercept. Check its name, or leave it out."
@@ -113,36 +64,73 @@ def _evaluate(spec: FormulaSpec, factor: Factor, evaluator: Evaluator, wanted: F
             raise InputError(f"{name} does not give a value for each of the {n_rows} rows.")
         result = Values(take(data, slice(None)), np.zeros_like(wanted))
     result = Values(result.data, result.gaps | find_gaps(result.data))
-    parts = [*(evaluator.columns[column] for column in evaluator.reads(code)), result]
-    if evaluator.learning:
-        with np.errstate(all="ignore"):
-            if not applies_to_new_rows(evaluator, code, result, wanted):
-                spec.digests[name] = digest_of(parts, wanted)
-    elif name in spec.digests and spec.digests[name] != digest_of(parts, wanted):
-        raise InputError(
-            f"{name} depends on all the rows that it is given, so on other rows it would not "
-            "mean what it did in the fit. Make it a column of the frame, or use a transform "
-            "that keeps what it learns: center(), scale(), poly() or bs()."
-        )
+    if evaluator.sketches is None:  # Else it has passed the allow-list, which says the same.
+        check_new_rows(evaluator, factor, result, wanted)
     return result
 
 
-def _without_code(
-    spec: FormulaSpec, factor: Factor, frame: Frame, side: str, learning: bool
-) -> Any:
-    """A factor that needs no code: a column of numbers, or the codes of one. Else None."""
-    text, kind = factor
-    name = text if kind == "lookup" else labelled_by(factor)
-    if name not in spec.reads[side] or (kind != "lookup" and "C" in spec.variables):
-        return None
-    column = frame[name]
-    if column.holds in (TEXT, CATEGORIES) and learning:
-        spec.texts.add(name)
-    coded = kind == "indicators" or (kind == "python" and name not in spec.numbers)
-    if coded or name in spec.texts:
-        labels = column.holds in _LABELS and (learning or text in spec.levels)
-        return Categories(column.labels()) if labels else None
-    return column if kind == "lookup" and column.holds == NUMBERS else None
+def _run_all(
+    evaluator: Evaluator, factors: Sequence[Factor], advice: str | None, wanted: Flags
+) -> tuple[dict[Factor, Values], Flags]:
+    """What these factors give, with the gaps that each is to blame for, and the rows left."""
+    spec, results = evaluator.spec, {}
+    gaps = {factor: np.zeros_like(wanted) for factor in factors}
+    for factor in factors:
+        code = code_of(factor)
+        for name in () if any(map(sees_gaps, ast.walk(code))) else evaluator.reads(code):
+            gaps[factor] |= (missing := evaluator.columns[name].gaps)
+            wanted = _without(wanted, missing, advice, name, made=False)
+    kept = wanted
+    for factor in factors if wanted.any() else ():
+        data, missing = _run(spec, factor, evaluator, wanted)
+        if advice and spec.timed:  # Every unit has a first row, so that is no fault.
+            kept = kept & ~(missing & evaluator.unreached(code_of(factor), len(missing)))
+        kept = _without(kept, missing, advice, factor[0], made=True)
+        results[factor] = Values(data, gaps[factor] | (missing & wanted))
+    return results, kept
+
+
+def _typed(spec: FormulaSpec, factor: Factor, data: object, frame: Frame) -> Numbers | Categories:
+    text, parts = factor[0], parts_of(factor)
+    with spec.explained(text):
+        if not (holds_categories(data) if spec.learning else text in spec.levels):
+            return Numbers.of_result(text, data)
+        categories = Categories.of_result(data)
+    # pandas has forgotten that these labels were cells of a file.
+    read = parts.tells_apart and any(parts.name in names for names in spec.reads.values())
+    if read and (labels := frame[parts.name].labels()).levels.spelt:
+        return categories._replace(labels=labels)
+    return categories
+
+
+def _is_narrow(column: Column) -> bool:
+    """Whether it holds floats that are coarser than float64."""
+    if column.holds != NUMBERS:
+        return False
+    values = column.data if type(column.data) is np.ndarray else column[:1].numbers()
+    return bool(values.dtype.kind == "f" and values.dtype.itemsize < 8)
+
+
+def _mark_precision(spec: FormulaSpec, frame: Frame, numbers: Mapping[str, Numbers]) -> None:
+    """Mark the factors that come from float32 columns, so that rank is judged at that precision.
+
+    Factors that share a column share its rounding too, so they all count as exact.
+    """
+    if not (narrow := {name for name in spec.reads["rhs"] if _is_narrow(frame[name])}):
+        return
+    inputs = {f[0]: narrow & names_in([f]) for f in spec.factors(["rhs"]) if f[0] in numbers}
+    counts = Counter(itertools.chain(*inputs.values()))
+    single = {text: numbers[text].columns[text] for text in inputs if text in numbers[text].columns}
+    for text, data in single.items():
+        if any(counts[name] > 1 for name in inputs[text]):
+            single[text] = array_of(data).astype(np.float64)
+        elif inputs[text] and not isinstance(data, Column):
+            single[text] = computed_from(data, (frame[name].numbers() for name in inputs[text]))
+        numbers[text].columns[text] = single[text]
+    for term in (term for term in spec.sides["rhs"] if len(term) > 1):
+        operands = {text: array_of(single[text]) for text, _ in term if text in single}
+        for text in operands if hide_their_product([*operands.values()]) else ():
+            numbers[text].columns[text] = operands[text].astype(np.float64)
 
 
 def evaluate_factors(
@@ -152,77 +140,55 @@ def evaluate_factors(
     advice: str | None,
     given: Mapping[str, DataLike],
     *,
-    learning: bool = False,
     search: bool = False,
-    adapt: Callable[[Evaluator], Evaluator] | None = None,
+    sketches: dict[str, Sketch] | None = None,
 ) -> Factors:
     """The values of these sides' factors. `given` has the weights and labels, by role.
 
     A missing value raises with `advice`, or if that is None costs its row. A column that is a term
     by itself is not searched for NaN, which will show in the sums anyway, unless other factors must
-    leave that row out or the caller asks for a `search`.
+    leave that row out or the caller asks for a `search`. For `sketches`, see `Evaluator`.
     """
-    require_columns("The frame", frame.columns, (n for side in sides for n in spec.reads[side]))
-    values, codes, alone = dict[str, Any](), dict[Factor, ast.expr](), set[str]()
-    for side in sides:
-        alone.update(term[0][0] for term in spec.sides[side] if len(term) == 1)
-        for factor in factors_of(spec.sides[side]):
-            values[factor[0]] = _without_code(spec, factor, frame, side, learning)
-            if values[factor[0]] is None:
-                codes[factor] = code_of(factor)
-    categories = {k: data for k, data in values.items() if isinstance(data, Categories)}
-    learns = bool(codes or categories)
-    wanted = frame.present(given if learns else {}, labelled=advice is None)
-    incomplete = {name for name, data in categories.items() if data.labels.codes.min(initial=0) < 0}
+    reads = dict.fromkeys(name for side in sides for name in spec.reads[side])
+    require_columns("The frame", frame.columns, reads)
+    direct, coded = dict[Factor, Numbers | Categories](), list[Factor]()
+    for factor in spec.factors(sides):
+        name = parts_of(factor).column
+        if name in reads and (data := _without_code(spec, factor, frame[name])):
+            direct[factor] = data
+        else:
+            coded.append(factor)
+    codes = {f: data.labels.codes for f, data in direct.items() if isinstance(data, Categories)}
+    learns = bool(coded or codes)
+    rows = frame.present(given if learns else {}, labelled=advice is None)
+    incomplete = {factor for factor in codes if codes[factor].min(initial=0) < 0}
     search = search or spec.timed or bool(incomplete) or (learns and advice is None)
+    alone = {term[0] for side in sides for term in spec.sides[side] if len(term) == 1}
 
-    kinds = dict(factor for side in sides for factor in factors_of(spec.sides[side]))
     # Rows that are sure to drop out add no levels, move no knots, and are held to no bounds.
-    for text, data in values.items():
-        if text in incomplete:
-            name = text if text in frame.columns else labelled_by((text, kinds[text]))
-            wanted = _without(wanted, data.labels.codes < 0, advice, name or text, made=False)
-        elif isinstance(data, Column) and (search or (advice and text not in alone)):
-            wanted = _without(wanted, data.gaps(), advice, text, made=False)
-    factors = Factors(values, wanted, {})
-    if not codes:
-        return factors
-    read = {name for code in codes.values() for name, role in uses(code) if role != "function"}
-    names = (name for side in sides for name in spec.reads[side] if name in read)
-    evaluator = evaluator_for(spec, frame, dict.fromkeys(names), learning)
-    factors = _run(spec, codes, adapt(evaluator) if adapt else evaluator, advice, factors)
-    for factor, code in codes.items() if factors.rows.any() else ():
-        text = factor[0]
-        if not (holds_categories(values[text]) if learning else text in spec.levels):
-            continue
-        with spec.explained(text):
-            values[text] = Categories.of_result(values[text], factors.gaps.pop(text))
-        # pandas has forgotten that these labels were cells of a file.
-        for name in evaluator.reads(code)[:1] if tells_apart(factor) else ():
-            if (labels := frame[name].labels()).levels.spelt:
-                values[text] = values[text]._replace(labels=labels)
+    for factor in direct:
+        searched = factor not in codes and (search or (advice and factor not in alone))
+        if searched or factor in incomplete:
+            name = parts_of(factor).name
+            gaps = frame[name].gaps() if searched else codes[factor] < 0
+            rows = _without(rows, gaps, advice, name, made=False)
+    results: dict[Factor, Values] = {}
+    if coded:
+        evaluator = Evaluator.of(spec, frame, filter(names_in(coded).__contains__, reads), sketches)
+        results, rows = _run_all(evaluator, coded, advice, rows)
+    if not rows.any():
+        return Factors({}, rows)
+
+    values = {
+        f[0]: direct.get(f) or _typed(spec, f, results[f].data, frame) for f in spec.factors(sides)
+    }
+    factors = Factors(values, rows)
+    if "rhs" in sides and sketches is None:
+        _mark_precision(spec, frame, factors.numbers)
+    for (text, _), (_, gaps) in results.items():
+        # What code gave outside the rows means nothing, and must not pass for a missing value.
+        data = values[text]
+        values[text] = (data.filled(~rows, 0) if isinstance(data, Numbers) else data).missing_at(
+            gaps
+        )
     return factors
-
-
-def _run(
-    spec: FormulaSpec,
-    codes: Mapping[Factor, ast.expr],
-    evaluator: Evaluator,
-    advice: str | None,
-    others: Factors,
-) -> Factors:
-    """Add the factors that are code to the `others`."""
-    values, wanted = others.values, others.rows
-    gaps = {text: np.zeros_like(wanted) for text, _ in codes}
-    for (text, _), code in codes.items():
-        for name in () if any(map(sees_gaps, ast.walk(code))) else evaluator.reads(code):
-            gaps[text] |= (missing := evaluator.columns[name].gaps)
-            wanted = _without(wanted, missing, advice, name, made=False)
-    kept = wanted
-    for factor in codes if wanted.any() else ():
-        values[text := factor[0]], missing = _evaluate(spec, factor, evaluator, wanted)
-        if advice and spec.timed:  # Every unit has a first row, so that is no fault.
-            kept = kept & ~(missing & evaluator.unreached(codes[factor], len(missing)))
-        kept = _without(kept, missing, advice, text, made=True)
-        gaps[text] |= missing & wanted
-    return Factors(values, kept, gaps)

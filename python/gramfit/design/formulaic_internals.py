@@ -5,6 +5,7 @@ A new release may change any of these, so each has a test in tests/design/test_f
 
 import itertools
 from collections.abc import Collection, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -56,9 +57,8 @@ def contrast_matrix(
     """The names of a category's columns, and a sparse matrix of their values at each level."""
     coded = _encode(metadata, levels, reduced, {})
     template, fields = metadata_of(coded).format, metadata_of(coded).column_names
-    return [template.format(name=name, field=field) for field in fields], csr_array(
-        unwrapped(coded)
-    )
+    names = [template.format(name=name, field=field) for field in fields]
+    return names, csr_array(unwrapped(coded))
 
 
 def stated_levels(metadata: Any) -> list[Any]:
@@ -70,16 +70,14 @@ def stated_levels(metadata: Any) -> list[Any]:
     return list(state.get("categories", range(width)))
 
 
-def named_columns(name: str, data: Any, reduced: bool) -> dict[str, Any]:
-    """The columns of a factor of numbers. If `reduced`, a spline basis loses its first."""
+def named_columns(name: str, data: Any) -> tuple[dict[str, Any], str | None]:
+    """The columns of a factor of numbers, and if they span the intercept the one that can go."""
     columns, metadata = as_columns(data), metadata_of(data) or metadata_of(FactorValues(None))
     if not isinstance(columns, dict):
-        return {name: unwrapped(columns)}
-    return {
-        metadata.format.format(name=name, field=field): unwrapped(column)
-        for field, column in columns.items()
-        if not reduced or field != metadata.drop_field
-    }
+        return {name: unwrapped(columns)}, None
+    named = partial(metadata.format.format, name=name)
+    spare = named(field=metadata.drop_field) if spans_intercept(metadata) else None
+    return {named(field=field): unwrapped(column) for field, column in columns.items()}, spare
 
 
 def full_rank_products(

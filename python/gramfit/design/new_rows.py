@@ -11,16 +11,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from gramfit._errors import InputError
 from gramfit._types import Flags
 from gramfit.design.evaluate import Evaluator
 from gramfit.design.shifts import within_part
-from gramfit.design.values import (
-    Values,
-    agree,
-    as_frame,
-    rows_in,
-    take,
-)
+from gramfit.design.syntax import Factor, code_of
+from gramfit.design.values import Values, agree, as_frame, rows_in, take
 
 
 def _on_parts(evaluator: Evaluator, node: ast.expr, wanted: Flags) -> Iterator[tuple[slice, Any]]:
@@ -47,7 +43,7 @@ def _on_parts(evaluator: Evaluator, node: ast.expr, wanted: Flags) -> Iterator[t
             yield part, other.evaluate(node, wanted[part])
 
 
-def applies_to_new_rows(evaluator: Evaluator, node: ast.expr, whole: Values, wanted: Flags) -> bool:
+def _applies(evaluator: Evaluator, node: ast.expr, whole: Values, wanted: Flags) -> bool:
     """Whether any run of the rows, taken alone, gets the values that it has among all of them.
 
     Missing values do not count, so a lag passes. A rank or a running total does not.
@@ -61,9 +57,25 @@ def applies_to_new_rows(evaluator: Evaluator, node: ast.expr, whole: Values, wan
     return True
 
 
-def digest_of(parts: Sequence[Values], rows: Flags) -> str:
+def _digest(parts: Sequence[Values], rows: Flags) -> str:
     digest = hashlib.sha256()
     for part in parts:
         table = as_frame(take(part.data, rows_in(rows & ~part.gaps)))
         digest.update(pd.util.hash_pandas_object(table, index=False).to_numpy().tobytes())
     return digest.hexdigest()
+
+
+def check_new_rows(evaluator: Evaluator, factor: Factor, result: Values, wanted: Flags) -> None:
+    """While learning, tie the factor to these rows if need be. Later, raise on any others."""
+    name, code, digests = factor[0], code_of(factor), evaluator.spec.digests
+    parts = [*(evaluator.columns[column] for column in evaluator.reads(code)), result]
+    if evaluator.learning:
+        with np.errstate(all="ignore"):
+            if not _applies(evaluator, code, result, wanted):
+                digests[name] = _digest(parts, wanted)
+    elif name in digests and digests[name] != _digest(parts, wanted):
+        raise InputError(
+            f"{name} depends on all the rows that it is given, so on other rows it would not "
+            "mean what it did in the fit. Make it a column of the frame, or use a transform "
+            "that keeps what it learns: center(), scale(), poly() or bs()."
+        )

@@ -19,7 +19,7 @@ from gramfit.design.syntax import (
     factor_of,
     identifier,
     name_of,
-    uses,
+    names_in,
 )
 from gramfit.design.tokens import Scanner, Token, split_at
 
@@ -36,6 +36,7 @@ _ONE: _Sum = {frozenset(): ()}
 class Parsed(NamedTuple):
     """It is cached, so callers must not change it."""
 
+    formula: str
     left: Terms
     right: Terms
     sets: dict[str, list[str]]  # the columns of each set of labels that is absorbed
@@ -319,12 +320,11 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
         raise InputError(f"{_FORM}; got {formula!r}.")
     left = parser.targets(sides[0])
     sets, slopes = parser.sets(absorbed[0]) if absorbed else ({}, {})
-    on_left = (name for (factor,) in left for name, role in uses(code_of(factor)))
-    taken = {*reserved, *on_left, *itertools.chain(*sets.values(), *slopes.values())}
     parser.nestings.clear()
     endogenous, instruments = map(parser.stage, stages) if stages else ([], [])
     added = [*endogenous, *instruments]
-    taken.update(name for term in added for factor in term for name, _ in uses(code_of(factor)))
+    named = names_in(itertools.chain(*left, *added))
+    taken = {*reserved, *named, *itertools.chain(*sets.values(), *slopes.values())}
     terms = [*parser.terms(right, [name for name in columns if name not in taken]), *added]
     for term in (term for term in added if sum({*term} == {*other} for other in terms) > 1):
         parser.refuse(
@@ -333,4 +333,4 @@ def parse(formula: str, columns: tuple[str, ...], reserved: frozenset[str]) -> P
         )
     for ((target, _),) in (term for term in left if term in terms):
         parser.refuse(f"the target {target} is on its right too, where it would explain itself.")
-    return Parsed(left, terms, sets, parser.nestings, slopes, endogenous, instruments)
+    return Parsed(formula, left, terms, sets, parser.nestings, slopes, endogenous, instruments)

@@ -1,14 +1,13 @@
-"""The design whose regressors are the user's own columns."""
+"""Learning a design from the user's columns, with no formula."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 from gramfit._errors import InputError, Name
 from gramfit._options import Options
 from gramfit._types import DataLike
 from gramfit.columns.categories import Keys, position_of
 from gramfit.columns.column import require_columns
-from gramfit.design.cells import Product
-from gramfit.design.protocol import Design, Explained, Fitted, TermLevels
+from gramfit.design.protocol import Design, Learner
 from gramfit.design.stages import (
     Stages,
     named_columns,
@@ -17,63 +16,18 @@ from gramfit.design.stages import (
     with_targets,
     without,
 )
-from gramfit.sources.bad_values import NAN_ADVICE
 from gramfit.sources.chunks import open_chunk, open_placed, source_of
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.roles import INSTRUMENTS, Roles
 from gramfit.sources.source import Schema, Source
 from gramfit.sources.table import Chunk, Needs, TableSource
 
-
-class PlainDesign:
-    timed = False
-
-    def __init__(self, weight_column: str | None = None) -> None:
-        self.weight_column = weight_column
-
-    def whole(self, table: TableSource, needs: Needs | None) -> TableSource:
-        return table
-
-    def regressors(self, X: DataLike, missing: str, unseen: str) -> tuple[DataLike, str | None]:
-        return X, NAN_ADVICE if missing == "raise" else None
-
-    def labels(self, X: DataLike) -> DataLike:
-        return X
-
-    def inputs(self, schema: Schema) -> Sequence[str]:
-        return schema.columns.labels()
-
-    def targets(self, X: DataLike) -> None:
-        return None
-
-    def levels_of(self, schema: Schema, term: str) -> TermLevels | None:
-        for category in (c for c in schema.categories if self.inputs(schema)[c.column] == term):
-            return TermLevels(term, list(category.levels.values), [0] * category.reference)
-        return None
-
-    def problem(
-        self, X: DataLike, y: DataLike, weights: DataLike, *, drop: bool
-    ) -> tuple[DataLike, DataLike]:
-        return X, y
-
-    def needs(self, schema: Schema, *, target: bool) -> Needs | None:
-        if (names := (given := schema.columns).feature_names) is None:
-            return None
-        categories = [names[j] for j in given.categorical]
-        numbers = [name for name in names if name not in categories]
-        return Needs(labels=[*categories, *schema.absorb_names], numbers=numbers)
-
-    def state(self) -> None:
-        return None
+PlainDesign = Design
+PLAIN = Design()
 
 
-PLAIN = PlainDesign()
-
-
-class ColumnLearner:
+class ColumnLearner(Learner):
     """The features are the columns that have no other role, unless the table chooses them."""
-
-    products: Sequence[Product] = ()
 
     def __init__(
         self,
@@ -85,7 +39,7 @@ class ColumnLearner:
         options: Options,
     ) -> None:
         self.roles, self.options, self._endogenous = roles, options, endogenous
-        self.design: Design = PlainDesign(*roles.columns(["weights"])[:1])
+        self.design = Design(*roles.columns(["weights"])[:1])
         self._instruments = roles.columns([INSTRUMENTS])
         self.instrumented = bool(self._instruments) or INSTRUMENTS in beside
         if self.instrumented != bool(endogenous):
@@ -129,21 +83,11 @@ class ColumnLearner:
             open_placed(self._open, table.sample())
         return source_of(table, self._open, self._latest_schema)
 
-    def narrowed(self, table: TableSource, source: Source, fitted: Fitted) -> None:
-        """Nothing: the driver learns the levels of plain columns, and narrows them too."""
-
-    def reduced(self, table: TableSource, explained: Explained) -> None:
-        """Nothing: plain columns have no interactions."""
-
     def stages(self, schema: Schema) -> Stages:
         second = without(schema, self._instruments)
         names = second.columns.labels()
         endogenous = {names[position_of(key, names, "endogenous")] for key in self._endogenous}
         columns = positions(schema, endogenous)
         first = with_targets(without(schema, endogenous), [schema.labels()[j] for j in columns])
-        return Stages(
-            columns,
-            positions(schema, self._instruments),
-            (first, self.design),
-            (second, self.design),
-        )
+        excluded = positions(schema, self._instruments)
+        return Stages(columns, excluded, (first, self.design), (second, self.design))

@@ -1,6 +1,7 @@
 """Code that takes a value from a neighbouring row, and which row that is."""
 
 import ast
+import functools
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
@@ -8,7 +9,10 @@ import numpy as np
 import pandas as pd
 
 from gramfit._types import Flags, Ints
+from gramfit.columns.timeline import Timeline
 from gramfit.design.formulaic_internals import unwrapped
+from gramfit.design.frame import Frame
+from gramfit.design.spec import FormulaSpec
 from gramfit.design.syntax import callee
 from gramfit.design.values import Values, take
 
@@ -71,11 +75,8 @@ class Shift(NamedTuple):
             case _:
                 return None
         steps = [*rest, *(keyword.value for keyword in keywords)] or [ast.Constant(1)]
-        if (
-            built_in
-            and len(steps) == 1
-            and all(keyword.arg in ("offset", "periods") for keyword in keywords)
-        ):
+        known = all(keyword.arg in ("offset", "periods") for keyword in keywords)
+        if built_in and known and len(steps) == 1:
             return cls(operand, steps[0], name == "diff")
         return None
 
@@ -87,6 +88,20 @@ class Shift(NamedTuple):
         data = take(values.data, earlier)
         data = _signed(values.data) - _signed(data) if self.subtracts else data
         return Values(data, self.gaps(values.gaps, earlier))
+
+
+def earlier_rows(spec: FormulaSpec, frame: Frame) -> Earlier:
+    """Units and times are read only if some lag asks."""
+
+    @functools.cache
+    def timeline() -> Timeline:
+        labels = {part: frame.crossed(columns).labels() for part, columns in spec.timing.items()}
+        calendar = spec.transforms.get("time", {}).get("calendar")
+        times = Timeline(labels.get("unit"), labels["time"], calendar)
+        spec.transforms.setdefault("time", {"calendar": times.calendar})
+        return times
+
+    return functools.cache(lambda steps: timeline().earlier(steps))
 
 
 def within_part(earlier: Earlier, part: slice, steps: int) -> Ints:

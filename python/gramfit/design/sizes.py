@@ -2,13 +2,10 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
 
 from gramfit._limits import TooLargeError, memory_bytes
 from gramfit._options import Options
-from gramfit.columns.column import Column
 from gramfit.design.syntax import Terms
-from gramfit.design.values import as_frame
 
 # A float64, and the factor that it was made from.
 _BYTES_PER_VALUE = 16
@@ -45,10 +42,3 @@ def check_width(terms: Terms, options: Options, n_rows: float, widths: Mapping[s
     n_rows = 0 if options.solver == "cg" or options.l1 else n_rows  # These hold neither.
     per_column = min(_BYTES_PER_PAIR * width, _BYTES_PER_VALUE * n_rows + _BYTES_PER_NAME)
     _refuse(per_column * width, width, largest)
-
-
-def width_of(data: Any) -> int:
-    """How many columns a factor of numbers has."""
-    return (
-        1 if isinstance(data, Column) or getattr(data, "ndim", 2) == 1 else as_frame(data).shape[1]
-    )

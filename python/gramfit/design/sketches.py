@@ -10,7 +10,7 @@ from gramfit._errors import InputError
 from gramfit._types import Floats
 
 _SCALINGS = ("center", "scale", "standardize")
-STATEFUL = (*_SCALINGS, "poly", "bs", "cr", "cs", "cc")
+_SPLINES = ("bs", "cr", "cs", "cc")
 
 
 def _recurrence(x: Floats, weights: Floats, count: int) -> tuple[Floats, Floats]:
@@ -64,7 +64,7 @@ class Sketch(NamedTuple):
             diagonal, below = _recurrence(x, weights, self.size)
             norms = np.cumprod(below**2)
             return {"alpha": dict(enumerate(diagonal[:-1])), "norms2": dict(enumerate(norms))}
-        if self.function not in _SCALINGS:
+        if self.function in _SPLINES:
             bounds = zip(("lower_bound", "upper_bound"), self.ends, strict=True)
             ends = [end if options[name] is None else options[name] for name, end in bounds]
             TRANSFORMS[self.function](np.array(ends, dtype=float), **options, _state=state)
@@ -81,6 +81,8 @@ class Sketch(NamedTuple):
 
 def sketch_of(function: str, data: Any, *args: Any, **keywords: Any) -> Sketch | None:
     """None if the call learns nothing from the rows."""
+    if function not in (*_SCALINGS, *_SPLINES, "poly"):
+        return None
     bound = inspect.signature(TRANSFORMS[function]).bind(data, *args, **keywords)
     bound.apply_defaults()
     options = {name: value for name, value in list(bound.arguments.items())[1:] if name != "_state"}

@@ -1,8 +1,7 @@
 """A formula as plain data: its terms, what its names stand for, and what it has learnt."""
 
-import ast
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
@@ -10,27 +9,16 @@ from typing import Any, ClassVar
 import numpy as np
 
 from gramfit._errors import InputError
-from gramfit.design import coding
 from gramfit.design.allowed import Scope
-from gramfit.design.factors import (
-    Categories,
-    Matched,
-)
-from gramfit.design.syntax import (
-    INTERCEPT,
-    Terms,
-    callee,
-    code_of,
-    factors_of,
-    states_contrast,
-)
+from gramfit.design.protocol import Design
+from gramfit.design.syntax import INTERCEPT, Factor, Terms, callee, code_of, factors_of
 from gramfit.design.term_map import with_plain_names
 
 SIDES = ("rhs", "lhs")
 
 
-@dataclass(frozen=True)
-class FormulaSpec:
+@dataclass(frozen=True, kw_only=True)
+class FormulaSpec(Design):
     """A formula, and what it learnt from the fitted rows. Factors and calls are keyed by text."""
 
     formula: str
@@ -39,7 +27,6 @@ class FormulaSpec:
     numbers: frozenset[str]  # the columns that are not only arguments of C()
     variables: dict[str, Any]  # the caller's
     modules: dict[str, str]  # the caller's too, by name, since modules do not pickle
-    weight_column: str | None
     absorbed: dict[str, list[str]]  # the columns of each set
     slopes: dict[str, list[str]]  # the column of each slope of a set
     all_levels: bool  # a category has no reference level, unless it states a contrast
@@ -58,7 +45,8 @@ class FormulaSpec:
     cells: dict[str, list[int]] = field(default_factory=dict)  # with rows, if others have none
     products: dict[str, list[int]] = field(default_factory=dict)  # the features that each has made
     stated: dict[str, list[int]] = field(default_factory=dict)  # the references that factors name
-    references: coding.References = field(default_factory=dict)
+    # For each product and each category in it, the places of the levels that have no column.
+    references: dict[str, dict[str, list[int]]] = field(default_factory=dict)
 
     @property
     def intercept(self) -> bool:
@@ -68,9 +56,13 @@ class FormulaSpec:
     def timed(self) -> bool:
         return bool(self.timing)
 
-    def codes(self, sides: Sequence[str] = SIDES) -> dict[str, ast.expr]:
-        terms = [term for side in sides for term in self.sides[side]]
-        return {factor[0]: code_of(factor) for factor in factors_of(terms)}
+    @property
+    def learning(self) -> bool:
+        """Until it has named its columns, the rows that it is given teach it."""
+        return not self.names
+
+    def factors(self, sides: Sequence[str] = SIDES) -> list[Factor]:
+        return factors_of([term for side in sides for term in self.sides[side]])
 
     def faults(self, *, by_row: bool = False) -> Iterator[str]:
         """The code that is not on the allow-list, or that does not work `by_row`."""
@@ -83,27 +75,14 @@ class FormulaSpec:
         """The features that each factor or interaction has made."""
         return with_plain_names(self.products, self.sides["rhs"])
 
-    def contrasts(self) -> set[str]:
-        """The factors that say how their levels are to be coded."""
-        return {factor[0] for factor in factors_of(self.sides["rhs"]) if states_contrast(factor)}
-
-    def crossings(self, values: Mapping[str, Any]) -> dict[str, list[str]]:
+    def crossings(self, categories: Container[str]) -> dict[str, list[str]]:
         """The categories that meet in one term. A hash has no level that could be unseen."""
-        crossings = {}
-        for term in (term for term in self.sides["rhs"] if len(term) > 1):
-            categories = [
-                factor for factor in term if isinstance(values.get(factor[0]), Categories | Matched)
-            ]
-            if (
-                len(
-                    names := [
-                        factor[0] for factor in categories if callee(code_of(factor)) != "hashed"
-                    ]
-                )
-                > 1
-            ):
-                crossings[":".join(names)] = names
-        return crossings
+        met = (
+            [f[0] for f in term if f[0] in categories and callee(code_of(f)) != "hashed"]
+            for term in self.sides["rhs"]
+            if len(term) > 1
+        )
+        return {":".join(names): names for names in met if len(names) > 1}
 
     @contextmanager
     def explained(self, subject: str) -> Iterator[None]:

@@ -4,8 +4,8 @@ import ast
 import functools
 import keyword
 import re
-from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias, cast
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias, cast
 
 # A factor's text, and whether that is a "lookup" of a name, "python" code, a "literal", or
 # the "indicators" of the levels of g in i(g, x).
@@ -14,6 +14,7 @@ Terms: TypeAlias = list[list[Factor]]
 INTERCEPT = [("1", "literal")]
 
 QUOTED = re.compile(r"""("(?:\\.|[^"\\])*"|'(?:\\.|[^'\\])*')|`([^`]*)`""")
+_CACHED = 4096  # factors
 
 
 def factors_of(terms: Terms) -> list[Factor]:
@@ -49,7 +50,7 @@ def respaced(text: str) -> str:
     return ast.unparse(_tree(text, "`{}`".format))
 
 
-@functools.lru_cache(maxsize=1024)
+@functools.lru_cache(maxsize=_CACHED)
 def code_of(factor: Factor) -> ast.expr:
     """The syntax tree, which is cached and must not be changed. A quoted name keeps its quotes."""
     text, method = factor
@@ -82,49 +83,45 @@ def name_of(node: ast.AST) -> str | None:
     return node.id.strip("`") if isinstance(node, ast.Name) else None
 
 
-def labelled_by(factor: Factor) -> str | None:
-    """The name g, if the factor is just C(g)."""
-    match code_of(factor):
-        case ast.Call(ast.Name("C"), [argument], []):
-            return name_of(argument)
-    return None
+class Parts(NamedTuple):
+    """What the text of a factor says of its levels."""
 
-
-def tells_apart(factor: Factor) -> bool:
-    """Whether it is C() of a name, with no contrast that may take a level for a number."""
-    match code_of(factor):
-        case ast.Call(ast.Name("C"), [argument, *_]) as code if name_of(argument):
-            given = (
-                part
-                for contrast in _arguments(code)[1:]
-                if callee(contrast)
-                for part in _arguments(contrast)
-            )
-            return all(isinstance(getattr(part, "value", None), str) for part in given)
-    return False
+    name: str  # g for C(g, ...) and i(g, ...), in which g may be any code. Else the text
+    column: str | None  # if the factor, or that g, is only a name
+    has_options: bool = False  # C() has more arguments than g
+    has_contrast: bool = False  # they say how to code the levels, as in C(g, contr.sum)
+    tells_apart: bool = False  # g is a name, and no contrast may take its levels for numbers
+    reference: ast.expr | None = None  # r in i(g, ref=r) or C(g, contr.treatment(base=r))
 
 
 def _arguments(call: Any) -> list[ast.expr]:
     return [*call.args, *(keyword.value for keyword in call.keywords)]
 
 
-def states_contrast(factor: Factor) -> bool:
-    """Whether it says how its levels are to be coded, as C(g, contr.sum) does."""
-    match code_of(factor):
-        case ast.Call(ast.Name("C"), [_, *contrasts], keywords):
-            return bool(contrasts) or any(keyword.arg != "levels" for keyword in keywords)
-    return False
-
-
-def stated_reference(factor: Factor) -> ast.expr | None:
-    """The code of r in i(g, ref=r) or C(g, contr.treatment(base=r))."""
+@functools.lru_cache(maxsize=_CACHED)
+def parts_of(factor: Factor) -> Parts:
     text, kind = factor
+    if kind == "lookup":
+        return Parts(text, text)
     if kind == "indicators":
-        return next((keyword.value for keyword in indicator_call(text).keywords), None)
-    for contrast in _arguments(code_of(factor))[1:] if states_contrast(factor) else ():
-        if callee(contrast) in ("treatment", "Treatment", "SAS"):
-            return next(iter(_arguments(contrast)), None)
-    return None
+        call = indicator_call(text)
+        column, stated = name_of(call.args[0]), [keyword.value for keyword in call.keywords]
+        name = factor_of(call.args[0])[0]
+        return Parts(name, column, tells_apart=bool(column), reference=next(iter(stated), None))
+    match code := code_of(factor):
+        case ast.Call(ast.Name("C"), [labels, *contrasts], keywords):
+            calls = [option for option in _arguments(code)[1:] if callee(option)]
+            given = (getattr(part, "value", None) for call in calls for part in _arguments(call))
+            bases = (c for c in calls if callee(c) in ("treatment", "Treatment", "SAS"))
+            return Parts(
+                (column := name_of(labels)) or text,
+                column,
+                has_options=bool(contrasts or keywords),
+                has_contrast=bool(contrasts) or any(option.arg != "levels" for option in keywords),
+                tells_apart=bool(column) and all(isinstance(value, str) for value in given),
+                reference=next((part for call in bases for part in _arguments(call)), None),
+            )
+    return Parts(text, name_of(code))
 
 
 def uses(node: ast.AST, role: str = "operand") -> Iterator[tuple[str, str]]:
@@ -141,3 +138,9 @@ def uses(node: ast.AST, role: str = "operand") -> Iterator[tuple[str, str]]:
             roles[node.func] = "function"
         for child in ast.iter_child_nodes(node):
             yield from uses(child, roles.get(child, "operand"))
+
+
+def names_in(factors: Iterable[Factor]) -> set[str]:
+    """Those that they read as values."""
+    used = (use for factor in factors for use in uses(code_of(factor)))
+    return {name for name, role in used if role != "function"}

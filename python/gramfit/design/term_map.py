@@ -1,19 +1,9 @@
 """Which columns each product of a formula's factors has made, under the names that users give."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 
-from gramfit.design.syntax import Terms, callee, code_of, factor_of, indicator_call, name_of
-
-
-def plain_name(text: str, kind: str) -> str:
-    """That of g, for C(g, ...). For i(g, ...), g may be any expression, as in the terms' names."""
-    if kind == "indicators":
-        return factor_of(indicator_call(text).args[0])[0]
-    code = code_of((text, kind))
-    arguments = getattr(code, "args", ()) if callee(code) == "C" else ()
-    return (name_of(arguments[0]) if arguments else None) or text
+from gramfit.design.syntax import Terms, indicator_call, parts_of
 
 
 def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, list[int]]:
@@ -22,7 +12,7 @@ def with_plain_names(made: Mapping[str, list[int]], terms: Terms) -> dict[str, l
     for term in terms:
         factors = [factor for factor in term if factor[1] != "literal"]
         if (name := ":".join(text for text, _ in factors)) in made and "(" in name:
-            columns.setdefault(":".join(itertools.starmap(plain_name, factors)), made[name])
+            columns.setdefault(":".join(parts_of(factor).name for factor in factors), made[name])
             text, kind = factors[0]
             if kind == "indicators" and len(indicator_call(text).args) == len(factors):
                 columns[text] = made[name]

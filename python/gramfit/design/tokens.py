@@ -6,10 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple, NoReturn
 
 from gramfit._errors import InputError
-from gramfit.design.syntax import (
-    QUOTED,
-    respaced,
-)
+from gramfit.design.syntax import QUOTED, respaced
 
 _WORD = re.compile(r"[\w.]+")
 _NUMBER = re.compile(r"(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?(?![\w.])")

@@ -15,12 +15,12 @@ import pandas as pd
 
 from gramfit._errors import InputError, within
 from gramfit.design.allowed import MODULES, UFUNCS, ufunc_name
-from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, limit
-from gramfit.design.factor_values import evaluator_for
+from gramfit.design.cost import MOST_COLUMNS, MOST_VALUES, check_limits, limit
+from gramfit.design.evaluate import Evaluator
 from gramfit.design.formula import FormulaDesign
 from gramfit.design.frame import Frame
 from gramfit.design.spec import SIDES
-from gramfit.design.syntax import factors_of
+from gramfit.design.syntax import code_of
 from gramfit.results.fit import Fit
 from gramfit.results.fits import Fits
 from gramfit.sources.source import Schema
@@ -151,7 +151,7 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
         0 <= j < len(design.names["rhs"]) for made in design.products.values() for j in made
     ):
         raise ValueError("products of columns that it lacks")
-    categories = design.levels.keys() & dict(factors_of(design.sides["rhs"])).keys()
+    categories = design.levels.keys() & dict(design.factors(["rhs"])).keys()
     if any(design.references.get(product, {}).keys() - categories for product in design.products):
         raise ValueError("references of categories that it lacks")
     for references in (design.stated, *design.references.values()):
@@ -167,10 +167,10 @@ def _read(saved: dict[str, Any], version: int) -> FormulaDesign:
 
 def _check_limits(design: FormulaDesign) -> None:
     no_rows = Frame({name: np.empty(0) for names in design.reads.values() for name in names})
-    evaluator = evaluator_for(design, no_rows, no_rows.columns, learning=False)
-    for text, code in design.codes().items():
-        with within(text), np.errstate(all="ignore"):
-            evaluator.check_limits(code)
+    evaluator = Evaluator.of(design, no_rows, no_rows.columns)
+    for factor in design.factors():
+        with within(factor[0]), np.errstate(all="ignore"):
+            check_limits(code_of(factor), evaluator.reads, evaluator.value_of)
 
 
 def write_formula(state: dict[str, Any]) -> dict[str, Any]:
