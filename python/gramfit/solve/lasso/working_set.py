@@ -21,7 +21,7 @@ from gramfit.sources.source import Source
 # Besides the columns in use, a working set holds this many, and this share of their number.
 _LEAST_SPARE, _SPARE_SHARE = 256, 0.5
 # Or fewer, so that their Gram matrix has at most this many entries for each column of X.
-_SPARE_ENTRIES = 16
+_SPARE_ENTRIES = 8
 # A round takes this many penalties at most, and none below this share of the first.
 _MOST_PENALTIES, _LEAST_SHARE = 24, 0.3
 # A path that starts low is led down from the top by that share a round, in at most this many.
