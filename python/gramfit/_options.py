@@ -155,7 +155,6 @@ class Options:
             ("bounds", self.bounds, "two-stage least squares has no bounds."),
             ("solver", self.solver != "auto", "both stages choose their own solver."),
             ("cov", self.cov in ("HC2", "HC3"), 'a row has no one leverage. Use "HC1".'),
-            ("cov", self.cov == "CR3", 'it would not refit the first stage. Use "cluster".'),
         ):
             if refused:
                 option = Option(name) if name == "bounds" else Option(name, getattr(self, name))

@@ -151,7 +151,6 @@ def test_a_value_that_dwarfs_the_other_clusters_is_refused(rng, effects, value):
         ("y ~ x", None, 'cov="CR3" needs clusters'),
         ("y ~ x", ["state", "year"], "one set; got two"),
         ("y ~ x", "one", 'cov="CR3" needs at least 2 clusters'),
-        ("y ~ x | z ~ t", "state", "cannot go with instruments"),
         ("y ~ x | state + pair", "state", "effects of 'pair'.*up to 500.*got 599"),
     ],
 )

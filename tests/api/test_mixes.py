@@ -60,7 +60,7 @@ def refusals(mix):
         "repeats have no place in time": "HAC" in str(mix.cov) and mix.weights == "frequency",
         "pair rows by their order": mix.cov == "HAC" and mix.absorb,
         "cannot go with instruments": mix.instruments
-        and (mix.alpha or mix.l1 or mix.bounds or mix.cov in ("HC2", "HC3", "CR3")),
+        and (mix.alpha or mix.l1 or mix.bounds or mix.cov in ("HC2", "HC3")),
         "cov=.* reads the rows again": once and robust,
         "absorb=.* reads the rows again": once and mix.absorb,
     }
