@@ -9,7 +9,7 @@ import numpy as np
 
 from gramfit._bounds import Bounds
 from gramfit._checks import check_choice, check_count, check_flag, check_number
-from gramfit._errors import InputError, Message, Option
+from gramfit._errors import InputError, Message, Option, advice
 from gramfit._spellings import COVARIANCES, spelling_of
 
 _RIDGE = (
@@ -27,13 +27,7 @@ _NO_FACTOR = (
 _CLUSTER = Option("cov", "cluster")
 _NEEDS_TIME = Message(" needs ", Option("time"), ": a number or a date for each row.")
 
-NO_COVARIANCE = Message(
-    "the fit was made with ",
-    Option("cov", None),
-    ". Fit again with ",
-    Option("cov", "classical"),
-    ".",
-)
+NO_COVARIANCE = advice("the fit was made with {cov}. Fit again with {cov}.", None, "classical")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -64,7 +58,7 @@ class Options:
         given = arguments.get("clusters") is not None
         if given and not options.clustered:
             raise InputError(
-                Option("clusters"), " is only used with ", _CLUSTER, ". Pass that too."
+                advice("{clusters} is only used with {cov}. Pass that too.", ..., "cluster")
             )
         if options.clustered and "clusters" in arguments and not given:
             cov = Option("cov", options.cov)
@@ -87,17 +81,15 @@ class Options:
         check_choice("missing", self.missing, ("raise", "drop"))
         if self.cov is not None and not (isinstance(self.cov, str) and self.cov in COVARIANCES):
             choices, meant = ", ".join(map(repr, COVARIANCES)), spelling_of(self.cov)
-            advice = Message(" Write ", meant, ".") if meant else ""
-            raise InputError(f"cov must be one of {choices} or None; got {self.cov!r}.", advice)
+            hint = Message(" Write ", meant, ".") if meant else ""
+            raise InputError(f"cov must be one of {choices} or None; got {self.cov!r}.", hint)
         if isinstance(self.refine, bool | np.bool_):
             object.__setattr__(self, "refine", bool(self.refine))
         elif self.refine != "auto":
             raise ValueError(f'refine must be "auto", True or False; got {self.refine!r}.')
         if self.lasso and self.solver != "auto":
-            other = Option("l1" if self.l1 else "bounds")
-            raise InputError(
-                Option("solver", self.solver), " cannot fit ", other, ". Leave it out."
-            )
+            solver, other = Option("solver", self.solver), Option("l1" if self.l1 else "bounds")
+            raise InputError(solver, " cannot fit ", other, ". Leave it out.")
         if self.absorbed and self.solver == "cg":
             raise InputError(Option("solver", "cg"), " cannot go with ", Option("absorb"), ".")
         if self.robust and (reason := self.why_no_inference(self.solver)):
@@ -160,22 +152,14 @@ class Options:
                 option = Option(name) if name == "bounds" else Option(name, getattr(self, name))
                 raise InputError(option, " cannot go with instruments: ", reason)
 
-    def check_clusters(self, sets: Sized) -> None:
-        if self.cov == "CR3" and len(sets) > 1:
+    def check_labels(self, clusters: Sized, *, timed: bool) -> None:
+        """Raise if the covariance cannot go with these sets of clusters, or with no times."""
+        if self.cov == "CR3" and len(clusters) > 1:
             fault = " leaves out the clusters of one set; got two. For two-way clusters, use "
             raise InputError(Option("cov", self.cov), fault, _CLUSTER, ".")
-
-    def check_row_order(self) -> None:
-        """For rows that have no times: raise if their order would be taken for one series."""
-        if self.absorbed and self.cov == "HAC":
-            raise InputError(
-                Option("cov", "HAC"),
-                " beside absorbed effects would pair rows by their order, across units. Give ",
-                Option("time"),
-                ", and for a panel ",
-                Option("unit"),
-                " too.",
-            )
+        if self.absorbed and self.cov == "HAC" and not timed:
+            fault = "{cov} beside absorbed effects would pair rows by their order, across units. "
+            raise InputError(advice(fault + "Give {time}, and for a panel {unit} too.", "HAC"))
 
     def check_one_pass(self, reason: str) -> None:
         """Raise if an option needs a second reading. `reason` says why there is none."""

@@ -2,10 +2,10 @@
 
 import itertools
 from collections import ChainMap
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sized
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from gramfit._errors import (
     InputError,
@@ -22,15 +22,7 @@ from gramfit._types import DataLike
 from gramfit.columns.categories import category_keys
 from gramfit.design.categories import choose_terms, learn_levels, narrow_levels, refuse_implied_id
 from gramfit.design.plain import ColumnLearner
-from gramfit.design.protocol import (
-    Design,
-    Explained,
-    Fitted,
-    GrowingSource,
-    Learner,
-    Narrowed,
-    Reduced,
-)
+from gramfit.design.protocol import Design, Explained, Fitted, GrowingSource, Learner
 from gramfit.design.stages import Stages
 from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
 from gramfit.moments.sample_moments import SampleMoments
@@ -39,9 +31,12 @@ from gramfit.sources.coding import encode, levels_in, unite_levels
 from gramfit.sources.derived import DerivedSource
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.opening import open_source
-from gramfit.sources.roles import Roles
+from gramfit.sources.roles import TWO_STAGE, Roles
 from gramfit.sources.source import Schema, Source
 from gramfit.sources.table import TableSource
+
+if TYPE_CHECKING:
+    from gramfit.effects.fitting import Absorption
 
 _WAY_OUT = advice("{solver} needs no such matrix.", "cg")
 _ONCE = "these can be read only once. Pass a table, a list of batches, or a function."
@@ -54,11 +49,34 @@ class Problem(NamedTuple):
     table: TableSource
     roles: Roles
     learner: Learner
-    moments: SampleMoments | None = None  # if the pass that found the levels took them too
-    columns: Source | None = None  # the same rows, in which a category is still one column
-    narrowed: Narrowed | None = None
-    stages: Callable[[Schema], Stages] | None = None  # if some of the features are instruments
-    reduced: Reduced | None = None
+    rows: TableSource  # the table, or its used columns in memory
+    columns: Source  # the source, while a category is still one column
+    moments: SampleMoments | None  # if the pass that found the levels took them too
+
+    @property
+    def stages(self) -> Callable[[Schema], Stages] | None:
+        """If some of the features are instruments."""
+        return self.learner.stages if self.learner.instrumented else None
+
+    def narrowed(self, fitted: Fitted) -> Source | None:
+        if self.columns.schema.categorical:
+            fewer = narrow_levels(self.columns, self.source.schema, self.options, fitted)
+        else:
+            fewer = self.learner.narrowed(self.rows, self.columns, fitted)
+        return fewer and _verified(fewer, self.rows)
+
+    def reduced(self, explained: Explained) -> Source | None:
+        return (fewer := self.learner.reduced(self.rows, explained)) and _verified(fewer, self.rows)
+
+    def absorb(self, options: Options) -> "Absorption":
+        """Take the effects off, and leave out the terms that they make redundant."""
+        from gramfit.effects.fitting import absorb  # loads on first use
+
+        effects = absorb(self.source, options, self.narrowed)
+        while fewer := self.learner.reduced(self.rows, effects.explains):
+            del effects  # or two would be held at once
+            effects = absorb(_verified(fewer, self.rows), options)
+        return effects
 
     def warn_of_notes(self) -> None:
         """Once the rows have been read."""
@@ -91,7 +109,7 @@ def _learner_for(
     if (formula := arguments.get("formula")) is None:
         endogenous = category_keys(arguments.get("endogenous"), "endogenous")
         return ColumnLearner(table, roles, beside, categorical, endogenous, options)
-    for name in ("endogenous", "instruments"):
+    for name in TWO_STAGE:
         if arguments.get(name) is not None:
             raise InputError(Name(name), ' goes in the formula, as in "y ~ x | price ~ tax".')
     try:
@@ -102,7 +120,7 @@ def _learner_for(
     return FormulaLearner(formula, table, roles, beside, categorical, scope, options)
 
 
-def with_terms(
+def _with_terms(
     source: Source, options: Options, *, measure: bool
 ) -> tuple[Source, SampleMoments | None]:
     """The same rows with a term for each level of a category. Streamed levels take a pass.
@@ -142,9 +160,8 @@ def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, SampleMom
     return settled.source, by_name(accumulated, settled.source.schema, settled.kept)
 
 
-def _check_passes(table: TableSource, options: Options) -> None:
-    if not table.rereadable:
-        options.check_one_pass(_ONCE)
+def _verified(source: Source, table: TableSource, first: SampleMoments | None = None) -> Source:
+    return Verified(source, table.if_changed, first) if table.if_changed else source
 
 
 def open_problem(
@@ -157,58 +174,41 @@ def open_problem(
 ) -> Problem:
     """`arguments` are an entry point's, as `locals()` gives them.
 
-    Those that count are the roles, `formula`, `categorical`, `implied` (those of the
-    categories that the user did not ask for), `progress`, `scope` (the
-    variables that a formula sees) and `positions` (whether rows must know their place in the
-    table). Without `measure`, the caller takes moments of its own. If it `finds_levels` in that
-    pass, the categories of rows that can be read only once are left to it.
+    Those that count are the roles, `formula`, `categorical`, `implied` (the categories that the
+    user did not ask for), `progress`, `scope` (the variables that a formula sees) and `positions`
+    (whether rows must know their place in the table). Without `measure`, the caller takes the
+    moments. If it `finds_levels` in that pass, it also codes rows that can be read only once.
     """
     table = open_source(data, arguments.get("progress", False))
     table.numbered = arguments.get("positions", False)
-    _check_passes(table, options)
     table.expect(arguments[role] for role in ("y", "weights") if type(arguments.get(role)) is str)
     roles, beside = Roles.of(arguments, table)
-    options.check_clusters(roles.named.get("clusters", ()))
     learner = _learner_for(table, arguments, roles, beside, options)
-    options, stages = learner.options, learner.stages if learner.instrumented else None
-    if stages:
+    options = learner.options
+    if learner.instrumented:
         if not measure:
             raise InputError("Only a single fit, as by gramfit.fit_formula, takes instruments.")
         options.check_instruments()
-    if untimed := arguments.get("time") is None:
-        options.check_row_order()
-    _check_passes(table, options)  # a formula may have brought effects
+
+    def check(clusters: Sized) -> None:
+        options.check_labels(clusters, timed=arguments.get("time") is not None)
+        if not table.rereadable:
+            options.check_one_pass(_ONCE)
+
+    check(roles.named.get("clusters", ()))
     table.select(needs := learner.needs(), beside)
-    rows = table.held() if table.rereadable and options.reads_again else table
-    source = learner.learn(rows := learner.design.whole(rows, needs))
-    options.check_clusters(source.schema.cluster_names)  # if they are given as labels
-    if options.absorbed != (absorbed := bool(source.schema.absorb_names)):
-        options = replace(options, absorbed=absorbed)  # the labels came with the batches
-        if untimed:
-            options.check_row_order()
-        _check_passes(table, options)
-    columns, moments = source, None
-    if isinstance(source, GrowingSource):
-        source, moments = _settled(source, measure=measure)
+    rows = learner.design.whole(table.held() if options.reads_again else table, needs)
+    source = columns = learner.learn(rows)
+    if columns.schema.label_sets:  # Those that come with the rows are known only now.
+        if columns.schema.absorb_names and not options.absorbed:
+            options = replace(options, absorbed=True)
+        check(columns.schema.cluster_names)
+    moments = None
+    if isinstance(columns, GrowingSource):
+        source, moments = _settled(columns, measure=measure)
     elif table.rereadable or measure or not finds_levels:
-        source, moments = with_terms(source, options, measure=measure)
+        source, moments = _with_terms(columns, options, measure=measure)
         n_rows = moments.n_rows if moments else source.n_rows
         refuse_implied_id(source.schema, arguments.get("implied", ()), n_rows, options)
-    if rows.if_changed:
-        source = Verified(source, rows.if_changed, moments)
-
-    def verified(refit: Source | None) -> Source | None:
-        return Verified(refit, rows.if_changed) if refit and rows.if_changed else refit
-
-    def narrowed(fitted: Fitted) -> Source | None:
-        if columns.schema.categorical:
-            return verified(narrow_levels(columns, source.schema, options, fitted))
-        return verified(learner.narrowed(rows, columns, fitted))
-
-    def reduced(explained: Explained) -> Source | None:
-        return verified(learner.reduced(rows, explained))
-
-    design, roles = learner.design, learner.roles
-    return Problem(
-        source, options, design, table, roles, learner, moments, columns, narrowed, stages, reduced
-    )
+    source, design = _verified(source, rows, moments), learner.design
+    return Problem(source, options, design, table, learner.roles, learner, rows, columns, moments)

@@ -14,13 +14,12 @@ from gramfit.api.driver import check_formula
 from gramfit.api.fitting import fit_table
 from gramfit.columns.categories import category_keys
 from gramfit.results.fit import Fit
+from gramfit.sources.roles import LABELS, TWO_STAGE
 
 if TYPE_CHECKING:
     from gramfit.sources.files import FileTable
     from gramfit.sources.formats.opening import Paths
 
-_STAGES = "endogenous", "instruments"
-_LABELS = "clusters", "absorb", "groups", "unit", "time"
 Column = str | int
 
 
@@ -62,7 +61,7 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
 
     target, weights = arguments["target"], arguments["weights"]
     check_formula(arguments["formula"], target=target, features=arguments["features"])
-    given = {name: arguments.get(name) for name in ("target", "features", *_STAGES, *_LABELS)}
+    given = {name: arguments.get(name) for name in ("target", "features", *TWO_STAGE, *LABELS)}
     keys = {name: _columns(name, value) for name, value in given.items() if value is not None}
     keys["categorical"] = [*category_keys(arguments["categorical"])]
     keys["weights"] = [] if weights is None else [_column("weights", weights)]
@@ -71,7 +70,7 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
         part for columns in keys.values() for key in columns for part in {key, *_parts(key)}
     )
     names = {
-        role: _sets(table, columns) if role in _LABELS else [*map(table.find, columns)]
+        role: _sets(table, columns) if role in LABELS else [*map(table.find, columns)]
         for role, columns in keys.items()
     }
     y, features = names.pop("target", []), names.pop("features", None)

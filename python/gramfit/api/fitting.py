@@ -1,8 +1,9 @@
 """From data to a Fit."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -13,7 +14,6 @@ from gramfit.api.driver import Problem, open_problem
 from gramfit.api.finishing import finish
 from gramfit.backends.settings import hold_backend
 from gramfit.columns.categories import Categorical
-from gramfit.design.protocol import Narrowed, Reduced
 from gramfit.inference.fit_results import FitResults
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.results.fit import Fit
@@ -22,22 +22,24 @@ from gramfit.solve.solution import Solution
 from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Schema, Source
 
+if TYPE_CHECKING:
+    from gramfit.effects.fitting import Absorption
 
-def fit_source(
-    source: Source,
-    options: Options,
-    narrowed: Narrowed | None = None,
-    reduced: Reduced | None = None,
-) -> Fit:
+
+def _with_effects(absorb: Callable[[Options], "Absorption"], options: Options) -> FitResults:
+    options = replace(options, intercept=False)  # the effects hold the constant
+    effects = absorb(options)
+    within, solved = effects.source, effects.put_back(effects.solve(options), options)
+    return finish(effects.demeaned.moments, within.schema, within, options, *solved)
+
+
+def fit_source(source: Source, options: Options) -> Fit:
     """Fit any Source. It must already drop missing values if `options` asks for that."""
     with hold_backend():
         if options.absorbed:
             from gramfit.effects.fitting import absorb  # loads on first use
 
-            options = replace(options, intercept=False)  # the effects hold the constant
-            effects = absorb(source, options, narrowed, reduced)
-            within, solved = effects.source, effects.put_back(effects.solve(options), options)
-            return Fit(finish(effects.demeaned.moments, within.schema, within, options, *solved))
+            return Fit(_with_effects(partial(absorb, source), options))
         moments, solution = solve_source(source, options)
         return Fit(finish(moments, source.schema, source, options, solution))
 
@@ -67,13 +69,14 @@ def fit_problem(problem: Problem) -> Fit:
     if problem.stages:
         return _fit_instrumented(problem)
     source, options, moments = problem.source, problem.options, problem.moments
-    fit = (
-        fit_source(source, options, problem.narrowed, problem.reduced)
-        if moments is None
-        else fit_moments(moments, source.schema, source, options)
-    )
+    if options.absorbed:
+        results = _with_effects(problem.absorb, options)
+    elif moments is None:
+        results = fit_source(source, options)._results
+    else:
+        results = fit_moments(moments, source.schema, source, options)._results
     problem.warn_of_notes()
-    return fit_of(problem, fit._results)
+    return fit_of(problem, results)
 
 
 def fit_of(problem: Problem, results: FitResults) -> Fit:

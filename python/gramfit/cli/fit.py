@@ -19,6 +19,7 @@ from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, 
 from gramfit.cli.messages import printable, say
 from gramfit.cli.report import report
 from gramfit.results.fit import Fit
+from gramfit.sources.roles import LABELS, TWO_STAGE
 
 _EXAMPLES = """examples:
   gramfit fit houses.csv --target price
@@ -39,8 +40,8 @@ def _l1(text: str) -> float | str:
 
 
 def _cross_validated(table: DataLike, arguments: dict[str, Any]) -> Fit:
-    for name in ("absorb", "clusters", "lags", "unit", "time", "endogenous", "instruments"):
-        if arguments[name] is not None:
+    for name in (*LABELS, *TWO_STAGE, "lags"):
+        if arguments.get(name) is not None:
             raise InputError(Name(name), " cannot be used with ", Option("l1", "cv"), ".")
     shared = "y", "formula", "alpha", "bounds", "intercept", "weights", "missing", "categorical"
     path = lasso_cv(table, **{name: arguments[name] for name in (*shared, "progress")})
@@ -186,12 +187,8 @@ def run(args: argparse.Namespace) -> None:
     with contextlib.ExitStack() as outputs:
         if args.plot is not None:
             problem = problem or open_problem(table, arguments, options, measure=False)
-            picture.draw(
-                fit,
-                problem.columns or problem.source,
-                args.plot,
-                outputs.enter_context(atomic_write(args.plot)),
-            )
+            image = outputs.enter_context(atomic_write(args.plot))
+            picture.draw(fit, problem.columns, args.plot, image)
         if args.save is not None:
             fit.save(args.save)
     print(printable(result))

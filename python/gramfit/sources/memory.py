@@ -115,9 +115,8 @@ class MemorySource(Source):
         **labels: DataLike,
     ) -> None:
         self._drop, self._advice, self._unseen = drop, FILL_ADVICE, "raise"
-        labels = {role: sets for role, sets in labels.items() if sets is not None}
-        plain = not (labels or categorical or drop or like)
-        self._plain = _as_block(X, y, weights) if plain else None
+        labels = labels and {role: sets for role, sets in labels.items() if sets is not None}
+        self._plain = None if labels or categorical or drop or like else _as_block(X, y, weights)
         if self._plain is not None:
             self.schema, self.n_rows = self._plain.schema, len(X)
             self.spans = [slice(0, len(X))]
@@ -180,7 +179,7 @@ class MemorySource(Source):
             self._plain = replace(self._plain, first_row=first_row, find_row=shifted)
 
     def _read(self, rows: slice) -> Block:
-        if self._plain is not None and rows == slice(0, self.n_rows):
+        if self._plain is not None and rows == self.spans[0]:
             return self._plain
         x, y, *rest = (reader.read(rows) for reader in self._readers)
         weights = next((w[0] if isinstance(w, tuple) else np.asarray(w)[:, 0] for w in rest), None)
@@ -214,6 +213,8 @@ class MemorySource(Source):
         return reduce(merge, (visit(read(rows)) for rows in self.spans))
 
     def whole(self) -> Block | None:
+        if self._plain is not None:
+            return self._plain
         return self.block(self.spans[0]) if len(self.spans) == 1 else None
 
     def features(self, columns: slice) -> Table:

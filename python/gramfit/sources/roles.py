@@ -18,6 +18,8 @@ LABELS = ("clusters", "absorb", "groups", "folds", "unit", "time")
 SLOPES = "slopes"
 # Read as features are, so that they may be categories.
 INSTRUMENTS = "instruments"
+# The arguments that make a fit two-stage least squares. The first names some of the features.
+TWO_STAGE = ("endogenous", INSTRUMENTS)
 
 # The name of each column or set, and the columns that it is made of: several, if it is crossed.
 Sets = Mapping[str, Sequence[str]]

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import Any, cast
 
 import numpy as np
@@ -11,7 +12,7 @@ from gramfit._types import Array, Flags, Ints, Mixed, Table, Units, readonly
 from gramfit.backends.protocol import Rows
 from gramfit.columns.column import Column
 from gramfit.columns.levels import Levels
-from gramfit.sources.stream import Mapped, Stream
+from gramfit.sources.stream import Stream
 from gramfit.sources.stream import T as T
 
 
@@ -163,14 +164,41 @@ class Source(Stream[Block]):
         return bool(self.schema.categories) or isinstance(self.features(slice(1)), Mixed)
 
 
-class MappedSource(Mapped[Any, Block], Source):
-    def __init__(
-        self, parent: Stream[Any], make: Callable[[Any], Iterable[Block]], schema: Schema | None
-    ) -> None:
-        super().__init__(parent, make)
-        self._schema = schema
+Make = Callable[[Any], Iterable[Block]]
+
+
+def _visit_each(
+    make: Make, visit: Callable[[Block], T], merge: Callable[[T, T], T], part: Any
+) -> T:
+    return reduce(merge, map(visit, make(part)))
+
+
+class MappedSource(Source):
+    """What `make` yields for each part of a parent, whose passes these are.
+
+    `make` must pickle, and yield at least once.
+    """
+
+    def __init__(self, parent: Stream[Any], make: Make, schema: Schema | None) -> None:
+        self.parent, self.rereadable = parent, parent.rereadable
+        self._make, self._schema = make, schema
 
     @property
     def schema(self) -> Schema:  # type: ignore[override]
         # Not copied from the parent, since batches may name their columns only after the first.
         return self._schema or cast(Source, self.parent).schema
+
+    @property
+    def passes(self) -> int:
+        return self.parent.passes
+
+    @passes.setter
+    def passes(self, count: int) -> None:
+        self.parent.passes = count
+
+    def parts(self) -> Iterator[Block]:
+        for part in self.parent.parts():
+            yield from self._make(part)
+
+    def run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
+        return self.parent.run(partial(_visit_each, self._make, visit, merge), merge)

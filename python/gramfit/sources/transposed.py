@@ -1,6 +1,5 @@
 """Wide data turned on its side, so that passes run over its columns."""
 
-import operator
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -23,10 +22,6 @@ def thin_part(x: Table) -> Sparse | None:
     return part if _THIN * row_size(part) <= len(part.columns) else None
 
 
-def _targets_and_weights(block: Block) -> list[tuple[Floats, Array]]:
-    return [(dense(block.y), np.ones(len(block)) if block.weights is None else block.weights)]
-
-
 class WideRows(NamedTuple):
     """The rows whose weight is not zero. With an intercept, the first is the base: the heaviest."""
 
@@ -40,8 +35,10 @@ class WideRows(NamedTuple):
 
     @classmethod
     def of(cls, source: Source, *, intercept: bool) -> "WideRows":
-        parts = source.run(_targets_and_weights, operator.add)
-        source.passes -= 1  # X was not looked at
+        parts = [
+            (dense(block.y), np.ones(len(block)) if block.weights is None else block.weights)
+            for block in source.blocks()
+        ]
         y, weights = (np.concatenate(part, dtype=np.float64) for part in zip(*parts, strict=True))
         used = np.argsort(-weights, kind="stable")[: np.count_nonzero(weights)]
         block = source.whole() if np.array_equal(used, np.arange(len(y))) else None
