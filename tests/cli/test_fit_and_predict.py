@@ -278,6 +278,23 @@ def test_help(capsys, command):
     assert f"usage: gramfit {command}" in capsys.readouterr().out
 
 
+def test_predicting_from_parquet_loads_no_pandas(model):
+    pd.read_csv("data.csv").to_parquet("new.parquet")
+    command = [
+        "-X",
+        "importtime",
+        "-m",
+        "gramfit",
+        "predict",
+        "model",
+        "new.parquet",
+        "--keep=id,y",
+    ]
+    done = subprocess.run([sys.executable, *command], capture_output=True, text=True, check=True)
+    assert [row[0] for row in table(done.stdout)] == ["id", *"pq" * 3]
+    assert not re.search(r"\| +pandas$", done.stderr, re.MULTILINE)
+
+
 def test_as_a_module_on_an_ascii_terminal():
     Path("data.csv").write_text("größe,y\n1,2\n2,3\n4,9\n", encoding="utf-8")
     command = [sys.executable, "-m", "gramfit", "fit", "data.csv", "-t", "y"]

@@ -35,5 +35,5 @@ def test_the_stata_reader_has_the_parts_that_are_used(tmp_path):
     with StataReader(path) as reader:
         reader.variable_labels()
         for name in ("_read_strls", "_fmtlist", "_setup_dtype", "_nobs"):
-            assert hasattr(reader, name), f"read_stata uses StataReader.{name}"
-        assert (reader._nobs, len(reader._fmtlist)) == FRAME.shape, "read_stata"
+            assert hasattr(reader, name), f"_stata_batches uses StataReader.{name}"
+        assert (reader._nobs, len(reader._fmtlist)) == FRAME.shape, "_stata_batches"

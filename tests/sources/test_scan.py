@@ -246,7 +246,7 @@ def test_predictions_never_skip_a_first_row_of_words(either_backend, tmp_path):
     fit, path = gramfit.fit({"a": X, "b": X**2}, Y), tmp_path / "new.csv"
     expected = fit.predict({"a": [1, 3], "b": [2, 4]})
     path.write_text("a,b\nunknown,refused\n1,2\n3,4\n")
-    with pytest.raises(ValueError, match=r"line 2 could be units or data.*na_values"):
+    with pytest.raises(ValueError, match=r"line 2, column 'a' has 'unknown'.*na_values"):
         fit.predict(gramfit.scan(path))
     table = gramfit.scan(path, na_values=["unknown", "refused"])
     np.testing.assert_allclose(fit.predict(table, missing="nan"), [np.nan, *expected])

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gramfit._checks import split_names
-from gramfit._errors import InputError, Name, list_names
+from gramfit._errors import InputError, Name, list_names, missing_extra
 from gramfit._options import Options
 from gramfit._spellings import answers_spellings
 from gramfit._types import DataLike
@@ -54,18 +54,25 @@ def _sets(table: "FileTable", keys: list[Column]) -> list[str]:
     return [part if isinstance(part, str) and ":" in part else table.find(part) for part in parts]
 
 
+def file_table(paths: "Paths", arguments: Mapping[str, Any]) -> "FileTable":
+    """With the reading options that are among the `arguments` of an entry point."""
+    try:
+        from gramfit.sources.files import FileTable
+        from gramfit.sources.formats.table import ReadOptions
+    except ModuleNotFoundError as error:
+        raise missing_extra("io", "Reading files") from error
+    return FileTable(paths, ReadOptions.of(arguments))
+
+
 def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable", dict[str, Any]]:
     """From the arguments of `fit_file`: the table, and the driver's, with exact names."""
-    from gramfit.sources.files import FileTable
-    from gramfit.sources.formats.table import ReadOptions
-
     target, weights = arguments["target"], arguments["weights"]
     check_formula(arguments["formula"], target=target, features=arguments["features"])
     given = {name: arguments.get(name) for name in ("target", "features", *TWO_STAGE, *LABELS)}
     keys = {name: _columns(name, value) for name, value in given.items() if value is not None}
     keys["categorical"] = [*category_keys(arguments["categorical"])]
     keys["weights"] = [] if weights is None else [_column("weights", weights)]
-    table = FileTable(paths, ReadOptions.of(arguments))
+    table = file_table(paths, arguments)
     table.expect(
         part for columns in keys.values() for key in columns for part in {key, *_parts(key)}
     )
@@ -116,7 +123,7 @@ def scan(
         Their columns are matched by name. A folder holds Parquet files, maybe in Hive partitions.
     sep, decimal, encoding, header : optional
         The separator (" " for any run of spaces), the decimal mark, the text encoding, and
-        whether a row names the columns. By default each file shows its own.
+        whether a row names the columns. By default they are found from each file.
     skip_rows, skip_footer : int, optional
         How many lines stand above the table, and how many that are not blank stand below it.
     na_values : list, optional
@@ -129,10 +136,7 @@ def scan(
     sheet : str or int, optional
         A workbook's sheet, by name or by position from 0. By default, the first visible table.
     """
-    from gramfit.sources.files import FileTable
-    from gramfit.sources.formats.table import ReadOptions
-
-    return FileTable(paths, ReadOptions.of(locals()))
+    return file_table(paths, locals())
 
 
 @answers_spellings

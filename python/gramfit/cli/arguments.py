@@ -3,6 +3,7 @@
 import argparse
 import errno
 import os
+import sys
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -33,12 +34,15 @@ def add_reading_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--progress",
         action=argparse.BooleanOptionalAction,
+        default=sys.stderr.isatty(),
         help="show a progress bar (default: on a terminal)",
     )
     parser.add_argument(
         "--sheet", help="a workbook's sheet, by name or from 0 (default: the first visible table)"
     )
-    group = parser.add_argument_group("reading text files (by default, each file shows its own)")
+    group = parser.add_argument_group(
+        "reading text files (by default, their form is found from each)"
+    )
     group.add_argument(
         "--sep",
         type=lambda sep: _SEPARATOR_NAMES.get(sep, sep),

@@ -33,7 +33,6 @@ _FORMULA = re.compile(rf"""(^|[;\t\n])(?=[{_INVISIBLE}"]*[-=+@\uff0d\uff1d\uff0b
 # For Arrow: a wider net than that and the control characters, so that Python sees few cells.
 _SUSPECT = r"(^|;)[^!#-~]*[-=+@\x{ff0d}\x{ff1d}\x{ff0b}\x{ff20}]|[\x00-\x1f\x7f-\x9f]"
 _HARMLESS = bytes(range(32, 127)).translate(None, b';,"')
-_MAY_START_FORMULA = np.frombuffer(b" -=+@", np.uint8)
 _SIGNED_NUMBER = r"^[-+][0-9]*[.,]?[0-9]+([eE][-+]?[0-9]+)?$"
 _OTHER_FORMATS = re.compile(
     r"\.(xlsx?|ods|jsonl?|tsv|arrows?|feather|dta|npy|zip|bz2|xz|zst)(\.gz)?$"
@@ -52,8 +51,8 @@ def _all_harmless(cells: pa.Array) -> bool:
     """From the bytes alone, which is far quicker than a regular expression for each cell."""
     starts = np.frombuffer(cells.buffers()[1], np.int32)[cells.offset :][: len(cells) + 1]
     text = bytes((cells.buffers()[2] or b"")[starts[0] : starts[-1]])
-    firsts = np.frombuffer(text + b".", np.uint8)[starts - starts[0]]
-    return not text.translate(None, _HARMLESS) and not np.isin(firsts, _MAY_START_FORMULA).any()
+    firsts = np.frombuffer(text + b".", np.uint8)[starts - starts[0]].tobytes()
+    return not text.translate(None, _HARMLESS) and not any(sign in firsts for sign in b" -=+@")
 
 
 def _text_cells(cells: pa.Array) -> pa.Array:
@@ -71,9 +70,13 @@ def _text_cells(cells: pa.Array) -> pa.Array:
 
 
 def _as_arrow(column: pa.Array | Array) -> pa.Array:
-    if isinstance(column, np.ndarray):
+    if not isinstance(column, np.ndarray):
+        return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    if column.dtype != np.float64:
         return pa.array(column, from_pandas=True)
-    return column.dictionary_decode() if pa.types.is_dictionary(column.type) else column
+    # From buffers, here and for the names, since pa.array imports pandas.
+    buffers = np.packbits(column == column, bitorder="little"), np.ascontiguousarray(column)
+    return pa.Array.from_buffers(pa.float64(), len(column), [*map(pa.py_buffer, buffers)])
 
 
 def _cells(given: pa.Array | Array) -> pa.Array:
@@ -98,10 +101,8 @@ def _lines(columns: Columns) -> pa.Buffer | bytes:
     # Alone on its line, an empty cell would be taken for no row.
     blank = '""' if len(columns) == 1 else ""
     cells = [col.fill_null(blank) if col.null_count else col for col in map(_cells, columns)]
-    text, plain = (
-        pa.BufferOutputStream(),
-        csv.WriteOptions(include_header=False, quoting_style="none"),
-    )
+    text = pa.BufferOutputStream()
+    plain = csv.WriteOptions(include_header=False, quoting_style="none", batch_size=_ROWS_AT_ONCE)
     try:
         csv.write_csv(pa.record_batch(cells, [""] * len(cells)), text, plain)
     except pa.ArrowInvalid:  # Arrow's writer would quote these cells again, and all others too.
@@ -112,7 +113,8 @@ def _lines(columns: Columns) -> pa.Buffer | bytes:
 
 
 def _write_csv(file: IO[bytes], names: Sequence[str], parts: Iterable[Columns]) -> None:
-    file.write(_lines([pa.array([name]) for name in names]))
+    texts = [(np.array([0, len(text)], np.int32), text) for text in map(str.encode, names)]
+    file.write(_lines([pa.StringArray.from_buffers(1, *map(pa.py_buffer, t)) for t in texts]))
     pieces = (
         [c[rows] for c in part] for part in parts for rows in spans(len(part[0]), _ROWS_AT_ONCE)
     )

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gramfit.api.files import file_table
 from gramfit.api.loading import load
 from gramfit.cli.arguments import NAME_LIST, Subparsers, add_reading_arguments, check_outputs
 from gramfit.cli.messages import say
@@ -73,9 +74,8 @@ def _rows(
 
 
 def run(args: argparse.Namespace) -> None:
-    from gramfit.cli.output import write_table
-    from gramfit.sources.files import FileTable
-    from gramfit.sources.formats.table import ReadOptions
+    table = file_table(args.files, vars(args))
+    from gramfit.cli.output import write_table  # needs the io extra too
 
     if not isinstance(fit := load(args.model), Fit | Fits):
         raise ValueError(f"{args.model} holds Moments, not a model. Call its fit(), and save that.")
@@ -89,7 +89,6 @@ def run(args: argparse.Namespace) -> None:
     needs = needs._replace(labels=[*needs.labels, *groups])
     if plain and given.feature_names is None and isinstance(fit, Fit):
         fit = Fit(replace(fit._results, schema=_named(schema)))
-    table = FileTable(args.files, ReadOptions.of(vars(args)))
     table.expect([*needs.names, *(args.keep or ())])
     check_outputs([output], [args.model, *(file.path for file in table.files)])
     needs = needs.uncrossed(table.has)

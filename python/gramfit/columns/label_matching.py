@@ -1,12 +1,19 @@
 """Matching labels of different types, one at a time. What is in doubt is refused."""
 
+import re
 from collections import defaultdict
 from collections.abc import Container, Iterable, Sequence
 from typing import Any
 
 from gramfit._cached import cached_property
 from gramfit._errors import InputError, InputTypeError, list_names
-from gramfit.columns.label_values import is_naive_time, key_of, meaning_of, name_of, without_point
+from gramfit.columns.label_values import (
+    WHOLE_WITH_POINT,
+    is_naive_time,
+    key_of,
+    meaning_of,
+    name_of,
+)
 
 _UTC = "", "UTC", "Etc/UTC", "+00:00"
 
@@ -62,7 +69,7 @@ class Matcher:
         return dict(spellings)
 
     def _find_text(self, text: str, *, spelt: bool) -> int | None:
-        if self._spelt and (whole := without_point(text)) in self._named:
+        if self._spelt and (whole := re.sub(WHOLE_WITH_POINT, r"\1", text)) in self._named:
             return self._named[whole]
         meaning = meaning_of(text)
         if self._zone and is_naive_time(text):

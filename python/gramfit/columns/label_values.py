@@ -18,6 +18,7 @@ import numpy as np
 from gramfit._types import Array
 
 CURRENCY = "[$€£¥₹₩₽]"
+WHOLE_WITH_POINT = r"^(-?[0-9]+)\.0+$"  # how pandas writes 7 in a column that has gaps
 _SCALE = (
     "(?:MM|[千万億亿]|(?i:[kmb]|(?:m|b|tr?)l?n|mio|mill?|m[lr]d|cr|tsd|ths|thous"
     "|(?:lakh|crore|thousand|(?:m|b|tr)illion)s?))"
@@ -45,7 +46,7 @@ def in_numpy(time: Any) -> Any:
     """A date, a time in UTC, or a duration."""
     if getattr(time, "tzinfo", None):
         time = time.astimezone(datetime.timezone.utc).replace(tzinfo=None)
-    if hasattr(time, "to_numpy"):  # pandas' own, which may have nanoseconds
+    if hasattr(time, "to_numpy"):  # of pandas, which may have nanoseconds
         return time.to_numpy()
     return np.datetime64(time) if isinstance(time, _TIMES) else np.timedelta64(time)
 
@@ -107,11 +108,6 @@ def meaning_of(text: str) -> Any:
 
 def is_naive_time(text: str) -> bool:
     return (match := _ISO_TIME.fullmatch(text)) is not None and match[1] == text
-
-
-def without_point(text: str) -> str:
-    """7.0 is how pandas writes 7 in a column that has gaps."""
-    return re.sub(r"^(-?[0-9]+)\.0+$", r"\1", text)
 
 
 def is_scaled(text: str) -> bool:

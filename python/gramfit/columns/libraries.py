@@ -82,7 +82,7 @@ def _from_texts(column: Any, *, binary: bool) -> Codes:
 
 
 def pandas_holds(series: Any) -> str:
-    """For its own types. One that NumPy or Arrow backs is read as theirs."""
+    """For the types of pandas. One that NumPy or Arrow backs is read as theirs."""
     name, kind = series.dtype.name, series.dtype.kind
     if name in ("category", "str", "string"):
         return CATEGORIES if name == "category" else TEXT
@@ -168,7 +168,7 @@ def arrow_holds(array: Any) -> str:
 
 
 def _arrow_dictionary(chunks: Any) -> Dictionary:
-    """Each chunk may have a dictionary of its own. They are put end to end."""
+    """Each chunk may have another dictionary. They are put end to end."""
     pa, start = sys.modules["pyarrow"], 0
     dictionaries, codes = list[Any](), [np.empty(0, np.int32)]
     for chunk in chunks.chunks:
@@ -196,6 +196,11 @@ def from_arrow(chunks: Any, holds: str, exact: bool) -> View | Dictionary:
             if pa.types.is_decimal(kind) or pa.types.is_null(kind):
                 # The direct cast is not correctly rounded.
                 array = array.cast(pa.string()).cast(pa.float64())
+            if len(array) and not array.null_count and not pa.types.is_boolean(kind):
+                # Arrow's to_numpy would import pandas.
+                dtype, stop = array.type.to_pandas_dtype(), array.offset + len(array)
+                values = np.frombuffer(memoryview(array.buffers()[1]).toreadonly(), dtype, stop)
+                return Numbers(values[array.offset :])
             if not array.null_count or pa.types.is_floating(array.type):
                 return Numbers(array.to_numpy(zero_copy_only=False))
             values = array.fill_null(False if pa.types.is_boolean(kind) else 0)

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import re
 from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
@@ -11,9 +12,9 @@ import pyarrow.compute as pc
 
 from gramfit._errors import InputError, InputTypeError, advice
 from gramfit._types import Array, DataLike
+from gramfit.columns.column import Column
 from gramfit.columns.libraries import CATEGORIES, DATES, TEXT
-from gramfit.sources.formats.cells import EMPTY, MARKED, Kind, kind_of
-from gramfit.sources.formats.labels import read_labels
+from gramfit.sources.formats.cells import EMPTY, MARKED, Kind, kind_of, read_labels
 from gramfit.sources.formats.table import TableFile, fold
 from gramfit.sources.table import Needs
 
@@ -138,7 +139,7 @@ class FileColumn:
         if numbers is not None:
             return self._exactly(numbers, cells)
         if self._is_label:
-            return read_labels(cells, file.as_labels)
+            return Column(pa.chunked_array([cells]), TEXT, partial(read_labels, file.as_labels))
         cells = file.as_labels(cells)
         try:
             return cells.cast(pa.timestamp("us")) if self._dates else cells

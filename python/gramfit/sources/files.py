@@ -62,7 +62,7 @@ class FileTable(HeldTable):
             fault = f"{self.files[0].path} has no other numeric column to use as a feature. "
             raise InputError(fault, left_out)
         if left_out:
-            self.files[0].note(left_out)
+            self.files[0].notes.add(left_out)
         categorical += self.text_columns(numeric)
         return sorted({*numeric, *categorical}, key=self.files[0].find), categorical
 
@@ -81,7 +81,9 @@ class FileTable(HeldTable):
             free = [j for j, name in enumerate(file.names) if not UNNAMED.fullmatch(name)]
             free = free if len(free) == len(names) else sorted({*free} - {*map(file.find, taken)})
             if len(free) == len(names):
-                file.note(f"Took the columns of {file.path} as {list_names(names)}, in that order.")
+                file.notes.add(
+                    f"Took the columns of {file.path} as {list_names(names)}, in that order."
+                )
                 file.aliases = dict(zip(names, free, strict=True))
 
     def select(self, needs: Needs | None, beside: Mapping[str, DataLike]) -> None:
@@ -102,7 +104,7 @@ class FileTable(HeldTable):
         numbers = [column.name for column in self._columns if column.as_numbers]
         self.units = tuple((n, u) for n in numbers if (u := file_columns.unit_of(files, n, fitted)))
         for name, unit in self.units:
-            files[0].note(f"Read column {name!r} in units of {unit!r}.")
+            files[0].notes.add(f"Read column {name!r} in units of {unit!r}.")
 
     def _chunk(self, file: TableFile, piece: Piece) -> Chunk:
         numbers, cells = iter(piece.numbers), iter(piece.texts)

@@ -178,11 +178,11 @@ REFUSED = {
     "billions": (CLEAN.replace("1500", "1 bn"), "line 4.*may scale"),
     "thousands": (HEADER + BODY.replace("\n", "K\n"), "line 2.*may scale"),
     "lost unit": (HEADER + BODY.replace("\n", "%\n").replace("1200%", "12"), "line 5.*'%'"),
-    "misspelt": (CLEAN.replace("price", "prize"), "no column 'price'. Did you mean 'prize'"),
+    "misspelt": (CLEAN.replace("price", "prize"), "no column 'price'. Its columns .* 'prize'"),
     "repeated name": (CLEAN.replace("área", "rooms"), "more than one column named 'rooms'"),
     "only text": ("city,price\na,1\nb,2\n", "no other numeric column.*'city'"),
     "no rows": (HEADER, "no rows"),
-    "empty": ("", "is empty"),
+    "empty": ("", "no rows"),
     "blank": ("\n \n", "no rows"),
     "cut gzip": (gzip.compress(CLEAN.encode())[:-20], "cut short"),
     "workbook": (b"PK\x03\x04" + bytes(40), "workbook"),
@@ -370,6 +370,18 @@ def test_a_name_says_nothing_of_a_type(fit):
     assert_fits(result, np.insert(NUMBERS, 2, days, axis=1))
 
 
+@pytest.mark.parametrize("encoding", ["zip", "no such"])
+def test_an_unknown_encoding_is_refused(fit, encoding):
+    with pytest.raises(ValueError, match=f"not {encoding} text.*encoding="):
+        fit(CLEAN, encoding=encoding)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+def test_the_encoding_of_a_long_file_is_found(fit, encoding):
+    result = fit((HEADER + BODY * 1000).encode(encoding))
+    assert (result.feature_names, result.n_rows) == (("área", "rooms"), 6000)
+
+
 def test_a_late_accent_is_refused_with_advice_that_works(fit):
     content = ("town,price\n" + "Bern,1\nBern,3\n" * 6000 + "Zürich,7\n").encode("cp1252")
     with pytest.raises(ValueError, match='encoding="cp1252"'):
@@ -436,7 +448,7 @@ def test_the_encoding_sample_may_end_inside_a_character(fit):
 
 @pytest.mark.parametrize(
     "option",
-    [{"sep": ";;"}, {"decimal": ";"}, {"encoding": "zip"}, {"skip_rows": -1}, {"header": 0}],
+    [{"sep": ";;"}, {"decimal": ";"}, {"skip_rows": -1}, {"header": 0}],
 )
 def test_bad_options_are_named(fit, option):
     with pytest.raises((ValueError, TypeError), match=f"{next(iter(option))} must"):
@@ -457,7 +469,7 @@ def test_untidy_rows_are_not_swallowed_either(fit, rows):
 @pytest.mark.parametrize(("first", "second"), [("Men", "Women"), ("", "")])
 def test_a_second_table_under_years_is_refused(fit, first, second):
     content = f"{first},2019,2020\na,1,3\nb,2,5\nc,4,9\n\n{second},2019,2020\na,5,1\n"
-    with pytest.raises(ValueError, match=r"line 6 repeats the years.*skip_footer=2"):
+    with pytest.raises(ValueError, match=r"line 6 is the header again.*skip_footer=2"):
         fit(content, "2020", features=["2019"])
     result = fit(content, "2020", features=["2019"], skip_footer=2)
     np.testing.assert_allclose(result.params, [1, 2])

@@ -1,15 +1,19 @@
-"""Numbers as people write them. The patterns are read by both Python and pyarrow."""
+"""Cells of text as numbers or labels. The patterns are read by both Python and pyarrow."""
 
+import contextlib
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gramfit.columns.label_values import CURRENCY, is_scaled
+from gramfit.columns.column import open_column
+from gramfit.columns.label_values import CURRENCY, WHOLE_WITH_POINT, is_scaled
+from gramfit.columns.levels import Codes, recode
 from gramfit.columns.libraries import DATES
 
 EMPTY, MARKED = "no values", "numbers with marks"
@@ -99,10 +103,6 @@ def kind_of(cells: Sequence[str], missing: frozenset[str]) -> Kind:
     return Kind(f"{'mostly ' if n_words < total else ''}text, such as {quoted(words[0])}")
 
 
-def may_be_blank(cells: pa.Array) -> bool:
-    return bool(pc.less(cells, "!").true_count)
-
-
 def plain_form(cells: pa.Array) -> pa.Array:
     """Text with one kind of space, in Unicode's composed form."""
     if not pc.string_is_ascii(cells).false_count:
@@ -124,10 +124,8 @@ def tidy(cells: pa.Array, missing: frozenset[str], unit: str = "") -> tuple[pa.A
     guesses = []
     if not unit and (flagged := pc.match_substring_regex(cells, _FLAG)).true_count:
         flagged = pc.and_not(flagged, pc.match_substring_regex(cells, " (bn|cr)$"))  # these scale
-        flags = (
-            pc.replace_substring_regex(cells.filter(flagged), ".* ", "").unique()[:5].to_pylist()
-        )
-        guesses += [f"{flag!r} after a value as a flag, and ignored it" for flag in flags]
+        flags = pc.replace_substring_regex(cells.filter(flagged), ".* ", "").unique()[:5]
+        guesses += [f"{flag!r} after a value as a flag" for flag in flags.to_pylist()]
         cells = pc.if_else(flagged, pc.replace_substring_regex(cells, _FLAG, r"\1"), cells)
     signs = pc.match_substring_regex(cells, r"^[^0-9A-Za-z]+$")
     if signs.true_count:  # Unicode's classes take milliseconds to compile, for each column.
@@ -154,9 +152,18 @@ def read_numbers(cells: pa.Array, kind: Kind, decimal: str) -> pa.Array | int:
     return pc.replace_substring(cells, ",", ".").cast(pa.float64())
 
 
-def marks_in(cells: pa.Array) -> Iterator[tuple[str, int, int]]:
-    """Each decimal mark, how many cells need it, and the first row that reads both ways, or -1."""
-    fits = {mark: pc.match_substring_regex(cells, pattern) for mark, pattern in NUMBER.items()}
-    for mark, other in OTHER_MARK.items():
-        both = pc.and_(pc.and_(fits[mark], fits[other]), pc.match_substring(cells, mark))
-        yield mark, pc.and_not(fits[mark], fits[other]).true_count, pc.index(both, True).as_py()
+def read_labels(tidy: Callable[[pa.Array], pa.Array], cells: pa.ChunkedArray, *_: object) -> Codes:
+    """They match as spelt, but 7.0 is 7. `tidy` sees each distinct cell once."""
+    codes, levels = open_column(cells).labels()
+    buffers = None, *map(pa.py_buffer, levels.data)
+    spelt = pa.Array.from_buffers(pa.large_string(), len(levels), buffers)
+    pointed = pc.match_substring(spelt, ".0").true_count
+    texts = tidy(pc.replace_substring_regex(spelt, WHOLE_WITH_POINT, r"\1") if pointed else spelt)
+    with contextlib.suppress(pa.ArrowInvalid):
+        texts[:1].cast(pa.int64())  # Arrow would word an error for each cell that is no number
+        if (numbers := texts.cast(pa.int64())).cast(texts.type).equals(texts):
+            texts = numbers
+    if not texts.equals(spelt):
+        places, levels = open_column(texts).labels()
+        codes = recode(codes, places)
+    return Codes(codes, replace(levels, spelt=True))

@@ -1,11 +1,12 @@
 """Files whose columns have types. A format is a function that gives their schema and batches."""
 
 import contextlib
+import io
 import itertools
 import json
 import struct
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,7 @@ _LEAST_ROWS, _MOST_ROWS = 1024, 1 << 19
 # Read buffers for all columns together. With none, a whole row group is held at once.
 _BUFFER_BYTES = 1 << 23
 _LEAST_BUFFER = 1 << 12
+_TEXT = pa.string(), pa.large_string()
 _VIEWS = {pa.string_view(): pa.large_string(), pa.binary_view(): pa.large_binary()}
 
 # The schema, and batches that have the given columns and about so many rows, each with the share
@@ -52,10 +54,30 @@ def arrow_stream(file: pa.NativeFile, columns: list[int], rows: int) -> Contents
     return reader.schema, ((batch, file.tell() / file.size()) for batch in reader)
 
 
-def stata(file: pa.NativeFile, columns: list[int], rows: int) -> Contents:
-    from gramfit.sources.formats.stata import read_stata  # pandas is slow to load
+def _stata_batches(file: pa.NativeFile, columns: list[int], rows: int) -> Iterator[pa.RecordBatch]:
+    """The reader of pandas has no options for what is overridden here."""
+    from pandas.io.stata import StataReader  # slow to load
 
-    first = next(batches := read_stata(file, columns, rows))
+    # As in Stata's regressions, a value that has a label counts as its number.
+    with StataReader(io.BufferedReader(file), convert_categoricals=False) as reader:
+        names = list(reader.variable_labels())
+        # A year is shown as a date, but it is the number itself.
+        reader._fmtlist = ["%g" if spec.startswith("%ty") else spec for spec in reader._fmtlist]
+        reader._read_strls = cache(reader._read_strls)  # or each chunk reads all long strings
+        # It reads whole rows, whichever columns are wanted.
+        rows = min(rows, _BUFFER_BYTES // 2 // max(reader._setup_dtype().itemsize, 1) + 1)
+        if not reader._nobs:
+            yield pa.record_batch([pa.nulls(0)] * len(names), names=names)
+        for _ in range(0, reader._nobs, rows):
+            frame = reader.read(rows, columns=[names[j] for j in columns] or None)
+            cells = (pa.array(frame[name]) for name in frame)
+            # Its missing text is the empty string.
+            kept = [pc.if_else(pc.equal(c, ""), None, c) if c.type in _TEXT else c for c in cells]
+            yield pa.record_batch(kept, names=list(frame))
+
+
+def stata(file: pa.NativeFile, columns: list[int], rows: int) -> Contents:
+    first = next(batches := _stata_batches(file, columns, rows))
     return first.schema, ((b, file.tell() / file.size()) for b in itertools.chain([first], batches))
 
 
@@ -65,22 +87,14 @@ def _is_period(field: pa.Field) -> bool:
     return str(getattr(field.type, "extension_name", stored)) == "pandas.period"
 
 
-def _without_views(cells: pa.Array) -> pa.Array:
-    """Few of Arrow's routines take views of text, and in old versions not even a cast does."""
-    if pa.types.is_dictionary(kind := cells.type):
-        levels = _without_views(cells.dictionary)
-        return pa.DictionaryArray.from_arrays(cells.indices, levels, ordered=kind.ordered)
-    try:
-        return cells.cast(_VIEWS[kind])
-    except pa.ArrowNotImplementedError:
-        return pa.array(cells.to_pylist(), _VIEWS[kind])
-
-
 def _as_meant(cells: pa.Array, field: pa.Field) -> pa.Array:
     """Undo the encodings that pandas and polars record beside a column."""
     metadata = field.metadata or {}
-    if getattr(cells.type, "value_type", cells.type) in [*_VIEWS]:
-        cells = _without_views(cells)
+    # Few of Arrow's routines take views of text.
+    if (kind := cells.type) in [*_VIEWS]:
+        return cells.cast(_VIEWS[kind])
+    if pa.types.is_dictionary(kind) and kind.value_type in [*_VIEWS]:
+        cells = cells.cast(pa.dictionary(kind.index_type, _VIEWS[kind.value_type], kind.ordered))
     if _is_period(field):
         import pandas as pd
 
@@ -89,8 +103,7 @@ def _as_meant(cells: pa.Array, field: pa.Field) -> pa.Array:
         counts = getattr(cells, "storage", cells).fill_null(pd.NaT.value).to_numpy()
         return pa.array(pd.arrays.PeriodArray(counts, dtype=pd.PeriodDtype(step)).to_timestamp())
     if any(key.startswith(b"_PL_CATEGORICAL") for key in metadata):
-        # Its levels are listed as they came, which is no order.
-        return cells.dictionary_decode()
+        return cells.dictionary_decode()  # its levels are listed as they came, which is no order
     return cells
 
 
@@ -112,10 +125,8 @@ class TypedFile(TableFile):
         super().__init__(path, options)
         with self._open() as file:
             self._schema, _ = read(file, [], 1)
-        stored, index = (
-            self._schema.names,
-            (self._schema.pandas_metadata or {}).get("index_columns", []),
-        )
+        stored = self._schema.names
+        index = (self._schema.pandas_metadata or {}).get("index_columns", [])
         constants = {name: constant for name, constant in constants.items() if name not in stored}
         self.names, self._read = [*stored, *constants], read
         self._constants = [pa.scalar(value, pa.string()) for value, _ in constants.values()]
@@ -131,12 +142,6 @@ class TypedFile(TableFile):
             except (ValueError, pa.ArrowNotImplementedError, OSError, struct.error) as error:
                 fault = f"{self.path} cannot be read; it may be damaged or cut short. {error}"
                 raise InputError(fault) from None
-
-    def _batches(self, columns: list[int]) -> Iterator[tuple[pa.RecordBatch, float]]:
-        rows = min(max(_PIECE_NUMBERS // len(columns), _LEAST_ROWS), _MOST_ROWS)
-        with self._open() as file:
-            for batch, progress in self._read(file, columns, rows)[1]:
-                yield from ((batch[span], progress) for span in spans(len(batch), rows))
 
     def _locate(self, first: int, row: int) -> str:
         return f"{self.path}, row {first + row + 1}"
@@ -155,24 +160,21 @@ class TypedFile(TableFile):
             if kind.instead not in (None, EMPTY):
                 fault = f"{self.path}, column {self.names[j]!r} holds {kind.instead}. Convert it"
                 raise InputError(fault, " to numbers, or leave it out.", column=self.names[j])
-        for batch, progress in self._batches(stored or [0]):
-            yield Piece(
-                [self._as_numbers(self._column(batch, j, number=True)) for j in numbers],
-                [self._column(batch, j) for j in texts],
-                partial(self._locate, first),
-                progress,
-            )
-            first += len(batch)
+        rows = min(max(_PIECE_NUMBERS // max(len(stored), 1), _LEAST_ROWS), _MOST_ROWS)
+        with self._open() as file:
+            for batch, progress in self._read(file, stored or [0], rows)[1]:
+                for part in (batch[span] for span in spans(len(batch), rows)):
+                    values = [self._as_numbers(self._column(part, j, number=True)) for j in numbers]
+                    cells = [self._column(part, j) for j in texts]
+                    yield Piece(values, cells, partial(self._locate, first), progress)
+                    first += len(part)
 
     def as_labels(self, cells: pa.Array) -> pa.Array:
         """Only a null is missing, unless `na_values` names more."""
         if not (absent := self._options.na_values):
             return cells
-        if pa.types.is_dictionary(cells.type):
-            levels = self.as_labels(cells.dictionary)
-            codes = pc.if_else(levels.is_null().take(cells.indices), None, cells.indices)
-            return pa.DictionaryArray.from_arrays(codes, cells.dictionary)
-        if open_column(cells).holds == NUMBERS:
-            return pc.if_else(np.isnan(self._as_numbers(cells)), None, cells)
-        spelt = cells.cast(pa.large_string())
+        values = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
+        if open_column(values).holds == NUMBERS:
+            return pc.if_else(np.isnan(self._as_numbers(values)), None, cells)
+        spelt = values.cast(pa.large_string())
         return pc.if_else(pc.is_in(spelt, pa.array(absent, spelt.type)), None, cells)

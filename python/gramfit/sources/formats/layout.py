@@ -21,15 +21,17 @@ _SIGNS = ".:*-=_–—…"
 _COMMENTS = re.compile(r"(?:\s*#.*\n?)*")
 _MOST_LABEL_ROWS = 4  # of units or questions, under the header
 
+Rows = list[TextRow]
+
 
 class Layout(NamedTuple):
     sep: str
     names: list[str]
     header: TextRow | None
     first_line: int  # of the data
+    doubtful: int  # the line of a row that was taken for units but could be data, or 0
     kinds: list[Kind]
     notes: list[str]
-    doubtful: TextRow | None  # taken for units, though it could be data whose values are words
 
 
 def _filled(record: TextRow) -> int:
@@ -40,16 +42,12 @@ def has_numbers(record: TextRow) -> bool:
     return any(map(is_number, record.cells[:_SCORED_CELLS]))
 
 
-def _count_numbers(record: TextRow) -> int:
-    return sum(map(is_number, record.cells[:_SCORED_CELLS]))
-
-
-def _usual_width(rows: Sequence[TextRow]) -> int:
+def _usual_width(rows: Rows) -> int:
     widths = Counter(len(row.cells) for row in [row for row in rows if has_numbers(row)] or rows)
     return max(widths, key=lambda width: (widths[width], width))
 
 
-def _named_header(rows: Sequence[TextRow], wanted: frozenset[str]) -> int | None:
+def _named_header(rows: Rows, wanted: frozenset[str]) -> int | None:
     """The row that has most of the wanted names. A title may have one too, but is narrower."""
     best, header = (0, 0, False), None
     for i, row in enumerate(rows[:_HEADER_ROWS]):
@@ -62,14 +60,14 @@ def _named_header(rows: Sequence[TextRow], wanted: frozenset[str]) -> int | None
     return header
 
 
-def _score(rows: Sequence[TextRow], wanted: frozenset[str]) -> tuple[bool, float]:
+def _score(rows: Rows, wanted: frozenset[str]) -> tuple[bool, float]:
     """How much like a table of numbers the rows are, split as they are."""
     width, header = _usual_width(rows), _named_header(rows, wanted)
     named = header is not None and (len(rows[header].cells) > 1 or width == 1)
     even = [row for row in rows if len(row.cells) == width]
-    numeric = sum(_count_numbers(row) / min(width, _SCORED_CELLS) for row in even)
-    # The header's own width counts too, for a file that has no rows or no numbers.
-    return named, (numeric + 0.01 * len(even) * (width > 1)) / len(rows)
+    numeric = sum(sum(map(is_number, row.cells[:_SCORED_CELLS])) for row in even)
+    # The header's width counts too, for a file that has no rows or no numbers.
+    return named, (numeric / min(width, _SCORED_CELLS) + 0.01 * len(even) * (width > 1)) / len(rows)
 
 
 def _uncommented(names: list[str], width: int, sep: str) -> list[str]:
@@ -78,20 +76,18 @@ def _uncommented(names: list[str], width: int, sep: str) -> list[str]:
     return names[1:] if spare and re.fullmatch("#+|.*:", names[0]) else names
 
 
-def _sample(head: str, line: int, sep: str, keys: Sequence[Key] | None) -> list[TextRow]:
+def _sample(head: str, line: int, sep: str, keys: Sequence[Key] | None) -> Rows:
     """The first rows, with the last comments if they may name the columns or give their units."""
     body = _COMMENTS.sub("", head, count=1) or head
     comments = head[: len(head) - len(body)].split("\n")
     start = line + len(comments) - 1
     body = without_comments(body.encode(), sep).decode()
     rows = list(itertools.islice(records(body, sep, start), _SAMPLE_ROWS))
-    last = [row for k, comment in enumerate(comments, line) for row in records(comment, sep, k)][
-        -2:
-    ]
+    last = [row for k, comment in enumerate(comments, line) for row in records(comment, sep, k)]
     if keys is None or not rows:
         return rows
     width, filled, numeric = _usual_width(rows), max(map(_filled, rows)), has_numbers(rows[0])
-    for row in reversed(last):
+    for row in reversed(last[-2:]):
         names = _uncommented([row.cells[0].lstrip("# ") or "#", *row.cells[1:]], width, sep)
         if len(names) != width and sum(map(bool, names)) != filled:
             break
@@ -102,7 +98,7 @@ def _sample(head: str, line: int, sep: str, keys: Sequence[Key] | None) -> list[
     return rows
 
 
-def _is_tabbed(rows: Sequence[TextRow], wanted: frozenset[str]) -> bool:
+def _is_tabbed(rows: Rows, wanted: frozenset[str]) -> bool:
     """Whether the tabs that split these rows are more than padding, as spaces would be."""
     top = _named_header(rows, wanted)
     first, *body = rows[_table_top(rows) if top is None else top :]
@@ -115,7 +111,7 @@ def _is_tabbed(rows: Sequence[TextRow], wanted: frozenset[str]) -> bool:
 
 def _split(
     file: TextFile, options: ReadOptions, keys: Sequence[Key], wanted: frozenset[str]
-) -> tuple[str, list[TextRow]]:
+) -> tuple[str, Rows]:
     sep, line = options.sep, (options.skip_rows or 0) + 1
     head = file.head(line, _HEAD_CHARS, _LEAST_LINES)
     if hint := re.match(r'"?sep=([ -~\t])"?[,;\t]*\n', head, re.IGNORECASE):
@@ -131,11 +127,11 @@ def _split(
     return best, tables[best]
 
 
-def _kind(rows: Sequence[TextRow], j: int, missing: frozenset[str]) -> Kind:
+def _kind(rows: Rows, j: int, missing: frozenset[str]) -> Kind:
     return kind_of([row.cells[j] for row in rows if j < len(row.cells) and row.cells[j]], missing)
 
 
-def _over_numbers(rows: Sequence[TextRow], missing: frozenset[str]) -> tuple[list[str], int]:
+def _over_numbers(rows: Rows, missing: frozenset[str]) -> tuple[list[str], int]:
     """The first row's words that stand over numeric columns, and its count of numbers there."""
     first, *below = rows[:_LEAST_LINES]
     over = [cell for j, cell in enumerate(first.cells) if _kind(below, j, missing) == Kind()]
@@ -143,7 +139,7 @@ def _over_numbers(rows: Sequence[TextRow], missing: frozenset[str]) -> tuple[lis
     return [cell for cell in present if not is_number(cell)], sum(map(is_number, present))
 
 
-def _table_top(rows: Sequence[TextRow]) -> int:
+def _table_top(rows: Rows) -> int:
     """The first row that is no title: it is about as wide as the table, or starts with a number."""
     width = _usual_width(rows)
     full = max(_filled(row) for row in rows if len(row.cells) == width)
@@ -158,9 +154,7 @@ def _table_top(rows: Sequence[TextRow]) -> int:
     return 0
 
 
-def _is_header(
-    path: str, rows: list[TextRow], keys: Sequence[Key], missing: frozenset[str]
-) -> bool:
+def _is_header(path: str, rows: Rows, keys: Sequence[Key], missing: frozenset[str]) -> bool:
     """Judge a first row that has none of the wanted names, unless those are numbers."""
     first = rows[0]
     words, numbers = _over_numbers(rows, missing)
@@ -179,8 +173,8 @@ def _is_header(
     return False
 
 
-def _is_units_row(rows: Sequence[TextRow], missing: frozenset[str]) -> bool:
-    if len(rows) < 2 or any(map(is_number, rows[0].cells)):
+def _is_units_row(rows: Rows, missing: frozenset[str]) -> bool:
+    if any(map(is_number, rows[0].cells)):
         return False
     words, _ = _over_numbers(rows, missing)
     if all(has_number(word) and word[0] not in "([" for word in words):
@@ -190,7 +184,7 @@ def _is_units_row(rows: Sequence[TextRow], missing: frozenset[str]) -> bool:
     return (len(words) > 1 and not gaps) or any(word[0] in "([" for word in words)
 
 
-def _names(header: TextRow, rows: Sequence[TextRow], sep: str) -> list[str]:
+def _names(header: TextRow, rows: Rows, sep: str) -> list[str]:
     """Make the header as wide as the rows, where the cells that differ carry no data."""
     width = _usual_width(rows or [header])
     names = _uncommented([name.replace("\n", " ") for name in header.cells], width, sep) or [""]
@@ -220,20 +214,17 @@ def find_layout(
         top = _table_top(candidates)
         if options.header is None:
             has_header = _is_header(file.path, rows[top:], keys, missing)
-    first, notes, doubtful = rows[top], [], None
-    if any(_count_numbers(row) > (_filled(row) < _filled(first)) for row in rows[:top]):
+    first, notes, doubtful = rows[top], [], 0
+    if any(sum(map(is_number, row.cells)) > (_filled(row) < _filled(first)) for row in rows[:top]):
         notes.append(f"Skipped what stands above line {first.line} of {file.path}, as a title.")
     if has_header:
         rows, first_line = rows[top + 1 :], first.next_line
-        for _ in range(_MOST_LABEL_ROWS):
-            if not _is_units_row(rows, missing):
-                break
-            notes.append(
-                f"Skipped line {rows[0].line} of {file.path}, as a row of units or labels."
-            )
-            if not any(cell.startswith(("(", "[")) for cell in rows[0].cells):
-                doubtful = doubtful or rows[0]
-            rows, first_line = rows[1:], rows[0].next_line
+        least = len(rows) - _MOST_LABEL_ROWS
+        while len(rows) > max(least, 1) and _is_units_row(rows, missing):
+            first_line = (units := rows.pop(0)).next_line
+            notes.append(f"Skipped line {units.line} of {file.path}, as a row of units or labels.")
+            if not any(cell.startswith(("(", "[")) for cell in units.cells):
+                doubtful = doubtful or units.line
         names = _names(first, rows, sep)
         if names[1:] == first.cells and not rows[0].source.startswith('"'):
             notes.append(f"Took the first cell of each row of {file.path} as a label with no name.")
@@ -241,4 +232,4 @@ def find_layout(
         rows, first_line = rows[top:], first.line
         names = [f"x{j}" for j in range(_usual_width(rows))]
     kinds = [_kind(rows, j, missing) for j in range(len(names))]
-    return Layout(sep, names, first if has_header else None, first_line, kinds, notes, doubtful)
+    return Layout(sep, names, first if has_header else None, first_line, doubtful, kinds, notes)

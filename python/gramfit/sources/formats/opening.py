@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from urllib.parse import unquote
 
 from gramfit._errors import InputError, Option
+from gramfit.columns.label_values import are_numerals
 from gramfit.sources.formats.columnar import TypedFile, arrow_stream, feather, parquet, stata
 from gramfit.sources.formats.delimited import DelimitedFile
 from gramfit.sources.formats.table import Key, ReadOptions, TableFile
@@ -20,12 +21,7 @@ _TYPED = {
     b"<stata_d|[f-s][\0-\2]\1": stata,
 }
 _NO_VALUE = "__HIVE_DEFAULT_PARTITION__"
-_NUMBER = re.compile(r"-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 _LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
-_FOREIGN = {
-    b"BZh91AY|\xfd7zXZ|[(]\xb5/\xfd": "compressed, but not by gzip. Unpack it first",
-    b"\x93NUMPY": "a NumPy array. Open it with numpy.load, and use gramfit.fit",
-}
 
 
 def _natural(path: str) -> list[str | int]:
@@ -35,12 +31,9 @@ def _natural(path: str) -> list[str | int]:
 
 def _expand(paths: Paths) -> Iterator[str]:
     for given in paths if isinstance(paths, Iterable) and not isinstance(paths, str) else [paths]:
-        if not isinstance(given, str | os.PathLike):
-            raise TypeError(f"paths must be a path or a list of paths; got {type(given).__name__}.")
         path = os.path.expanduser(given)
-        yield from (
-            [path] if os.path.exists(path) else sorted(glob.glob(path), key=_natural) or [path]
-        )
+        matches = [] if os.path.exists(path) else glob.glob(path)
+        yield from sorted(matches, key=_natural) or [path]
 
 
 def _open_folder(folder: str, options: ReadOptions) -> Iterator[TableFile]:
@@ -49,18 +42,16 @@ def _open_folder(folder: str, options: ReadOptions) -> Iterator[TableFile]:
         fault = f"{folder} is a table of {_LOGS[logs[0]]}, whose log says which files are stale. "
         raise InputError(fault, "Read it with a library for that format.")
     listed = sorted(glob.glob("**", root_dir=folder, recursive=True), key=_natural)
-    # Names that start with _ are a writer's own, unless a log further down is among them.
+    # Names that start with _ are a writer's records, unless a log further down is among them.
     names = [n.replace(os.sep, "/") for n in listed]
     names = [n for n in names if not re.search(r"(^|/)_(?!delta_log)[^=/]*(/|$)", n)]
     paths = {n: path for n in names if os.path.isfile(path := os.path.join(folder, n))}
     if not paths or not all(_start(path).startswith(b"PAR1") for path in paths.values()):
-        raise InputError(
-            f"{folder} is a folder, but not one of Parquet files alone. Name its files, or a "
-            f"pattern such as {os.path.join(folder, '*.csv')}."
-        )
+        fault = f"{folder} is a folder, but not one of Parquet files alone. "
+        raise InputError(fault, f"Name its files, as in {os.path.join(folder, '*.csv')}.")
     pairs = (re.findall("([^/=]+)=([^/]*)/", name) for name in paths)
     keys = [{unquote(k): None if v == _NO_VALUE else unquote(v) for k, v in key} for key in pairs]
-    words = {k for key in keys for k, v in key.items() if v and not _NUMBER.fullmatch(v)}
+    words = {k for key in keys for k, v in key.items() if v and not are_numerals([v])}
     for path, key in zip(paths.values(), keys, strict=True):
         yield TypedFile(path, options, parquet, {k: (v, k not in words) for k, v in key.items()})
 
@@ -75,8 +66,7 @@ def _start(path: str) -> bytes:
 def _open(path: str, options: ReadOptions, keys: Sequence[Key]) -> Iterable[TableFile]:
     if os.path.isdir(path):
         return _open_folder(path, options)
-    if not (start := _start(path)):
-        raise ValueError(f"{path} is empty.")
+    start = _start(path)
     for magic, read in _TYPED.items():
         if re.match(magic, start):
             return [TypedFile(path, options, read, {})]
@@ -84,17 +74,11 @@ def _open(path: str, options: ReadOptions, keys: Sequence[Key]) -> Iterable[Tabl
         from gramfit.sources.formats.workbook import open_sheet
 
         return [open_sheet(path, options, keys)]
-    for magic, what in _FOREIGN.items():
-        if re.match(magic, start):
-            raise ValueError(f"{path} is {what}.")
     return [DelimitedFile(path, options, keys)]
 
 
 def open_files(paths: Paths, options: ReadOptions, keys: Sequence[Key]) -> list[TableFile]:
-    """Open paths and wildcard patterns. `keys` are columns that each file should have.
-
-    A file counts once, however many of them match it.
-    """
+    """Each file counts once, however many patterns match it. It should have the columns `keys`."""
     files: dict[str, TableFile] = {}
     for file in (file for path in _expand(paths) for file in _open(path, options, keys)):
         files.setdefault(os.path.normcase(os.path.realpath(file.path)), file)

@@ -1,11 +1,8 @@
 """What all formats have in common."""
 
-import contextlib
-import difflib
 import os
 import re
 import unicodedata
-from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
@@ -19,6 +16,7 @@ from gramfit._checks import check_choice, check_count, check_flag
 from gramfit._errors import InputError, Message, Name, advice, list_names
 from gramfit._types import Array
 from gramfit.columns.column import open_column
+from gramfit.columns.label_values import are_numerals
 from gramfit.columns.views import Numbers
 from gramfit.sources.formats.cells import Kind
 
@@ -68,30 +66,13 @@ class ReadOptions:
         sep = self.sep
         if sep is not None and not (isinstance(sep, str) and re.fullmatch(_SEPARATOR, sep)):
             raise InputError(Name("sep"), f" must be one ASCII character; got {sep!r}.")
-        if self.decimal is not None:
-            check_choice("decimal", self.decimal, (".", ","))
-        if self.totals is not None:
-            check_choice("totals", self.totals, ("skip", "keep"))
+        check_choice("decimal", self.decimal or ".", (".", ","))
+        check_choice("totals", self.totals or "skip", ("skip", "keep"))
         check_flag("keep_default_na", self.keep_default_na)
-        if self.encoding is not None:
-            try:
-                "0".encode(self.encoding)
-            except LookupError:
-                fault = f' must name a text encoding, such as "cp1252"; got {self.encoding!r}.'
-                raise InputError(Name("encoding"), fault) from None
         if self.header is not None:
             object.__setattr__(self, "header", check_flag("header", self.header))
-        for name in ("skip_rows", "skip_footer"):
-            if getattr(self, name) is not None:
-                check_count(name, getattr(self, name), least=0)
-
-
-class Summary(NamedTuple):
-    """A row that is labelled as a total or a mean."""
-
-    label: str
-    values: list[float]  # of the columns that are read as numbers, with NaN where it has none
-    locate: Callable[[], str]
+        check_count("skip_rows", self.skip_rows or 0, least=0)
+        check_count("skip_footer", self.skip_footer or 0, least=0)
 
 
 class Piece(NamedTuple):
@@ -101,7 +82,7 @@ class Piece(NamedTuple):
     texts: list[pa.Array]  # as they are, less their padding
     locate: Callable[[int], str]  # says where a row of this piece is, for messages
     progress: float  # the share of the file that has been read
-    summaries: Sequence[Summary] = ()  # rows that were left out
+    totals: Mapping[int, str] = {}  # the rows that are labelled as totals, and their labels
 
 
 def _stamp(path: str) -> tuple[int, ...]:
@@ -109,7 +90,7 @@ def _stamp(path: str) -> tuple[int, ...]:
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
 
 
-class TableFile(ABC):
+class TableFile:
     """One file, which can be read any number of times. It is open only while it is read."""
 
     names: Sequence[str]
@@ -123,14 +104,12 @@ class TableFile(ABC):
         self.path, self._options = path, options
         self.notes: set[str] = set()  # decisions that the user should hear of
         if options.sheet is not None:
-            self.note(advice("{sheet} is for workbooks, not "), f"{path}.")
-        self.aliases: dict[str, int] = {}  # names that come before the file's own
+            self.notes.add(Message(advice("{sheet} is for workbooks, not "), f"{path}."))
+        self.aliases: dict[str, int] = {}  # names that come before those in the file
         self._stamp = _stamp(path)
         self.size = self._stamp[1]
-        self._codes: list[float] = []  # such as -999, which are missing however they are spelled
-        for value in options.na_values:
-            with contextlib.suppress(ValueError):
-                self._codes.append(float(value))
+        # Such as -999, which are missing however they are spelt.
+        self._codes = [float(v) for v in options.na_values if are_numerals([v.strip().lower()])]
 
     def _as_numbers(self, column: pa.Array) -> Array:
         values, nulls = cast(Numbers, open_column(column).read())
@@ -146,8 +125,8 @@ class TableFile(ABC):
         """For each column, what it holds instead of numbers, or None if it holds numbers."""
         return [self.kinds[j].instead for j in columns]
 
-    @abstractmethod
-    def _pieces(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Piece]: ...
+    def _pieces(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Piece]:
+        raise NotImplementedError
 
     def pieces(self, numbers: Sequence[int], texts: Sequence[int] = ()) -> Iterator[Piece]:
         """Read some columns as numbers and some as text."""
@@ -159,12 +138,9 @@ class TableFile(ABC):
             raise
         self._check_unchanged()
 
-    @abstractmethod
     def as_labels(self, cells: pa.Array) -> pa.Array:
         """One of a piece's `texts`, with null where a label is missing."""
-
-    def note(self, *parts: str) -> None:
-        self.notes.add(Message(*parts))
+        raise NotImplementedError
 
     def _check_unchanged(self) -> None:
         if _stamp(self.path) != self._stamp:
@@ -194,15 +170,11 @@ class TableFile(ABC):
         """The position of the column that a user means."""
         matches = self.matches(key) if isinstance(key, str) else []
         if len(matches) > 1:
-            places = " and ".join(str(j + 1) for j in matches)
-            fault = f"{self.path} has more than one column named {key!r} (columns {places}). "
-            remedy = advice("Rename them, or choose others with {features}.")
-            raise InputError(fault, remedy, column=key)
+            fault = f"{self.path} has more than one column named {key!r}. Rename them, or choose "
+            raise InputError(fault, advice("by position with {features}."), column=key)
         if matches:
             return matches[0]
         if by_position and (position := position_in(key, len(self.names))) is not None:
             return position
-        close = difflib.get_close_matches(fold(str(key)), self._by_name, n=1)
-        guess = f" Did you mean {self.names[self._by_name[close[0]][0]]!r}?" if close else ""
-        listed = f"{guess} Its columns are {list_names(self.names, 30)}."
-        raise InputError(f"{self.path} has no column {key!r}.{listed}", self.read_as, column=key)
+        fault = f"{self.path} has no column {key!r}. Its columns are {list_names(self.names, 30)}."
+        raise InputError(fault, self.read_as, column=key)

@@ -45,12 +45,6 @@ def _rows(book: calamine.CalamineWorkbook, index: int) -> list[list[Any]]:
     return [row[(sheet.start or (0, 0))[1] :] for row in rows]
 
 
-def _holds_table(rows: list[list[Any]]) -> bool:
-    """A cover or a page of notes has few rows with a number and a cell beside it."""
-    wide = (row for row in rows if len(row) - row.count("") > 1)
-    return sum(any(is_number(str(value)) for value in row) for row in wide) > 1
-
-
 def _choose(book: calamine.CalamineWorkbook, key: Key | None) -> tuple[int | None, list[list[Any]]]:
     names = book.sheet_names
     if key is not None:
@@ -58,12 +52,12 @@ def _choose(book: calamine.CalamineWorkbook, key: Key | None) -> tuple[int | Non
         index = alike[0] if alike else position_in(key, len(names))
         return index, [] if index is None else _rows(book, index)
     shown = calamine.SheetVisibleEnum.Visible, calamine.SheetTypeEnum.WorkSheet
-    visible = [
-        i for i, sheet in enumerate(book.sheets_metadata) if (sheet.visible, sheet.typ) == shown
-    ]
     first: tuple[int | None, list[list[Any]]] = None, []
-    for index in visible:
-        if _holds_table(rows := _rows(book, index)):
+    for index in (i for i, s in enumerate(book.sheets_metadata) if (s.visible, s.typ) == shown):
+        rows = _rows(book, index)
+        # A cover or a page of notes has few rows with a number and a cell beside it.
+        wide = (row for row in rows if len(row) - row.count("") > 1)
+        if sum(any(is_number(str(value)) for value in row) for row in wide) > 1:
             return index, rows
         first = first if first[1] else (index, rows)
     return first
@@ -79,11 +73,9 @@ def open_sheet(path: str, options: ReadOptions, keys: Sequence[Key]) -> Delimite
         raise InputError(fault) from None
     names, mark, text = book.sheet_names, options.decimal or ".", io.StringIO()
     choice = advice("Choose with {sheet} among "), f"{list_names(names, 30)}."
-    if index is None:
+    if index is None or not rows:
         wanted = "visible sheet" if options.sheet is None else f"sheet {options.sheet!r}"
-        raise InputError(f"{path} has no {wanted}. ", *choice)
-    if not rows:
-        raise InputError(f"{path} has nothing on the sheet {names[index]!r}. ", *choice)
+        raise InputError(f"{path} has no {wanted}, or nothing on it. ", *choice)
     csv.writer(text, lineterminator="\n").writerows([_cell(v, mark) for v in row] for row in rows)
     # Where no number has a fraction, only numbers that were typed as text can show the mark.
     marked = any(isinstance(value, float) and value % 1 for row in rows for value in row)
