@@ -5,7 +5,7 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextvars import ContextVar
 from types import FrameType
 from typing import NamedTuple
@@ -23,7 +23,7 @@ class Option(NamedTuple):
 
 
 class Name(Option):
-    """An option that a message names on its own, as the subject of a sentence."""
+    """An option that a message names with no value, as the subject of a sentence."""
 
     def __str__(self) -> str:
         return self.name
@@ -39,12 +39,9 @@ class Message(str):
         message.parts = [piece for part in parts for piece in getattr(part, "parts", [part])]
         return message
 
-    def worded(self, spell: Callable[[Option], str]) -> str:
-        return "".join(spell(part) if isinstance(part, Option) else part for part in self.parts)
-
 
 def advice(template: str, *values: object) -> Message:
-    """Our own words, with an Option for each {name}. `values` are those of the first options."""
+    """Our words, never a user's, with an Option for each {name}. The first have these `values`."""
     given, parts = iter(values), enumerate(re.split("[{}]", template))
     return Message(*(Option(part, next(given, ...)) if i % 2 else part for i, part in parts))
 

@@ -118,7 +118,7 @@ def test_columns_are_matched_by_name(rng):
     assert_same_statistics(total.fit(), gramfit.fit(frame, targets))
 
     other = frame.rename(columns={"c": "z"})
-    message = r"lacks the column\(s\) 'c' and has the new column\(s\) 'z'"
+    message = r"has the column\(s\) 'c', 'z' in only some rows"
     with pytest.raises(ValueError, match=message):
         total.update(other, targets)
     with pytest.raises(ValueError, match=message):

@@ -195,7 +195,7 @@ def test_dictionaries_that_arrow_cannot_merge_keep_their_order(rng):
         ({"a": [1, 2], "b": ["p", "q"]}, "X column 'b' holds text", "b"),
         (np.array([[1, "p"], [2, "q"]], dtype=object), "X column 1 holds text", 1),
         ({"a": [1, 2], "b": [1]}, "X column 'b' must have one value for each row", "b"),
-        ({"a": [1, 2], "c": [1, 2]}, r"X lacks the column\(s\) 'b' and has the new", "b"),
+        ({"a": [1, 2], "c": [1, 2]}, r"X has the column\(s\) 'b', 'c' in only some", "b"),
     ],
 )
 def test_an_error_in_a_batch_keeps_its_column(X, message, column):

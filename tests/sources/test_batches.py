@@ -179,7 +179,7 @@ def test_frames_are_matched_by_name(rng):
         (pa.table({name: frame[name][60:] for name in "cab"}), y[60:]),
     ]
     assert_same_statistics(fit_batches(batches), gramfit.fit(frame, y))
-    with pytest.raises(ValueError, match=r"In batch 4: X has the new column\(s\) 'd'"):
+    with pytest.raises(ValueError, match=r"In batch 4: X has the column\(s\) 'd' in only some"):
         fit_batches([*batches, (frame.assign(d=1.0), y)])
 
 
@@ -195,8 +195,8 @@ def test_a_bad_value_is_located(rng):
     [
         ([], ValueError, "nothing to fit"),
         ([([], []), (np.empty((0, 2)), [])], ValueError, "nothing to fit"),
-        ((np.ones((2, 2)), np.ones(2)), TypeError, r"Batch 0 must be \(X, y\).*got ndarray"),
-        ([([1.0],)], TypeError, "got 1 item"),
+        ((np.ones((2, 2)), np.ones(2)), TypeError, r"Batch 0 must be \(X, y\).*a single batch"),
+        ([([1.0],)], TypeError, "Batch 0 must be"),
         ([(["a"], [1])], TypeError, "In batch 0: X holds text"),
         (3, TypeError, "must be an iterable"),
         (lambda: None, TypeError, "got NoneType"),

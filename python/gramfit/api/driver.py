@@ -149,7 +149,7 @@ def _with_terms(
 def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, SampleMoments]:
     """The one pass finds a formula's levels and takes its moments."""
     if not measure:
-        raise InputError("The categories of this formula need a pass of their own, and ", _ONCE)
+        raise InputError("The categories of this formula need an extra pass, and ", _ONCE)
     accumulated = source.run(partial(accumulate, _WAY_OUT), merge_by_name)
     settled, moments = source.settle(), accumulated.moments
     nonzero = itertools.compress(accumulated.schema.labels(), moments.varies | (moments.mean != 0))

@@ -1,8 +1,9 @@
 """Fitting files of any size."""
 
-import numbers
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from itertools import chain
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 from gramfit._checks import split_names
@@ -23,32 +24,11 @@ if TYPE_CHECKING:
 Column = str | int
 
 
-def _column(argument: str, key: Any) -> Column:
-    if isinstance(key, str):
-        return key
-    if isinstance(key, numbers.Integral) and not isinstance(key, bool):
-        return int(key)
-    raise TypeError(
-        f"{argument} must name a column of the file, or give its position; "
-        f"got {type(key).__name__}."
-    )
-
-
-def _is_one(value: object) -> bool:
-    return isinstance(value, str) or not isinstance(value, Iterable)
-
-
-def _columns(argument: str, keys: Any) -> list[Column]:
-    if not (columns := [_column(argument, key) for key in ([keys] if _is_one(keys) else keys)]):
-        raise ValueError(f"{argument} is empty. Name at least one column.")
-    return columns
-
-
 def _parts(key: Column) -> list[Column]:
     return [*split_names(key)] if isinstance(key, str) and "," in key else [key]
 
 
-def _sets(table: "FileTable", keys: list[Column]) -> list[str]:
+def _sets(table: "FileTable", keys: Iterable[Column]) -> list[str]:
     """A,B is two sets, unless a column has that name. A:B is left for the roles to cross."""
     parts = [part for key in keys for part in ([key] if table.has(str(key)) else _parts(key))]
     return [part if isinstance(part, str) and ":" in part else table.find(part) for part in parts]
@@ -68,14 +48,15 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
     """From the arguments of `fit_file`: the table, and the driver's, with exact names."""
     target, weights = arguments["target"], arguments["weights"]
     check_formula(arguments["formula"], target=target, features=arguments["features"])
-    given = {name: arguments.get(name) for name in ("target", "features", *TWO_STAGE, *LABELS)}
-    keys = {name: _columns(name, value) for name, value in given.items() if value is not None}
-    keys["categorical"] = [*category_keys(arguments["categorical"])]
-    keys["weights"] = [] if weights is None else [_column("weights", weights)]
+    if not isinstance(weights, str | Integral | None):
+        raise TypeError(f"weights must name a column of the file; got {type(weights).__name__}.")
+    roles = "target", "features", "weights", *TWO_STAGE, *LABELS
+    keys = {r: category_keys(arguments[r], r) for r in roles if arguments.get(r) is not None}
+    for role in (role for role in keys if not keys[role]):
+        raise InputError(Name(role), " is empty. Name at least one column.")
+    keys["categorical"] = category_keys(arguments["categorical"])
     table = file_table(paths, arguments)
-    table.expect(
-        part for columns in keys.values() for key in columns for part in {key, *_parts(key)}
-    )
+    table.expect(part for key in chain(*keys.values()) for part in {key, *_parts(key)})
     names = {
         role: _sets(table, columns) if role in LABELS else [*map(table.find, columns)]
         for role, columns in keys.items()
@@ -89,13 +70,11 @@ def open_table(paths: "Paths", arguments: Mapping[str, Any]) -> tuple["FileTable
         for name in (name for name in names["categorical"] if name not in used):
             fault = f" has {name!r}, which is not among the features."
             raise InputError(Name("categorical"), fault, column=name)
-        table.listed = features
-        texts = table.text_columns(features)
+        texts = table.list_features(features)
         names["implied"] = [name for name in texts if name not in names["categorical"]]
         names["categorical"] += texts
-    single = {"y": y[0] if y and _is_one(target) else y or None}
-    single["weights"] = names["weights"][0] if names["weights"] else None
-    return table, {**arguments, **names, **single}
+    targets = y[0] if isinstance(target, str | Integral) else y or None
+    return table, {**arguments, **names, "y": targets}
 
 
 def scan(

@@ -34,4 +34,5 @@ def say(kind: str, message: str | BaseException) -> None:
     elif isinstance(message, BaseException):
         parts = [part for part in message.args if isinstance(part, Message)]
         message = Message(*parts) or str(message) or type(message).__name__
-    print(f"gramfit: {kind}: {printable(Message(message).worded(_as_flag))}", file=sys.stderr)
+    words = (_as_flag(p) if isinstance(p, Option) else p for p in Message(message).parts)
+    print(f"gramfit: {kind}: {printable(''.join(words))}", file=sys.stderr)

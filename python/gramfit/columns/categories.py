@@ -54,7 +54,7 @@ def category_keys(categorical: Any, argument: str = "categorical") -> Keys:
     keys = list(categorical) if several else [] if categorical is None else [categorical]
     for key in keys:
         if isinstance(key, bool) or not isinstance(key, str | numbers.Integral):
-            fault = f" must name columns of X, or give their positions; got {key!r}."
+            fault = f" must name columns, or give their positions; got {key!r}."
             raise InputTypeError(Name(argument), fault)
     return [key if isinstance(key, str) else int(key) for key in keys]
 
@@ -139,9 +139,7 @@ def open_table(
     columns = {name: open_column(frame.columns[name], f"X column {name!r}") for name in names}
     categorical = {position_of(key, names) for key in keys}
     if width is None:
-        categorical |= {
-            j for j, column in enumerate(columns.values()) if column.holds == CATEGORIES
-        }
+        categorical |= {j for j, name in enumerate(names) if columns[name].holds == CATEGORIES}
     if not categorical:
         return Reader(data if frame.flat else columns, "X")
     reader = CategoryReader(columns, categorical)

@@ -120,7 +120,7 @@ def are_numerals(names: Iterable[str]) -> bool:
 
 
 def sort_key(label: Any) -> tuple[str, Any]:
-    """For mixed types. Numbers come first, and labels with no order of their own go by name."""
+    """For mixed types. Numbers come first, and labels that cannot be compared go by name."""
     if isinstance(label, numbers.Real | Decimal) and not isinstance(label, np.timedelta64):
         return "", key_of(label)
     return type(label).__name__, name_of(label)

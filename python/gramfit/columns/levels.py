@@ -155,13 +155,13 @@ class Levels:
     def sorting(self) -> Ints:
         """Their order by value. Cells of a file sort as numbers if they all are numbers."""
         if self.parts:
-            return np.lexsort([ranked(part).codes for part in reversed(self.parts)])
+            parts = map(trimmed, reversed(self.parts))
+            return np.lexsort([np.argsort(levels.sorting())[codes] for codes, levels in parts])
         with contextlib.suppress(TypeError):
             order = np.argsort(self.values, kind="stable")
             if self.is_text and self.spelt and are_numerals(self.names):
-                return order[
-                    np.argsort(objects(list(map(Decimal, self.values[order]))), kind="stable")
-                ]
+                numbers = objects(list(map(Decimal, self.values[order])))
+                return order[np.argsort(numbers, kind="stable")]
             return order
         return np.argsort(objects(list(map(sort_key, self.values))), kind="stable")
 
@@ -208,9 +208,7 @@ class Levels:
     def position(self, label: Any) -> int | None:
         """The place of a user's label. A crossed one is a tuple, and a naive time is in UTC."""
         if self.parts and isinstance(label, tuple) and len(label) == len(self.parts):
-            cell = [
-                part.levels.position(value) for part, value in zip(self.parts, label, strict=True)
-            ]
+            cell = map(Levels.position, (part.levels for part in self.parts), label)
             return self._cell_places.get(tuple(cell))
         try:
             dated = isinstance(label, str) and self.family == "dates"
@@ -261,7 +259,7 @@ class Levels:
 
 
 @contextlib.contextmanager
-def about(subject: str, column: str | int) -> Iterator[None]:
+def about(subject: str, column: str | int | None) -> Iterator[None]:
     """Name the column in an error from matching its labels."""
     try:
         yield
@@ -338,24 +336,11 @@ def used(labels: Codes, weights: Array | None = None) -> Flags:
     return seen[:-1]
 
 
-def _keep(labels: Codes, kept: Ints) -> Codes:
-    if np.array_equal(kept, np.arange(len(labels.levels))):
-        return labels
-    places = np.full(len(labels.levels), -1, np.int32)
-    places[kept] = np.arange(len(kept))
-    return Codes(recode(labels.codes, places), labels.levels[kept])
-
-
 def trimmed(labels: Codes) -> Codes:
     """With only the levels that have rows."""
-    return _keep(labels, np.flatnonzero(used(labels)))
-
-
-def ranked(labels: Codes) -> Codes:
-    """With only the levels that have rows, sorted."""
-    kept = np.flatnonzero(used(labels))
-    levels = labels.levels if len(kept) == len(labels.levels) else labels.levels[kept]
-    return _keep(labels, kept[levels.sorting()])
+    if (kept := used(labels)).all():
+        return labels
+    return Codes(recode(labels.codes, np.cumsum(kept) - 1), labels.levels[np.flatnonzero(kept)])
 
 
 def compact(labels: Codes) -> Codes:

@@ -21,7 +21,7 @@ from gramfit._tables import (
 )
 from gramfit._types import Array, Flags, Floats, Indicators, Mixed, Part, Sparse, Table
 
-# Unit roundoffs. Each format holds every whole number up to the inverse of its own.
+# Unit roundoffs. Each format holds every whole number up to 1 / its roundoff.
 DOUBLE, SINGLE, HALF = 2.0**-53, 2.0**-24, 2.0**-11
 _BY_SIZE = {4: SINGLE, 2: HALF}
 # A scan stays in cache. Its first few rows settle nearly every column that has fractions.
@@ -43,7 +43,7 @@ def _marked(values: Array, roundoff: float) -> Array:
 
 
 def widened(values: Array) -> Array:
-    """In a dtype that the back ends read, and still known to have come in its own."""
+    """In a dtype that the back ends read, and still known to have come in a coarser one."""
     if roundoff := _roundoff(values):
         return _marked(values.astype(np.float32), roundoff)
     with np.errstate(over="ignore"):
@@ -54,9 +54,8 @@ def _size_over_spread(values: Array) -> float:
     """The root mean square over the standard deviation, or NaN if they do not vary."""
     with np.errstate(all="ignore"):
         deviation = values.std(dtype=np.float64) if len(values) else 0.0
-        return (
-            float(np.hypot(1, values.mean(dtype=np.float64) / deviation)) if deviation else np.nan
-        )
+        mean = values.mean(dtype=np.float64) if deviation else np.nan
+        return float(np.hypot(1, np.divide(mean, deviation)))
 
 
 def computed_from(term: Array, inputs: Iterable[Array]) -> Array:
@@ -136,9 +135,8 @@ def _scan_array(array: Array, weights: Array | None) -> Flags:
         rows = slice(start, start + step)
         piece = array[rows] if len(unsettled) == d else array[rows, unsettled]
         if (rounded := _is_rounded(piece, roundoff)).any():
-            has_rounding[unsettled] = rounded[
-                slice(None) if weights is None else weights[rows] != 0
-            ].any(0)
+            used = slice(None) if weights is None else weights[rows] != 0
+            has_rounding[unsettled] = rounded[used].any(0)
         start, step = start + step, max(_SCANNED_NUMBERS // len(unsettled), 1)
     return has_rounding
 

@@ -49,7 +49,7 @@ def open_numbers(data: DataLike, argument: str, name: str | int | None = None) -
 
 @contextlib.contextmanager
 def numbers_only(advice: str) -> Iterator[None]:
-    """For a caller that takes no categories: its own advice replaces that of `open_numbers`."""
+    """For a caller that takes no categories: this `advice` replaces that of `open_numbers`."""
     try:
         yield
     except InputTypeError as error:

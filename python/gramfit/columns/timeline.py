@@ -49,7 +49,7 @@ class Timeline:
     """A row that lacks its unit or its time has no place, and nor has one that is not `present`.
 
     The `calendar` is the step of whole numbers, or else the times that occur. One from other rows
-    is carried on past its ends, and a time that falls between two of its own has no place.
+    is carried on past its ends, and a time that falls between two of its times has no place.
     """
 
     def __init__(

@@ -45,9 +45,7 @@ def nanoseconds(name: str, duration: Any) -> Fraction:
         parts = _PART.findall(duration)
         length = Fraction(sum(Fraction(n) * _NANOSECONDS[unit.lower()] for n, unit in parts))
     else:
-        value = np.timedelta64(
-            getattr(duration, "asm8", duration)
-        )  # pandas keeps nanoseconds there
+        value = np.timedelta64(getattr(duration, "asm8", duration))  # keeps pandas' nanoseconds
         length = int(value.astype(np.int64)) * tick_of(value.dtype)
     if length <= 0:
         raise InputError(Name(name), f" must be longer than 0; got {duration!r}.")

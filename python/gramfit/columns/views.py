@@ -14,7 +14,7 @@ IN_PLACE = frozenset(map(np.dtype, "df?" + np.typecodes["AllInteger"]))
 
 
 class Numbers(NamedTuple):
-    """In their own dtype, and where the user holds them if NumPy can see them there."""
+    """In the dtype that they came in, and where the user holds them if NumPy can see them there."""
 
     values: Array
     nulls: Flags | None = None  # NaN is missing too

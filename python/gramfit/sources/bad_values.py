@@ -5,7 +5,7 @@ from functools import reduce
 
 import numpy as np
 
-from gramfit._errors import InputError, InputTypeError, Message, Option
+from gramfit._errors import InputError, InputTypeError, Message, advice
 from gramfit._tables import dense, row_size, rows_of, shape_of, spans
 from gramfit._types import Floats, Table
 from gramfit.backends.settings import current_backend
@@ -14,13 +14,9 @@ from gramfit.sources.dropped import check_target_gaps
 from gramfit.sources.source import Block
 
 _SEARCH_NUMBERS = 1 << 19
-DROP_ADVICE = Message("Pass ", Option("missing", "drop"), " to skip such rows.")
+DROP_ADVICE = advice("Pass {missing} to skip such rows.", "drop")
 FILL_ADVICE = "Remove or fill such rows first."
-NAN_ADVICE = Message(
-    "Remove or fill such rows first, or pass ",
-    Option("missing", "nan"),
-    " to predict NaN for them.",
-)
+NAN_ADVICE = advice("Remove or fill such rows first, or pass {missing} to predict NaN.", "nan")
 
 
 def _squared_norms(table: Table) -> Floats:
@@ -67,20 +63,20 @@ def labels_of(block: Block, argument: str) -> list[Codes]:
     return sets
 
 
-def _refusal(block: Block, row: int, column: int | None, value: float, advice: str) -> InputError:
+def _refusal(block: Block, row: int, column: int | None, value: float, remedy: str) -> InputError:
     """For a column of [X | y], or with None for the weights."""
     argument, where, key = "weights", block.locate(row), None
     if column is not None:
         argument, name = block.schema.describe(column)
         where, key = f"{where}, {name}", block.schema.key(column)
     if np.isnan(value):
-        word, advice = "NaN", Message("A value is missing there (NaN, null or masked). ", advice)
+        word, remedy = "NaN", Message("A value is missing there (NaN, null or masked). ", remedy)
     elif np.isinf(value):
-        word, advice = str(value), "Remove or replace infinite values."
+        word, remedy = str(value), "Remove or replace infinite values."
     else:
-        word, advice = f"the negative value {value}", "Weights must be 0 or more."
+        word, remedy = f"the negative value {value}", "Weights must be 0 or more."
     fault = f"{argument} has {word} at {where}. "
-    return InputError(fault, advice, row=block.first_row + row, column=key)
+    return InputError(fault, remedy, row=block.first_row + row, column=key)
 
 
 def raise_for_bad_value(block: Block, advice: str = DROP_ADVICE) -> None:

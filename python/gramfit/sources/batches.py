@@ -42,11 +42,7 @@ class BatchTable(SerialTable):
 
     def _of_tuple(self, number: int, batch: DataLike) -> Chunk | None:
         if not isinstance(batch, tuple | list) or not 2 <= len(batch) <= 1 + len(_ROLES):
-            sized = isinstance(batch, tuple | list)
-            got = f"{len(batch)} item(s)" if sized else type(batch).__name__
-            raise TypeError(
-                f"Batch {number} must be {_FORMS}; got {got}. For a single batch, pass [(X, y)]."
-            )
+            raise TypeError(f"Batch {number} must be {_FORMS}. For a single batch, pass [(X, y)].")
         X, y, *_ = batch
         given = zip(_ROLES, batch[1:], strict=False)
         beside = {role: values for role, values in given if values is not None or role == "y"}

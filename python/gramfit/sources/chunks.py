@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from gramfit._errors import InputError, Name, Option, list_names
+from gramfit._errors import InputError, Name, advice, list_names
 from gramfit._types import DataLike
 from gramfit.columns.categories import Keys
 from gramfit.columns.column import open_frame
@@ -14,39 +14,27 @@ from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Block, MappedSource, Schema, Source
 from gramfit.sources.table import Chunk, TableSource
 
-Names = tuple[str, ...] | None
+_SAME = "All rows must have the same columns."
 
 
-def _check_columns(
-    argument: str, count: int, names: Names, earlier_count: int, earlier: Names
-) -> None:
-    if names and earlier and names != earlier:
-        present, expected = set(names), set(earlier)
-        faults = []
-        if absent := [name for name in earlier if name not in present]:
-            faults.append(f"lacks the column(s) {list_names(absent)}")
-        if extra := [name for name in names if name not in expected]:
-            faults.append(f"has the new column(s) {list_names(extra)}")
-        if faults:
-            raise InputError(
-                f"{argument} {' and '.join(faults)}. All rows must have the same columns.",
-                column=(absent + extra)[0],
-            )
-    if count != earlier_count:
-        raise InputError(
-            f"{argument} has {count} column(s), but earlier rows have {earlier_count}. "
-            "All rows must have the same columns."
-        )
+def _sides(schema: Schema) -> dict[str, tuple[int, tuple[str, ...] | None]]:
+    x, y = (schema.n_features, schema.feature_names), (schema.n_targets, schema.target_names)
+    return {"X": x, "y": y}
 
 
 def join_schemas(earlier: Schema, new: Schema) -> Schema:
     """The columns of both, in the order of `earlier`. Those with no names match by position."""
     if new == earlier:
         return earlier
-    _check_columns(
-        "X", new.n_features, new.feature_names, earlier.n_features, earlier.feature_names
-    )
-    _check_columns("y", new.n_targets, new.target_names, earlier.n_targets, earlier.target_names)
+    for side, (count, names) in _sides(new).items():
+        before, known = _sides(earlier)[side]
+        if names and known and (uneven := sorted({*names} ^ {*known})):
+            fault = f"{side} has the column(s) {list_names(uneven)} in only some rows. "
+            raise InputError(fault, _SAME, column=uneven[0])
+        if count != before:
+            raise InputError(
+                f"{side} has {count} column(s), but earlier rows have {before}. ", _SAME
+            )
     joined = replace(
         earlier,
         feature_names=earlier.feature_names or new.feature_names,
@@ -54,11 +42,9 @@ def join_schemas(earlier: Schema, new: Schema) -> Schema:
     )
     order = column_order(joined, new)
     if odd := sorted({order.index(j) for j in new.categorical} ^ {*earlier.categorical}):
+        fault = f"X has {list_names([joined.labels()[j] for j in odd])} as categories in some rows "
         raise InputError(
-            f"X has {list_names([joined.labels()[j] for j in odd])} as categories in some rows and "
-            "as numbers in others. Give all rows the same ",
-            Option("categorical"),
-            ".",
+            fault, advice("and as numbers in others. Give all the same {categorical}.")
         )
     return joined
 
@@ -66,12 +52,9 @@ def join_schemas(earlier: Schema, new: Schema) -> Schema:
 def column_order(joined: Schema, schema: Schema) -> list[int]:
     """Where each column of [X | y] in `joined` stands in `schema`."""
     order: list[int] = []
-    for count, wanted, names in (
-        (schema.n_features, joined.feature_names, schema.feature_names),
-        (schema.n_targets, joined.target_names, schema.target_names),
-    ):
+    for side, (count, names) in _sides(schema).items():
         places = {name: j for j, name in enumerate(names or (), len(order))}
-        if wanted and names:
+        if names and (wanted := _sides(joined)[side][1]):
             order += [places[name] for name in wanted]
         else:
             order += range(len(order), len(order) + count)
@@ -97,18 +80,15 @@ def open_chunk(
     """Open rows that must have the columns of `earlier` rows, if there were any."""
     if earlier and earlier.categorical:
         by_name = (frame := open_frame(X, "X")) and not frame.flat
-        categorical = [
-            *categorical,
-            *(earlier.key(j) if by_name else j for j in earlier.categorical),
-        ]
+        keys = map(earlier.key, earlier.categorical) if by_name else earlier.categorical
+        categorical = [*categorical, *keys]
     chunk = MemorySource(X, y, weights, categorical=categorical, drop=drop, **labels)
     if earlier is None or chunk.schema == earlier:
         return chunk
     for role in {role for role, _ in earlier.label_sets}.symmetric_difference(labels):
         raise InputError(Name(role), " has labels for some rows and none for others.")
-    return MemorySource(
-        X, y, weights, drop=drop, like=join_schemas(earlier, chunk.schema), **labels
-    )
+    joined = join_schemas(earlier, chunk.schema)
+    return MemorySource(X, y, weights, drop=drop, like=joined, **labels)
 
 
 Opening = Callable[[Chunk], MemorySource]

@@ -4,7 +4,7 @@ No dummy is built. The codes stay as they are, and only the table from code to c
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -12,24 +12,21 @@ import numpy as np
 from gramfit._errors import InputError, Message, Option, list_names
 from gramfit._limits import check_memory
 from gramfit._tables import columns_of, dense, parts_of, side_by_side
-from gramfit._types import Array, Flags, Indicators, Mixed, Table
+from gramfit._types import Flags, Indicators, Mixed, Table
 from gramfit.columns.categories import Labels
 from gramfit.columns.levels import Codes, Levels, about, present, used
 from gramfit.columns.merging import union
 from gramfit.sources.bad_values import DROP_ADVICE, raise_for_bad_value
 from gramfit.sources.source import Block, Category, Schema
 
-_UNSEEN = -2
 
-
-def _codes(labels: Labels) -> Codes:
-    return Codes(labels.codes, labels.levels)
+def _categories(block: Block) -> list[Labels]:
+    return [part for part in parts_of(block.x) if isinstance(part, Labels)]
 
 
 def levels_in(block: Block) -> list[Levels]:
     """For each category, the levels of the rows that are present."""
-    columns = (part for part in parts_of(block.x) if isinstance(part, Labels))
-    return [present(_codes(labels), block.weights) for labels in columns]
+    return [present(Codes(part.codes, part.levels), block.weights) for part in _categories(block)]
 
 
 def unite_levels(given: Schema, a: Sequence[Levels], b: Sequence[Levels]) -> list[Levels]:
@@ -44,9 +41,8 @@ def coded_schema(
     given: Schema, levels: Sequence[Levels], references: Sequence[bool] = ()
 ) -> Schema:
     """The terms of the `given` columns. By default no level is a reference."""
-    categories = tuple(
-        map(Category, given.categorical, levels, references or [False] * len(levels))
-    )
+    references = references or [False] * len(levels)
+    categories = tuple(map(Category, given.categorical, levels, references))
     names = [[name] for name in given.labels()]
     for category in categories:
         (name,), mark = names[category.column], "T." * category.reference
@@ -75,14 +71,12 @@ def describe_largest(schema: Schema) -> tuple[str, int]:
 def check_terms(schema: Schema, way_out: str) -> None:
     """Raise if the moments of so many terms would not fit in memory."""
     advice = ". Leave it out if it is an ID, merge its rare levels, or absorb it with "
-    check_memory(
-        schema.n_features,
-        Message(describe_largest(schema)[0], advice, Option("absorb"), ". ", way_out),
-    )
+    remedy = Message(describe_largest(schema)[0], advice, Option("absorb"), ". ", way_out)
+    check_memory(schema.n_features, remedy)
 
 
 def _refuse_unseen(block: Block, labels: Labels, category: Category, unseen: Flags) -> None:
-    if not (unseen := unseen & used(_codes(labels), block.weights)).any():
+    if not (unseen := unseen & used(Codes(labels.codes, labels.levels), block.weights)).any():
         return
     rows = np.append(unseen, False)[labels.codes] & (block.weights is None or block.weights != 0)
     row, key = int(rows.argmax()), block.schema.key(category.column)
@@ -97,16 +91,6 @@ def _refuse_unseen(block: Block, labels: Labels, category: Category, unseen: Fla
     )
 
 
-def _matched(table: Table, schema: Schema) -> Iterator[tuple[Labels, Category, Array]]:
-    """Each category, with the column of each of its codes."""
-    columns = (part for part in parts_of(table) if isinstance(part, Labels))
-    for labels, category in zip(columns, schema.categories, strict=True):
-        key = schema.columns.key(category.column)
-        with about(f"X column {key!r}", key):
-            places = category.levels.find(labels.levels, labels.codes).astype(np.int64)
-        yield labels, category, np.where(places < 0, _UNSEEN, places - category.reference)
-
-
 def encode(
     schema: Schema, block: Block, advice: str | None = DROP_ADVICE, unseen: str = "raise"
 ) -> Block:
@@ -115,23 +99,27 @@ def encode(
     With "ignore", an unseen level has no column. That is for rows which the fit will remove.
     """
     coded, unknown = {}, []
-    for labels, category, places in _matched(block.x, schema):
+    for labels, category in zip(_categories(block), schema.categories, strict=True):
+        key = schema.columns.key(category.column)
+        with about(f"X column {key!r}", key):
+            places = category.levels.find(labels.levels, labels.codes).astype(np.int64)
         if labels.codes.min(initial=0) < 0:
             if advice is None:
                 unknown.append(labels.codes < 0)
             elif block.weights is None or block.weights[labels.codes < 0].any():
                 raise_for_bad_value(block, advice)
-        if (new := places == _UNSEEN).any():
+        if (new := places < 0).any():
             if unseen == "raise":
                 _refuse_unseen(block, labels, category, new)
             elif unseen == "nan":
                 unknown.append(new[labels.codes])
-        coded[id(labels)] = Indicators(labels.codes, np.maximum(places, -1), len(category.shown))
+        columns = np.maximum(places - category.reference, -1)
+        coded[id(labels)] = Indicators(labels.codes, columns, len(category.shown))
     parts = (coded.get(id(part), part) for part in parts_of(block.x))
     kept = tuple(part for part in parts if not isinstance(part, Indicators) or part.width)
     x: Table = Mixed(kept) if kept else np.empty((len(block), 0))
     if unknown:
-        # A category of one level has no column of its own to show a NaN in.
+        # A category of one level has no column to show a NaN in.
         first = np.where(np.any(unknown, axis=0), np.nan, dense(columns_of(x, slice(1)))[:, 0])
         x = side_by_side(Mixed(((first,),)), columns_of(x, slice(1, None)))
     return replace(block, x=x, schema=schema)

@@ -57,20 +57,17 @@ def default_features(files: Sequence[TableFile], taken: Collection[str]) -> tupl
 
 def contents(files: Sequence[TableFile], names: Sequence[str]) -> dict[str, list[str]]:
     """For each column, what it holds in each file that has values in it: "" for numbers."""
-    by_column = zip(
-        *(file.why_not_numbers([*map(file.find, names)]) for file in files), strict=True
-    )
-    kinds = ([why or "" for why in by_file if why != EMPTY] for by_file in by_column)
-    return dict(zip(names, kinds, strict=True))
+    by_file = [file.why_not_numbers([*map(file.find, names)]) for file in files]
+    return {n: [why[j] or "" for why in by_file if why[j] != EMPTY] for j, n in enumerate(names)}
 
 
-def is_text(holds: Sequence[str]) -> bool:
-    return bool(holds) and all(
-        why.startswith((TEXT, f"mostly {TEXT}", CATEGORIES)) for why in holds
-    )
+def text_columns(files: Sequence[TableFile], names: Sequence[str]) -> list[str]:
+    holds, text = contents(files, names), (TEXT, f"mostly {TEXT}", CATEGORIES)
+    texts = (n for n in names if holds[n] and all(why.startswith(text) for why in holds[n]))
+    return [name for name in texts if not _spells_values(files[0], name)]
 
 
-def spells_values(file: TableFile, name: str) -> bool:
+def _spells_values(file: TableFile, name: str) -> bool:
     """Whether a typed file holds numbers or dates as text, to judge by its first cells."""
     if (j := file.find(name)) in file.spelt or file.kinds[j].instead != TEXT:
         return False

@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from gramfit._cached import cached_property
 from gramfit._errors import InputError, list_names
-from gramfit._progress import progress_bar
 from gramfit._types import DataLike
 from gramfit.columns.categories import Keys
 from gramfit.sources import file_columns
@@ -21,7 +20,7 @@ from gramfit.sources.table import Chunk, Needs
 class FileTable(HeldTable):
     """The files are opened on first use. Each is matched to the first by the names of columns."""
 
-    listed: Sequence[str] | None = None  # the features, if the user has named them
+    _listed: Sequence[str] | None = None
     copied: Sequence[str] = ()  # columns whose cells come beside each chunk, as they are
 
     def __init__(self, paths: Paths, options: ReadOptions) -> None:
@@ -53,8 +52,8 @@ class FileTable(HeldTable):
 
     def features(self, taken: Collection[str], keys: Keys) -> tuple[Sequence[str], Keys]:
         categorical = [*map(self.find, keys)]
-        if self.listed is not None:
-            return self.listed, categorical
+        if self._listed is not None:
+            return self._listed, categorical
         numeric, left_out = file_columns.default_features(self.files, {*taken, *categorical})
         if not numeric and not categorical:
             self.select(None, {})
@@ -63,13 +62,13 @@ class FileTable(HeldTable):
             raise InputError(fault, left_out)
         if left_out:
             self.files[0].notes.add(left_out)
-        categorical += self.text_columns(numeric)
+        categorical += file_columns.text_columns(self.files, numeric)
         return sorted({*numeric, *categorical}, key=self.files[0].find), categorical
 
-    def text_columns(self, names: Sequence[str]) -> list[str]:
-        holds = file_columns.contents(self.files, names)
-        texts = (name for name in names if file_columns.is_text(holds[name]))
-        return [name for name in texts if not file_columns.spells_values(self.files[0], name)]
+    def list_features(self, names: Sequence[str]) -> list[str]:
+        """Take these as the features. Returns those that hold text, and so are categories."""
+        self._listed = names
+        return file_columns.text_columns(self.files, names)
 
     def take_in_order(self, names: Sequence[str], taken: Collection[str]) -> None:
         """Where a model or a file has no names, give the model's to the columns not `taken`."""
@@ -93,6 +92,7 @@ class FileTable(HeldTable):
         if not needs.names:
             needs = needs._replace(labels=self.names[:1])  # to count the rows by
         self._predicting, files = needs.predicting, self.files
+        self.n_bytes = sum(file.size for file in files)
         for file in files:
             file.every_row = needs.predicting
         holds = file_columns.contents(files, [*needs.values, *needs.numbers])
@@ -122,23 +122,19 @@ class FileTable(HeldTable):
         numbers = [column.name for column in self._columns if column.as_numbers]
         cells = [*(column.name for column in self._columns if column.as_cells), *self.copied]
         done, empty = 0, True
-        with progress_bar(sum(file.size for file in self.files), "B", self.progress) as bar:
-            for file in self.files:
-                for piece in file.pieces([*map(file.find, numbers)], [*map(file.find, cells)]):
-                    if len([*piece.numbers, *piece.texts][0]):
-                        empty = False
-                        yield self._chunk(file, piece)
-                    bar.update(done + int(piece.progress * file.size) - bar.n)
-                done += file.size
+        for file in self.files:
+            for piece in file.pieces([*map(file.find, numbers)], [*map(file.find, cells)]):
+                self.bytes_read = done + int(piece.progress * file.size)
+                if len([*piece.numbers, *piece.texts][0]):
+                    empty = False
+                    yield self._chunk(file, piece)
+            done += file.size
         if empty and not self._predicting:
             others = ", and nor have the other files" if len(self.files) > 1 else ""
             raise ValueError(f"{self.files[0].path} has no rows of data{others}.")
         if empty:
             blank = [np.empty(0)] * len(numbers), [pa.array([], pa.string())] * len(cells)
             yield self._chunk(self.files[0], Piece(*blank, str, 1.0))
-
-    def with_progress(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        return chunks  # `read` shows the bytes, whose total is known
 
     def notes(self) -> list[str]:
         return [note for file in self.files for note in sorted(file.notes)]

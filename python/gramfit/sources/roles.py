@@ -1,6 +1,5 @@
 """The parts that columns play beside the features: target, weights, and sets of labels."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from gramfit._errors import InputError, Name, list_names
 from gramfit._types import DataLike
 from gramfit.columns.column import Named, open_column, require_columns
-from gramfit.columns.label_sets import columns_of_set, crossed
+from gramfit.columns.label_sets import check_sets, columns_of_set, crossed
 from gramfit.sources.table import Chunk, Needs, TableSource
 
 # Each is an argument of the entry points, and of `MemorySource`. A new role is one more name.
@@ -40,15 +39,10 @@ def _sets_of(role: str, names: Sequence[str], table: TableSource) -> Sets:
     if not table.names:
         fault = f" is {list_names(names)}, but X has no named columns. Pass the values themselves."
         raise InputError(Name(role), fault)
-    sets = []
-    for name in names:
-        columns = list(
-            map(table.find, columns_of_set(name, table.has) if role in LABELS else [name])
-        )
-        sets.append((":".join(columns), columns))
-    if repeated := [name for name, count in Counter(name for name, _ in sets).items() if count > 1]:
-        raise InputError(Name(role), f" has {list_names(repeated)} more than once.")
-    return dict(sets)
+    crossings = (columns_of_set(name, table.has) if role in LABELS else [name] for name in names)
+    sets = [list(map(table.find, columns)) for columns in crossings]
+    check_sets(role, keys := [":".join(columns) for columns in sets])
+    return dict(zip(keys, sets, strict=True))
 
 
 @dataclass(frozen=True)
@@ -100,9 +94,7 @@ class Roles:
         values = dict(chunk.beside)
         for role, sets in self.named.items():
             if role in LABELS:
-                values[role] = {
-                    name: crossed([labels[c] for c in parts]) for name, parts in sets.items()
-                }
+                values[role] = {name: crossed([labels[c] for c in sets[name]]) for name in sets}
             elif role == SLOPES:
                 values[role] = {name: columns[parts] for name, (parts,) in sets.items()}
             else:

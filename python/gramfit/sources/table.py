@@ -69,10 +69,8 @@ class Chunk:
                 with within(self.place) if self.place else contextlib.nullcontext():
                     raise
             if (here := f"row {error.row}") != (there := self.find_row(error.row)):
-                parts = Message(*error.args).parts
-                parts = [
-                    p.replace(f"at {here}", f"at {there}") if type(p) is str else p for p in parts
-                ]
+                old, new, parts = f"at {here}", f"at {there}", Message(*error.args).parts
+                parts = [part.replace(old, new) if type(part) is str else part for part in parts]
                 error.args = (Message(*[f"At {there}: "] * (there not in Message(*parts)), *parts),)
             raise
 
@@ -96,9 +94,8 @@ class Needs(NamedTuple):
 
     def uncrossed(self, has: Callable[[str], bool]) -> "Needs":
         """With the columns of each crossed set of labels in place of its name."""
-        return self._replace(
-            labels=[column for n in self.labels for column in columns_of_set(n, has)]
-        )
+        labels = [column for name in self.labels for column in columns_of_set(name, has)]
+        return self._replace(labels=labels)
 
 
 class TableSource(Stream[Chunk]):
@@ -137,9 +134,8 @@ class TableSource(Stream[Chunk]):
     def select(self, needs: Needs | None, beside: Mapping[str, DataLike]) -> None:
         """Read only these columns, or all for None, and pair the rows with the values `beside`."""
         for role in beside:
-            raise InputError(
-                "This table is read a chunk at a time, so ", Name(role), " must name columns of it."
-            )
+            fault = "This table is read a chunk at a time, so "
+            raise InputError(fault, Name(role), " must name columns of it.")
 
     def first(self) -> Chunk:
         """The first chunk, which the first pass has too."""
@@ -155,15 +151,11 @@ class TableSource(Stream[Chunk]):
 
     def apply(self, function: Callable[[Chunk], Floats], shape: tuple[int, ...]) -> DataLike:
         """The results for all the rows, in order. Each row's has this shape."""
-        return np.concatenate(self.run(partial(_listed, function), add))
+        return np.concatenate(self.run(lambda chunk: [function(chunk)], add))
 
     def notes(self) -> list[str]:
         """What was left out or skipped. Some of it is known only after a pass."""
         return []
-
-
-def _listed(function: Callable[[Chunk], Floats], chunk: Chunk) -> list[Floats]:
-    return [function(chunk)]
 
 
 class MemoryTable(TableSource):
@@ -192,6 +184,8 @@ def _drained(chunks: list[Chunk]) -> Iterator[Chunk]:
 class SerialTable(TableSource):
     """Chunks that come one after another. A look ahead is carried on by the next pass."""
 
+    n_bytes: int | None = None  # if known, progress is shown in bytes
+    bytes_read = 0
     _ahead: list[Chunk]
     _rest: Iterator[Chunk] | None = None
 
@@ -224,10 +218,10 @@ class SerialTable(TableSource):
         return self._shown(chunks)
 
     def _shown(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        return chunks if self.progress is False else self.with_progress(chunks)
-
-    def with_progress(self, chunks: Iterator[Chunk]) -> Iterator[Chunk]:
-        with progress_bar(None, " rows", self.progress) as bar:
+        if self.progress is False:
+            yield from chunks
+            return
+        with progress_bar(self.n_bytes, "B" if self.n_bytes else " rows", self.progress) as bar:
             for chunk in chunks:
                 yield chunk
-                bar.update(chunk.n_rows)
+                bar.update(self.bytes_read - bar.n if self.n_bytes else chunk.n_rows)

@@ -5,7 +5,6 @@ import itertools
 import math
 import re
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 from dask.base import is_dask_collection
@@ -24,11 +23,8 @@ UNPROVEN = (
 )
 
 
-class Partition(NamedTuple):
-    parts: list[Key]  # the same rows of each argument
-    number: int  # of the partition of X that they lie in
-    offset: int = 0  # within that partition
-    first_row: int = 0  # among all the rows, if they have been counted
+# The same rows of each argument, and their place, as the keywords of a task.
+Partition = tuple[list[Key], dict[str, int]]
 
 
 def _is_array(data: DataLike) -> bool:
@@ -122,7 +118,7 @@ class Alignment:
         frames: dict[object, list[str]] = {}
         for name, data in arguments.items():
             if _is_frame(data):
-                # Dask may regroup the partitions of each origin in its own way.
+                # Dask may regroup the partitions of each origin differently.
                 frames.setdefault((origins_of(data), data.npartitions), []).append(name)
             elif _is_array(data):
                 self._pieces[name] = graph.include(list(data.to_delayed(optimize_graph=False).flat))
@@ -169,8 +165,7 @@ class Alignment:
         pieces = [self._pieces.get(name, []) for name in self._arguments]
         if all(self._lengths.values()) or len(set(map(len, pieces))) > 1:
             return None
-        groups = zip(*pieces, strict=True)
-        return [Partition(list(parts), number) for number, parts in enumerate(groups)]
+        return [([*parts], {"number": j}) for j, parts in enumerate(zip(*pieces, strict=True))]
 
     def _starts(self) -> dict[str, list[int]]:
         """The first row of each piece, and then the number of rows."""
@@ -199,6 +194,7 @@ class Alignment:
         for start, stop in itertools.pairwise(sorted(set().union(*starts.values()))):
             number = bisect.bisect_right(starts["X"], start) - 1
             parts = [self._cut(name, bounds, start, stop) for name, bounds in starts.items()]
-            partitions.append(Partition(parts, number, start - starts["X"][number], start))
+            offset = start - starts["X"][number]
+            partitions.append((parts, {"number": number, "offset": offset, "first_row": start}))
         empty = (self.graph.constant(no_rows(data)) for data in self._arguments.values())
-        return partitions or [Partition(list(empty), 0)]
+        return partitions or [(list(empty), {})]

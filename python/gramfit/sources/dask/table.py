@@ -12,7 +12,7 @@ from gramfit._errors import InputError, within
 from gramfit._types import DataLike, Floats
 from gramfit.columns.label_values import objects
 from gramfit.columns.reader import check_length
-from gramfit.sources.dask.alignment import UNPROVEN, Alignment, Partition, no_rows, prepare
+from gramfit.sources.dask.alignment import UNPROVEN, Alignment, no_rows, prepare
 from gramfit.sources.dask.task_graph import TaskGraph
 from gramfit.sources.memory import check_indexes
 from gramfit.sources.roles import LABELS
@@ -32,7 +32,10 @@ class _Opener(NamedTuple):
     proof: Callable[[DataLike], bool] | None = None
     guessed: bool = False
 
-    def chunk(self, parts: Sequence[DataLike], number: int, offset: int, first_row: int) -> Chunk:
+    def chunk(
+        self, parts: Sequence[DataLike], number: int = 0, offset: int = 0, first_row: int = 0
+    ) -> Chunk:
+        """From row `offset` of partition `number` of X, which is `first_row` of the table."""
         given = dict(zip(self.names, parts, strict=True))
         try:
             with within(f"partition {number}"):
@@ -56,11 +59,6 @@ class _Opener(NamedTuple):
 
 def _applied(function: Callable[[Chunk], Floats], rows: DataLike) -> Floats:
     return function(Chunk(rows))
-
-
-def _place(partition: Partition) -> dict[str, int]:
-    _, number, offset, first_row = partition
-    return {"number": number, "offset": offset, "first_row": first_row}
 
 
 class DaskTable(TableSource):
@@ -92,7 +90,7 @@ class DaskTable(TableSource):
         self._given, self._opener = given, _Opener([*given], sets)
 
     def sample(self) -> Chunk:
-        return self._opener.chunk([no_rows(data) for data in self._given.values()], 0, 0, 0)
+        return self._opener.chunk([no_rows(data) for data in self._given.values()])
 
     def _compute(self, work: Callable[[TaskGraph], T]) -> T:
         if self._alignment is None:
@@ -108,15 +106,14 @@ class DaskTable(TableSource):
 
     def first(self) -> Chunk:
         def work(graph: TaskGraph) -> Any:
-            graph, first = TaskGraph(graph), self._partitions[0]
-            return graph.compute(graph.call(self._opener.chunk, first.parts, **_place(first)))
+            graph, (parts, place) = TaskGraph(graph), self._partitions[0]
+            return graph.compute(graph.call(self._opener.chunk, parts, **place))
 
         return self._compute(work)  # type: ignore[no-any-return]
 
     def _run(self, visit: Callable[[Chunk], T], merge: Callable[[T, T], T]) -> T:
         def work(graph: TaskGraph) -> T:
-            partitions = ((part.parts, _place(part)) for part in self._partitions)
-            return graph.run(partial(self._opener.visit, visit), merge, partitions)
+            return graph.run(partial(self._opener.visit, visit), merge, self._partitions)
 
         if self.progress is False:
             return self._compute(work)

@@ -145,8 +145,8 @@ class TextFile:
     def _blocks(self, first_line: int, size: int) -> Iterator[tuple[bytes, float]]:
         """Whole lines, of about `size` bytes, each with the share of the file read so far."""
         total = len(self._content or b"") or os.path.getsize(self.path)
-        with self._open() as (file, raw):
-            file = file if self._as_is else io.TextIOWrapper(file, self.encoding)
+        with self._open() as (content, raw):
+            file: Any = content if self._as_is else io.TextIOWrapper(content, self.encoding)
             if not all(file.readline(MOST_ROW_BYTES) for _ in range(first_line - 1)):
                 return
             while data := file.read(size):

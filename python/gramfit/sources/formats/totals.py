@@ -77,5 +77,5 @@ def check_totals(pieces: Iterator[Piece], width: int, *, last_row: bool) -> Iter
     if first and final and counts.max() > _LEAST_SUMMED:
         _refuse_sum(first, 0, sums, advice("Remove it, or pass {totals} if it is data.", "keep"))
         if last_row:
-            remedy = "Pass {skip_footer} if it holds totals, or {totals} if it is data."
-            _refuse_sum(final, len(final.numbers[0]) - 1, sums, advice(remedy, 1, "keep"))
+            choice = "Pass {skip_footer} if it holds totals, or {totals} if it is data."
+            _refuse_sum(final, len(final.numbers[0]) - 1, sums, advice(choice, 1, "keep"))
