@@ -12,7 +12,7 @@ import gramfit
 from gramfit import fit_groups, fit_rolling
 
 LEVELS = ["abcd", "abd", "bcd", "c"]
-PRODUCTS = ["S*x", "x + S:x", "x:h + S:x:h"]
+PRODUCTS = ["S*x", "x + S:x", "S:h", "S + S:h", "0 + S*h", "x:h + S:x:h", "S:h:g", "0 + h:g + S*h"]
 
 
 @pytest.fixture
@@ -40,7 +40,7 @@ def test_only_lacking_levels_are_predicted_as_nan(frame, new, terms, coding, alp
 
 
 @pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
-@pytest.mark.parametrize("terms", ["x + C(s, Poly):x"])
+@pytest.mark.parametrize("terms", ["x + C(s, Poly):x", "s:h"])
 def test_windows_lack_what_groups_lack(either_backend, frame, terms):
     groups = fit_groups(frame, formula=f"y ~ {terms}", groups="day")
     windows = fit_rolling(frame, formula=f"y ~ {terms}", window=300)
