@@ -18,7 +18,7 @@ from gramfit.api.driver import Problem
 from gramfit.api.finishing import finish, results_of
 from gramfit.design.stages import Stages
 from gramfit.effects.absorbed import Absorbed
-from gramfit.effects.fitting import Absorption, absorb
+from gramfit.effects.fitting import Absorption
 from gramfit.inference import accuracy
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.fit_results import FitResults
@@ -67,7 +67,7 @@ class _Rows(NamedTuple):
 def _measured(problem: Problem, options: Options) -> _Rows:
     source = problem.source
     if options.absorbed:
-        effects = absorb(source, options, problem.narrowed, problem.reduced)
+        effects = problem.absorb(options)
         return _Rows(effects.source, effects.moments, effects)
     check_memory(source.schema.n_features, "Absorb categories, or fit fewer columns.")
     moments = problem.moments or source.run_first(measure, merge)
@@ -117,7 +117,7 @@ def _first_stage(
     columns[np.flatnonzero(inside)] = width + np.arange(len(predicted))
     projection = Recombination(schema, columns, np.vstack([predicted, targets]))
     origin, offset = moments.mean * intercept, moments.mean_error * intercept
-    return FirstStage(rows.source, projection, origin, offset, inside, left[:, :-k], second.surplus)
+    return FirstStage(projection, origin, offset, inside, left[:, :-k], second.surplus)
 
 
 def _with_covariance(
@@ -137,7 +137,7 @@ def _with_covariance(
         source: Source = rows.effects.source.recombined(projection)
     else:
         source = projection.source(rows.source, origin)
-    projected = covariance_of(results.options, first).estimate(projected, source)
+    projected = covariance_of(results.options, first, rows.source).estimate(projected, source)
     raw = rows.effects.demeaned.before if rows.effects else moments
     norms = np.sqrt(raw.squares_about(mean=results.centred and results.centred_total is None))
     rounding = EPS * row_norms(projection.combinations[-len(second.explained) :] * norms)

@@ -11,7 +11,7 @@ from gramfit._limits import check_memory
 from gramfit._options import Options
 from gramfit._types import Floats, Ints
 from gramfit.backends.settings import current_backend
-from gramfit.design.protocol import Narrowed, Reduced
+from gramfit.design.protocol import Narrowed
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.demean import Bounds, Demeaned, demean, norms_about
 from gramfit.effects.panel import Panel, find_panel
@@ -171,21 +171,12 @@ class Absorption(NamedTuple):
         return replace(solution, predictor=predictor), absorbed
 
 
-def absorb(
-    source: Source,
-    options: Options,
-    narrowed: Narrowed | None = None,
-    reduced: Reduced | None = None,
-) -> Absorption:
+def absorb(source: Source, options: Options, narrowed: Narrowed | None = None) -> Absorption:
     check_memory(source.schema.n_features, "Absorb the categories too, or fit fewer columns.")
     raw, panel = find_panel(source, frequency=options.weight_kind == "frequency")
     placer = Placer(panel, keep=source.n_rows is not None)
     if panel.n_singletons and narrowed and (fewer := narrowed(placer.fitted)):
-        return absorb(fewer, options, None, reduced)  # A reference level must have fitted rows.
+        return absorb(fewer, options)  # A reference level must have fitted rows.
     structure = Structure(panel)
     demeaned = demean(source, raw, panel, structure, Demeaning(placer, raw.mean), options)
-    effects = Absorption(WithinSource(source, demeaned.demeaning), demeaned, panel, structure)
-    if reduced and (fewer := reduced(effects.explains)):
-        del effects, demeaned
-        return absorb(fewer, options, None, reduced)
-    return effects
+    return Absorption(WithinSource(source, demeaned.demeaning), demeaned, panel, structure)

@@ -111,9 +111,11 @@ _CASES: dict[str | None, Covariance] = {
 }
 
 
-def covariance_of(options: Options, first: FirstStage | None = None) -> Covariance:
+def covariance_of(
+    options: Options, first: FirstStage | None = None, all_columns: Source | None = None
+) -> Covariance:
     if options.cov == "CR3":
         from gramfit.inference.jackknife import Jackknife  # loads on first use
 
-        return Jackknife(first)
+        return Jackknife(first, all_columns)
     return _CASES[options.cov]

@@ -10,7 +10,7 @@ from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import row_norms
 from gramfit.moments.recombined import Recombination
 from gramfit.solve.factor.triangular import Factor
-from gramfit.sources.source import Block, Source
+from gramfit.sources.source import Block
 
 if TYPE_CHECKING:
     from gramfit.solve.two_stage import Positions, SecondStage
@@ -33,9 +33,8 @@ class Instrumented:
 
 
 class FirstStage(NamedTuple):
-    """The rows of all the columns, and what to make of them."""
+    """What to make of rows that have all the columns."""
 
-    source: Source
     projection: Recombination  # to the rows of the second stage
     origin: Floats
     offset: Floats  # what the exact means add to `origin`

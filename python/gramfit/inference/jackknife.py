@@ -99,7 +99,9 @@ def _check_outliers(results: FitResults, basis: Basis, lone: Floats, source: Sou
 
 @dataclass(frozen=True)
 class Jackknife(Sandwich):
-    first: FirstStage | None = None  # with instruments, since it must be refitted too
+    # With instruments, the first stage must be refitted too, from rows that have them.
+    first: FirstStage | None = None
+    all_columns: Source | None = None
 
     def meat(self, results: FitResults, scores: Scores, source: Source) -> Meat:
         basis, k, first = results.basis(), results.schema.n_targets, self.first
@@ -111,7 +113,7 @@ class Jackknife(Sandwich):
         batch = Batch(schema, Options(intercept=False), PARAMS)
         width = min(m + p + k + results.schema.n_features, _WIDEST)
         derive = partial(_whitened, scores, refitted, first, schema)
-        rows = DerivedSource(first.source if first else source, width, derive, schema)
+        rows = DerivedSource(self.all_columns or source, width, derive, schema)
         try:
             survey = sum_groups(batch, rows, 1)
         except TooLargeError as error:
