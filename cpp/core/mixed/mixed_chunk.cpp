@@ -328,13 +328,6 @@ void MixedChunk::read_rows(const Part& part, Index offset, Order order, Read val
   const auto* indices = static_cast<const Integer*>(sparse.indices);
   const std::int32_t* slots = plan_.full ? plan_.slots.data() + offset : nullptr;
   const Index cols = part.cols;
-  // A row that stores every full column, and none between them, is copied in one go.
-  std::vector<Integer> block;
-  for (Index c = plan_.dense_cols() - plan_.full; c < plan_.dense_cols(); ++c) {
-    block.push_back(static_cast<Integer>(plan_.dense[c] - offset + sparse.first));
-  }
-  const Index full = plan_.full;
-  const bool owns_all = full && plan_.dense.back() < offset + cols;
   const bool alone = cols + plan_.dense_cols() - plan_.full == plan_.rows.features;
   for (Index i = 0; i < count; ++i) {
     // The room that was made for the full columns would only spread the rows over more cache.
@@ -350,14 +343,7 @@ void MixedChunk::read_rows(const Part& part, Index offset, Order order, Read val
       const Index j = past(indices[at], sparse.first);
       if (!within(j, cols)) continue;
       if (slots && slots[j] >= 0) {
-        double* to = &full_[i * full];
-        if (owns_all && !slots[j] && full <= end - at &&
-            std::equal(block.begin(), block.end(), indices + at)) {
-          for (Index c = 0; c < full; ++c) to[c] += value(at + c);
-          at += full - 1;
-        } else {
-          to[slots[j]] += value(at);
-        }
+        full_[i * plan_.full + slots[j]] += value(at);
         continue;
       }
       *next++ = {value(at) * factor, static_cast<std::int32_t>(offset + j)};
