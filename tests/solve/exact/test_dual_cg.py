@@ -72,3 +72,10 @@ def test_repeated_rows_of_a_few_hundred_columns_keep_their_standard_errors(rng):
     fit, _ = with_warnings(gramfit.fit, X, y)
     assert (fit.rank, np.isfinite(fit.stderr[-1])) == (20, True)
     assert with_warnings(gramfit.fit, X[::2], y[::2])[0].solver == "dual"
+
+
+def test_rows_that_share_no_column(rng, tried):
+    X, y = sp.csr_array(sp.kron(sp.eye(300), [[1.0, 2.0]])), rng.normal(size=300)
+    fit, _ = with_warnings(gramfit.fit, X, y, intercept=False)
+    assert tried == [("dual_cg", True)]
+    assert_allclose(fit.coef, np.kron(y, [0.2, 0.4]), atol=1e-12)

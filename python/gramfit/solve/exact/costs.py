@@ -32,11 +32,12 @@ def single_passes(source: Source) -> int:
     return passes if passes and n >= _LEAST_ROWS_PER_COLUMN * d and not source.is_mixed() else 0
 
 
-def affordable_steps(source: Source, *, on_rows: bool = False) -> int:
-    """The steps of conjugate gradients that cost half of a direct solution, or 0 if too few."""
+def _mixed(source: Source) -> Mixed | None:
     block = source.whole() if source.is_mixed() else None
-    if block is None or not isinstance(x := block.x, Mixed):
-        return 0
+    return block.x if block is not None and isinstance(block.x, Mixed) else None
+
+
+def _steps(x: Mixed, vector_size: int) -> int:
     n, d = shape_of(x)
     sparse = sum(row_size(part) for part in x.parts if isinstance(part, Sparse | Indicators))
     dense, side = row_size(x) - sparse, min(n, d)
@@ -48,9 +49,14 @@ def affordable_steps(source: Source, *, on_rows: bool = False) -> int:
         each = _LISTED_ENTRY + (sparse * _PAIR + dense) / 2
         products = n * (sparse * each + dense**2 / 2 * _MULTIPLY_ADD)
     direct = products + side**2 * (_CELL + side / 6 * _MULTIPLY_ADD)
-    vectors = (n if on_rows else d) * _STEP_COLUMN
+    vectors = vector_size * _STEP_COLUMN
     steps = int(direct / 2 / (_STEP + n * (sparse * _STEP_ENTRY + dense) + vectors))
     return steps if steps >= _LEAST_STEPS else 0
+
+
+def affordable_steps(source: Source) -> int:
+    """The steps of conjugate gradients that cost half of a direct solution, or 0 if too few."""
+    return _steps(x, source.schema.n_features) if (x := _mixed(source)) else 0
 
 
 def steps_on_rows(source: Source, alpha: float) -> int:
@@ -58,9 +64,8 @@ def steps_on_rows(source: Source, alpha: float) -> int:
 
     It spares the steps their vectors of d, and with no penalty the search for a null space.
     """
-    if not source.is_mixed() or not (part := thin_part(source.features(slice(None)))):
+    if (x := _mixed(source)) is None or not thin_part(x):
         return 0
-    turning = len(part.rows) * row_size(part) * _TURNED_ENTRY
-    if alpha and turning > _LEAST_STEPS * len(part.columns) * _STEP_COLUMN:
-        return 0
-    return affordable_steps(source, on_rows=True)
+    n, d = shape_of(x)
+    repays = not alpha or n * row_size(x) * _TURNED_ENTRY <= _LEAST_STEPS * d * _STEP_COLUMN
+    return _steps(x, n) if repays else 0

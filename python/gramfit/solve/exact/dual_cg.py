@@ -12,7 +12,7 @@ from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._options import Options
 from gramfit._types import Floats, Ints, Mixed, Sparse
-from gramfit.backends.protocol import Regression, Rows
+from gramfit.backends.protocol import Regression
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.moments.sample_moments import SampleMoments
@@ -28,7 +28,7 @@ from gramfit.sources.source import Source
 from gramfit.sources.transposed import WideRows
 
 # Enough to meet the goal in one solve, unless the rows are nearly dependent.
-_REDUCTION = 1e-12
+_REDUCTION = 2e-12
 # Past this norm of the inverse, products in float64 are too rough to measure it.
 _MOST_INVERSE_NORM = 1e10
 
@@ -38,16 +38,17 @@ class _RowProducts:
     must add up to zero, so everything is projected off one direction."""
 
     def __init__(self, rows: WideRows, slack: Floats) -> None:
-        # Loops over a few entries run twice as fast if each is as long as the last.
-        lengths, n = np.minimum(np.diff(rows.entries.indptr), 255).astype(np.uint8), len(slack)
-        order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths == 0) :]
-        x = Mixed((Sparse.of(rows.entries[order]),))
-        none = np.empty((len(order), 0))
-        squares = current_backend().column_moments(Rows(x, none, None), np.zeros(n), 0).squares
-        diagonal = squares + slack
+        x, n = rows.entries, len(slack)
+        lengths, squares = np.minimum(np.diff(x.indptr), 255).astype(np.uint8), x.data**2
+        diagonal = slack + np.bincount(x.indices, squares, n)
         self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max()))
         self._constant = rows.intercept * self.scale / np.linalg.norm(self.scale)
-        self._rows, self._slack, self._turned = rows, slack, (x, none, None, np.zeros(n))
+        # A column with one entry, like most words of a text, only adds to the diagonal.
+        lone = x.indptr[:-1][lengths == 1]
+        self._rows, self._added = rows, slack + np.bincount(x.indices[lone], squares[lone], n)
+        # Loops over a few entries run twice as fast if each is as long as the last.
+        order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths < 2) :]
+        self._turned = Mixed((Sparse.of(x[order]),)), np.empty((len(order), 0)), None, np.zeros(n)
 
     def project(self, vectors: Floats) -> Floats:
         along: Floats = np.einsum("ij,j->i", vectors, self._constant)
@@ -62,8 +63,8 @@ class _RowProducts:
         self._rows.source.passes += 1
         dual, no_targets = vectors * self.scale, np.full(len(vectors), -1, np.int64)
         image, squares = current_backend().gradient(Regression(*self._turned, no_targets), dual)
-        penalty = self._slack * dual
-        return self.project((image + penalty) * self.scale), squares + row_dots(penalty, dual)
+        added = self._added * dual
+        return self.project((image + added) * self.scale), squares + row_dots(added, dual)
 
     def solve(self, rhs: Floats, reductions: Floats, steps: int) -> Floats | None:
         """None unless each residual shrinks by its factor within so many steps."""

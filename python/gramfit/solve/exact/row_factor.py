@@ -7,6 +7,7 @@ does any other.
 
 import functools
 import math
+import operator
 from dataclasses import replace
 
 import numpy as np
@@ -28,6 +29,7 @@ from gramfit.solve.factor.rank import (
     usable_factor,
 )
 from gramfit.solve.solution import GOAL
+from gramfit.sources.source import Block
 from gramfit.sources.transposed import TransposedSource, WideRows
 
 # A row with this much slack already has no effect, and more would overflow.
@@ -68,6 +70,10 @@ def _measure_in_place(rows: WideRows, centring: Centring) -> Equations | None:
     return replace(equations, noise=equations.noise * 2 * float((before / squares).max()))
 
 
+def _squared_norms(scale: Floats, block: Block) -> list[Floats]:
+    return [current_backend().squared_norms(block.x, np.zeros(len(scale)), scale)]
+
+
 def _with_rounding(
     equations: Equations, rows: WideRows, columns: Rounding | None, importance: Floats | float = 1.0
 ) -> Equations:
@@ -75,9 +81,8 @@ def _with_rounding(
     if columns is None or not (coarsest := columns.roundoff.max()):
         return equations
     scale = columns.roundoff / coarsest * np.sqrt(importance)
-    x, zeros = rows.source.features(slice(None)), np.zeros(len(scale))
-    rows.source.passes += 1
-    norms = np.sqrt(current_backend().squared_norms(x, zeros, scale)[rows.used])
+    squares = rows.source.run(functools.partial(_squared_norms, scale), operator.add)
+    norms = np.sqrt(np.concatenate(squares)[rows.used])
     norms = np.hypot(norms[1:], norms[0]) if rows.intercept else norms
     rounding = Rounding(np.full(len(norms), coarsest), scanned=True, norms=norms)
     return replace(equations, centring=replace(equations.centring, rounding=rounding))
