@@ -283,3 +283,18 @@ FITS = {"X": pd.DataFrame({"x": X5}), "y": X5**2, "window": 3}
 def test_refusals(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32, np.int16])
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_consecutive_rows_give_the_fits_of_scattered_ones(native, rng, dtype, order):
+    """Consecutive rows reach the lanes by another route, if they fill all of them."""
+    X, y = np.asarray(rng.integers(-99, 99, (1400, 2)), dtype, order), rng.standard_normal(1400)
+    weights, mixed = (
+        rng.integers(0, 9, 1400).astype(dtype),
+        np.arange(1400).reshape(2, -1).T.ravel(),
+    )
+    labels, options = np.arange(1400) // 700, {"window": 70, "halflife": 9, "min_rows": 9}
+    fits = fit_rolling(X, y, groups=labels, weights=weights, **options)
+    dealt = fit_rolling(X[mixed], y[mixed], groups=labels[mixed], weights=weights[mixed], **options)
+    assert_array_equal(dealt.params, fits.params[mixed])

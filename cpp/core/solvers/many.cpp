@@ -104,7 +104,7 @@ class Batch {
       const Index low = std::max(runs[lane].run.start - base, Index{0});
       const Index high = lesser(runs[lane].run.stop - base, kSlots);
       Index* const lane_rows = row_of[lane];
-      for (Index s = low; s < high; ++s) lane_rows[s] = base + s;
+      for (Index s = low; !ordered.order && s < high; ++s) lane_rows[s] = base + s;
       for (Index s = low; ordered.order && s < high; ++s) {
         const Index row = lane_rows[s] = ordered.order[base + s];
         if (row < 0 || row >= rows.count()) throw std::invalid_argument("order is not of rows");
@@ -116,7 +116,8 @@ class Batch {
     }
     double* to = slots_.data();
     double *const weights = to + shape_.cols * lanes, *const growths = weights + lanes;
-    for (Index s = 0; s < kSlots; ++s) std::fill_n(weights + s * step, 2 * lanes, 1);
+    for (Index s = 0; s < kSlots; ++s)
+      std::fill_n(weights + s * step, (ordered.growth.fraction ? 2 : 1) * lanes, 1);
     for (const Table* table : {&rows.x, &rows.y, &rows.weights}) {
       for (Index j = 0; consecutive && j < table->cols; ++j) {
         loops.gather_runs(column_of(*table, j), firsts, kSlots, to + j * lanes, step);
@@ -131,9 +132,8 @@ class Batch {
     }
     for (Index lane = 0; lane < lanes; ++lane) {
       const auto [low, high] = filled[lane];
-      for (Index s = 0; !consecutive && s < kSlots; ++s) {
-        if (s < low || s >= high) weights[s * step + lane] = 0;
-      }
+      for (Index s = 0; s < lesser(low, kSlots); ++s) weights[s * step + lane] = 0;
+      for (Index s = std::max(low, high); s < kSlots; ++s) weights[s * step + lane] = 0;
       const Index base = runs[lane].base + first, origin = runs[lane].origin;
       for (Index s = low; ordered.growth.fraction && s < high; ++s) {
         const double growth = growth_at(ordered.growth, base + s, origin);
