@@ -13,15 +13,15 @@ from gramfit._types import Floats
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure_single
 from gramfit.moments.sample_moments import SampleMoments
-from gramfit.solve.conjugate import ConjugateGradients, row_dots
+from gramfit.solve.conjugate import row_dots
 from gramfit.solve.exact.costs import single_passes
 from gramfit.solve.exact.krylov import ScaledHessian
-from gramfit.solve.exact.refine import error_gain, refine_cheaply
+from gramfit.solve.exact.refine import refine_cheaply
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.factor.rank import Factored, plain_factor
 from gramfit.solve.factor.rounded import may_be_rounding
 from gramfit.solve.factor.triangular import Factor
-from gramfit.solve.solution import GOAL, LinearPredictor, Solution
+from gramfit.solve.solution import LinearPredictor, Solution
 from gramfit.sources.source import Block, Source
 
 # float32's rounding, in units of float64's.
@@ -30,17 +30,17 @@ _COARSER = 2.0**29
 _LEAST_SQUARE = 1e-25
 # Up to this bound on the contraction, plain refinement is sure to converge.
 _MOST_CONTRACTION = 0.1
-# The bound is some thousand times the usual truth. So up to this, conjugate gradients are tried,
+# The bound is some thousand times the usual truth. So up to this, a probe measures the contraction,
 # if so many passes cost less than float32 saves.
-_MOST_PRECONDITIONED, _LEAST_PASSES = 50.0, 5
-# The probe has a part of about 1 along each eigenvector. It is solved when this much is left.
+_MOST_PROBED, _LEAST_PASSES = 50.0, 5
+# The probe has a part of about 1 along each eigenvector. It is gone when this much is left.
 _PROBE_LEFT = 1e-6
 # A sample of 4 d rows has about 4 times the norm of the inverse. It is a sixteenth of X at most.
 _PILOT_ROWS_PER_COLUMN, _PILOT_INFLATION, _LEAST_PILOT_STRIDE = 4, 4, 16
 
 
 def _most_contraction(source: Source) -> float:
-    return _MOST_PRECONDITIONED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
+    return _MOST_PROBED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
 
 
 def _factor(
@@ -83,34 +83,24 @@ def measure_if_easy(source: Source, options: Options) -> SampleMoments | None:
     return measure_single(block)
 
 
-def _by_conjugate_gradients(
-    source: Source, centring: Centring, rhs: Floats, factor: Factor, plain: Factor
+def _refine_beside_probe(
+    source: Source, centring: Centring, rhs: Floats, coef: Floats, factor: Factor, plain: Factor
 ) -> Floats | None:
-    """The fit, or None unless the factors prove near enough to the truth to refine with.
+    """A better `coef`, or None unless the factors prove near enough to the truth to refine with.
 
-    A random probe is solved beside the targets, with no penalty and the `plain` factor. It would
-    show any direction that is much flatter than that factor says, such as a dependence.
+    The same passes refine a random probe towards zero, with no penalty and the `plain` factor. It
+    would keep its part along any direction that the factor has wrong, such as a dependence.
     """
-    d, alphas = rhs.shape[1], np.append(np.full(len(rhs), centring.alpha), 0)[:, None]
-    hessian = ScaledHessian(source, replace(centring, alpha=0.0), np.ones(d))
-
-    def times(rows: Floats) -> tuple[Floats, Floats]:
-        image, curvature = hessian.times(rows)
-        return image + alphas * rows, curvature + row_dots(alphas * rows, rows)
-
-    def precondition(rows: Floats) -> Floats:
-        return np.vstack([factor.solve(rows[:-1]), plain.solve(rows[-1:])])
-
-    probe = np.zeros(d)
-    probe[plain.kept] = plain.lower @ start_vector(plain.rank) * plain.rank**0.5
-    run = ConjugateGradients(times, np.vstack([rhs, probe * plain.scale]), precondition)
-    gain = error_gain(centring, factor)
-    for steps in range(1, 2 * single_passes(source)):
-        run.step(np.ones(len(alphas), np.bool_))
-        left, coef = np.sqrt(np.abs(run.least)), run.solution[:-1]
-        if left[-1] <= _PROBE_LEFT and centring.relative(gain * left[:-1], coef).max() <= GOAL / 4:
-            # Each step adds about 1 to the trace. Within 1 more, no eigenvalue is under a half.
-            return coef if run.inverse_trace[-1] <= steps + 1 else None
+    hessian = ScaledHessian(source, replace(centring, alpha=0.0), np.ones(coef.shape[1]))
+    whitened = start_vector(plain.rank)[None] * plain.rank**0.5
+    for _ in range(2 * single_passes(source)):
+        images = hessian.times(np.vstack([coef, plain.backward(whitened)]))[0]
+        coef = coef + factor.solve(rhs - images[:-1] - centring.alpha * coef)
+        before, whitened = row_norms(whitened), whitened - plain.forward(images[-1:])
+        if not row_norms(whitened) < before / 2:
+            return None
+        if row_norms(whitened) <= _PROBE_LEFT:
+            return coef
     return None
 
 
@@ -129,7 +119,7 @@ def solve_single(moments: SampleMoments, source: Source, options: Options) -> So
         return None
     factor, coef = factored.factor, factored.factor.backward(factored.whitened_rhs)
     if plain.contraction > _MOST_CONTRACTION:
-        solved = _by_conjugate_gradients(source, centring, equations.rhs, factor, plain.factor)
+        solved = _refine_beside_probe(source, centring, equations.rhs, coef, factor, plain.factor)
         if solved is None:
             return None
         coef, factored = solved, replace(factored, contraction=min(factored.contraction, 1.0))
