@@ -9,7 +9,7 @@ import numpy as np
 from gramfit._bounds import Bounds
 from gramfit._errors import missing_extra
 from gramfit._options import Options
-from gramfit.design.plain import PlainDesign
+from gramfit.design.protocol import Design
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import Instrumented
 from gramfit.moments.levels import Accumulated
@@ -137,7 +137,7 @@ def _with_formula(fields: Fields, result: Any) -> Any:
 
 
 def _one_stage(fields: Fields) -> Fit:
-    design = PlainDesign(fields.read(layout.WEIGHT_COLUMN))
+    design = Design(fields.read(layout.WEIGHT_COLUMN))
     fit: Fit = _with_formula(fields, Fit(_results(fields), design))
     return fit
 

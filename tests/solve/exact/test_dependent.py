@@ -19,6 +19,7 @@ from gramfit.solve.solution import GOAL
 from gramfit.sources.memory import MemorySource
 from support.hard import with_warnings
 from support.problems import exact_fit, promise_error
+from support.realistic import one_hot, targets
 
 
 def orthogonal(scales, terms, alpha=0.0):
@@ -187,3 +188,10 @@ def test_a_dependence_of_unequal_columns_beside_correlated_ones(rng, n):
     y = X @ (1 / X.std(axis=0)) + rng.standard_normal(n)
     fit, _ = with_warnings(gramfit.fit, X, y)
     assert promise_error(fit.coef, exact_fit(X, y).coef, X) < 10.0**-fit.digits <= 1e-9
+
+
+def test_a_first_estimate_that_only_just_meets_the_goal_leaves_room_for_sharing():
+    X = one_hot(106_359, 4, 155)
+    fit, warned = with_warnings(gramfit.fit, X, targets(X, used=20))
+    assert list(warned) == [gramfit.RankWarning]
+    assert fit.digits >= 9

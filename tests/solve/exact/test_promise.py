@@ -161,7 +161,8 @@ def test_rounding_in_the_constant_does_not_pass_for_a_term_of_a_dependence(route
 
 @pytest.mark.parametrize("seed", [501518, 509022])
 def test_large_means_do_not_hide_a_shift_between_columns_from_ridge(seed):
-    assert fault_of(draw(seed), in_memory())[0] is None
+    with pytest.raises(ValueError, match="hide their differences"):
+        in_memory()(draw(seed))
 
 
 @pytest.mark.parametrize("mean", [0, 1e3, 1e6])
@@ -176,13 +177,13 @@ def test_uneven_weights_do_not_hide_the_rank(seed):
     assert fault_of(draw(seed, n=6, d=8), in_memory()) == (None, True)
 
 
-@pytest.mark.parametrize("difference", [0, 1])
-def test_columns_that_differ_in_one_light_row_are_warned_of(rng, difference):
+def test_columns_that_differ_in_one_light_row_are_refused(rng):
     (a, b, y), weights = rng.standard_normal((3, 2000)), np.r_[1e-30, np.ones(1999)]
     X = np.c_[a, b, a + b]
-    X[0, 2] += difference
-    _, warned = with_warnings(gramfit.fit, X, y, weights=weights)
-    assert ("tiny weight" in warned.get(gramfit.AccuracyWarning, "")) == bool(difference)
+    assert gramfit.AccuracyWarning not in with_warnings(gramfit.fit, X, y, weights=weights)[1]
+    X[0, 2] += 1
+    with pytest.raises(ValueError, match="tiny weight"):
+        gramfit.fit(X, y, weights=weights)
 
 
 @pytest.mark.parametrize("seed", [120745, 500972, 610802])

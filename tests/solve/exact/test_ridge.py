@@ -53,8 +53,8 @@ def test_large_means_with_no_intercept(rng, mean, noise):
     assert not both.intercept.any()
 
 
-@pytest.mark.parametrize("solver", ["auto"])
-def test_with_no_penalty_means_that_hide_the_columns_are_warned_of(rng, solver):
+@pytest.mark.parametrize("solver", ["auto", "cg"])
+def test_with_no_penalty_means_that_hide_the_columns_are_refused(rng, solver):
     X = 4e15 + rng.integers(-3, 3, (400, 2))
-    _, warned = with_warnings(gramfit.fit, X, X[:, 0] - X[:, 1], intercept=False, solver=solver)
-    assert "Trust about 0 digits" in warned[gramfit.AccuracyWarning]
+    with pytest.raises(ValueError, match=r"hide their differences\. Fit an intercept"):
+        gramfit.fit(X, X[:, 0] - X[:, 1], intercept=False, solver=solver)

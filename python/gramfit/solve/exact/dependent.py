@@ -79,7 +79,7 @@ def goal_before_sharing(equations: Equations, factor: Factor) -> float:
     """How accurate the fit on the kept columns must be, since sharing magnifies its error."""
     magnified = sensitivity(factor)
     if equations.noise * max(factor.inverse_norm, 1) * magnified <= GOAL:
-        return GOAL
+        return GOAL / _SAMPLE_MARGIN
     return max(GOAL / _SAMPLE_MARGIN**2 / magnified, LAST_DIGIT)
 
 

@@ -24,8 +24,8 @@ from gramfit.solve.exact.dependent import (
     with_rss_of_shared,
     zeros_matter,
 )
-from gramfit.solve.exact.large_means import solve_about_means
-from gramfit.solve.exact.light_rows import weights_hide_rank
+from gramfit.solve.exact.large_means import check_means, solve_about_means
+from gramfit.solve.exact.light_rows import check_light_rows
 from gramfit.solve.exact.refine import Estimate, models_of, refine_cheaply
 from gramfit.solve.exact.rounded_ridge import without_rounding
 from gramfit.solve.exact.unwhitened import factor_of_rows
@@ -52,7 +52,6 @@ _ONE_PASS = (
 )
 _TINY_ALPHA = "they are nearly dependent, and alpha is too small beside them to help. Raise it."
 _LARGE_MEANS = "their means are so large that they hide their differences. Fit an intercept."
-_LIGHT_ROWS = "they differ only in rows of tiny weight. Drop those rows, or raise their weights."
 _NEAR = "the columns are too nearly dependent."
 
 
@@ -130,8 +129,8 @@ def _check_dropped(
         if not are_dependent(centring, factored, distances):
             doubt = _TINY_ALPHA if options.alpha else _LARGE_MEANS
     settled = doubt or options.alpha or equations.has_full_row_rank(rank)
-    if not settled and weights_hide_rank(moments, source, rank, intercept=options.intercept):
-        doubt = _LIGHT_ROWS
+    if not settled:
+        check_light_rows(moments, source, rank, intercept=options.intercept)
     return factored, sharing, doubt
 
 
@@ -166,7 +165,7 @@ def climb(
     plain = not (fine or dropped or factored.whitened)
     contrasts = Contrasts.of(source, centring) if source and plain else None
     estimate = _first_estimate(equations, factored, options.solver, contrasts)
-    if source and (goal < GOAL or not estimate.meets_goal()):
+    if source and (fine or not estimate.meets_goal(goal)):
         coef, rss = estimate.coef, estimate.rss
         estimate = refine_cheaply(source, centring, factored, coef, rss, equations.noise, goal)
 
@@ -186,6 +185,8 @@ def climb(
         if other and other.error.max() < error:
             estimate, error, doubt = other, float(other.error.max()), None
             models = models_of(centring, other.coef, centring.targets)
+    if source:
+        check_means(schema, centring, factor.dependent, error)
 
     if deficient:
         warn_of_dependence(schema, factor.dependent, factor.rank)
