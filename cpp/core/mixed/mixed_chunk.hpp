@@ -86,7 +86,7 @@ struct MixedPlan {
 
 // One thread's scratch space. Each row is multiplied by a factor, and is zero if that is.
 class MixedChunk {
-  template <class Integer>
+  template <class Integer, class Value>
   auto in_place(const Part& part) const {
     return
         [factors = factors.data(), starts = static_cast<const Integer*>(part.sparse.starts) + first,
@@ -96,15 +96,14 @@ class MixedChunk {
           const Index stop = factors[row] == 0 ? begin : end;
           fetch_after<Integer>(sparse, begin, stop);
           return [indices = static_cast<const Integer*>(sparse.indices), left = sparse.first, width,
-                  values = Column{sparse.values.data, 8, Dtype::f64}, begin, stop](auto take)
-                     __attribute__((always_inline)) {
+                  values = Column{sparse.values.data, sizeof(Value), sparse.values.dtype}, begin,
+                  stop](auto take) __attribute__((always_inline)) {
 #pragma GCC unroll 2
-                       for (Index at = begin; at < stop; ++at) {
-                         const Index j = past(indices[at], left);
-                         if (__builtin_expect(within(j, width), 1))
-                           take(read_as<double>(values, at), j);
-                       }
-                     };
+            for (Index at = begin; at < stop; ++at) {
+              const Index j = past(indices[at], left);
+              if (__builtin_expect(within(j, width), 1)) take(read_as<Value>(values, at), j);
+            }
+          };
         };
   }
 
@@ -127,10 +126,14 @@ class MixedChunk {
   template <class Visit>
   void read_lazily(Visit visit) {
     const Part& part = plan_.rows.parts.front();
-    if (plan_.rows.parts.size() == 1 && part.kind == Part::Kind::csr && !plan_.full &&
-        part.sparse.values.dtype == Dtype::f64 && part.sparse.values.stride == 8) {
-      return part.sparse.wide ? visit(in_place<std::int64_t>(part), factors.data())
-                              : visit(in_place<std::int32_t>(part), factors.data());
+    const auto visit_as = [&](auto value) {
+      part.sparse.wide ? visit(in_place<std::int64_t, decltype(value)>(part), factors.data())
+                       : visit(in_place<std::int32_t, decltype(value)>(part), factors.data());
+    };
+    if (plan_.rows.parts.size() == 1 && part.kind == Part::Kind::csr && !plan_.full) {
+      const Column values = part.sparse.values;
+      if (values.dtype == Dtype::f64 && values.stride == 8) return visit_as(double{});
+      if (values.dtype == Dtype::f32 && values.stride == 4) return visit_as(float{});
     }
     read(Order::any);
     visit([this](Index row) { return [this, row](auto take) { this->each_entry(row, take); }; },
