@@ -76,3 +76,15 @@ class ConjugateGradients:
         self.direction_trace += moves * (self._trace - self.direction_trace) / self._length
         self.direction *= np.where(moves, momentum, 1)[:, None]
         self.direction += solved if moves.all() else solved * moves[:, None]
+
+    def run(self, reductions: Floats, steps: int, patience: int) -> Flags:
+        """Step until the residuals fall from 1 to `reductions`, and return which of them did.
+
+        Give up after `patience` steps unless half of the digits are there: then take as many again.
+        """
+        for step in range(min(steps, 2 * patience)):
+            active = (self.least > reductions**2) & ~self.flat
+            if not active.any() or (step == patience and (self.least > reductions)[active].any()):
+                break
+            self.step(active)
+        return np.asarray(self.least <= reductions**2)

@@ -149,3 +149,12 @@ def test_ridge_counts_the_rounding_of_large_means(rng):
     X = rng.integers(0, 4, (300, 3))
     X, y = X + 2.0**52, X @ [1, 2, 3] + rng.integers(0, 4, 300) + 2.0**52
     assert_promise(gramfit.fit(X, y, alpha=50.0, solver="cg"), X, y, alpha=50.0)
+
+
+def test_balanced_indicators_cost_less_than_two_fits(rng):
+    X = np.hstack([np.eye(40)[rng.integers(40, size=3000)] for _ in range(3)])
+    y = X @ rng.standard_normal(120) + rng.standard_normal(3000)
+    with pytest.warns(gramfit.RankWarning):
+        fit, expected = (gramfit.fit(X, y, solver=solver) for solver in ("cg", "auto"))
+    assert promise_error(fit.coef, expected.coef, X) <= 1e-9
+    assert fit.passes < 2 * gramfit.fit(X[:, :80][:, ::2], y, solver="cg").passes

@@ -106,6 +106,17 @@ def _diagonal(centring: Centring, n_rows: int) -> Floats:
     return squares
 
 
+def _are_like_indicators(centring: Centring) -> bool:
+    """Of like norm. They tend to add up to the intercept, and dependent columns must share one
+    scale in the end, so starting with it saves a solve."""
+    d = len(centring.spread)
+    mean, squares = (
+        values[:d][centring.spread > 0] for values in (centring.origin, centring.squares)
+    )
+    alike = len(squares) > 0 and squares.max() <= _ALIKE * squares.min()
+    return bool(alike and np.allclose(squares / centring.weight, mean * (1 - mean), atol=0))
+
+
 def _start(
     source: Source, centring: Centring, n_rows: int, steps: int, goal: float
 ) -> tuple[Start, bool]:
@@ -120,6 +131,8 @@ def _start(
         return _solve_without_probe(
             hessian, 1 + float(longest) / centring.alpha, n_rows, goal
         ), True
+    if _are_like_indicators(centring):
+        hessian = hessian._replace(scale=live * scale[live].min())
     # In double-double, since rounding would leave a part that a singular Hessian cannot reach.
     zero = models_of(centring, np.zeros((len(targets), d)), targets)
     rhs = residual_pass(source, centring, zero, targets)[0]
@@ -130,7 +143,11 @@ def _start(
         if (confirmed.roundoff != rounding.roundoff)[start.dependent].any():
             hessian = hessian._replace(centring=replace(centring, rounding=confirmed))
             start = solve_with_probe(hessian, rhs, probe)
-    return solve_on_range(start, rhs, probe) if start.dependent.any() else (start, True)
+    # A trial that has not solved for the targets would run out of steps on the null space too.
+    hopeless = steps < MOST_STEPS and math.isinf(start.range_bound)
+    if hopeless or not start.dependent.any():
+        return start, not start.dependent.any()
+    return solve_on_range(start, rhs, probe)
 
 
 def _refine(source: Source, centring: Centring, start: Start, goal: float, rounds: int) -> Estimate:

@@ -70,13 +70,7 @@ class _RowProducts:
         """None unless each residual shrinks by its factor within so many steps."""
         unit = row_norms(rhs)[:, None] + LEAST_NORMAL
         run = ConjugateGradients(self._times, rhs / unit, flat_below=1 / _MOST_INVERSE_NORM)
-        for _ in range(steps):
-            if not (active := run.least > reductions**2).any():
-                return run.solution * unit
-            run.step(active)
-            if run.flat.any():
-                break
-        return None
+        return run.solution * unit if run.run(reductions, 2 * steps, steps).all() else None
 
     def multipliers(self, solution: Floats) -> Doubled:
         return doubled.widen((solution * self.scale)[:, self._rows.intercept :])

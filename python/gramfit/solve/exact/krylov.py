@@ -50,7 +50,7 @@ class ScaledHessian(NamedTuple):
     source: Source
     centring: Centring
     scale: Floats
-    most_steps: int = MOST_STEPS
+    patience: int = MOST_STEPS  # fewer, if another solver can take over
 
     def _pass(self, origin: Floats, coef: Floats, *, of_y: bool) -> Floats:
         centring, lopsided = self.centring, self.centring.lopsided
@@ -85,14 +85,10 @@ class ScaledHessian(NamedTuple):
         """From zero, until each residual has shrunk by its factor in `reductions`."""
         unit = np.maximum(row_norms(rhs), np.finfo(float).tiny)[:, None]
         run = ConjugateGradients(self._times_unless_flat, rhs / unit)
-        for step in range(min(_STEPS_PER_COLUMN * len(self.scale), steps, 2 * self.most_steps)):
-            if not (active := (run.least > reductions**2) & ~run.flat).any():
-                break
-            # A solve that is half done gets as many steps again, since a restart would lose them.
-            if step == self.most_steps and (run.least > reductions)[active].any():
-                break
-            run.step(active)
-        left, converged = np.sqrt(run.least), run.least <= reductions**2
+        converged = run.run(
+            reductions, min(_STEPS_PER_COLUMN * len(self.scale), steps), self.patience
+        )
+        left = np.sqrt(run.least)
         return Solved(
             run.solution * unit, left, converged, run.flat, run.direction, run.direction_trace
         )

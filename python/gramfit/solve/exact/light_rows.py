@@ -52,13 +52,3 @@ def check_light_rows(moments: SampleMoments, source: Source, rank: int, *, inter
         equations = Equations.of(rows.run(measure, merge), intercept=intercept, alpha=0.0)
         if factorise(equations, rows, MOST_CONTRACTION).factor.rank > rank:
             raise np.linalg.LinAlgError(LIGHT_ROWS)
-
-
-def weights_hide_rank(
-    moments: SampleMoments, source: Source, rank: int, *, intercept: bool
-) -> bool:
-    try:
-        check_light_rows(moments, source, rank, intercept=intercept)
-    except np.linalg.LinAlgError:
-        return True
-    return False

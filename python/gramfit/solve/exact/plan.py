@@ -61,6 +61,7 @@ class Solvers:
 
     def __init__(self, source: Source, options: Options, columns: SampleMoments | None) -> None:
         self._source, self._options, self._measured = source, options, columns
+        self._passes = source.passes  # before this fit
 
     def _columns(self) -> SampleMoments:
         self._measured = self._measured or self._source.run(measure_columns, merge)
@@ -134,7 +135,9 @@ class Solvers:
     def trial_cg(self) -> Solved | None:
         from gramfit.solve.exact.cg import try_cg
 
-        steps = affordable_steps(self._source)
+        # If steps on the rows were too slow, these would be too: they have the same spectrum.
+        if (steps := affordable_steps(self._source) - self._source.passes + self._passes) <= 0:
+            return None
         solution = try_cg(moments := self._columns(), self._source, self._options, steps)
         return (moments, solution) if solution else None
 
