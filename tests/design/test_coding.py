@@ -118,3 +118,25 @@ def test_crossed_labels_stay_apart_and_a_bar_in_code_is_or(data):
     assert len(gramfit.fit_formula("y ~ x | a:b", frame).effects["a:b"][0]) == 2
     fit = gramfit.fit_formula("y ~ I((x > 2) | (z > 2))", data)
     assert_same_statistics(fit, gramfit.fit((data.x > 2) | (data.z > 2), data.y))
+
+
+def test_an_instrument_keeps_the_margins_that_it_makes(data):
+    """Beside an intercept, a:b also makes the columns of b."""
+    crossed, written = (
+        gramfit.fit_formula(f"y ~ z | x ~ {instruments}", data) for instruments in ("a:b", "a * b")
+    )
+    assert crossed.terms == written.terms == ("intercept", "z", "x")
+    assert_close([crossed.params, crossed.stderr], [written.params, written.stderr])
+
+
+def test_a_refit_without_singletons_runs_no_code_again(data):
+    calls = []
+
+    def counted(values):
+        calls.append(len(values))
+        return 2 * values
+
+    lone = pd.concat([data, data[:1].assign(k=99, a="rare")], ignore_index=True)
+    fit = gramfit.fit_formula("y ~ counted(x) + a | k", lone)
+    assert calls.count(len(lone)) == 1
+    assert_same_statistics(fit, gramfit.fit_formula("y ~ I(2 * x) + a | k", data))

@@ -40,7 +40,7 @@ def _exp10(x: Any) -> Any:
     return np.power(10.0, x)
 
 
-# The names that rewritten code needs. formulaic's own exp10 is the tenth power.
+# The names that rewritten code needs. formulaic's exp10 is the tenth power.
 FUNCTIONS = {"<count>": _count, "<bits>": _bits, "<truth>": _truth, "exp10": _exp10}
 
 

@@ -71,7 +71,7 @@ def stated_references(design: FormulaDesign, scope: Mapping[str, Any]) -> dict[s
 
 def _timing_of(design: FormulaDesign, roles: Roles, given: Set[str]) -> dict[str, list[str]]:
     """`FormulaDesign.timing`. With these roles, the order of the rows is not that of one series."""
-    codes, timed = map(code_of, design.factors()), False
+    codes, timed = (code_of(f) for f in design.factors() if f[1] != "lookup"), False
     for node in (node for code in codes for node in ungrouped_shifts(code, design.variables)):
         if "time" in given and Shift.of(node, design.variables):
             timed = True

@@ -133,7 +133,7 @@ def _check_call(name: str, args: tuple[Any, ...], named: dict[str, Any], room: i
         limit(_largest(given(1)), _MOST_BITS, "digits")
     elif name in ("astype", "array"):
         for dtype in _items(args[name == "array" :]):
-            with contextlib.suppress(TypeError):  # It is one of pandas' own.
+            with contextlib.suppress(TypeError):  # It is a type that only pandas has.
                 limit(np.dtype(dtype).itemsize, MOST_COLUMNS, "bytes for a value")
     elif name == "contains" and named.get("regex", True):
         _check_patterns(args[:1])

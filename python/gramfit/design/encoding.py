@@ -41,10 +41,6 @@ class Census(NamedTuple):
     def size(self) -> int:
         return sum(map(len, [*self.levels.values(), *self.cells.values()]))
 
-    @property
-    def widths(self) -> dict[str, int]:
-        return {name: len(levels) for name, levels in self.levels.items()}
-
     def merge(self, other: "Census") -> "Census":
         levels, cells = _united(self.levels, other.levels), _united(self.cells, other.cells)
         return Census(self.n_rows + other.n_rows, levels, cells)
@@ -140,16 +136,15 @@ def match_levels(spec: FormulaSpec, factors: Factors, unseen: str) -> Factors:
         # A single level may have no column in which to show its gaps.
         if len(data.levels) == 1 and (gaps := data.labels.codes < 0).any():
             values = {key: value.missing_at(gaps) for key, value in values.items()}
-    if spec.cells and unseen != "ignore":
-        categories = (factors := factors.updated(values)).categories
-        for key, names in spec.crossings(categories).items():
-            crossed = [categories[name] for name in names]
-            if key not in spec.cells:
-                continue
-            rows = factors.rows & ~np.isin(_cells_of(crossed), spec.cells[key])
-            if unseen == "raise" and rows.any():
-                cell = [c.levels[c.places[c.labels.codes[rows.argmax()]]] for c in crossed]
-                fault = f"a combination of levels that the fit has not seen: {list_names(cell)}"
-                raise _unseen(key, fault, rows)
-            values[names[0]] = values[names[0]].missing_at(rows)
-    return Factors(values, factors.rows)
+    factors = Factors(values, factors.rows)
+    for key, names in spec.crossings(factors.categories).items() if spec.cells else ():
+        if unseen == "ignore" or key not in spec.cells:
+            continue
+        crossed = list(map(factors.categories.__getitem__, names))
+        rows = factors.rows & ~np.isin(_cells_of(crossed), spec.cells[key])
+        if unseen == "raise" and rows.any():
+            cell = [c.levels[c.places[c.labels.codes[rows.argmax()]]] for c in crossed]
+            fault = f"a combination of levels that the fit has not seen: {list_names(cell)}"
+            raise _unseen(key, fault, rows)
+        values[names[0]] = crossed[0].missing_at(rows)
+    return factors

@@ -222,7 +222,8 @@ class Evaluator:
             return None
         if any(isinstance(part, ast.Call) for part in ast.walk(node.func)):
             return None
-        function = self.value_of(node.func)
+        name = name_of(node.func)
+        function = self.scope.get(name) if name else self.value_of(node.func)
         if self.learning and isinstance(function, np.ufunc) and len(node.args) > function.nin:
             raise InputError(
                 f"In {ast.unparse(node)}, NumPy would write the result into the last argument, "
@@ -306,7 +307,7 @@ class Evaluator:
         if name or sees_gaps(node) or self._transform_of(node):
             return code.name(self.evaluate(node, wanted))  # type: ignore[arg-type]
         if isinstance(node, ast.Lambda | ast.GeneratorExp | ast.ListComp):
-            # Their own variables are unknown out here, so they run whole.
+            # The variables that they bind are unknown out here, so they run whole.
             for name in reads:
                 code.inputs[identifier(name)] = self.columns[name]
             return node

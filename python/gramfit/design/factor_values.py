@@ -64,7 +64,7 @@ def _run(spec: FormulaSpec, factor: Factor, evaluator: Evaluator, wanted: Flags)
             raise InputError(f"{name} does not give a value for each of the {n_rows} rows.")
         result = Values(take(data, slice(None)), np.zeros_like(wanted))
     result = Values(result.data, result.gaps | find_gaps(result.data))
-    if evaluator.sketches is None:  # Else it has passed the allow-list, which says the same.
+    if evaluator.sketches is None:  # Else the allow-list has shown that it works row by row.
         check_new_rows(evaluator, factor, result, wanted)
     return result
 

@@ -102,9 +102,6 @@ class Factors(NamedTuple):
     def numbers(self) -> dict[str, Numbers]:
         return {name: data for name, data in self.values.items() if isinstance(data, Numbers)}
 
-    def updated(self, values: Any) -> "Factors":
-        return Factors(self.values | values, self.rows)
-
 
 def listed(levels: Levels) -> list[Any]:
     """As Python objects. A float32 stays one, since it stands for the shorter decimal."""

@@ -81,7 +81,7 @@ class Frame:
     def add(self, name: str, values: DataLike) -> None:
         self.check_indexes({name: values})
         if values.ndim != 1:
-            raise ValueError(f"{name} is a table of its own. Use columns of the frame instead.")
+            raise ValueError(f"{name} is a table, not a column. Use columns of the frame instead.")
         self.columns[name] = values
 
     def crossed(self, names: Sequence[str]) -> DataLike:

@@ -1,7 +1,7 @@
 """Making a formula's design, by learning its levels and transforms from the rows of a table."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -28,12 +28,12 @@ from gramfit.design.sizes import check_width, count_columns
 from gramfit.design.slips import refuse_category, refuse_dates, refuse_terms
 from gramfit.design.spec import SIDES
 from gramfit.design.stages import Stages
-from gramfit.design.streamed import NO_ROWS, census_in_passes, check_streamable
-from gramfit.sources.bad_values import DROP_ADVICE, labels_of, raise_for_bad_value
+from gramfit.design.streamed import NO_ROWS, Reading, check_streamable, fitted_census
+from gramfit.sources.bad_values import labels_of, raise_for_bad_value
 from gramfit.sources.chunks import open_placed, source_of
 from gramfit.sources.memory import NO_TARGETS, MemorySource
 from gramfit.sources.roles import SLOPES, Roles
-from gramfit.sources.source import Block, Schema, Source
+from gramfit.sources.source import Schema, Source
 from gramfit.sources.table import Chunk, Needs, TableSource
 
 Given = Mapping[str, DataLike]  # the weights and labels of some rows, by role
@@ -46,38 +46,6 @@ def _check_roles(n_rows: int, given: Given) -> None:
         for role in given:
             if any(labels.gaps().any() for labels in block.sets(role)):
                 labels_of(block, role)
-
-
-def _evaluate(
-    design: FormulaDesign, roles: Roles, drop: bool, chunk: Chunk, frame: Frame | None = None
-) -> tuple[Factors, Given]:
-    frame = frame or Frame.of(chunk)
-    given = frame.values(roles, chunk)
-    return evaluate_factors(design, frame, SIDES, None if drop else DROP_ADVICE, given), given
-
-
-def _open(
-    design: FormulaDesign, roles: Roles, drop: bool, unseen: str, chunk: Chunk
-) -> MemorySource:
-    factors, given = _evaluate(design, roles, drop, chunk)
-    X, y = design.tables(factors, SIDES, unseen)
-    return MemorySource(X, y, **given, drop=drop, needs_features=False)
-
-
-def _fitted_census(design: FormulaDesign, factors: Factors, rows: Source, fitted: Fitted) -> Census:
-    flags, start = factors.rows.copy(), 0
-    for block in rows.blocks():
-        if (kept := fitted(block)) is not None:
-            flags[start : start + len(block)] &= kept
-        start += len(block)
-    return Census.of(design, Factors(factors.values, flags))
-
-
-def _fitted_in_chunk(
-    design: FormulaDesign, roles: Roles, drop: bool, fitted: Fitted, chunk: Chunk
-) -> Census:
-    rows = open_placed(partial(_open, design, roles, drop, "raise"), chunk)
-    return _fitted_census(design, _evaluate(design, roles, True, chunk)[0], rows, fitted)
 
 
 class FormulaLearner(Learner):
@@ -122,13 +90,13 @@ class FormulaLearner(Learner):
         absorbed = options.absorbed or bool(parsed.sets)
         if (design.intercept, absorbed) != (options.intercept, options.absorbed):
             options = replace(options, intercept=design.intercept, absorbed=absorbed)
-        self.options = options
+        self.options, self._reading = options, Reading(design, self.roles, options)
 
     def needs(self) -> Needs | None:
         return None if self._at_hand else self.roles.needs(self.design.columns(SIDES))
 
     def learn(self, table: TableSource) -> Source:
-        design, drop = self.design, self.options.drop
+        design = self.design
         with (first := table.first()).placed():
             self._frame = frame = self._frame if self._at_hand else Frame.of(first)
             self._at_hand = table.n_rows is not None  # It may have been read in since.
@@ -139,8 +107,8 @@ class FormulaLearner(Learner):
             for name in self._bare:
                 refuse_dates(name, frame[name])
             if self._at_hand:
-                self._factors, self._given = _evaluate(design, self.roles, drop, first, frame)
-                if design.timed and not drop:  # Only the rows that have no lag are to be dropped.
+                self._factors, self._given = self._reading.evaluate(first, frame)
+                if design.timed and not self.options.drop:  # Only rows with no lag are dropped.
                     _check_roles(frame.n_rows, self._given)
                 census = Census.of(design, self._factors)
         if self._at_hand:
@@ -148,13 +116,13 @@ class FormulaLearner(Learner):
         with (sample := table.sample()).placed():
             present, given = np.empty((sample.n_rows, 1)), self.roles.values(sample)
             self._label_sets = MemorySource(present, present, **given).schema.label_sets
-        census, self._frame = census_in_passes(design, table, self.roles, self.options)
+        census, self._frame = self._reading.census(table)
         self._factors, self._given = evaluate_factors(design, self._frame, SIDES, None, {}), {}
         source = self._rows(table, census, "raise")
         if table.rereadable or not census.size:
             return source
         self._census = Census(0, {}, {})
-        return GrowingSource(table, self._growing, source.schema, partial(self._settle, table))
+        return GrowingSource(table, self._open_by_name, source.schema, partial(self._settle, table))
 
     def _check_levels(self, n_rows: float) -> None:
         levels, right = self.design.levels, self.design.sides["rhs"]
@@ -198,8 +166,7 @@ class FormulaLearner(Learner):
         if self._at_hand:
             return open_placed(lambda _: self._learn(census, unseen), table.first())
         schema = replace(self._learn(census, unseen).schema, label_sets=self._label_sets)
-        opening = partial(_open, self.design, self.roles, self.options.drop, unseen)
-        return source_of(table, opening, lambda: schema)
+        return source_of(table, partial(self._reading.open, unseen), lambda: schema)
 
     # Rows that can be read only once. Each chunk gets a column for every level that it has, under
     # the name that it will have in the end. Moments merge by name, and then lose the references.
@@ -208,27 +175,21 @@ class FormulaLearner(Learner):
         """Columns go by `Levels.names`, which are alike for 7 in one chunk and 7.0 in another."""
         values, categories = dict(factors.values), factors.categories
         for name, found in levels.items():
-            labels = categories[name].labels
-            values[name] = Categories(labels, None, found.names, found.find(labels[1], labels[0]))
+            codes, distinct = labels = categories[name].labels
+            values[name] = Categories(labels, None, found.names, found.find(distinct, codes))
         return match_levels(self.design, Factors(values, factors.rows), "raise")
 
     def _open_by_name(self, chunk: Chunk) -> MemorySource:
-        design = self.design
-        factors, given = _evaluate(design, self.roles, self.options.drop, chunk)
-        self._census = self._census.merge(census := Census.of(design, factors))
-        check_width(design.sides["rhs"], self.options, math.inf, self._census.widths)
+        design, (factors, given) = self.design, self._reading.evaluate(chunk)
+        self._census = self._reading.merged(self._census, census := Census.of(design, factors))
         factors = self._by_name(factors, census.levels)
         right, left = (build_side(design, side, factors, with_references=True) for side in SIDES)
         return self._source(right, left, given, right.made or design.products)
 
-    def _growing(self, chunk: Chunk) -> Iterator[Block]:
-        return open_placed(self._open_by_name, chunk).blocks()
-
     def _settle(self, table: TableSource) -> Settled:
         source = self._rows(table, self._census, "raise")
-        build = partial(
-            build_side, self.design, "rhs", self._by_name(self._factors, self._census.levels)
-        )
+        factors = self._by_name(self._factors, self._census.levels)
+        build = partial(build_side, self.design, "rhs", factors)
         return Settled(source, build().names, build(with_references=True).names)
 
     # Refits beside absorbed effects
@@ -237,10 +198,9 @@ class FormulaLearner(Learner):
         if not self._census.size:
             return None
         if self._at_hand:
-            census = _fitted_census(self.design, self._factors, source, fitted)
+            census = fitted_census(self.design, self._factors, source, fitted)
         else:
-            visit = partial(_fitted_in_chunk, self.design, self.roles, self.options.drop, fitted)
-            census = table.run(visit, Census.merge)
+            census = table.run(partial(self._reading.fitted, fitted), Census.merge)
         return None if census.size == self._census.size else self._rows(table, census, "ignore")
 
     def reduced(self, table: TableSource, explained: Explained) -> Source | None:

@@ -1,6 +1,6 @@
 """What a fit needs of the step from a user's columns to its regressors."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
@@ -8,9 +8,10 @@ from gramfit._options import Options
 from gramfit._types import DataLike, Flags, Ints
 from gramfit.design.cells import Product
 from gramfit.sources.bad_values import NAN_ADVICE
+from gramfit.sources.chunks import Opening, open_placed
 from gramfit.sources.roles import Roles
 from gramfit.sources.source import Block, MappedSource, Schema, Source
-from gramfit.sources.table import Chunk, Needs, TableSource
+from gramfit.sources.table import Needs, TableSource
 
 if TYPE_CHECKING:
     from gramfit.design.stages import Stages
@@ -41,13 +42,9 @@ class GrowingSource(MappedSource):
     """Rows that can be read only once, in blocks that each name the features that they have."""
 
     def __init__(
-        self,
-        table: TableSource,
-        make: Callable[[Chunk], Iterable[Block]],
-        schema: Schema,
-        settle: Callable[[], Settled],
+        self, table: TableSource, opening: Opening, schema: Schema, settle: Callable[[], Settled]
     ) -> None:
-        super().__init__(table, make, schema)
+        super().__init__(table, lambda chunk: open_placed(opening, chunk).blocks(), schema)
         self.settle = settle  # gives the final terms, once all the rows have been read
 
 

@@ -11,8 +11,7 @@ import numpy as np
 from gramfit._errors import InputError
 from gramfit.design.allowed import Scope
 from gramfit.design.protocol import Design
-from gramfit.design.syntax import INTERCEPT, Factor, Terms, callee, code_of, factors_of
-from gramfit.design.term_map import with_plain_names
+from gramfit.design.syntax import INTERCEPT, Factor, Terms, callee, code_of, factors_of, parts_of
 
 SIDES = ("rhs", "lhs")
 
@@ -72,8 +71,15 @@ class FormulaSpec(Design):
                 yield from scope.faults(code_of(factor), by_row=by_row)
 
     def term_map(self) -> dict[str, list[int]]:
-        """The features that each factor or interaction has made."""
-        return with_plain_names(self.products, self.sides["rhs"])
+        """The features of each product, by plain names too: "town:x" finds C(town):x."""
+        columns = dict(self.products)
+        for factors in (factors_of([term]) for term in self.sides["rhs"]):
+            if "(" in (name := ":".join(text for text, _ in factors)) and name in self.products:
+                made, parts = self.products[name], list(map(parts_of, factors))
+                columns.setdefault(":".join(part.name for part in parts), made)
+                if parts[0].n_factors == len(factors):  # So i(town, x) finds all that it made.
+                    columns[factors[0][0]] = made
+        return columns
 
     def crossings(self, categories: Container[str]) -> dict[str, list[str]]:
         """The categories that meet in one term. A hash has no level that could be unseen."""

@@ -55,11 +55,11 @@ def code_of(factor: Factor) -> ast.expr:
     """The syntax tree, which is cached and must not be changed. A quoted name keeps its quotes."""
     text, method = factor
     if method == "indicators":
-        return ast.Call(ast.Name("C", ast.Load()), indicator_call(text).args[:1], [])
+        return ast.Call(ast.Name("C", ast.Load()), _indicator_call(text).args[:1], [])
     return ast.Name(identifier(text), ast.Load()) if method == "lookup" else _tree(text, identifier)
 
 
-def indicator_call(text: str) -> ast.Call:
+def _indicator_call(text: str) -> ast.Call:
     return cast(ast.Call, code_of((text, "python")))
 
 
@@ -92,6 +92,7 @@ class Parts(NamedTuple):
     has_contrast: bool = False  # they say how to code the levels, as in C(g, contr.sum)
     tells_apart: bool = False  # g is a name, and no contrast may take its levels for numbers
     reference: ast.expr | None = None  # r in i(g, ref=r) or C(g, contr.treatment(base=r))
+    n_factors: int = 1  # in the product that it stands for, since i(g, x) brings x
 
 
 def _arguments(call: Any) -> list[ast.expr]:
@@ -104,10 +105,10 @@ def parts_of(factor: Factor) -> Parts:
     if kind == "lookup":
         return Parts(text, text)
     if kind == "indicators":
-        call = indicator_call(text)
-        column, stated = name_of(call.args[0]), [keyword.value for keyword in call.keywords]
-        name = factor_of(call.args[0])[0]
-        return Parts(name, column, tells_apart=bool(column), reference=next(iter(stated), None))
+        call = _indicator_call(text)
+        column, reference = name_of(call.args[0]), next((k.value for k in call.keywords), None)
+        name, count = factor_of(call.args[0])[0], len(call.args)
+        return Parts(name, column, tells_apart=bool(column), reference=reference, n_factors=count)
     match code := code_of(factor):
         case ast.Call(ast.Name("C"), [labels, *contrasts], keywords):
             calls = [option for option in _arguments(code)[1:] if callee(option)]

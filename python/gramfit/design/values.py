@@ -46,7 +46,8 @@ def as_frame(data: Any) -> pd.DataFrame:
 
 
 def find_gaps(data: Any) -> Flags:
-    return np.asarray(as_frame(data).isna().to_numpy().any(axis=1))
+    gaps = np.asarray(pd.isna(as_frame(data) if isinstance(data, dict) else unwrapped(data)))
+    return gaps if gaps.ndim == 1 else np.asarray(gaps.any(axis=1))
 
 
 def take(data: Any, rows: Array | slice, *, renumber: bool = True) -> Any:

@@ -31,7 +31,7 @@ def _made_of(levels: Levels) -> str:
 
 
 def _zone(levels: Levels) -> str | None:
-    """Python's times each have a zone of their own, so theirs is left blank."""
+    """Each of Python's times may have another zone, so theirs is left blank."""
     dated = levels.family == "objects" and _made_of(levels) == _TIMES
     return "" if dated else levels.zone
 
