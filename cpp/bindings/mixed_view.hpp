@@ -64,11 +64,11 @@ class MixedView {
     const Index lines = by_row ? rows.count : cols;
     const Column starts = column(fields[4], "indptr", lines + 1).first;
     const Index size = size_of(indices.dtype), first = fields[5].cast<Index>();
-    for (const auto& [own, count] :
+    for (const auto& [index, count] :
          {std::pair(indices, values.rows), std::pair(starts, lines + 1)}) {
-      const bool typed = own.dtype == (size == 8 ? Dtype::i64 : Dtype::i32);
-      const bool aligned = reinterpret_cast<std::uintptr_t>(own.data) % size == 0;
-      require(typed && (!count || aligned) && (count < 2 || own.stride == size),
+      const bool typed = index.dtype == (size == 8 ? Dtype::i64 : Dtype::i32);
+      const bool aligned = reinterpret_cast<std::uintptr_t>(index.data) % size == 0;
+      require(typed && (!count || aligned) && (count < 2 || index.stride == size),
               "indices and indptr", "must be contiguous, and both int32 or both int64");
     }
     require(0 <= first && first <= INT64_MAX / 2, "x", "has a window out of range");

@@ -78,7 +78,7 @@ def _null_part_of_probe(start: Start, probe: Floats) -> tuple[Floats, float, boo
     hessian, flat = start.hessian, start.flat
     if flat is None or hessian.centring.rounding or not start.dependent.any():
         return *null_part(hessian, probe), False
-    # The probe's Krylov space holds one null vector, its own part there, so `flat` is nearly that.
+    # The Krylov space holds one null vector, the probe's null part, so `flat` is nearly that.
     flat = flat / np.abs(flat).max()
     flat *= (flat @ probe) / (flat @ flat)
     null, distance = null_part(hessian, flat)

@@ -110,7 +110,7 @@ def expand(
 def _by_one_product(
     rows: WideRows, centring: Centring, factored: Factored, fitted: Doubled
 ) -> Estimate | None:
-    """coef = X' a in float64 with no residual, if the factor's own bound meets the goal."""
+    """coef = X' a in float64 with no residual, if the factor's bound meets the goal."""
     factor, slack = factored.factor, row_slack(rows, centring.alpha)
     if factored.whitened or len(factor.dropped) or factored.contraction > RSS_GOAL:
         return None
