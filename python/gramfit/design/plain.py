@@ -22,7 +22,6 @@ from gramfit.sources.roles import INSTRUMENTS, Roles
 from gramfit.sources.source import Schema, Source
 from gramfit.sources.table import Chunk, Needs, TableSource
 
-PlainDesign = Design
 PLAIN = Design()
 
 

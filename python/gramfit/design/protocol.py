@@ -22,8 +22,6 @@ Fitted: TypeAlias = Callable[[Block], Flags | None]
 Narrowed: TypeAlias = Callable[[Fitted], Source | None]
 # Given sets of features, one to a row: whether the absorbed effects explain the sum of each set.
 Explained: TypeAlias = Callable[[Ints], bool]
-# The rows to refit, with a reference level in each term whose margin the effects explain, or None.
-Reduced: TypeAlias = Callable[[Explained], Source | None]
 
 
 class TermLevels(NamedTuple):
@@ -126,7 +124,7 @@ class Learner:
         """As `Narrowed`, for the `source` that `learn` gave. Only a formula knows its levels."""
 
     def reduced(self, table: TableSource, explained: Explained) -> Source | None:
-        """As `Reduced`. Only a formula has interactions."""
+        """The rows to refit, if a product needs a reference since effects explain its margin."""
 
     def stages(self, schema: Schema) -> "Stages":
         """Only if it is `instrumented`. The schema must have a feature for each term."""
