@@ -129,6 +129,16 @@ def test_any_table_gives_the_same_fits(frame, tmp_path, kind, groups):
     assert_allclose(np.asarray(fits.residuals(table)), fits.residuals(frame), atol=1e-12)
 
 
+@pytest.mark.parametrize("kind", TABLES)
+def test_any_table_can_be_read_again(either_backend, frame, tmp_path, kind):
+    """An exact fit needs more digits, and a slope at a lacking reference needs the rows."""
+    frame["line"] = 3.0 + 2 * frame.x.round()
+    table = TABLES[kind](frame.assign(whole=frame.x.round()), tmp_path)
+    assert_allclose(fit_groups(table, formula="line ~ whole", groups="day").params, [[3, 2]] * 4)
+    model = {"formula": "y ~ x * sector", "groups": "day"}
+    assert_allclose(fit_groups(table, **model).params, fit_groups(frame, **model).params)
+
+
 def test_a_stream_that_can_be_read_once(frame):
     table = pa.table(frame[["day", "x", "y"]])
     stream = pa.RecordBatchReader.from_batches(table.schema, table.to_batches(7))

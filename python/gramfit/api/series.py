@@ -36,7 +36,7 @@ class Series(NamedTuple):
 
 
 def _series_of(batch: Batch, block: Block) -> Series:
-    moments, times, timeless = measure_all(batch, block), None, None
+    moments, times, timeless = measure_all(batch, block, counts_only=True), None, None
     if len(clocks := block.sets("time")) > 1:
         raise InputError(Name("time"), f" must be one column; got {len(clocks)}.")
     if clocks:

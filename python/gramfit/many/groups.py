@@ -15,11 +15,12 @@ from gramfit.columns.merging import unite
 from gramfit.columns.precision import coarser
 from gramfit.many.rows import groups_in, plain_pieces
 from gramfit.many.solve import MOST_PARTS, RUN, Batch, cut
-from gramfit.moments.measure import measure
+from gramfit.moments.measure import measure, measure_columns
 from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.moments.sums import sum_columns
 from gramfit.solve.solution import GOAL
 from gramfit.sources.bad_values import labels_of, raise_for_bad_value
+from gramfit.sources.memory import MemorySource
 from gramfit.sources.source import Block, Source
 
 
@@ -121,13 +122,15 @@ def _merged(batch: Batch, parts: int, a: Survey, b: Survey) -> Survey:
     return Survey(sums, moments, coarser(a.roundoff, b.roundoff), a.blocks + b.blocks)
 
 
-def measure_all(batch: Batch, block: Block) -> SampleMoments:
+def measure_all(batch: Batch, block: Block, *, counts_only: bool) -> SampleMoments:
     """Raises for a bad value. With no intercept, the products show if a constant is spanned.
 
-    With one, only the counts of rows are needed, so the result has no columns.
+    With one, `counts_only` gives a result with no columns, which is quicker for a small call.
     """
     if not batch.options.intercept:
         return measure(block)
+    if not counts_only:
+        return measure_columns(block)
     sums = sum_columns(block, np.zeros(batch.schema.n_features + batch.schema.n_targets))
     if not (np.isfinite(sums.squares).all() and math.isfinite(sums.weight)):
         raise_for_bad_value(block)
@@ -137,11 +140,14 @@ def measure_all(batch: Batch, block: Block) -> SampleMoments:
     )
 
 
-def _survey(batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block) -> Survey:
+def _survey(
+    batch: Batch, parts: int, only: tuple[Levels, Ints] | None, block: Block, *, in_memory: bool
+) -> Survey:
     moments = None
     if not only:
         labels_of(block, "groups")  # raises if a row has none
-        moments = measure_all(batch, block)
+        # Later readings of a lazy table are checked against the moments of its columns.
+        moments = measure_all(batch, block, counts_only=in_memory)
     pieces = plain_pieces(block) if parts else [block]
     surveys = (Survey((_sums(batch, parts, only, piece),), None) for piece in pieces)
     sums, _, _, blocks = reduce(partial(_merged, batch, parts), surveys)
@@ -152,9 +158,8 @@ def sum_groups(
     batch: Batch, source: Source, parts: int, only: tuple[Levels, Ints] | None = None
 ) -> Survey:
     """One pass. The result has one Sums, in which the groups are sorted."""
-    survey: Survey = source.run(
-        partial(_survey, batch, parts, only), partial(_merged, batch, parts)
-    )
+    visit = partial(_survey, batch, parts, only, in_memory=isinstance(source, MemorySource))
+    survey: Survey = source.run(visit, partial(_merged, batch, parts))
     sums = _united(batch, parts, survey.sums)
     order = sums.groups.sorting()
     if (order[1:] < order[:-1]).any():
