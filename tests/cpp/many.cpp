@@ -1,7 +1,7 @@
 // Groups and windows. The targets are exact planes in whole numbers, so every fit is known.
 #include "core/solvers/many.hpp"
 
-#include "check.hpp"
+#include "samples.hpp"
 
 namespace gramfit::selftest {
 namespace {
@@ -36,6 +36,31 @@ void expect_plane(Trial& trial, const double* result, Index rows, Index rank) {
   const double params[] = {5, 2, -3, 2};
   for (int j = 0; j < 4 && rows >= 6; ++j) trial.expect("a term", result[4 + j], params[j], 1e-7);
 }
+
+// Rows of weight zero would hold NaN, so these samples have no weights.
+const Check gather_check("runs of rows gathered into lanes", [](Trial& trial) {
+  constexpr Index kCount = 32;
+  const Kernels& kernels = trial.context.kernels;
+  const Index lanes = kernels.width, step = 2 * lanes;
+  for (const Layout layout : {Layout::rows, Layout::columns, Layout::backwards, Layout::list}) {
+    for (const Dtype dtype : {Dtype::f64, Dtype::f32, Dtype::i16}) {
+      const Sample s(trial, {101, 2, layout, dtype, false});
+      std::vector<Index> firsts(lanes);
+      for (Index& first : firsts) first = trial.draw(0, s.n - kCount);
+      firsts.back() = s.n - kCount;  // ends where the storage does
+      const Buffer to(kCount * step);
+      std::fill_n(to.data(), kCount * step, -1);
+      kernels.lanes[0].gather_runs(column_of(s.rows.x, 1), firsts.data(), kCount, to.data(), step);
+      for (Index i = 0; i < kCount; ++i) {
+        for (Index lane = 0; lane < lanes; ++lane) {
+          const double* const got = to.data() + i * step + lane;
+          trial.expect("a value", got[0], s.z[firsts[lane] + i][1] + s.origin[1]);
+          trial.expect("the space between vectors", got[lanes], -1);
+        }
+      }
+    }
+  }
+});
 
 const Check groups_check("fits of groups", [](Trial& trial) {
   constexpr Index kGroups = 19;
