@@ -104,8 +104,9 @@ def test_hard_groups_keep_the_promise_or_warn(either_backend, seeds):
         problem = draw(seed, n=(60, 24, 5)[seed % 3])
         X, y, labels = problem.X, problem.y, np.zeros(len(problem.y))
         fits, warned = with_warnings(fit_groups, X, y, labels, **problem.options)
-        fit = quietly(gramfit.fit, X, y, **problem.options)
-        if AccuracyWarning in warned or fit.digits < 9:
+        if AccuracyWarning in warned:  # `fit` may refuse such rows
+            continue
+        if (fit := quietly(gramfit.fit, X, y, **problem.options)).digits < 9:
             continue
         silent, exact = silent + 1, problem.exact()
         assert problem.error(fits.coef[0], exact.coef) < 1e-9, problem.traits
