@@ -5,6 +5,7 @@ import pickle
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
@@ -81,3 +82,38 @@ def test_the_fit_of_such_a_group(either_backend, frame, new, tmp_path, model, da
                 [fit.aic, fit.f_statistic, fit.test(["x"]).pvalue],
                 [alone.aic, alone.f_statistic, alone.test(["x"]).pvalue],
             )
+            low, _ = fit.predict_interval(new, unseen="nan")
+            assert_array_equal(np.isnan(low), new.lacked)
+
+
+@pytest.mark.parametrize("coding", ["Poly", "Helmert"])
+def test_a_group_of_two_cells_predicts_them(coding):
+    """The forms of the other cells cancel there, but for rounding."""
+    rows = [*itertools.product([0, 1], "abcd", "uvw"), *itertools.product([2], "a", "uv")]
+    frame = pd.DataFrame(rows * 2, columns=["day", "s", "h"]).assign(y=np.arange(52.0))
+    fits = fit_groups(frame, formula=f"y ~ 0 + C(s, {coding}) * h", groups="day")
+    assert_allclose(fits.predict(frame), frame.groupby(["day", "s", "h"]).y.transform("mean"))
+
+
+@pytest.mark.filterwarnings("ignore::gramfit.RankWarning")
+@pytest.mark.parametrize("unit", [1e-15, 1e18])
+def test_the_units_of_a_slope_hide_no_lacking_level(frame, unit):
+    """Day 2 lacks the references of s and h. Row 900 has one, and row 901 the other."""
+    frame.loc[frame.day == 2, "h"] = "v"
+    frame.loc[900:902, ["s", "h"]] = [["a", "v"], ["b", "u"], ["b", "v"]]
+    frame["x"] *= unit
+    model = {"formula": "y ~ s + x + h:x", "weights": 1.0 * (frame.day < 3)}
+    groups = fit_groups(frame, groups="day", **model)
+    windows = fit_rolling(frame, window=300, min_rows=10, **model)
+    for found in (groups.predict(frame.assign(day=2), unseen="nan"), windows.forecast(frame)):
+        assert np.isnan(found[900:903]).tolist() == [True, True, False]
+
+
+def test_one_reading_does_not_take_numbers_that_cancel_for_a_lacking_level(frame):
+    frame = frame[frame.day < 3].copy()
+    model = {"formula": "y ~ x * C(s, levels=['b', 'a', 'c', 'd'])", "groups": "day"}
+    found = fit_groups(pa.table(frame).to_reader(500), **model)
+    assert_allclose(found.params, fit_groups(frame, **model).params)
+    frame["x"] -= frame.groupby(["day", "s"]).x.transform("mean")
+    with pytest.raises(ValueError, match="can be read only once"):
+        fit_groups(pa.table(frame).to_reader(500), **model)

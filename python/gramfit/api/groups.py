@@ -102,8 +102,8 @@ def fit_each_group(problem: many.Opened) -> tuple[Fits, SampleMoments]:
     alone = _fit_each(batch, table, source, groups, chosen)
     fields, lost_rank = dict[str, Array](), np.zeros(len(table))
     if cells := problem.cells:
-        absent = absent_from_groups(batch, table, cells, source, groups)
-        fields, lost_rank = lacking_fields(batch, table, cells, absent)
+        absent, sizes = absent_from_groups(batch, table, cells, source, groups)
+        fields, lost_rank = lacking_fields(batch, table, cells, absent, sizes)
     many.warn_of_fits(batch, table, lost_rank, "groups", partial(describe, groups))
     problem.warn_of_notes()
     fields |= many.fields_of(batch, table)

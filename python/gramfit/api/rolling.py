@@ -48,17 +48,21 @@ def _fit_hardest(batch: Batch, table: Floats, rows: Rows, windows: Windows) -> N
             table[row, batch.columns["remainder"]] = (predictor.level - hi) - lo
 
 
-def _absent(series: Series, cells: CellForms, windows: Windows, ends: Ints | None) -> Flags:
-    """`ends` has the place at which each place's window ends, if that is not itself."""
+def _absent(
+    series: Series, cells: CellForms, windows: Windows, ends: Ints | None
+) -> tuple[Flags, Floats]:
+    """As `absent_from_groups`. `ends` has where each place's window ends, if not at that place."""
     (x, _, weights), places = series.rows, np.arange(windows.edges[-1])
     index, ends = windows.rows_at(places), places if ends is None else ends
     start = windows.start_of(places)
 
     absent = np.zeros((shape_of(x)[0], len(cells.forms)), np.bool_)
+    sizes = np.zeros(len(cells.forms))
     for j, form in enumerate(cells.forms):
-        usable = (in_cell(x, form) & (weights is None or weights != 0))[index]
-        absent[index, j] = np.maximum.accumulate(np.where(usable, places, -1))[ends] < start
-    return absent
+        size = (in_cell(x, form) * (weights is None or weights != 0))[index]
+        absent[index, j] = np.maximum.accumulate(np.where(size > 0, places, -1))[ends] < start
+        sizes[j] = size.max(initial=0)
+    return absent, sizes
 
 
 def _pandas_index(*arguments: DataLike) -> Any:
@@ -122,7 +126,7 @@ def _solve(
         table[early] = table[last]
     lost: Floats | int = 0
     if cells:
-        lacking, lost = lacking_fields(batch, table, cells, _absent(series, cells, windows, ends))
+        lacking, lost = lacking_fields(batch, table, cells, *_absent(series, cells, windows, ends))
         fields |= lacking
     if error > GOAL or rank < batch.schema.n_features:
         many.warn_of_fits(batch, table, lost, "windows", lambda i: f"that of {series.locate(i)}")

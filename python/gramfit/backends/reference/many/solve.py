@@ -122,9 +122,8 @@ class Solver:
         df = self.count - rule.intercept - self._factor(0, rule.tolerance, rounded=True)
         # With no rows to spare, the rounding adds no direction to fit.
         lost = (self.inverse.high == 0) & (self.squares[:d] != 0) & doubted & (df > 0)
-        sound = (
-            self.sound.copy()
-        )  # The doubts of `_tidy` are about rank, which ridge does not need.
+        # The doubts of `_tidy` are about rank, which ridge does not need.
+        sound = self.sound.copy()
         self._tidy(lost, self._invert()[1], df)
         gram, diagonal = (Real(numbers.parts.copy()) for numbers in given)
         upper = np.triu_indices(d, 1)
