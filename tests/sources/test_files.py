@@ -258,6 +258,12 @@ def test_bad_arguments(tmp_path, frame):
         gramfit.fit_file(path, "y", weights=np.ones(700))
 
 
+def test_without_pyarrow_the_extra_is_named():
+    code = "import sys; sys.modules['pyarrow'] = None; import gramfit; gramfit.scan('a.csv')"
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=False)
+    assert "needs gramfit's 'io' extra" in done.stderr
+
+
 _PEAK = """
 import sys, gramfit, pyarrow
 from gramfit.sources.formats import columnar

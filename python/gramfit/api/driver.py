@@ -22,7 +22,7 @@ from gramfit._types import DataLike
 from gramfit.columns.categories import category_keys
 from gramfit.design.categories import choose_terms, learn_levels, narrow_levels, refuse_implied_id
 from gramfit.design.plain import ColumnLearner
-from gramfit.design.protocol import Design, Explained, Fitted, GrowingSource, Learner
+from gramfit.design.protocol import Design, Fitted, GrowingSource, Learner
 from gramfit.design.stages import Stages
 from gramfit.moments.levels import accumulate, aligned, by_name, merge_accumulated, merge_by_name
 from gramfit.moments.sample_moments import SampleMoments
@@ -58,21 +58,18 @@ class Problem(NamedTuple):
         """If some of the features are instruments."""
         return self.learner.stages if self.learner.instrumented else None
 
-    def narrowed(self, fitted: Fitted) -> Source | None:
+    def _narrowed(self, fitted: Fitted) -> Source | None:
         if self.columns.schema.categorical:
             fewer = narrow_levels(self.columns, self.source.schema, self.options, fitted)
         else:
             fewer = self.learner.narrowed(self.rows, self.columns, fitted)
         return fewer and _verified(fewer, self.rows)
 
-    def reduced(self, explained: Explained) -> Source | None:
-        return (fewer := self.learner.reduced(self.rows, explained)) and _verified(fewer, self.rows)
-
     def absorb(self, options: Options) -> "Absorption":
         """Take the effects off, and leave out the terms that they make redundant."""
         from gramfit.effects.fitting import absorb  # loads on first use
 
-        effects = absorb(self.source, options, self.narrowed)
+        effects = absorb(self.source, options, self._narrowed)
         while fewer := self.learner.reduced(self.rows, effects.explains):
             del effects  # or two would be held at once
             effects = absorb(_verified(fewer, self.rows), options)

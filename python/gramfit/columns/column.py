@@ -209,10 +209,7 @@ def open_frame(data: DataLike, argument: str) -> Named | None:
         # Imported here because it is slow to load, and arrays do not need it.
         import narwhals.stable.v2 as nw
 
-        try:
-            frame = nw.from_native(data, allow_series=True, pass_through=True)
-        except nw.exceptions.DuplicateError as error:
-            raise InputError(f"{argument} has repeated column names. {error}") from error
+        frame = nw.from_native(data, allow_series=True, pass_through=True)
         if isinstance(frame, nw.LazyFrame):
             raise InputTypeError(
                 f"{argument} is a lazy frame. Collect it, or pass one table that has all the "

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit._cached import cached_property
-from gramfit._errors import InputError
+from gramfit._errors import InputError, InputTypeError
 from gramfit._tables import spans
 from gramfit._types import Array, Flags, Ints
 from gramfit.backends.labels import Texts, utf8
@@ -260,11 +260,14 @@ class Levels:
 
 @contextlib.contextmanager
 def about(subject: str, column: str | int | None) -> Iterator[None]:
-    """Name the column in an error from matching its labels."""
+    """Name the column in an error from encoding or matching its labels."""
     try:
         yield
     except InputError as error:
         raise type(error)(f"{subject}: {error}", column=column) from None
+    except TypeError as error:
+        fault = f"{subject} must hold numbers, text or the like: {error}."
+        raise InputTypeError(fault, column=column) from error
 
 
 def _escaped(names: Sequence[str]) -> Array:

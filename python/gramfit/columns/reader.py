@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import field
+from functools import partial
 
 import numpy as np
 
 from gramfit._errors import InputError, InputTypeError, Message, Option, list_names
 from gramfit._tables import columns_of, rows_of, shape_of, side_by_side
-from gramfit._types import DataLike, Mixed, Table
+from gramfit._types import Array, DataLike, Indicators, Mixed, Table, readonly
 from gramfit.columns import libraries
 from gramfit.columns.column import Column, as_array, open_column, open_frame, require_columns
+from gramfit.columns.levels import Levels, about
 from gramfit.columns.sparse import is_sparse, is_sparse_series, join_series, open_sparse
 from gramfit.columns.views import IN_PLACE
 
@@ -77,19 +80,52 @@ def check_width(n_cols: int, fitted: int | None, *, flat: bool = False) -> None:
         raise InputError(f"X has {n_cols} column(s), but {fitted} were fitted.{hint}")
 
 
+@readonly
+class Labels(Indicators):
+    """A category as one column of a table: 1 where it has a value, and else missing.
+
+    So bad values are found, named and dropped as in any other column.
+    """
+
+    levels: Levels = field(kw_only=True)
+
+
+def _read_labels(name: str, column: Column, rows: slice) -> Table:
+    with about(f"X column {name!r}", name):
+        codes, levels = column[rows].labels()
+    return Mixed((Labels(codes, np.zeros(len(levels), np.int64), 1, levels=levels),))
+
+
 class Reader:
-    """An array, or the `wanted` columns of a frame in that order."""
+    """An array, or the `wanted` columns of a frame in that order.
+
+    The columns at the `categorical` positions are read as `Labels`.
+    """
 
     names: tuple[str, ...] | None = None
     cuts: Sequence[int] = ()  # rows that a read should not cross, if it is to avoid a copy
-    categorical: tuple[int, ...] = ()  # the positions of the columns that are read as `Labels`
+    categorical: tuple[int, ...] = ()
+    copied_cols = 0
     _mixed: Mixed | None = None
-    _runs: Sequence["Reader"] = ()  # of adjacent columns, if some are sparse or categories
+    # Each reads some adjacent columns, if there are sparse ones or categories.
+    _runs: Sequence[Callable[[slice], Table]] = ()
 
-    def __init__(self, data: DataLike, argument: str, wanted: Sequence[str] | None = None) -> None:
+    def __init__(
+        self,
+        data: DataLike,
+        argument: str,
+        wanted: Sequence[str] | None = None,
+        categorical: Collection[int] = (),
+    ) -> None:
         self._argument, self._columns = argument, list[Column]()
-        if type(data) is np.ndarray and data.ndim == 2 and data.dtype in IN_PLACE:
-            self.flat, self._array, self.copied_cols = False, open_column(data), 0
+        self.categorical = tuple(sorted(categorical))
+        if (
+            type(data) is np.ndarray
+            and data.ndim == 2
+            and data.dtype in IN_PLACE
+            and not categorical
+        ):
+            self.flat, self._array = False, open_column(data)
             self.n_rows, self.n_cols = data.shape
             return
         if isinstance(data, Mixed) or (argument == "X" and is_sparse(data)):
@@ -102,8 +138,13 @@ class Reader:
         array = as_array(data, argument)
         check_dimensions(argument, data, array.shape)
         self.flat = array.ndim == 1
-        self._array = open_numbers(array[:, None] if self.flat else array, argument)
-        self.n_rows, self.n_cols = self._array.shape
+        table = array[:, None] if self.flat else array
+        self.n_rows, self.n_cols = table.shape
+        if categorical:
+            columns = {f"x{j}": open_column(column) for j, column in enumerate(table.T)}
+            self._open_runs(columns, table if table.dtype.kind in "fiub" else None)
+            return
+        self._array = open_numbers(table, argument)
         self.copied_cols = 0 if self._array.chunk_starts() else self.n_cols
 
     def _open_mixed(self, data: DataLike, wanted: Sequence[str] | None) -> None:
@@ -113,7 +154,7 @@ class Reader:
             data = Mixed((open_sparse(data, self._argument),))
         if wanted and data.names and tuple(wanted) != tuple(data.names):
             raise InputError(f"{self._argument} must have the columns {list_names(wanted)}.")
-        self._mixed, self.names, self.copied_cols = data, data.names and tuple(data.names), 0
+        self._mixed, self.names = data, data.names and tuple(data.names)
         self.n_rows, self.n_cols = shape_of(data)
 
     def _open_columns(self, given: dict[str, DataLike], wanted: Sequence[str] | None) -> None:
@@ -122,15 +163,17 @@ class Reader:
         if not names:
             raise InputError(f"{argument} has no columns.")
         self.names = None if self.flat and names == ("",) else names
-        for name in names:
-            column = open_numbers(given[name], argument, name if self.names else None)
+        for j, name in enumerate(names):
+            key, coded = name if self.names else None, j in self.categorical
+            column = open_column(given[name]) if coded else open_numbers(given[name], argument, key)
             self._columns.append(column)
             if len(shape := column.shape) != 1 or shape != self._columns[0].shape:
                 fault = f"{argument} column {name!r} must have one value for each row."
                 raise InputError(fault, column=name)
         self.n_rows, self.n_cols = len(self._columns[0]), len(names)
-        if argument == "X" and any(is_sparse_series(column.data) for column in self._columns):
-            self._join(list(_sparse_runs(dict(zip(names, self._columns, strict=True)))))
+        sparse = argument == "X" and any(is_sparse_series(column.data) for column in self._columns)
+        if sparse or self.categorical:
+            self._open_runs(dict(zip(names, self._columns, strict=True)), None)
             return
         layouts = []
         for j, column in enumerate(self._columns):
@@ -145,15 +188,31 @@ class Reader:
         else:
             self.copied_cols += sum(len(starts) > 2 for starts in layouts)
 
-    def _join(self, runs: Sequence["Reader"]) -> None:
-        self._runs, self.cuts = runs, sorted({cut for run in runs for cut in run.cuts})
-        self.copied_cols = sum(run.copied_cols for run in runs)
+    def _open_runs(self, columns: dict[str, Column], array: Array | None) -> None:
+        """`array` holds the same columns, so that runs of numbers can be views of it."""
+        names, runs = list(columns), list[Callable[[slice], Table]]()
+        kinds = [
+            (j in self.categorical, is_sparse_series(columns[n].data)) for j, n in enumerate(names)
+        ]
+        for (coded, sparse), group in itertools.groupby(range(len(names)), kinds.__getitem__):
+            places = list(group)
+            run: DataLike = {names[j]: columns[names[j]] for j in places}
+            if coded:
+                runs += (partial(_read_labels, *item) for item in run.items())
+                continue
+            if sparse:
+                run = Mixed((join_series([column.data for column in run.values()]),))
+            reader = Reader(run if array is None else array[:, places[0] : places[-1] + 1], "X")
+            runs.append(reader.read)
+            self.cuts = sorted({*self.cuts, *reader.cuts})
+            self.copied_cols += reader.copied_cols
+        self._runs = runs
 
     def read(self, rows: slice, columns: slice = slice(None)) -> Table:
         if self._mixed is not None:
             return rows_of(columns_of(self._mixed, columns), rows)
         if self._runs:
-            return columns_of(side_by_side(*(run.read(rows) for run in self._runs)), columns)
+            return columns_of(side_by_side(*(read(rows) for read in self._runs)), columns)
         try:
             if self._columns:
                 return tuple(column[rows].numbers() for column in self._columns[columns])
@@ -161,9 +220,3 @@ class Reader:
         except (TypeError, ValueError, OverflowError) as error:
             fault = f"{self._argument} holds a value that is not a number: {error}."
             raise InputTypeError(fault) from error
-
-
-def _sparse_runs(columns: dict[str, Column]) -> Iterator[Reader]:
-    for sparse, names in itertools.groupby(columns, lambda k: is_sparse_series(columns[k].data)):
-        run = {name: columns[name] for name in names}
-        yield Reader(Mixed((join_series([c.data for c in run.values()]),)) if sparse else run, "X")

@@ -5,11 +5,11 @@ from functools import reduce
 
 import numpy as np
 
-from gramfit._errors import InputError, InputTypeError, Message, advice
+from gramfit._errors import InputError, Message, advice
 from gramfit._tables import dense, row_size, rows_of, shape_of, spans
 from gramfit._types import Floats, Table
 from gramfit.backends.settings import current_backend
-from gramfit.columns.levels import Codes
+from gramfit.columns.levels import Codes, about
 from gramfit.sources.dropped import check_target_gaps
 from gramfit.sources.source import Block
 
@@ -48,13 +48,8 @@ def labels_of(block: Block, argument: str) -> list[Codes]:
     names, sets = block.schema.set_names(argument), []
     for j, column in enumerate(block.sets(argument)):
         subject = f"{argument} column {names[j]!r}" if len(names) > 1 else argument
-        try:
+        with about(subject, None):
             sets.append(labels := column.labels())
-        except InputError as error:
-            raise type(error)(f"{subject}: {error}") from None
-        except TypeError as error:
-            fault = f"{subject} must hold numbers, text or the like: {error}."
-            raise InputTypeError(fault) from error
         if labels.codes.min(initial=0) < 0:
             gaps = (labels.codes < 0) & (block.weights is None or block.weights > 0)
             for row in np.flatnonzero(gaps)[:1].tolist():

@@ -13,9 +13,9 @@ from gramfit._errors import InputError, Message, Option, list_names
 from gramfit._limits import check_memory
 from gramfit._tables import columns_of, dense, parts_of, side_by_side
 from gramfit._types import Flags, Indicators, Mixed, Table
-from gramfit.columns.categories import Labels
 from gramfit.columns.levels import Codes, Levels, about, present, used
 from gramfit.columns.merging import union
+from gramfit.columns.reader import Labels
 from gramfit.sources.bad_values import DROP_ADVICE, raise_for_bad_value
 from gramfit.sources.source import Block, Category, Schema
 

@@ -4,7 +4,8 @@ A user has already imported the library of their table, so importing this loads 
 """
 
 import sys
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 from gramfit._errors import missing_extra
@@ -16,13 +17,16 @@ from gramfit.sources.table import Chunk, Needs
 _CHUNK_VALUES, _LEAST_ROWS = 1 << 21, 1 << 12
 
 
-class _LazyTable(HeldTable):
-    if_changed = (
-        "Make the query give the same rows each time (seed any sample), or collect it first."
-    )
+# The named columns, in at least one frame, of about so many rows each.
+Frames = Callable[[list[str], int], Iterable[DataLike]]
 
-    def __init__(self, data: Any, names: Sequence[str]) -> None:
-        self._data, self._names, self._wanted = data, names, list(names)
+
+class LazyTable(HeldTable):
+    if_changed = "Make the query give the same rows each time (seed a sample), or collect it first."
+
+    def __init__(self, names: Sequence[str], frames: Frames, *, rereadable: bool = True) -> None:
+        self._names, self._wanted = names, list(names)
+        self._frames, self.rereadable = frames, rereadable
 
     @property
     def names(self) -> Sequence[str]:
@@ -34,32 +38,29 @@ class _LazyTable(HeldTable):
             # One column is read in any case, to count the rows by.
             self._wanted = list(map(self.find, needs.names)) or self._wanted[:1]
 
-    def frames(self, n_rows: int) -> Iterable[DataLike]:
-        """The wanted columns, in at least one frame, of about `n_rows` rows each."""
-        raise NotImplementedError
-
     def read(self) -> Iterator[Chunk]:
-        count = 0
-        for frame in self.frames(max(_CHUNK_VALUES // max(len(self._wanted), 1), _LEAST_ROWS)):
+        count, n_rows = 0, max(_CHUNK_VALUES // max(len(self._wanted), 1), _LEAST_ROWS)
+        for frame in self._frames(self._wanted, n_rows):
             yield Chunk.within("", count, frame, {})
             count += len(frame)
 
 
-class PolarsTable(_LazyTable):
-    def __init__(self, frame: Any) -> None:
-        super().__init__(frame, frame.collect_schema().names())
+def open_polars(lazy: Any) -> LazyTable:
+    if not hasattr(lazy, "collect_batches"):
+        raise TypeError("A LazyFrame needs polars 1.34 or later. Upgrade it, or collect().")
+    names = lazy.collect_schema().names()
 
-    def frames(self, n_rows: int) -> Iterable[DataLike]:
+    def frames(wanted: list[str], n_rows: int) -> Iterator[DataLike]:
         # By position, since polars takes some names for patterns.
-        wanted = sys.modules["polars"].nth([self._names.index(name) for name in self._wanted])
-        query, empty = self._data.select(wanted), True
-        if not hasattr(query, "collect_batches"):
-            raise TypeError("A LazyFrame needs polars 1.34 or later. Upgrade it, or collect().")
+        query = lazy.select(sys.modules["polars"].nth([*map(names.index, wanted)]))
+        empty = True
         for frame in query.collect_batches(chunk_size=n_rows):
             empty = False
             yield frame
         if empty:
             yield query.clear().collect()
+
+    return LazyTable(names, frames)
 
 
 def _gathered(reader: Any, names: Sequence[str], n_rows: int) -> Iterator[DataLike]:
@@ -77,43 +78,35 @@ def _gathered(reader: Any, names: Sequence[str], n_rows: int) -> Iterator[DataLi
         yield reader.schema.empty_table().select(names)
 
 
-def _arrow(feature: str) -> Any:
+def _record_batch_reader(feature: str) -> Any:
     try:
         import pyarrow
     except ModuleNotFoundError as error:
         raise missing_extra("io", feature) from error
-    return pyarrow
+    return pyarrow.RecordBatchReader
 
 
-class DuckDBTable(_LazyTable):
-    def __init__(self, relation: Any) -> None:
-        _arrow("A DuckDB relation")
-        super().__init__(relation, relation.columns)
+def open_duckdb(relation: Any) -> LazyTable:
+    readers = _record_batch_reader("A DuckDB relation")
 
-    def frames(self, n_rows: int) -> Iterable[DataLike]:
-        quoted = ('"' + name.replace('"', '""') + '"' for name in self._wanted)
-        query = self._data.project(", ".join(quoted))
-        return _gathered(_arrow("").RecordBatchReader.from_stream(query), self._wanted, n_rows)
+    def frames(wanted: list[str], n_rows: int) -> Iterator[DataLike]:
+        quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in wanted)
+        return _gathered(readers.from_stream(relation.project(quoted)), wanted, n_rows)
+
+    return LazyTable(relation.columns, frames)
 
 
-class ArrowDataset(_LazyTable):
-    def __init__(self, dataset: Any) -> None:
-        super().__init__(dataset, dataset.schema.names)
-
-    def frames(self, n_rows: int) -> Iterable[DataLike]:
+def open_dataset(dataset: Any) -> LazyTable:
+    def frames(wanted: list[str], n_rows: int) -> Iterator[DataLike]:
         # Arrow's defaults read far ahead of a slower consumer.
-        scanner = self._data.scanner(self._wanted, batch_readahead=2, fragment_readahead=1)
-        return _gathered(scanner.to_reader(), self._wanted, n_rows)
+        scanner = dataset.scanner(wanted, batch_readahead=2, fragment_readahead=1)
+        return _gathered(scanner.to_reader(), wanted, n_rows)
+
+    return LazyTable(dataset.schema.names, frames)
 
 
-class ArrowStream(_LazyTable):
-    rereadable = False
-
-    def __init__(self, stream: Any) -> None:
-        readers = _arrow("An Arrow stream").RecordBatchReader
-        reader = stream.to_reader() if hasattr(stream, "to_reader") else stream
-        reader = reader if isinstance(reader, readers) else readers.from_stream(reader)
-        super().__init__(reader, reader.schema.names)
-
-    def frames(self, n_rows: int) -> Iterable[DataLike]:
-        return _gathered(self._data, self._wanted, n_rows)
+def open_stream(stream: Any) -> LazyTable:
+    readers = _record_batch_reader("An Arrow stream")
+    reader = stream.to_reader() if hasattr(stream, "to_reader") else stream
+    reader = reader if isinstance(reader, readers) else readers.from_stream(reader)
+    return LazyTable(reader.schema.names, partial(_gathered, reader), rereadable=False)

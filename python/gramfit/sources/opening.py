@@ -5,18 +5,18 @@ import functools
 from collections.abc import Callable
 
 from gramfit._types import DataLike
-from gramfit.sources.lazy import ArrowDataset, ArrowStream, DuckDBTable, PolarsTable
+from gramfit.sources.lazy import open_dataset, open_duckdb, open_polars, open_stream
 from gramfit.sources.table import Chunk, MemoryTable, TableSource
 
 Opener = Callable[[DataLike], TableSource]
 
 # The classes of lazy tables, by library and name, so that no library has to be imported.
 _LAZY: dict[tuple[str, str], Opener] = {
-    ("polars", "LazyFrame"): PolarsTable,
-    ("duckdb", "DuckDBPyRelation"): DuckDBTable,
-    ("pyarrow", "Dataset"): ArrowDataset,
-    ("pyarrow", "Scanner"): ArrowStream,
-    ("pyarrow", "RecordBatchReader"): ArrowStream,
+    ("polars", "LazyFrame"): open_polars,
+    ("duckdb", "DuckDBPyRelation"): open_duckdb,
+    ("pyarrow", "Dataset"): open_dataset,
+    ("pyarrow", "Scanner"): open_stream,
+    ("pyarrow", "RecordBatchReader"): open_stream,
 }
 
 
@@ -37,7 +37,7 @@ def _opener_of(kind: type) -> Opener | None:
             return opener
     # Frames that are at hand can be streamed too, but they have a length.
     streams = hasattr(kind, "__arrow_c_stream__") and not hasattr(kind, "__len__")
-    return ArrowStream if streams else None
+    return open_stream if streams else None
 
 
 def is_lazy(data: DataLike) -> bool:

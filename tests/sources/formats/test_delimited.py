@@ -354,6 +354,16 @@ def test_any_other_total_is_refused_until_told(fit, label):
     assert_fits(fit(content, features=[0, 1], totals="keep"), [*NUMBERS, [2230.75, 5, 3900.75]])
 
 
+def test_many_totals_are_refused_at_the_first(fit):
+    with pytest.raises(ValueError, match=r"line 4 is labelled 'Total'.*totals="):
+        fit(labelled(*["6363.5,11,11152,Total"] * 30), features=[0, 1])
+
+
+def test_a_footer_cannot_be_longer_than_the_table(fit):
+    with pytest.raises(ValueError, match="skip_footer=7 is too many"):
+        fit(CLEAN, skip_footer=7)
+
+
 def test_lines_are_counted_past_a_total(fit):
     with pytest.raises(ValueError, match="line 5, column 'rooms'"):
         fit(labelled("1,1,1,Total", "1,NA,1,b"), features=[0, 1], totals="skip")
