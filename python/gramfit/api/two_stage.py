@@ -23,6 +23,7 @@ from gramfit.inference import accuracy
 from gramfit.inference.covariance import covariance_of
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import FirstStage, classical_tests
+from gramfit.inference.lone_features import with_lone_instruments
 from gramfit.inference.statistics import with_robust_errors
 from gramfit.moments.checks import check_moments
 from gramfit.moments.equations import EPS, Equations, row_norms
@@ -190,7 +191,13 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
     warn_of_harm(moments, schema)
     solution, absorbed = structural.with_effects(solution, options)
     results = results_of(structural.moments, stages.second[0], options, solution, absorbed)
+    with hold_warnings() as more:
+        with_effects = first_rows.with_effects(first, options)
+        first_results = finish(
+            first_rows.moments, stages.first[0], first_rows.source, options, *with_effects
+        )
     results, rounding = _with_covariance(results, rows, at, second)
+    results = with_lone_instruments(results, first_results, second.predictors)
 
     noisy = np.sqrt(solution.rss) > 16 * rounding
     of_errors = max(second.solution.factor_error, float((estimate.rss_error * noisy).max()) / 2)
@@ -200,12 +207,6 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
         warn_of_error(solution.error, _WEAK if again else _ONE_PASS)
     elif of_errors > 10 * RSS_GOAL and not math.isnan(of_errors):
         warn_of_error(of_errors, _WEAK if again else _ONE_PASS, "RSS and the standard errors")
-
-    with hold_warnings() as more:
-        with_effects = first_rows.with_effects(first, options)
-        first_results = finish(
-            first_rows.moments, stages.first[0], first_rows.source, options, *with_effects
-        )
     for warning in (caught for caught in (*of_first, *more) if isinstance(caught, AccuracyWarning)):
         warn(f"In the first stage: {warning}", AccuracyWarning)
     gram = Equations.of(moments, intercept=options.intercept, alpha=0.0).gram

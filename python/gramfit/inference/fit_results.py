@@ -61,6 +61,8 @@ class FitResults:
     # In the fit of a group that lacks a level. (1 + d,): a line that is not 0 at just such rows.
     lacking: Floats | None = None
     hidden: Flags | None = None  # (terms,): those that rest on such a level, and are shown as NaN
+    # Those of `lone_rows` that `lone_features` found, by row or cluster. They are not saved.
+    lone_features: tuple[Floats, ...] = ()
     # (k, terms): a cache, once they have been checked against the promise.
     stderr: Floats | None = field(default=None, compare=False)
 

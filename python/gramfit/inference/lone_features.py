@@ -5,8 +5,10 @@ So it is sought in the rows as they were given, by the same test of the variance
 The test also covers 1 - x for each feature x, and the dummy of each category's reference level.
 """
 
+import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -14,12 +16,14 @@ import numpy as np
 from gramfit._tables import dense
 from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
+from gramfit.effects.tapped import TappedSource
 from gramfit.effects.within import Demeaning, WithinSource
 from gramfit.inference.basis import Basis, directions
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import GOLDEN, MARGIN, Owners, tags_of
+from gramfit.moments.equations import EPS
 from gramfit.sources.derived import DerivedSource
-from gramfit.sources.source import Block, MappedSource, Schema, T
+from gramfit.sources.source import Block, Schema
 
 # The sampled rows, as shares of a block. They clear most features, which then need no pass.
 _SAMPLE = np.sort(np.arange(1024) * GOLDEN % 1)
@@ -53,14 +57,6 @@ def _in_several(demeaning: Demeaning, block: Block) -> Flags:
     return np.array(by_set)
 
 
-def _visit(demeaning: Demeaning, visit: Callable[[Block], T], block: Block) -> tuple[T, Flags]:
-    return visit(block), _in_several(demeaning, block)
-
-
-def _merge(merge: Callable[[T, T], T], a: tuple[T, Flags], b: tuple[T, Flags]) -> tuple[T, Flags]:
-    return merge(a[0], b[0]), a[1] | b[1]
-
-
 def _tag_sums(owners: Owners, coef: Floats, constants: Floats, block: Block) -> Floats:
     values = current_backend().project(block.x, np.zeros(coef.shape[1]), coef, constants)
     present = (values != 0) & (block.weights is None or block.weights != 0)
@@ -73,40 +69,57 @@ def _fitted(demeaning: Demeaning, block: Block) -> list[Block]:
     return [demeaning.placer.place(block)[0]]
 
 
-class Sampled(MappedSource):
-    """The given rows of a WithinSource. Its first pass also takes the sample."""
+def sampled(within: WithinSource) -> TappedSource[Flags]:
+    """The rows as they were given. Their first pass also takes the sample."""
+    return TappedSource(within.raw, partial(_in_several, within.demeaning), operator.or_)
 
-    def __init__(self, within: WithinSource) -> None:
-        super().__init__(within.raw, lambda block: [block], within.schema)
-        self.demeaning = within.demeaning
-        self._several: Flags | None = None
 
-    def run(self, visit: Callable[[Block], T], merge: Callable[[T, T], T]) -> T:
-        if self._several is not None:
-            return self.parent.run(visit, merge)
-        both = partial(_visit, self.demeaning, visit), partial(_merge, merge)
-        result: T
-        result, self._several = self.parent.run(*both)
-        return result
+def lone_features(
+    results: FitResults, basis: Basis, within: WithinSource, owners: Owners, several: Flags
+) -> list[Floats]:
+    """For each row or cluster that has any, their unit vectors in the Basis.
 
-    def lone_features(
-        self, results: FitResults, basis: Basis, owners: Owners, index: int
-    ) -> Floats:
-        """Their unit vectors in the Basis. `index` is that of the set of clusters."""
-        assert self._several is not None
-        candidates, dependent = _candidates(self.schema), basis.factor.dependent
-        suspects = [candidates[i] for i in np.flatnonzero(~self._several[index])]
-        if not (
-            suspects := [suspect for suspect in suspects if not dependent[list(suspect[0])].all()]
-        ):
-            return np.empty((0, basis.size))
-        coef = np.zeros((len(suspects), len(dependent)))
-        constants = np.array([constant for _, constant in suspects])
-        for row, (columns, _) in zip(coef, suspects, strict=True):
-            row[list(columns)] = 1
-        rows = DerivedSource(self.map(partial(_fitted, self.demeaning)), 2 * len(coef) + 4)
-        sums = rows.run(partial(_tag_sums, owners, coef, constants), operator.add)
-        with np.errstate(all="ignore"):
-            mean, square = sums[1:] / sums[0]
-        lone = square - mean**2 <= MARGIN * results.noise
-        return directions(basis.factor.times(coef[lone]))[0]
+    `several` is what the sample showed for this set of clusters.
+    """
+    if several.all():
+        return []
+    candidates, dependent = _candidates(within.schema), basis.factor.dependent
+    suspects = [candidates[i] for i in np.flatnonzero(~several)]
+    if not (suspects := [suspect for suspect in suspects if not dependent[list(suspect[0])].all()]):
+        return []
+    coef = np.zeros((len(suspects), len(dependent)))
+    constants = np.array([constant for _, constant in suspects])
+    for row, (columns, _) in zip(coef, suspects, strict=True):
+        row[list(columns)] = 1
+    rows = DerivedSource(within.raw.map(partial(_fitted, within.demeaning)), 2 * len(coef) + 4)
+    sums = rows.run(partial(_tag_sums, owners, coef, constants), operator.add)
+    with np.errstate(all="ignore"):
+        mean, square = sums[1:] / sums[0]
+    if not len(lone := np.flatnonzero(square - mean**2 <= (slack := MARGIN * results.noise))):
+        return []
+    lone = lone[np.argsort(mean[lone])]
+    vectors = directions(basis.factor.times(coef[lone]))[0]
+    return np.split(vectors, np.flatnonzero(np.diff(mean[lone]) > slack) + 1)
+
+
+def with_lone_instruments(second: FitResults, first: FitResults, predictors: Floats) -> FitResults:
+    """Add the second stage's directions that one row or cluster's lone features span in the first.
+
+    Its rows do not show them, as a prediction also has a share of each exogenous feature.
+    """
+    if not first.lone_features:
+        return second
+    backend, factor, of_first = current_backend(), second.solution.factor, first.solution.factor
+    assert factor is not None
+    assert of_first is not None
+    product, to_second = backend.cross_product, factor.forward(of_first.times(predictors).T)
+    slack = MARGIN * max(second.solution.factor_error, second.noise)
+    lone = [np.empty((0, factor.rank)) if second.lone_rows is None else second.lone_rows]
+    for vectors in first.lone_features:
+        values, axes = backend.eigh(product(vectors.T, vectors.T))
+        kept = values > math.sqrt(EPS)
+        orthonormal = product(axes[kept].T, vectors) / np.sqrt(values[kept, None])
+        images = product(orthonormal.T, to_second)
+        shares, axes = backend.eigh(product(images.T, images.T))
+        lone.append(product(axes[shares >= 1 - slack].T, images))
+    return replace(second, lone_rows=rows) if len(rows := np.vstack(lone)) else second

@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._types import Floats
+from gramfit._types import Flags, Floats
 from gramfit.backends.settings import current_backend
 from gramfit.effects.within import WithinSource
 from gramfit.inference import accuracy
 from gramfit.inference.basis import Basis
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.lone import Owners, lone_directions
-from gramfit.inference.lone_features import Sampled
+from gramfit.inference.lone_features import lone_features, sampled
 from gramfit.inference.robust import Robust
 from gramfit.inference.roots import congruent
 from gramfit.inference.scores import CarefulScores, Scores, quick_scores
@@ -49,6 +49,7 @@ class Meat(NamedTuple):
     overlap: Floats | None = None
     lone_rows: Floats | None = None
     periods: int = 0
+    several: Flags | None = None  # the sample for `lone_features`, if it made no pass to take one
 
 
 def _squares(roots: Floats) -> Floats:
@@ -148,8 +149,9 @@ class Sandwich(Robust, ABC):
         self, results: FitResults, basis: Basis, scores: Scores, source: Source
     ) -> FitResults:
         """Add the covariance from these scores, with its error bounds and lone directions."""
-        sampled = Sampled(source) if isinstance(source, WithinSource) else None
-        source = WithinSource(sampled, sampled.demeaning) if sampled else source
+        within = source if isinstance(source, WithinSource) else None
+        if within:
+            source = WithinSource(raw := sampled(within), within.demeaning)
         meat, careful = self.meat(results, scores, source), isinstance(scores, CarefulScores)
         results = replace(results, n_clusters=min(meat.clusters, default=0), n_periods=meat.periods)
         square = _squares if careful else np.asarray
@@ -165,12 +167,17 @@ class Sandwich(Robust, ABC):
         directions = [np.empty((0, basis.size)) if meat.lone_rows is None else meat.lone_rows]
         target = int(exact.argmin())  # any that has residuals shows the lone directions
         error = errors[target].sum() + math.sqrt(results.noise) * norm[target]
+        features: list[Floats] = []
         for index, (_, owners) in enumerate(meat.parts):
             if owners and not exact[target]:
                 matrix = parts[index][target]
                 directions.append(lone_directions(results, scores, source, owners, matrix, error))
-                if sampled:
-                    directions.append(sampled.lone_features(results, basis, owners, index))
+            if owners and within:
+                several = meat.several if raw.result is None else raw.result
+                assert several is not None
+                features += lone_features(results, basis, within, owners, several[index])
+        if not exact[target]:
+            directions += features
         lone, one_way = np.vstack(directions), None
         if meat.overlap is not None:
             negative = [_indefinite(cov[i], errors[i, 1] ** 2, lone) for i in range(len(cov))]
@@ -186,6 +193,7 @@ class Sandwich(Robust, ABC):
             leverage_error=meat.leverage_error,
             one_way_cov=one_way,
             lone_rows=lone if len(lone) else None,
+            lone_features=tuple(features),
             two_way=meat.clusters if len(meat.clusters) > 1 else (),
         )
 
