@@ -200,10 +200,12 @@ class System:
         """All columns step together. Returns each one's best point, and whether all have ended."""
 
         def times(rows: Floats) -> tuple[Floats, Floats]:
-            image = self._image(np.ascontiguousarray(rows.T)).T
+            image = np.ascontiguousarray(self._image(np.ascontiguousarray(rows.T)).T)
             return image, row_dots(rows, image)
 
-        run = ConjugateGradients(times, rhs.T, lambda rows: self._precondition(rows.T).T, _FLAT)
+        # NumPy is several times slower along a short last axis.
+        start = np.ascontiguousarray(rhs.T)
+        run = ConjugateGradients(times, start, lambda rows: self._precondition(rows.T).T, _FLAT)
         first = run.squares
         active = first > goal**2
         for step in range(1, MOST_STEPS + 1):
@@ -233,7 +235,7 @@ class System:
             rhs -= self._image(rest)
             more, self.converged = self._iterate(rhs, goal)
             rest += more
-        return self._expand(eliminated, rest * scale)
+        return self._expand(eliminated, np.ascontiguousarray(rest * scale))
 
     def errors(self, sums: Floats, scale: Floats) -> Floats:
         """For columns with these sums by level: the norm that effects still explain, by `scale`."""
