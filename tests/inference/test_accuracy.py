@@ -110,7 +110,7 @@ def test_correlated_features_need_no_careful_passes(rng, cov, apart):
     assert fit.passes <= 5 + (cov == "two-way")
 
 
-def test_correlated_features_beside_effects_take_two_more_passes(rng):
+def test_correlated_features_beside_effects_take_one_more_pass(rng):
     (a, b, noise), unit = rng.standard_normal((3, 40_000)), np.arange(40_000) // 20
     options = {"absorb": {"unit": unit, "year": np.arange(40_000) % 20}, "clusters": unit}
     X, y = np.column_stack([a, a + 4e-4 * b]), a + noise
@@ -118,7 +118,7 @@ def test_correlated_features_beside_effects_take_two_more_passes(rng):
     plain = gramfit.fit(np.column_stack([a, b]), y, cov="cluster", **options)
     assert_close(fit.coef[1], plain.coef[1] / 4e-4, 1e-8)
     assert_close(fit.stderr[1], plain.stderr[1] / 4e-4, 1e-6)
-    assert fit.passes == plain.passes + 2  # to refine the coefficients, and the factor
+    assert fit.passes == plain.passes + 1  # to refine both the coefficients and the factor
 
 
 @pytest.mark.parametrize("cov", KINDS)

@@ -1,5 +1,7 @@
 """What a fit keeps of its absorbed effects."""
 
+import math
+
 from gramfit._types import Floats, readonly
 from gramfit.columns.levels import Levels
 
@@ -22,6 +24,7 @@ class Absorbed:
     n_singletons: int
     total: Floats  # (k,): the squares of y about its mean
     score_error: Floats | None = None  # (k,): what inexact effects add to a robust error's bound
+    solver_error: float = math.nan  # `Solution.error` for the rows as they were demeaned
     shifts: Floats | None = None  # for the rows of the slopes
     nested: tuple[bool, ...] = ()  # for each set, whether it is in the clusters. It is not saved
 

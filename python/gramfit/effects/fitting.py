@@ -1,5 +1,6 @@
 """The fit with absorbed effects: take them off, solve what is left, and put them back."""
 
+import math
 import operator
 from dataclasses import replace
 from typing import NamedTuple
@@ -15,12 +16,12 @@ from gramfit.design.protocol import Narrowed
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.demean import Bounds, Demeaned, demean, norms_about
 from gramfit.effects.panel import Panel, find_panel
+from gramfit.effects.solving import solve_within
 from gramfit.effects.structure import Structure
 from gramfit.effects.within import Demeaning, Placer, WithinSource
 from gramfit.moments.equations import EPS, Equations, unevenness
 from gramfit.moments.recombined import Recombination
 from gramfit.moments.sample_moments import SampleMoments
-from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.exact.refine import RSS_GOAL
 from gramfit.solve.factor.rank import DEPENDENT_BELOW, factorise
 from gramfit.solve.factor.triangular import Factor
@@ -77,7 +78,8 @@ def _check(
         warn_of_error(worst, unsolved if loose else _EXACT, "RSS and the standard errors")
     elif loose:
         warn_of_error(errors.max(), unsolved, "the effects")
-    return replace(solution, error=error), bounds.scores * noisy
+    in_fitted = bounds.coef / math.sqrt(max(factor.inverse_norm, 1))
+    return replace(solution, error=error), (bounds.scores + in_fitted) * noisy
 
 
 def _null_slopes(before: SampleMoments, factor: Factor | None, d: int) -> Floats:
@@ -134,16 +136,17 @@ class Absorption(NamedTuple):
         return bool((self.source.run(visit, operator.add) <= slack**2).all())
 
     def solve(self, options: Options) -> Solution:
-        moments, schema = self.moments, self.source.schema
-        if not schema.n_features:
+        moments = self.moments
+        if not self.source.schema.n_features:
             return Solution.of_means(0 * moments.mean, moments.squares, EPS)
-        return solve_moments(moments, schema, self.source, options)
+        return solve_within(moments, self.source, options)
 
     def put_back(self, solution: Solution, options: Options) -> tuple[Solution, Absorbed]:
         _, demeaned, panel, structure = self
         before, centre = demeaned.before, demeaned.demeaning.origin
         d = self.source.schema.n_features
         converged = structure.system.converged
+        solver_error = solution.error
         solution, score_error = _check(demeaned, solution, options, converged=converged)
         coef = solution.predictor.coef
         null_slopes, k = _null_slopes(before, solution.factor, d), len(coef)
@@ -164,6 +167,7 @@ class Absorption(NamedTuple):
             n_singletons=panel.n_singletons,
             total=np.where(before.varies, before.squares, 0.0)[d:],
             score_error=score_error,
+            solver_error=solver_error,
             shifts=np.concatenate(panel.shifts) if panel.shifts else None,
             nested=tuple(demeaned.nested),
         )

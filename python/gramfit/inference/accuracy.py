@@ -44,7 +44,9 @@ def residual_error(results: FitResults, basis: Basis) -> Floats:
     """Bounds the weighted norm of the error in residuals that are taken in float64."""
     size, rounding = _residual_rounding(results, basis)
     one_pass = rounding * math.sqrt(basis.factor.inverse_norm)
-    refined = results.solution.error * size * math.sqrt(len(basis.origin))
+    # What the effects add to the solver's error is in their `score_error`.
+    error = results.absorbed.solver_error if results.absorbed else results.solution.error
+    refined = error * size * math.sqrt(len(basis.origin))
     return np.asarray(rounding + np.fmin(one_pass, refined))
 
 

@@ -113,9 +113,11 @@ class Sandwich(Robust, ABC):
             if quick := self._quick(results, basis, source):
                 return quick
         elif may_be_quick and accuracy.least_error(results, basis) < _EASY_BELOW:
-            results, basis, residual_error = accuracy.refactor(results, basis, source)
             # A robust standard deviation is about sigma, so this foresees most failures.
-            hopeful = (residual_error < accuracy.PROMISE * results.sigma).all()
+            residual_error, most = accuracy.residual_error(results, basis), accuracy.PROMISE * results.sigma
+            if accuracy.is_improvable(results, basis) or (residual_error > most / 16).any():
+                results, basis, residual_error = accuracy.refactor(results, basis, source)
+            hopeful = (residual_error < most).all()
             if hopeful and (quick := self._quick(results, basis, source, residual_error)):
                 return quick
         if accuracy.is_improvable(results, basis):
