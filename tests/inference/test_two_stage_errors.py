@@ -43,3 +43,19 @@ def test_a_feature_that_rests_on_one_cluster_has_no_error(data):
 @pytest.mark.parametrize("stage", ["p ~ one + other", "p ~ one + z"])
 def test_instruments_in_several_clusters_give_one(data, stage):
     assert unknown(data, "x", stage) == [False, False]
+
+
+@pytest.mark.filterwarnings("ignore:.*digits of the coefficients")
+@pytest.mark.parametrize("apart", [1, 1e-4])
+@pytest.mark.parametrize("stage", ["p ~ z", "p + q ~ z + one + other + u"])
+def test_one_pass_serves_both_stages(data, stage, apart):
+    data["near"], data["y2"] = data.x + apart * np.cos(data.index), data.y**2
+    formula = f"y + y2 ~ x + near | firm + year | {stage}"
+    fit, careful = (
+        gramfit.fit_formula(formula, data, weights="w", **BY_FIRM, **more)
+        for more in ({}, {"refine": True})
+    )
+    assert_allclose(fit.stderr, careful.stderr, rtol=1e-6)
+    assert_allclose(fit.first_stage.stderr, careful.first_stage.stderr, rtol=1e-6)
+    if apart == 1 and stage == "p ~ z":
+        assert fit.passes == gramfit.fit_formula(formula, data, weights="w").passes + 1

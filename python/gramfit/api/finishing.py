@@ -5,7 +5,7 @@ from dataclasses import replace
 from gramfit._options import Options
 from gramfit.effects.absorbed import Absorbed
 from gramfit.inference.constant import spans_constant
-from gramfit.inference.covariance import covariance_of
+from gramfit.inference.covariance import Covariance, covariance_of
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.statistics import check_frequencies, with_robust_errors
 from gramfit.moments.sample_moments import SampleMoments
@@ -52,11 +52,12 @@ def finish(
     options: Options,
     solution: Solution,
     absorbed: Absorbed | None = None,
+    covariance: Covariance | None = None,
 ) -> FitResults:
     warn_of_harm(moments, schema)
     results = results_of(moments, schema, options, solution, absorbed)
     if source:
-        results = covariance_of(options).estimate(results, source)
+        results = (covariance or covariance_of(options)).estimate(results, source)
         if source.passes != results.passes:
             results = replace(results, passes=source.passes)
     return with_robust_errors(results)

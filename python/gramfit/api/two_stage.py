@@ -20,7 +20,8 @@ from gramfit.design.stages import Stages
 from gramfit.effects.absorbed import Absorbed
 from gramfit.effects.fitting import Absorption
 from gramfit.inference import accuracy
-from gramfit.inference.covariance import covariance_of
+from gramfit.inference.both_stages import presummed
+from gramfit.inference.covariance import Covariance, covariance_of
 from gramfit.inference.fit_results import FitResults
 from gramfit.inference.instruments import FirstStage, classical_tests
 from gramfit.inference.lone_features import with_lone_instruments
@@ -32,6 +33,7 @@ from gramfit.moments.recombined import Recombination, picking
 from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.exact.plan import solve_moments
 from gramfit.solve.exact.refine import RSS_GOAL
+from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL, PROMISE, Solution, warn_of_dependence, warn_of_error
 from gramfit.solve.two_stage import Positions, SecondStage, solve_second_stage
 from gramfit.sources.dropped import warn_of_harm
@@ -121,8 +123,22 @@ def _first_stage(
     return FirstStage(projection, origin, offset, inside, left[:, :-k], second.surplus)
 
 
+def _sharing_a_pass(
+    rows: _Rows, schema: Schema, options: Options, at: Positions, first: Factor, second: SecondStage
+) -> tuple[Covariance | None, Covariance | None]:
+    """The covariance of each stage, if one pass sums the scores of both. `schema` is the first's."""
+    one_way = options.cov == "cluster" and len(schema.cluster_names) == 1
+    if not (rows.effects and one_way) or options.refine is True:
+        return None, None
+    width = len(rows.moments.mean)
+    targets = np.append(at.endogenous, np.arange(rows.source.schema.n_features, width))
+    schema = replace(schema, n_targets=len(targets), single_target=False, target_names=None)
+    both = rows.effects.source.recombined(picking(schema, np.append(at.first, targets), width))
+    return presummed(both, at, first, second)
+
+
 def _with_covariance(
-    results: FitResults, rows: _Rows, at: Positions, second: SecondStage
+    results: FitResults, rows: _Rows, at: Positions, second: SecondStage, covariance: Covariance | None
 ) -> tuple[FitResults, Floats]:
     """Also gives the norm of the rounding in each target's residuals, as the scores see them."""
     moments, factor = rows.moments, second.solution.factor
@@ -138,7 +154,8 @@ def _with_covariance(
         source: Source = rows.effects.source.recombined(projection)
     else:
         source = projection.source(rows.source, origin)
-    projected = covariance_of(results.options, first, rows.source).estimate(projected, source)
+    covariance = covariance or covariance_of(results.options, first, rows.source)
+    projected = covariance.estimate(projected, source)
     raw = rows.effects.demeaned.before if rows.effects else moments
     norms = np.sqrt(raw.squares_about(mean=results.centred and results.centred_total is None))
     rounding = EPS * row_norms(projection.combinations[-len(second.explained) :] * norms)
@@ -191,12 +208,13 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
     warn_of_harm(moments, schema)
     solution, absorbed = structural.with_effects(solution, options)
     results = results_of(structural.moments, stages.second[0], options, solution, absorbed)
+    shared = _sharing_a_pass(rows, stages.first[0], options, at, first.factor, second)
     with hold_warnings() as more:
         with_effects = first_rows.with_effects(first, options)
         first_results = finish(
-            first_rows.moments, stages.first[0], first_rows.source, options, *with_effects
+            first_rows.moments, stages.first[0], first_rows.source, options, *with_effects, shared[0]
         )
-    results, rounding = _with_covariance(results, rows, at, second)
+    results, rounding = _with_covariance(results, rows, at, second, shared[1])
     results = with_lone_instruments(results, first_results, second.predictors)
 
     noisy = np.sqrt(solution.rss) > 16 * rounding

@@ -110,6 +110,8 @@ class EffectsBackend(Protocol):
     ) -> WithinScores:
         """`clusters` has each set's codes and their count. With `units`, a target's `products` are
         the sum of c w (r / unit)^2 [1, z[:d]] [1, z[:d]]', where c is w if `precision`, else 1.
+
+        A row of `coef` has an entry for each feature, and may go on to one for each target.
         """
 
     # The normal equations are [A B; B' C] [first; others] = sums, so S = C - B' inverse(A) B.

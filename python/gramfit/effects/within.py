@@ -190,7 +190,7 @@ class Demeaning:
         )
         scores = reduce(_add_scores, by_part)
         if self.explained is not None:
-            features, targets = np.split(~self.explained, [coef.shape[1]])
+            features, targets = np.split(~self.explained, [-len(coef)])
             left = np.outer(targets, np.append(True, features))
             for sums in scores.sums:
                 sums *= left

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from gramfit._gramfit_core import Engine
-from gramfit._tables import parts_of
+from gramfit._tables import parts_of, shape_of
 from gramfit._types import Array, Flags, Floats, Ints, Mixed
 from gramfit.backends.effects import Cells, Stars, Within, WithinScores, split
 from gramfit.backends.native.mixed import mixed_rows, packed
@@ -75,8 +75,9 @@ class NativeEffects:
         *,
         precision: bool,
     ) -> WithinScores:
-        k, d = coef.shape
-        models = packed(np.concatenate([-coef, np.eye(k)], axis=1))
+        k, d = len(coef), shape_of(within.x)[1]
+        models = np.eye(k, d + k, d)
+        models[:, : coef.shape[1]] -= coef
         codes, counts = (
             tuple(_codes(labels) for labels, _ in clusters),
             [count for _, count in clusters],

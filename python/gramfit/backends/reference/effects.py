@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gramfit._doubled import exact_product, exact_sum
-from gramfit._tables import dense, spans
+from gramfit._tables import dense, shape_of, spans
 from gramfit._types import Array, Flags, Floats, Ints
 from gramfit.backends.effects import Cells, Stars, Within, WithinScores
 
@@ -167,13 +167,13 @@ class ReferenceEffects:
         *,
         precision: bool,
     ) -> WithinScores:
-        k, d = coef.shape
+        k, d = len(coef), shape_of(within.x)[1]
         sums = [np.zeros((count, k, 1 + d)) for _, count in clusters]
         used = [np.zeros(count, np.bool_) for _, count in clusters]
         products = np.zeros((0 if units is None else k, 1 + d, 1 + d))
         for rows, _, _, z, weights in _strips(within):
             terms = np.hstack([np.ones((len(z), 1)), z[:, :d]])
-            residuals = z[:, d:] - z[:, :d] @ coef.T
+            residuals = z[:, d:] - z[:, : coef.shape[1]] @ coef.T
             scores = (weights[:, None] * residuals)[:, :, None] * terms[:, None]
             for (codes, _), total, flags in zip(clusters, sums, used, strict=True):
                 np.add.at(total, codes[rows], scores)
