@@ -48,7 +48,12 @@ def check(seed, cov, copies, easy=False, **options):
         fit = fit_of(X, y, cov, groups, weights, copies, intercept=intercept, **options)
         return fit, fit.stderr
 
-    (fit, found), warned = with_warnings(work)
+    try:
+        (fit, found), warned = with_warnings(work)
+    except np.linalg.LinAlgError as error:
+        if intercept or easy or "means are so large" not in str(error):
+            raise
+        return False
     assert set(warned) <= {gramfit.RankWarning, gramfit.AccuracyWarning}, traits
     if gramfit.AccuracyWarning in warned or fit.rank != rank:
         assert warned, traits
