@@ -20,6 +20,7 @@ def results_of(
     options: Options,
     solution: Solution,
     absorbed: Absorbed | None,
+    passes: int = 1,
 ) -> FitResults:
     centred_total = None
     if not (options.intercept or absorbed) and spans_constant(moments, schema, solution.factor):
@@ -34,7 +35,7 @@ def results_of(
         moments.log_weight,
         moments.n_rows,
         moments.n_dropped,
-        passes=1,
+        passes,
         mean_error=moments.mean_error,
         gaps=moments.gaps,
         absorbed=absorbed,
@@ -55,7 +56,9 @@ def finish(
     covariance: Covariance | None = None,
 ) -> FitResults:
     warn_of_harm(moments, schema)
-    results = results_of(moments, schema, options, solution, absorbed)
+    results = results_of(
+        moments, schema, options, solution, absorbed, source.passes if source else 1
+    )
     if source:
         results = (covariance or covariance_of(options)).estimate(results, source)
         if source.passes != results.passes:

@@ -138,7 +138,11 @@ def _sharing_a_pass(
 
 
 def _with_covariance(
-    results: FitResults, rows: _Rows, at: Positions, second: SecondStage, covariance: Covariance | None
+    results: FitResults,
+    rows: _Rows,
+    at: Positions,
+    second: SecondStage,
+    covariance: Covariance | None,
 ) -> tuple[FitResults, Floats]:
     """Also gives the norm of the rounding in each target's residuals, as the scores see them."""
     moments, factor = rows.moments, second.solution.factor
@@ -212,7 +216,12 @@ def fit_two_stages(problem: Problem) -> tuple[FitResults, FitResults, Stages]:
     with hold_warnings() as more:
         with_effects = first_rows.with_effects(first, options)
         first_results = finish(
-            first_rows.moments, stages.first[0], first_rows.source, options, *with_effects, shared[0]
+            first_rows.moments,
+            stages.first[0],
+            first_rows.source,
+            options,
+            *with_effects,
+            shared[0],
         )
     results, rounding = _with_covariance(results, rows, at, second, shared[1])
     results = with_lone_instruments(results, first_results, second.predictors)

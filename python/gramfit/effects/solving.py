@@ -36,7 +36,9 @@ def solve_within(moments: SampleMoments, source: Source, options: Options) -> So
     rows = TappedSource(source, partial(sum_block, equations.centring.origin, lower), add_sums)
     solution = solve_moments(moments, schema, rows, options)
     # The solver may have made another factor, or no pass.
-    if not (rows.result and solution.factor and np.array_equal(solution.factor.lower, factor.lower)):
+    if not (
+        rows.result and solution.factor and np.array_equal(solution.factor.lower, factor.lower)
+    ):
         return solution
     if (second := backend.cholesky(rows.result.cross[kept])) is None:
         return solution

@@ -9,7 +9,9 @@ from gramfit.sources.source import Block, MappedSource, Source, T
 S = TypeVar("S")
 
 
-def _visit_both(one: Callable[[Block], T], other: Callable[[Block], S], block: Block) -> tuple[T, S]:
+def _visit_both(
+    one: Callable[[Block], T], other: Callable[[Block], S], block: Block
+) -> tuple[T, S]:
     return one(block), other(block)
 
 

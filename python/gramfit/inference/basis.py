@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._types import Flags, Floats, readonly
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, LEAST_NORMAL, rounding_noise, row_norms
@@ -43,7 +44,7 @@ class Basis:
     weight: float
     intercept: bool
 
-    @property
+    @cached_property
     def size(self) -> int:
         return self.intercept + self.factor.rank
 
@@ -66,7 +67,7 @@ class Basis:
         """
         inverse = self.factor.backward(np.eye(self.factor.rank)).T
         shift = current_backend().cross_product(-self.offset[:, None], inverse)
-        return self._with_constant(np.vstack([shift, inverse]), 1)
+        return self._with_constant(np.concatenate([shift, inverse]), 1)
 
     def of_terms(self) -> Floats:
         """A row for each term: its estimate is that row times the coefficients of u."""
@@ -75,8 +76,8 @@ class Basis:
 
     def identified_directions(self) -> tuple[Floats, Floats]:
         """The `directions` of the rows of `of_terms`, for the terms that the data determines."""
-        rows, identified = self.of_terms(), self.identified()
-        return directions(rows if identified.all() else rows[identified])
+        rows, full_rank = self.of_terms(), self.factor.rank == len(self.origin)
+        return directions(rows if full_rank else rows[self.identified()])
 
     def identified(self) -> Flags:
         """For each term, whether the data determines it."""

@@ -68,5 +68,7 @@ def presummed(
     # The second stage inherits its lone features, so it need not seek any.
     return (
         Presummed(LabelSums(labels, sums[:, :p]), rows.result),
-        Presummed(LabelSums(labels, np.array(predicted).transpose(2, 0, 1)), np.ones((1, 1), bool), first),
+        Presummed(
+            LabelSums(labels, np.array(predicted).transpose(2, 0, 1)), np.ones((1, 1), bool), first
+        ),
     )

@@ -104,7 +104,7 @@ class FitResults:
         constants = self.absorbed.rank if self.absorbed else self.options.intercept
         return constants + (self.solution.rank or 0)
 
-    @property
+    @cached_property
     def df_resid(self) -> float:
         return self.sample_size - self.n_parameters
 
@@ -118,7 +118,7 @@ class FitResults:
     def sigma(self) -> Floats:
         return np.sqrt(self.solution.rss / (df if (df := self.df_resid) > 0 else math.nan))
 
-    @property
+    @cached_property
     def noise(self) -> float:
         return rounding_noise(self.n_rows, self.schema.n_features)
 

@@ -24,7 +24,7 @@ def magnitude_of(scores: Scores, matrices: Floats) -> Floats:
     """`Meat.magnitude` for scores that are not summed before squaring: the root of the trace."""
     if isinstance(scores, CarefulScores):
         return np.asarray(np.linalg.norm(matrices, axis=(1, 2)))
-    return np.asarray(np.sqrt(np.einsum("kii->k", matrices)))
+    return np.asarray(np.sqrt(matrices.trace(axis1=1, axis2=2)))
 
 
 @dataclass(frozen=True)

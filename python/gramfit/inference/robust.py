@@ -21,6 +21,8 @@ class Robust:
 
     def moved(self, results: FitResults, rows: Floats) -> Flags:
         """For each of these unit vectors, whether it rests in part on a lone row or cluster."""
+        if results.lone_rows is None:
+            return np.zeros(len(rows), np.bool_)
         # The square of the overlap is the share of the classical variance that is left out.
         return overlaps(results, rows) > math.sqrt(
             max(results.solution.factor_error, results.noise)
@@ -31,8 +33,10 @@ class Robust:
             [(left * right).sum(axis=1) for left, right in _halves(rival, rows)]
             for rival in results.rivals()
         ]
-        deviations = np.sqrt(np.maximum(np.max(variances, axis=0), 0))
+        deviations = np.sqrt(np.maximum(np.maximum.reduce(variances), 0))
         errors = _errors(results, deviations) * rows.any(axis=1)
+        if results.lone_rows is None and (errors < deviations).all():
+            return deviations, errors / deviations
         lost = errors > deviations
         unknown = lost & (errors <= _ZERO_BELOW * _largest(results)[:, None])
         unknown |= self.moved(results, rows)
@@ -115,5 +119,5 @@ def _errors(results: FitResults, deviations: Floats) -> Floats:
         linear, square = np.outer([0, _SINGULAR_BELOW**0.5], _largest(results))[..., None]
     else:
         linear, square = results.robust_error.T[..., None]
-    share = np.divide(square, deviations, out=np.ones_like(deviations), where=deviations > square)
+    share = np.divide(square, deviations, out=np.ones(deviations.shape), where=deviations > square)
     return np.asarray(linear + square * share + results.leverage_error * deviations)

@@ -59,7 +59,7 @@ def _squares(roots: Floats) -> Floats:
 def _norms(matrices: Floats) -> Floats:
     """For each target, a bound on the largest standard deviation."""
     by_columns = np.abs(matrices).sum(axis=1).max(axis=1)
-    return np.asarray(np.sqrt(np.minimum(by_columns, np.einsum("kii->k", matrices))))
+    return np.asarray(np.sqrt(np.minimum(by_columns, matrices.trace(axis1=1, axis2=2))))
 
 
 def _error_bounds(
@@ -72,7 +72,7 @@ def _error_bounds(
     error = meat.gain * results.solution.factor_error * norm + meat.residual_gain * residual
     error += accuracy.least_error(results, basis) * meat.magnitude
     if meat.overlap is None:
-        return np.column_stack([error, math.sqrt(scores.rounding) * norm])
+        return np.array([error, math.sqrt(scores.rounding) * norm]).T.copy()
     # Variances are subtracted, so their errors stay while they cancel.
     square = np.sqrt(norm) * np.sqrt(2 * error + max(scores.rounding, results.noise) * norm)
     return np.column_stack([np.zeros_like(square), square])
@@ -114,7 +114,10 @@ class Sandwich(Robust, ABC):
                 return quick
         elif may_be_quick and accuracy.least_error(results, basis) < _EASY_BELOW:
             # A robust standard deviation is about sigma, so this foresees most failures.
-            residual_error, most = accuracy.residual_error(results, basis), accuracy.PROMISE * results.sigma
+            residual_error, most = (
+                accuracy.residual_error(results, basis),
+                accuracy.PROMISE * results.sigma,
+            )
             if accuracy.is_improvable(results, basis) or (residual_error > most / 16).any():
                 results, basis, residual_error = accuracy.refactor(results, basis, source)
             hopeful = (residual_error < most).all()
@@ -155,7 +158,8 @@ class Sandwich(Robust, ABC):
         if within:
             source = WithinSource(raw := sampled(within), within.demeaning)
         meat, careful = self.meat(results, scores, source), isinstance(scores, CarefulScores)
-        results = replace(results, n_clusters=min(meat.clusters, default=0), n_periods=meat.periods)
+        if meat.clusters:
+            results = replace(results, n_clusters=min(meat.clusters))
         square = _squares if careful else np.asarray
         parts = [square(part.matrices) for part in meat.parts]
         added = sum(parts[1:], parts[0])
@@ -180,7 +184,7 @@ class Sandwich(Robust, ABC):
                 features += lone_features(results, basis, within, owners, several[index])
         if not exact[target]:
             directions += features
-        lone, one_way = np.vstack(directions), None
+        lone, one_way = np.concatenate(directions), None
         if meat.overlap is not None:
             negative = [_indefinite(cov[i], errors[i, 1] ** 2, lone) for i in range(len(cov))]
             one_way = _one_way(parts, meat.clusters, negative)
@@ -195,6 +199,7 @@ class Sandwich(Robust, ABC):
             leverage_error=meat.leverage_error,
             one_way_cov=one_way,
             lone_rows=lone if len(lone) else None,
+            n_periods=meat.periods,
             lone_features=tuple(features),
             two_way=meat.clusters if len(meat.clusters) > 1 else (),
         )

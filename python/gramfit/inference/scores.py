@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gramfit._tables import columns_of, shape_of, spans
+from gramfit._tables import columns_of, spans
 from gramfit._types import Array, Floats, Table
 from gramfit.backends.protocol import Rows, ScoreWeights, Sums
 from gramfit.backends.settings import current_backend
@@ -37,8 +37,10 @@ _ORDINARY_UNITS = 1e6
 
 def with_constant(sums: Sums) -> Floats:
     """The products of [1, z], from the moments of z."""
-    first = np.append(sums.weight, sums.sums)
-    return np.vstack([first, np.column_stack([sums.sums, sums.cross])])
+    products = np.empty((len(sums.sums) + 1,) * 2)
+    products[0, 0], products[1:, 1:] = sums.weight, sums.cross
+    products[0, 1:] = products[1:, 0] = sums.sums
+    return products
 
 
 def _identity(size: int) -> Floats:
@@ -129,10 +131,10 @@ class QuickScores(Scores):
 
     def _targets(self, block: Block) -> Iterator[tuple[Rows, Floats, Floats]]:
         """The back ends' score passes take one target at a time."""
-        d = shape_of(block.x)[1]
+        shift, levels = self.origin[: -len(self.models)], self.origin[-len(self.models) :, None]
         for i, model in enumerate(self.models):
-            rows = block.rows._replace(y=columns_of(block.y, slice(i, i + 1)))
-            yield rows, np.append(self.origin[:d], self.origin[d + i]), model
+            rows = Rows(block.x, columns_of(block.y, slice(i, i + 1)), block.weights)
+            yield rows, np.concatenate([shift, levels[i]]), model
 
     def _whitened_targets(self, block: Block) -> Iterator[tuple[Rows, Floats, Floats]]:
         """As `_targets`, with u for x and the residuals for y, so that the model is zero."""
