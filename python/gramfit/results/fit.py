@@ -488,6 +488,8 @@ class Fit(ETableModel):
         elif np.ndim(weights):
             check_indexes({"X": X, "weights": weights})
         regressors = self._regressors(X, missing, unseen)
+        if unseen == "raise" and (lacking := self._results.lacking) is not None:
+            lacking_rows(lacking, self._results.schema, regressors[0], unseen)
         return self._stats.predict_interval(*regressors, level, kind, weights)
 
     def summary(self, *, full: bool = False) -> Summary:
