@@ -1,5 +1,5 @@
 // A task copies each fold's rows of a tile together, and sums them while they are in cache. The
-// sums fetch the next tile, since memory gives rows in order far faster than those of one fold.
+// next tile is fetched meanwhile, since memory gives rows in order far faster than those of a fold.
 #include "core/dense/folds.hpp"
 
 #include <cstring>
@@ -16,11 +16,23 @@ constexpr Index kCopiedRows = 128;
 // A chunk has this many rows for each fold and column, to outweigh the merging of its sums.
 constexpr Index kLeastRowsPerColumn = 8;
 
+// A column with no gaps also fetches as many items from the row `next` on.
 template <int Bytes>
-void copy_items(Column from, const Index* rows, Index count, char* to) {
-  for (Index i = 0; i < count; ++i) {
-    std::memcpy(to + i * Bytes, from.data + rows[i] * from.stride, Bytes);
+void copy_items(Column from, const Index* rows, Index count, Index next, char* to) {
+  Index i = 0;
+  for (; from.stride == Bytes && i + 8 <= count; i += 8) {
+    __builtin_prefetch(from.data + (next + i) * Bytes, 0, 2);
+    for (Index j = i; j < i + 8; ++j)
+      std::memcpy(to + j * Bytes, from.data + rows[j] * Bytes, Bytes);
   }
+  for (; i < count; ++i) std::memcpy(to + i * Bytes, from.data + rows[i] * from.stride, Bytes);
+}
+
+// The table, unless copying its columns fetches them.
+Table unfetched(const Table& table) {
+  if (!table.cols) return table;
+  const Column first = column_of(table, 0);
+  return first.stride == size_of(first.dtype) ? Table{} : table;
 }
 
 // On short rows a call of memcpy costs more than the copy. The last piece may overlap the others.
@@ -56,7 +68,7 @@ class RowCopy {
     table.list = columns_.data();
   }
 
-  void take(const Index* rows, Index count) {
+  void take(const Index* rows, Index count, Index next) {
     if (is_row_major(from_)) {
       const Index bytes = table.first.stride;
       return (bytes >= 64   ? copy_in_pieces<64>
@@ -68,7 +80,7 @@ class RowCopy {
       (bytes == 8   ? copy_items<8>
        : bytes == 4 ? copy_items<4>
        : bytes == 2 ? copy_items<2>
-                    : copy_items<1>)(column_of(from_, j), rows, count, place(j));
+                    : copy_items<1>)(column_of(from_, j), rows, count, next, place(j));
     }
   }
 
@@ -123,9 +135,7 @@ class FoldSummer {
       for (Index fold = 0; fold < folds_; ++fold) {
         for (const Index* rows = members(fold); rows < ends_[fold]; rows += kCopiedRows) {
           const Index count = lesser(kCopiedRows, ends_[fold] - rows);
-          fetch(upcoming_.ahead({rows_.y, rows_.weights, {}}, next, count));
-          add_rows(rows, count, slot + fold * at_.size,
-                   upcoming_.ahead(rows_of(rows_.x), next, count));
+          add_rows(rows, count, lesser(next, rows_.count() - count), slot + fold * at_.size);
           next += count;
         }
       }
@@ -145,8 +155,10 @@ class FoldSummer {
     });
   }
 
-  void add_rows(const Index* rows, Index count, double* total, Lookahead ahead) {
-    for (RowCopy* copy : {&x_, &y_, &weights_}) copy->take(rows, count);
+  void add_rows(const Index* rows, Index count, Index next, double* total) {
+    fetch(upcoming_.ahead({unfetched(rows_.y), unfetched(rows_.weights), {}}, next, count));
+    for (RowCopy* copy : {&x_, &y_, &weights_}) copy->take(rows, count, next);
+    const Lookahead ahead = upcoming_.ahead(rows_of(unfetched(rows_.x)), next, count);
     const Index d = rows_.x.cols, k = rows_.y.cols;
     WeightTotals weights{};
     const Strip strip = packer_.pack(0, count, &weights);
