@@ -53,5 +53,37 @@ const Check lasso_check("lasso", [](Trial& trial) {
   }
 });
 
+// The last column is a weighted mean of the first two. It ties with them only while both are in
+// use, so a tie that was found at one penalty must be dropped at a higher one.
+const Check ties_check("lasso ties", [](Trial& trial) {
+  const Vector penalties{1, 2, 6, 2, 20, 1}, zeros(3), ones(3, 1), low(3, -99), high(3, 99);
+  const std::vector<Index> ties{1, 1, 0, 1, 0, 1};
+  for (const double share : {0.5, 1.0 / 3}) {
+    const Dense gram(3, 3), found(6, 3), products(6, 3);
+    gram[0][0] = gram[1][1] = 1;
+    gram[0][2] = gram[2][0] = share;
+    gram[1][2] = gram[2][1] = 1 - share;
+    gram[2][2] = share * share + (1 - share) * (1 - share);
+    const Vector linear{10, 4, 10 * share + 4 * (1 - share)}, probe{1, 2, 3};
+    const LassoProgram program{gram,         zeros.data(), ones.data(),   low.data(),
+                               zeros.data(), high.data(),  linear.data(), zeros.data(),
+                               1e-13,        1e-11,        1e-11};
+    Vector errors(6);
+    std::vector<Index> tied(6), steps(6);
+    solve_lasso(trial.context, program, penalties.data(), zeros.data(), probe.data(),
+                {found, products, errors.data(), tied.data(), steps.data()});
+    for (Index m = 0; m < 6; ++m) {
+      trial.situation = "share " + std::to_string(share) + ", penalty " + std::to_string(m);
+      // A third is no round multiple, so that tie stays in doubt.
+      trial.expect("the tie", tied[m], ties[m] * (share == 0.5 ? 1 : 2));
+      trial.expect("the bound", errors[m], 0, 1e-8);
+      for (Index j = 0; j < 2; ++j) {
+        trial.expect("a fitted value", products[m][j], std::max(linear[j] - penalties[m], 0.0),
+                     1e-9);
+      }
+    }
+  }
+});
+
 }  // namespace
 }  // namespace gramfit::selftest
