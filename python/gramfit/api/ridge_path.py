@@ -40,10 +40,9 @@ def check_alphas(alphas: DataLike, name: str = "alphas") -> Floats:
 
 def fit_sample(sample: Sample, options: Options, solution: Solution | None = None) -> Fit:
     moments, source = sample
-    with hold_backend():
-        if not (solution or sample.has_gram):
-            moments, solution = solve_source(source, options, moments)
-        return fit_moments(moments, source.schema, source, options, solution)
+    if not (solution or sample.has_gram):
+        moments, solution = solve_source(source, options, moments)
+    return fit_moments(moments, source.schema, source, options, solution)
 
 
 def open_rows(data: DataLike, arguments: Mapping[str, Any], penalised: Options) -> Problem:

@@ -15,12 +15,24 @@ from gramfit._bounds import Bounds
 from gramfit._checks import check_flag
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats, Ints
+from gramfit.backends.settings import hold_backend
 from gramfit.columns.column import refuse_gpu
 from gramfit.columns.reader import numbers_only
+from gramfit.columns.sparse import is_sparse
 from gramfit.inference.predict import predict
 from gramfit.solve.solution import LinearPredictor
 from gramfit.sources.source import Schema
 from gramfit.storage.pickles import pack_estimator, restore_estimator
+
+_ONLY_NUMBERS = "The estimators take only numbers: put a OneHotEncoder in front."
+# Checking them anew would slow a small fit.
+_OPTIONS = {
+    (intercept, positive): Options(
+        intercept=intercept, bounds=Bounds(0.0, np.inf) if positive else None
+    )
+    for intercept in (False, True)
+    for positive in (False, True)
+}
 
 
 class Data(NamedTuple):
@@ -36,11 +48,16 @@ class Data(NamedTuple):
         return chosen if self.weights is None else chosen[self.weights.ravel()[chosen] != 0]
 
 
+def _is_plain(data: DataLike, *, sparse: bool) -> bool:
+    """Whether it holds real numbers and has no names. Checking it takes as long as a small fit."""
+    known = type(data) is np.ndarray or (sparse and is_sparse(data))
+    return known and data.dtype.kind in "fiub" and all(data.shape)
+
+
 def _unscanned(data: DataLike, name: str, *, ensure_2d: bool) -> DataLike:
     """scikit-learn's checks of shape and type. A value that is not finite shows later, in a sum."""
-    plain = type(data) is np.ndarray and data.dtype.kind in "fiub" and data.size
-    if plain and 1 + ensure_2d <= data.ndim <= 2:
-        return data  # as check_array would, in as long as a small fit takes
+    if _is_plain(data, sparse=name == "X") and 1 + ensure_2d <= data.ndim <= 2:
+        return data
     if np.ma.is_masked(data):
         raise ValueError(f"{name} has masked values. Remove or fill such rows first.")
     options = {"ensure_all_finite": False, "ensure_2d": ensure_2d, "input_name": name}
@@ -77,13 +94,17 @@ class LinearEstimator(RegressorMixin, BaseEstimator):  # type: ignore[misc]
         try:
             intercept = check_flag("fit_intercept", self.fit_intercept)
             positive = check_flag("positive", getattr(self, "positive", False))
-            with numbers_only("The estimators take only numbers: put a OneHotEncoder in front."):
-                yield Options(intercept=intercept, bounds=Bounds(0.0, np.inf) if positive else None)
+            with hold_backend(), numbers_only(_ONLY_NUMBERS):
+                yield _OPTIONS[intercept, positive]
         except BaseException:
             self.__dict__ = before
             raise
 
     def _features(self, X: DataLike, *, reset: bool) -> DataLike:
+        if reset and _is_plain(X, sparse=True) and X.ndim == 2:
+            self.n_features_in_ = X.shape[1]
+            self.__dict__.pop("feature_names_in_", None)
+            return X
         # Making an array of a frame would copy it.
         frame = not isinstance(X, np.ndarray) and is_into_dataframe(X)
         checked = X if frame else _unscanned(X, "X", ensure_2d=True)

@@ -13,7 +13,6 @@ from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.fitting import fit_moments
 from gramfit.api.ridge_path import check_alphas, fit_sample
-from gramfit.backends.settings import hold_backend
 from gramfit.columns.sparse import is_sparse
 from gramfit.moments.equations import Equations
 from gramfit.moments.measure import measure
@@ -106,12 +105,11 @@ class _Incremental(Penalised):
     def _fit_source(self, source: MemorySource, options: Options, *, sparse: bool) -> SampleMoments:
         keeps = source.schema.n_features <= _WIDEST_KEPT and not sparse
         try:
-            with hold_backend():
-                if keeps and single_passes(source):  # a step in float32 would leave no moments
-                    moments, solution = source.run(measure, merge), None
-                else:
-                    moments, solution = solve_source(source, options)
-                self._keep(fit_moments(moments, source.schema, source, options, solution))
+            if keeps and single_passes(source):  # a step in float32 would leave no moments
+                moments, solution = source.run(measure, merge), None
+            else:
+                moments, solution = solve_source(source, options)
+            self._keep(fit_moments(moments, source.schema, source, options, solution))
         except InputError:
             for block in source.blocks():
                 raise_for_bad_value(block, FILL_ADVICE)  # the estimators have no missing="drop"

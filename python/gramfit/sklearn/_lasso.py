@@ -13,7 +13,6 @@ from gramfit._checks import check_choice, check_number
 from gramfit._options import Options
 from gramfit._types import DataLike, Floats
 from gramfit.api.ridge_path import check_alphas, fit_sample
-from gramfit.backends.settings import hold_backend
 from gramfit.sklearn._descent import ConvergenceWarning
 from gramfit.sklearn._enet import (
     alpha_grids,
@@ -53,11 +52,8 @@ class _Sparse(Penalised):
 
     def _fit_at(self, sample: Sample, options: Options, alpha: float, ratio: float) -> None:
         options = penalised(options, alpha, ratio, sample.moments.weight)
-        with hold_backend():
-            problem = search.problem_of(sample, options)
-            self._keep(
-                fit := fit_sample(sample, options, problem.solve() if options.lasso else None)
-            )
+        problem = search.problem_of(sample, options)
+        self._keep(fit := fit_sample(sample, options, problem.solve() if options.lasso else None))
         solution = fit._results.solution
         gaps = dual_gaps(problem, options, solution.predictor.coef, solution.rss)
         steps = np.maximum(np.ones(len(gaps), int), 1 if solution.steps is None else solution.steps)

@@ -48,7 +48,8 @@ def test_the_fit_is_the_exact_minimiser(seed):
     }
     fit, conditions = gramfit.fit(X, y, **options), Conditions(X, y, **options)
     exact = conditions.minimiser(fit.coef)
-    assert conditions.error(fit.coef) < 1e-15
+    assert conditions.error(fit.coef) <= min(10.0**-fit.digits, 1e-9)
+    assert conditions.error(gramfit.fit(X, y, refine=True, **options).coef) < 1e-15
     assert fit.rss == pytest.approx(conditions.rss(exact), rel=1e-12)
     assert fit.intercept == pytest.approx(conditions.intercept(exact), rel=1e-10)
     with warnings.catch_warnings():

@@ -26,8 +26,11 @@ def iterated(monkeypatch):
     return outcomes
 
 
-def allow_steps(monkeypatch, steps):
-    monkeypatch.setattr(working_set, "affordable_steps", lambda *_: steps)
+def allow_steps(monkeypatch, steps, widening=6):
+    def plan(source, size):
+        return min(widening * size, source.schema.n_features), steps
+
+    monkeypatch.setattr(working_set, "iteration_plan", plan)
 
 
 @pytest.fixture
@@ -48,9 +51,8 @@ def text():
 )
 def test_agrees_with_the_active_set(monkeypatch, iterated, text, options):
     (X, y), options = text, {"l1": 0.8, "alpha": 0.5} | options
-    monkeypatch.setattr(working_set, "_ITERATED", 1)  # so that columns are missed, and added
     exact = gramfit.fit(X, y, refine=True, **options)
-    allow_steps(monkeypatch, 2000)
+    allow_steps(monkeypatch, 2000, widening=1)  # so that columns are missed, and added
     fit = gramfit.fit(X, y, **options)
     assert set(iterated) == {True}
     assert promise_error(fit.coef, exact.coef, X.toarray()) <= 1e-9

@@ -54,6 +54,8 @@ class Rereading(NamedTuple):
 
 
 def _joined(parts: list[LassoPoints]) -> LassoPoints:
+    if len(parts) == 1:
+        return parts[0]
     return LassoPoints(*map(np.concatenate, zip(*parts, strict=True)))
 
 

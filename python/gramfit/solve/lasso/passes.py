@@ -1,6 +1,7 @@
 """Passes over the rows for fits that use few of the columns."""
 
 import functools
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -10,7 +11,9 @@ from gramfit._tables import dense, pick_columns, row_size
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.moments.equations import Centring
+from gramfit.moments.equations import Centring, Equations, rounding_noise
+from gramfit.moments.sample_moments import SampleMoments
+from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.refine import _float64_pass, models_of
 from gramfit.sources.derived import pieces
 from gramfit.sources.source import Block, Schema, Source
@@ -32,9 +35,19 @@ def narrowed(source: Source, columns: Ints, targets: Ints) -> Source:
 
 
 def narrowed_centring(centring: Centring, columns: Ints, targets: Ints) -> Centring:
-    kept = np.append(columns, centring.targets[targets])
+    kept = np.concatenate([columns, centring.targets[targets]])
     fields = {name: getattr(centring, name)[kept] for name in ("origin", "offset", "squares")}
-    return replace(centring, spread=centring.spread[columns], **fields)
+    return replace(centring, spread=centring.spread[columns], rounding=None, **fields)
+
+
+def equations_of(source: Source, centring: Centring, moments: SampleMoments) -> Equations:
+    """One pass over narrowed rows, whose means are known. `moments` are those of all columns."""
+    d, offset = len(centring.spread), centring.offset * math.sqrt(centring.weight)
+    cross = source.run(functools.partial(sum_block, centring.origin, None), add_sums).cross
+    cross -= np.outer(offset, offset[:d])
+    # Each piece of a block adds a rounding error, and has over a thousand rows.
+    noise = rounding_noise(moments.n_rows, d, moments.merges + moments.n_rows // 1024)
+    return Equations(centring, cross[:d], cross[d:], noise + moments.row_error, moments.n_rows)
 
 
 def _descents(origin: Floats, used: Ints, models: Floats, targets: Ints, block: Block) -> Floats:
@@ -63,4 +76,4 @@ def descents(source: Source, centring: Centring, coef: Floats, targets: Ints) ->
 
 def in_use(coef: Floats) -> Ints:
     """The columns where some row of `coef` is not zero, and the first, so that there is one."""
-    return np.union1d(np.flatnonzero(coef.any(axis=0)), [0])
+    return np.append(0, 1 + np.flatnonzero(coef[:, 1:].any(axis=0)))

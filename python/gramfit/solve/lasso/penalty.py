@@ -66,7 +66,6 @@ def limits_of(schema: Schema, options: Options) -> tuple[Floats, Floats]:
     """The low and the high bound of each term. Raises if they do not suit the columns."""
     if not options.bounds:
         return np.full(schema.n_features, -np.inf), np.full(schema.n_features, np.inf)
-    widths = dict.fromkeys(schema.columns.labels(), 1)
-    widths |= {name: len(terms) for name, terms in schema.category_terms().items()}
-    bounds = options.bounds.spelt_out(schema.labels(), schema.products or {})
-    return bounds.of_terms(schema.labels(), widths)
+    terms, widths = schema.labels(), dict.fromkeys(schema.columns.labels(), 1)
+    widths |= {name: len(span) for name, span in schema.category_terms().items()}
+    return options.bounds.spelt_out(terms, schema.products or {}).of_terms(terms, widths)

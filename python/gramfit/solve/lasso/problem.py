@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, Centring, Equations
 from gramfit.moments.sample_moments import SampleMoments
-from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS, is_small
+from gramfit.solve.exact.ladder import _NEAR, _ONE_PASS
 from gramfit.solve.exact.refine import Estimate, models_of
 from gramfit.solve.factor.rank import MOST_CONTRACTION, factorise
 from gramfit.solve.factor.spectrum import gram_root
@@ -33,7 +34,7 @@ class LassoProblem:
     def __init__(
         self, moments: SampleMoments, schema: Schema, source: Source | None, options: Options
     ) -> None:
-        self._moments, self._schema, self._source, self.options = moments, schema, source, options
+        self._moments, self._source, self.options = moments, source, options
         self._rereads = source is not None and source.rereadable and bool(options.refine)
         self._reason = _NEAR if self._rereads else _ONE_PASS
         self._equations: Equations | None = None
@@ -86,10 +87,9 @@ class LassoProblem:
             advance(len(points.coef))
         else:
             assert source is not None
+            path_of = partial(working_path, source, self._moments, centring, penalty, l1s)
             paths = [
-                working_path(
-                    source, centring, penalty, l1s, target, descent, rereading, advance, alphas
-                )
+                path_of(target, descent, rereading, advance, alphas)
                 for target, descent in enumerate(self._descents)
             ]
             parts, ends = zip(*paths, strict=True)
@@ -129,8 +129,7 @@ class LassoProblem:
     def solve(self) -> Solution:
         """At the l1 of the options."""
         options, centring = self.options, self.centring
-        fine = options.refine is True or is_small(self._moments.n_rows, self._schema)
-        rereading = Rereading(_LAST_DIGIT if fine else GOAL, whole=True)
+        rereading = Rereading(_LAST_DIGIT if options.refine is True else GOAL, whole=True)
         if equations := self._without_rounding():
             # The rows would bring the rounding back.
             rereading = Rereading(np.inf, whole=True, exact_ties=True)

@@ -36,6 +36,8 @@ _CELL, _CUBE = 60, 0.02
 _LEAST_STEPS = 150
 # A step that meets more curvature than was assumed is taken again, assuming this much more.
 _CURVATURE_MARGIN = 1.2
+# A step costs little more for a column, so its set is this many times the active-set method's.
+_WIDER = 6
 # The most numbers that are copied: 32 MB.
 _MOST_HELD = 1 << 22
 
@@ -51,20 +53,18 @@ class _Held(Source):
         return iter(self._blocks)
 
 
-def may_copy(source: Source, columns: int) -> bool:
-    """Whether so many columns are few enough to be held."""
-    block = source.whole()
-    return block is not None and len(block) * min(columns, row_size(block.x)) <= _MOST_HELD
-
-
-def affordable_steps(source: Source, working_columns: int, iterated_columns: int) -> int:
-    """The steps that cost as much as one round on a working set, or 0 if they are too few."""
-    direct = working_columns**2 * (_CELL + working_columns * _CUBE)
+def iteration_plan(source: Source, size: int) -> tuple[int, int]:
+    """In place of one round on a working set of this size: the columns to iterate on, and the
+    steps that cost as much, or 0 if they are too few."""
+    direct, d = size**2 * (_CELL + size * _CUBE), source.schema.n_features
     if direct < _LEAST_STEPS * _STEP or (block := source.whole()) is None:
-        return 0
-    entries = len(block) * min(iterated_columns, row_size(block.x))
-    steps = int(direct / (_STEP + entries * _STEP_ENTRY + iterated_columns * _STEP_COLUMN))
-    return min(steps, MOST_STEPS) if steps >= _LEAST_STEPS else 0
+        return d, 0
+    columns, stored = min(_WIDER * size, d), row_size(block.x)
+    if len(block) * min(columns, stored) > _MOST_HELD:
+        columns = d
+    entries = len(block) * min(columns, stored)
+    steps = int(direct / (_STEP + entries * _STEP_ENTRY + columns * _STEP_COLUMN))
+    return columns, min(steps, MOST_STEPS) if steps >= _LEAST_STEPS else 0
 
 
 def _least_subgradient(penalty: Penalty, l1: float, coef: Floats, descent: Floats) -> Floats:

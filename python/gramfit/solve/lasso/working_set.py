@@ -8,13 +8,12 @@ import numpy as np
 
 from gramfit._limits import check_memory
 from gramfit._types import Flags, Floats
-from gramfit.moments.equations import Centring, Equations, rounding_noise, row_norms
-from gramfit.moments.measure import measure
-from gramfit.moments.sample_moments import merge
+from gramfit.moments.equations import Centring, rounding_noise, row_norms
+from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.lasso.gram import Points, Rereading, gram_path
-from gramfit.solve.lasso.passes import descents, narrowed
+from gramfit.solve.lasso.passes import descents, equations_of, narrowed, narrowed_centring
 from gramfit.solve.lasso.penalty import Penalty
-from gramfit.solve.lasso.proximal import affordable_steps, may_copy, proximal_fit
+from gramfit.solve.lasso.proximal import iteration_plan, proximal_fit
 from gramfit.solve.solution import GOAL
 from gramfit.sources.source import Source
 
@@ -28,8 +27,6 @@ _MOST_PENALTIES, _LEAST_SHARE = 24, 0.3
 _MOST_LEAD = 8
 # After this many rounds on one penalty no column leaves the set, so that the search must end.
 _MOST_PRUNED = 30
-# A step of iteration costs little more for a column, so its set is this many times as large.
-_ITERATED = 6
 _WAY_OUT = "So many coefficients are not zero. Raise l1, or use fewer columns."
 
 
@@ -42,6 +39,7 @@ def _most_urgent(kept: Flags, urgency: Floats, spare: int) -> Flags:
 
 def working_path(
     source: Source,
+    moments: SampleMoments,
     centring: Centring,
     penalty: Penalty,
     l1s: Floats,
@@ -76,11 +74,9 @@ def working_path(
     while done < m:
         count = int(np.count_nonzero(kept))
         size = min(count + least + int(_SPARE_SHARE * count), d)
-        wider = (
-            min(_ITERATED * size, d) if may_iterate and may_copy(source, _ITERATED * size) else d
-        )
         sharing = min(m - done, _MOST_PENALTIES) if alphas is None else 1  # fits to a factor
-        steps = affordable_steps(source, size, wider) // sharing if may_iterate else 0
+        wider, steps = iteration_plan(source, size) if may_iterate else (d, 0)
+        steps //= sharing
         iterates = steps > 2 * steps_wasted
         chosen = _most_urgent(kept, urgency, (wider if iterates else size) - count)
         columns = np.flatnonzero(chosen)
@@ -96,7 +92,7 @@ def working_path(
         else:
             check_memory(size, _WAY_OUT)
             part = narrowed(source, columns, targets)
-            sums = Equations.of(part.run(measure, merge), intercept=centring.intercept, alpha=0.0)
+            sums = equations_of(part, narrowed_centring(centring, columns, targets), moments)
             batch = np.array(lead[:1]) if lead else l1s[done : done + _MOST_PENALTIES]
             batch, begin = batch[batch >= _LEAST_SHARE * batch[0]], start[None, columns]
             ridges = None if alphas is None else alphas[done : done + len(batch)]
