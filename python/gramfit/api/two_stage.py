@@ -126,7 +126,7 @@ def _first_stage(
 def _sharing_a_pass(
     rows: _Rows, schema: Schema, options: Options, at: Positions, first: Factor, second: SecondStage
 ) -> tuple[Covariance | None, Covariance | None]:
-    """The covariance of each stage, if one pass sums the scores of both. `schema` is the first's."""
+    """Each stage's covariance, if one pass sums the scores of both. `schema` is the first's."""
     one_way = options.cov == "cluster" and len(schema.cluster_names) == 1
     if not (rows.effects and one_way) or options.refine is True:
         return None, None
