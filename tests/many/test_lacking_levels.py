@@ -73,7 +73,7 @@ def test_the_fit_of_such_a_group(either_backend, frame, new, tmp_path, model, da
         assert_array_equal(np.isnan(fit.predict(new, unseen="nan")), new.lacked)
         assert_array_equal(np.isnan(fit.residuals(new)), new.lacked)
         assert "lacks a level" in fit.summary()
-        for use in (fit.predict, fit.score):
+        for use in (fit.predict, fit.score, *[fit.predict_interval] * (not alpha)):
             with pytest.raises(ValueError, match="its group had no row of"):
                 use(new)
         if not alpha:
