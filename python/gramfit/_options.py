@@ -145,7 +145,7 @@ class Options:
             ("alpha", self.alpha, "a penalty would bias both stages."),
             ("l1", self.l1, "a penalty would bias both stages."),
             ("bounds", self.bounds, "two-stage least squares has no bounds."),
-            ("solver", self.solver != "auto", "both stages choose their own solver."),
+            ("solver", self.solver != "auto", "each stage chooses its solver."),
             ("cov", self.cov in ("HC2", "HC3"), 'a row has no one leverage. Use "HC1".'),
         ):
             if refused:

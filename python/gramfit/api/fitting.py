@@ -154,7 +154,7 @@ def fit(
         With cov="HAC" or "DK": how many steps of `time` apart noise may be correlated. Without
         `time`, the rows are the steps. For "DK" it defaults to the fourth root of the periods.
     absorb : (n,) or (n, sets), optional
-        Labels whose levels each get an effect of their own, as dummies would give them.
+        Labels whose levels each get an effect, as dummies would give them.
     unit, time : (n,), optional
         The series that each row belongs to, and its number or date. cov="HAC" then stays within
         units, and cov="DK" (Driscoll-Kraay) sums over them. `time` alone is one series.

@@ -33,7 +33,7 @@ _SECOND = np.timedelta64(1, "s")
 
 
 def objects(values: Sequence[object]) -> Array:
-    """NumPy's own conversion would turn 1 into "1", round large integers and unpack tuples."""
+    """NumPy's conversion would turn 1 into "1", round large integers and unpack tuples."""
     return np.fromiter(values, dtype=object, count=len(values))
 
 

@@ -1,6 +1,6 @@
 """Any SciPy sparse matrix or array as a part of a table, once its index arrays are checked.
 
-SciPy's own loops trust those arrays, and crash on bad ones.
+SciPy's loops trust those arrays, and crash on bad ones.
 """
 
 import sys

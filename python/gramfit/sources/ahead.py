@@ -25,6 +25,6 @@ def map_ahead(work: Callable[[Part], T], parts: Iterable[Part]) -> Iterator[T]:
             yield pending.popleft().result()
         pool.shutdown()
     finally:
-        # After an error the garbage collector may close this, even inside `threading`'s own locks.
+        # After an error the garbage collector may close this, even inside the locks of `threading`.
         # Joining a thread there would deadlock.
         pool.shutdown(wait=False, cancel_futures=True)

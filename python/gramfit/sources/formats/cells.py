@@ -109,7 +109,7 @@ def plain_form(cells: pa.Array) -> pa.Array:
         return cells
     cells = pc.replace_substring_regex(cells, _ODD_SPACES, " ")
     odd = cells.filter(pc.match_substring_regex(cells, _UNCOMPOSED)).unique()
-    # Arrow's own normalisation does not compose in every version.
+    # Arrow's normalisation does not compose in every version.
     composed = pa.array([unicodedata.normalize("NFC", cell) for cell in odd.to_pylist()], odd.type)
     return pc.coalesce(composed.take(pc.index_in(cells, odd)), cells)
 
