@@ -59,3 +59,16 @@ def test_one_pass_serves_both_stages(data, stage, apart):
     assert_allclose(fit.first_stage.stderr, careful.first_stage.stderr, rtol=1e-6)
     if apart == 1 and stage == "p ~ z":
         assert fit.passes == gramfit.fit_formula(formula, data, weights="w").passes + 1
+
+
+@pytest.mark.filterwarnings("ignore:.*digits of the coefficients")
+def test_refinement_stops_where_rounding_in_the_rows_is_all_that_is_left(data):
+    data["wave"] = np.cos(data.index)
+    data["near"] = data.x + 1e-4 * data.wave
+    fit, plain = (
+        gramfit.fit_formula(f"y ~ x + {feature} | firm + year | p ~ z", data)
+        for feature in ("near", "wave")
+    )
+    at = fit.terms.index("p")
+    assert_allclose(fit.params[at], plain.params[at], rtol=1e-9)
+    assert fit.passes <= plain.passes + 4

@@ -34,6 +34,8 @@ from gramfit.sources.source import Schema, Source
 _LEAST_SIGNAL = 16
 # Nor does one below this share of its column's spread.
 _LEAST_SHARE = 1e-13
+# No pass is made to remove less than this share of a bound.
+_NEGLIGIBLE = 0.01
 
 
 class Positions(NamedTuple):
@@ -155,7 +157,12 @@ class _Problem:
         # RSS is not least at this fit, so it moves with the coefficients.
         rss_error = (2 * np.sqrt(rss) + error) * error + refine.RSS_ROUNDING * rss
         stepped = row_norms(step * self.norms[:d])
-        rss_error += self.equations.noise * (terms if source is None else stepped) ** 2
+        in_moments = self.equations.noise * (terms if source is None else stepped) ** 2
+        rss_error += in_moments
+        if source is not None:
+            # The residual would go on shrinking, but no step removes the rest of the bounds.
+            settled = root * contraction * size < _NEGLIGIBLE * error
+            size[settled & (in_moments < _NEGLIGIBLE * rss_error)] = np.inf
         share = float((centring.spread / np.maximum(self.norms[:d], LEAST_NORMAL)).max())
         estimate = Estimate.of(centring, targets, moved, rss, share * error, rss_error)
         return Step(estimate, size, functools.partial(doubled.take, moved))

@@ -80,7 +80,7 @@ class Step(NamedTuple):
     """What one residual shows. A correction can be costly, so it is made only on request."""
 
     estimate: Estimate
-    size: Floats  # of the residual, in a norm that is the same at every step
+    size: Floats  # of the residual, in the same norm at every step; inf if no step would help
     advance: Callable[[Ints], Doubled]  # these rows of the unknowns, corrected
 
 
