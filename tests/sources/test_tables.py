@@ -171,6 +171,12 @@ def test_bad_requests(frame, kind):
         gramfit.fit(TABLES[kind](frame), "y")
 
 
+def test_categories_by_group_are_refused_for_a_stream(rng):
+    rows = {"y": rng.normal(size=24), "g": [0, 1] * 12, "s": list("abc") * 8}
+    with pytest.raises(ValueError, match=r"extra pass.*read only once"):
+        gramfit.fit_groups(pa.table(rows).to_reader(), "y", "g", categorical="s")
+
+
 def test_names_need_a_table(rng):
     with pytest.raises(ValueError, match="X has no named columns"):
         gramfit.fit(rng.normal(size=(9, 2)), "y")

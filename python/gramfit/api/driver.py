@@ -40,6 +40,7 @@ if TYPE_CHECKING:
 
 _WAY_OUT = advice("{solver} needs no such matrix.", "cg")
 _ONCE = "these can be read only once. Pass a table, a list of batches, or a function."
+_EXTRA_PASS = f"Categories need an extra pass over the rows here, and {_ONCE}"
 
 
 class Problem(NamedTuple):
@@ -146,7 +147,7 @@ def _with_terms(
 def _settled(source: GrowingSource, *, measure: bool) -> tuple[Source, SampleMoments]:
     """The one pass finds a formula's levels and takes its moments."""
     if not measure:
-        raise InputError("The categories of this formula need an extra pass, and ", _ONCE)
+        raise InputError(_EXTRA_PASS)
     accumulated = source.run(partial(accumulate, _WAY_OUT), merge_by_name)
     settled, moments = source.settle(), accumulated.moments
     nonzero = itertools.compress(accumulated.schema.labels(), moments.varies | (moments.mean != 0))
@@ -203,9 +204,11 @@ def open_problem(
     moments = None
     if isinstance(columns, GrowingSource):
         source, moments = _settled(columns, measure=measure)
-    elif table.rereadable or measure or not finds_levels:
+    elif table.rereadable or measure:
         source, moments = _with_terms(columns, options, measure=measure)
         n_rows = moments.n_rows if moments else source.n_rows
         refuse_implied_id(source.schema, arguments.get("implied", ()), n_rows, options)
+    elif columns.schema.categorical and not finds_levels:
+        raise InputError(_EXTRA_PASS)
     source, design = _verified(source, rows, moments), learner.design
     return Problem(source, options, design, table, learner.roles, learner, rows, columns, moments)

@@ -75,8 +75,7 @@ def _rows(
 
 
 def run(args: argparse.Namespace) -> None:
-    # With Arrow's default allocator, a fifth of the time goes on clearing new pages. The choice
-    # counts only before Arrow is loaded.
+    # Arrow's default allocator clears more new pages. This counts only before Arrow is loaded.
     os.environ.setdefault("ARROW_DEFAULT_MEMORY_POOL", "system")
     table = file_table(args.files, vars(args))
     from gramfit.cli.output import write_table  # needs the io extra too
