@@ -3,6 +3,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 import scipy.sparse
 import sklearn
@@ -190,3 +191,13 @@ def test_options_that_cannot_be_met(rng, model, message):
     with pytest.raises(ValueError, match=message):
         model.fit(*draw(rng))
     assert not hasattr(model, "n_features_in_")
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array], ids=["dense", "sparse"])
+def test_a_refit_on_a_matrix_forgets_the_names_of_a_frame(rng, form):
+    X, y = rng.standard_normal((20, 3)), rng.standard_normal(20)
+    model = ours.Lasso(0.01).fit(pd.DataFrame(X, columns=list("abc")), y)
+    assert list(model.feature_names_in_) == list("abc")
+    model.fit(form(X[:, :2]), y)
+    assert model.n_features_in_ == 2
+    assert not hasattr(model, "feature_names_in_")

@@ -382,3 +382,15 @@ def test_many_multiples_of_the_same_columns(rng):
     fit, plain = gramfit.fit(wide, y, l1=0.5), gramfit.fit(X, y, l1=0.5)
     assert fit.predict(wide) == pytest.approx(plain.predict(X), abs=1e-9)
     assert np.abs(fit.coef).sum() == pytest.approx(np.abs(plain.coef).sum(), rel=1e-9)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array], ids=["dense", "sparse"])
+@pytest.mark.parametrize("mean", [1e3, 1e13])
+def test_a_working_set_is_centred_exactly(rng, form, mean):
+    X, y = (np.rint(4 * each) for each in correlated(rng, 30, 600))
+    X[:, 7], X[:, 8] = 0, 1
+    options = {"l1": 0.05 * top_of(X, y), "weights": np.arange(30) % 4}
+    near = gramfit.fit(X, y, refine=True, **options)
+    far = gramfit.fit(form(X + mean), y + mean, **options)
+    np.testing.assert_allclose(far.coef, near.coef, rtol=0, atol=1e-9)
+    assert far.rss == pytest.approx(near.rss, rel=1e-6)

@@ -11,7 +11,7 @@ from gramfit._tables import dense, pick_columns, row_size
 from gramfit._types import Floats, Ints
 from gramfit.backends.protocol import Rows
 from gramfit.backends.settings import current_backend
-from gramfit.moments.equations import Centring, Equations, rounding_noise
+from gramfit.moments.equations import EPS, Centring, Equations, rounding_noise
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.refine import _float64_pass, models_of
@@ -44,7 +44,8 @@ def equations_of(source: Source, centring: Centring, moments: SampleMoments) -> 
     """One pass over narrowed rows, whose means are known. `moments` are those of all columns."""
     d, offset = len(centring.spread), centring.offset * math.sqrt(centring.weight)
     cross = source.run(functools.partial(sum_block, centring.origin, None), add_sums).cross
-    cross -= np.outer(offset, offset[:d])
+    if (offset**2 > EPS * centring.squares).any():  # the means are so large that they were rounded
+        cross -= np.outer(offset, offset[:d])
     # Each piece of a block adds a rounding error, and has over a thousand rows.
     noise = rounding_noise(moments.n_rows, d, moments.merges + moments.n_rows // 1024)
     return Equations(centring, cross[:d], cross[d:], noise + moments.row_error, moments.n_rows)
