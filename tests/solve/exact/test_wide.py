@@ -142,3 +142,12 @@ def test_many_targets_need_no_residual_where_rows_are_well_conditioned(rng, monk
     fit = gramfit.fit(X, y, alpha=2.0)
     assert np.abs(fit.coef - exact.coef).max() < 10.0**-fit.digits * np.abs(exact.coef).max()
     np.testing.assert_allclose(fit.rss, exact.rss, rtol=1e-9)
+
+
+def test_large_means_with_no_intercept_do_not_spoil_predictions(rng):
+    X = rng.random((60, 600)) * (rng.random((60, 600)) < 0.1)
+    y = X @ rng.standard_normal(600) + 1e6
+    X[:, 0] += 1e6
+    fit, exact = (gramfit.fit(X, y, intercept=False, alpha=1.0, refine=r) for r in ("auto", True))
+    assert fit.solver == "dual"
+    np.testing.assert_allclose(fit.predict(X), exact.predict(X), rtol=0, atol=1e-7)

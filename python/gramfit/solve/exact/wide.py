@@ -107,6 +107,11 @@ def expand(
     return coef, predicted
 
 
+def _goal(centring: Centring) -> float:
+    """With no intercept, predictions feel an error in coef times the means, not just the spread."""
+    return GOAL * centring.spread.max() / math.sqrt(centring.squares[: len(centring.spread)].max())
+
+
 def _by_one_product(
     rows: WideRows, centring: Centring, factored: Factored, fitted: Doubled
 ) -> Estimate | None:
@@ -135,7 +140,7 @@ def _by_one_product(
     errors = error * centring.spread.max(), moved * (moved + 2 * np.sqrt(rss))
     models = models_of(centring, coef, centring.targets)
     estimate = Estimate.of(centring, centring.targets, models, rss, *errors)
-    return estimate if estimate.meets_goal() else None
+    return estimate if estimate.meets_goal(_goal(centring)) else None
 
 
 def _interpolate(
@@ -159,7 +164,7 @@ def _interpolate(
         return Step(estimate, size, functools.partial(doubled.take, moved))
 
     start = doubled.widen(factor.solve(fitted.hi))
-    goal = EPS if options.refine is True else GOAL
+    goal = EPS if options.refine is True else _goal(centring)
     return iterate(step_from, start, goal, MOST_STEPS if options.refine else 1)
 
 
@@ -175,9 +180,8 @@ def _error_of_dependent_rows(
     sizes = row_norms(rows.differences(rows.y.T).T)
     rounding = np.outer(4 * EPS * sizes, start_vector(len(factor.scale)))
     dual = doubled.widen(factor.solve(rounding))
-    moved = expand(rows, centring.squares[:d] > 0, with_base(rows, dual), np.zeros(len(rows.used)))[
-        0
-    ]
+    live = centring.squares[:d] > 0
+    moved, _ = expand(rows, live, with_base(rows, dual), np.zeros(len(rows.used)))
     return float(centring.relative(row_norms(moved * centring.spread), coef).max())
 
 
