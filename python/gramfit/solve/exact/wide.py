@@ -109,7 +109,8 @@ def expand(
 
 def _goal(centring: Centring) -> float:
     """With no intercept, predictions feel an error in coef times the means, not just the spread."""
-    return GOAL * centring.spread.max() / math.sqrt(centring.squares[: len(centring.spread)].max())
+    longest = math.sqrt(centring.squares[: len(centring.spread)].max())
+    return GOAL * float(centring.spread.max()) / longest
 
 
 def _by_one_product(
