@@ -116,25 +116,12 @@ void merge(Context context, std::vector<Mode> modes, double* values, Matrix vect
   });
 }
 
-void solve(Context context, double* values, const double* beside, Matrix vectors,
-           double negligible) {
-  const Index n = vectors.rows, middle = n / 2, rest = n - middle;
-  if (n == 1) {
-    vectors[0][0] = 1;
-    return;
-  }
-  const double coupling = beside[middle - 1], root = std::sqrt(std::abs(coupling));
-  const bool torn = std::abs(coupling) > negligible;
-  if (torn) {
-    values[middle - 1] -= std::abs(coupling);
-    values[middle] -= std::abs(coupling);
-  }
-  solve(context, values, beside, vectors.block(0, 0, middle, middle), negligible);
-  solve(context, values + middle, beside + middle, vectors.block(middle, middle, rest, rest),
-        negligible);
-  if (!torn) return;
-  std::vector<Mode> modes(n);
-  for (Index i = 0; i < n; ++i) {
+// The eigenvectors of a block, from those of its rows before and after `middle`.
+void join(Context context, double* values, double coupling, Matrix vectors, Index middle,
+          double negligible) {
+  const double root = std::sqrt(std::abs(coupling));
+  std::vector<Mode> modes(vectors.rows);
+  for (Index i = 0; i < vectors.rows; ++i) {
     modes[i] = i < middle
                    ? Mode{i, root * vectors[i][middle - 1], {true, false}}
                    : Mode{i, std::copysign(root, coupling) * vectors[i][middle], {false, true}};
@@ -146,12 +133,34 @@ void solve(Context context, double* values, const double* beside, Matrix vectors
 }  // namespace
 
 void divide_and_conquer(Context context, double* diagonal, const double* beside, Matrix vectors) {
+  const Index n = vectors.rows;
   double norm = 0;
-  for (Index i = 0; i < vectors.rows; ++i) {
-    norm = std::max(norm, std::abs(diagonal[i]) + std::abs(beside[i]));
+  for (Index i = 0; i < n; ++i) norm = std::max(norm, std::abs(diagonal[i]) + std::abs(beside[i]));
+  const double negligible = norm * std::numeric_limits<double>::epsilon();
+  const auto coupling = [&](Index i) { return std::abs(beside[i]) > negligible ? beside[i] : 0; };
+  for (Index i = 0; i < n; ++i) {
+    vectors[i][i] = 1;
+    diagonal[i] -= std::abs(coupling(i)) + (i ? std::abs(coupling(i - 1)) : 0);
   }
-  if (vectors.rows == 0) return;
-  solve(context, diagonal, beside, vectors, norm * std::numeric_limits<double>::epsilon());
+  Index blocks = 1;
+  while (2 * blocks < n) blocks *= 2;
+  for (; blocks > 0; blocks /= 2) {
+    const auto join_block = [&](Context with, Index block) {
+      const auto edge = [&](Index halves) { return (2 * block + halves) * n / (2 * blocks); };
+      const Index first = edge(0), middle = edge(1), size = edge(2) - first;
+      if (middle == first || middle == first + size || coupling(middle - 1) == 0) return;
+      join(with, diagonal + first, coupling(middle - 1), vectors.block(first, first, size, size),
+           middle - first, negligible);
+    };
+    if (blocks < context.team.size()) {
+      for (Index block = 0; block < blocks; ++block) join_block(context, block);
+      continue;
+    }
+    context.team.run(blocks, cost_of(n * (10 * n / blocks + 500)), [&](Index block, int) {
+      Team alone(1);
+      join_block({context.kernels, alone}, block);
+    });
+  }
 }
 
 }  // namespace gramfit

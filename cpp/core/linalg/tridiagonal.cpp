@@ -8,6 +8,8 @@ namespace {
 
 constexpr Index kReduceBlock = 32;
 constexpr Index kBasisBlock = 96;
+// Enough rows to repay packing the reflections for each band.
+constexpr Index kMostBand = 384;
 constexpr Index kMostParts = 16;
 constexpr Index kLeastRowsPerPart = 96;
 
@@ -79,23 +81,35 @@ void tridiagonalise(Context context, Matrix a, double* diagonal, double* beside,
 // y[p] = tau[p] (v[p] - sum over q > p of (v[p] . v[q]) y[q]).
 void reflect_back(Context context, Matrix a, const double* tau, Matrix rows) {
   const Kernels& kernels = context.kernels;
-  const Index n = a.rows;
+  const Index n = a.rows, runs = ceil_div(n - 1, kBasisBlock);
   for (Index i = 0; i < n; ++i) std::fill(a[i] + i, a[i] + n, 0.0);
-  const OwnedMatrix y(kBasisBlock, n), images(n, kBasisBlock);
-  for (Index first = 1; first < n; first += kBasisBlock) {
-    const Index count = lesser(kBasisBlock, n - first), size = first + count - 1;
-    const Matrix v = a.block(first, 0, count, size), moved = rows.block(0, 0, n, size);
-    for (Index p = count - 1; p >= 0; --p) {
-      for (Index j = 0; j < size; ++j) y[p][j] = tau[first + p] * v[p][j];
-      for (Index q = p + 1; q < count; ++q) {
-        kernels.axpy(-tau[first + p] * kernels.dot(v[p], v[q], size), y[q], y[p], size);
+  const OwnedMatrix all_y(n, n);
+  const auto run_of = [&](Matrix all, Index run) {
+    const Index first = 1 + run * kBasisBlock, count = lesser(kBasisBlock, n - first);
+    return all.block(first, 0, count, first + count - 1);
+  };
+  context.team.run(runs, cost_of(n * n, 4 * kBasisBlock), [&](Index run, int) {
+    const Matrix v = run_of(a, run), y = run_of(all_y, run);
+    for (Index p = v.rows - 1; p >= 0; --p) {
+      const double factor = tau[1 + run * kBasisBlock + p];
+      kernels.axpy(factor, v[p], y[p], v.cols);
+      for (Index q = p + 1; q < v.rows; ++q) {
+        kernels.axpy(-factor * kernels.dot(v[p], v[q], v.cols), y[q], y[p], v.cols);
       }
     }
-    const Matrix image = images.block(0, 0, n, count);
-    image.fill(0);
-    add_product(context, 1, moved.transposed(), v.transposed(), image);
-    add_product(context, -1, image.transposed(), y.block(0, 0, count, size).table(), moved);
-  }
+  });
+  // A band of rows goes through all the runs on one thread, and stays in its cache.
+  const Index band = std::clamp(ceil_div(n, context.team.size()), kBasisBlock, kMostBand);
+  context.team.run(ceil_div(n, band), cost_of(n * n, 2 * n), [&](Index task, int) {
+    Team alone(1);
+    const Index top = task * band, height = lesser(band, n - top);
+    for (Index run = 0; run < runs; ++run) {
+      const Matrix v = run_of(a, run), moved = rows.block(top, 0, height, v.cols);
+      const OwnedMatrix image(height, v.rows);
+      add_product({kernels, alone}, 1, moved.transposed(), v.transposed(), image);
+      add_product({kernels, alone}, -1, image.transposed(), run_of(all_y, run).table(), moved);
+    }
+  });
 }
 
 }  // namespace gramfit
