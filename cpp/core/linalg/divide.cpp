@@ -80,6 +80,7 @@ void recombine(Context context, const std::vector<Mode>& modes, const double* po
     std::copy_n(part[modes[i].row], part.cols, before[p]);
   });
   if (count >= kLeastProductRows) {
+    touch(context, after);
     add_product(context, 1, shares.table(), before.table(), after);
   } else {
     for (Index p = 0; p < depth; ++p) {

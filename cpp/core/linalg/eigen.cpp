@@ -29,6 +29,7 @@ void eigh(Context context, Matrix a, double* values, Matrix vectors) {
     if (!std::isfinite(diagonal[i] + beside[i]))
       throw std::domain_error("the matrix is not finite");
   }
+  touch(context, vectors);
   divide_and_conquer(context, diagonal.data(), beside.data(), vectors);
   reflect_back(context, work, tau.data(), vectors);
   std::vector<Index> order(n);
