@@ -51,8 +51,9 @@ double multiply(const Engine& engine, int rounds) {
 // Calls share no state, and each already runs without the GIL.
 PYBIND11_MODULE(_gramfit_core, module, py::mod_gil_not_used()) {
   find_main_thread();
-  // Now, since a fork could catch another thread half-way through it.
+  // Now, since a fork could catch another thread half-way through either.
   host_blocking();
+  pass_cost(*available_kernels().front());
   // pybind11 releases the GIL when it first looks for NumPy. On a daemon thread, while Python shuts
   // down, that would abort the process.
   py::dtype::of<double>();
@@ -65,7 +66,7 @@ PYBIND11_MODULE(_gramfit_core, module, py::mod_gil_not_used()) {
   module.attr("instruments") = py::cast(&instruments, py::return_value_policy::reference);
   py::class_<Engine> engine(module, "Engine");
   engine.def(py::init(&make_engine)).def("probe_read", read_all).def("probe_multiply", multiply);
-  engine.def("multiplies_fast", [](const Engine& self) { return multiplies_fast(*self.kernels); });
+  engine.def("pass_cost", [](const Engine& self) { return pass_cost(*self.kernels); });
   bind_passes(engine);
   bind_labels(engine);
   bind_csv(engine);

@@ -133,7 +133,7 @@ def refuses(call, arguments):
 
 def test_every_routine_is_listed():
     # test_mixed_routines.py lists the passes over a mixed table.
-    assert set(ROUTINES) | EFFECTS | MANY | LABELS | CSV | {"multiplies_fast"} == {
+    assert set(ROUTINES) | EFFECTS | MANY | LABELS | CSV | {"pass_cost"} == {
         name for name in dir(core.Engine) if not name.startswith(("_", "mixed_"))
     }
 

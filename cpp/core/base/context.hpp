@@ -17,7 +17,7 @@ struct Context {
 
 // The instruction sets that this build has and this CPU runs, best first.
 std::vector<const Kernels*> available_kernels();
-// Whether they multiply so fast on this CPU that a pass over memory is costly beside a product.
-bool multiplies_fast(const Kernels& kernels);
+// What a pass over memory costs on this CPU beside their products, where AVX2 has 1.
+int pass_cost(const Kernels& kernels);
 
 }  // namespace gramfit

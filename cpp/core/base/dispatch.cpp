@@ -1,5 +1,9 @@
 #include "core/base/context.hpp"
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
 namespace gramfit {
 
 std::vector<const Kernels*> available_kernels() {
@@ -18,12 +22,18 @@ std::vector<const Kernels*> available_kernels() {
   return found;
 }
 
-bool multiplies_fast(const Kernels& kernels) {
+int pass_cost(const Kernels& kernels) {
+  if (kernels.width < 8) return 1;
 #if defined(__x86_64__)
-  // Zen 4 runs a 512-bit instruction as two halves, and Zen 5 also reads memory twice as fast.
-  if (__builtin_cpu_is("amd")) return false;
+  static const unsigned family = [] {
+    unsigned version = 0, unused;
+    __get_cpuid(1, &version, &unused, &unused, &unused);
+    return (version >> 8 & 0xf) + (version >> 20 & 0xff);
+  }();
+  // Zen 4 runs a 512-bit instruction as two halves. Zen 5 does not, but reads memory quickly.
+  if (__builtin_cpu_is("amd")) return family == 0x19 ? 1 : 2;
 #endif
-  return kernels.width >= 8;
+  return 4;
 }
 
 }  // namespace gramfit

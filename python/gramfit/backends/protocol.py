@@ -171,7 +171,7 @@ class LassoPoints(NamedTuple):
 
 
 class Backend(CsvBackend, EffectsBackend, LabelsBackend, ManyFits, Protocol):
-    multiplies_fast: bool  # beside a pass over memory
+    pass_cost: int  # of reading memory, beside a matrix product; 1 with AVX2
 
     def moments(
         self,

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import gramfit
+from gramfit.backends.settings import current_backend
 from gramfit.solve.exact import costs, plan, single
 
 pytestmark = pytest.mark.usefixtures("backend")
@@ -13,9 +14,8 @@ N, D = 8000, 120
 
 
 @pytest.fixture(autouse=True)
-def narrower_data_takes_it(monkeypatch):
-    monkeypatch.setattr(costs, "LEAST_SINGLE_COLUMNS", 100)
-    monkeypatch.setattr(costs, "WIDER_IF_FAST", 1)
+def narrower_data_takes_it(monkeypatch, backend):
+    monkeypatch.setattr(costs, "LEAST_SINGLE_COLUMNS", 100 // current_backend().pass_cost)
 
 
 @pytest.fixture
@@ -105,12 +105,6 @@ def test_flags_that_are_not_whole_numbers_need_no_further_pass(rng):
         assert assert_same(flags * level, y)[0].passes == 2
 
 
-@pytest.fixture
-def many_passes_pay(monkeypatch):
-    monkeypatch.setattr(single, "single_passes", lambda _: 8)
-
-
-@pytest.mark.usefixtures("many_passes_pay")
 @pytest.mark.parametrize("alpha", [0.0, 1e-3])
 def test_correlated_columns_take_it_as_a_preconditioner(rng, products, alpha):
     X, y = problem(rng, 2000)
@@ -119,7 +113,6 @@ def test_correlated_columns_take_it_as_a_preconditioner(rng, products, alpha):
     assert products == [32, 64]
 
 
-@pytest.mark.usefixtures("many_passes_pay")
 def test_the_probe_finds_a_dependence_that_float32_hides(rng, products, monkeypatch):
     """The factor is given the error that its bound allows, which makes it look regular."""
     X, y = problem(rng, 2000)

@@ -24,5 +24,5 @@ class NativeBackend(
 ):
     def __init__(self, isa: str, threads: int) -> None:
         self.engine = Engine(isa, threads)
-        self.multiplies_fast = self.engine.multiplies_fast()
+        self.pass_cost = self.engine.pass_cost()
         self._mixed = MixedPasses(self.engine)

@@ -9,7 +9,7 @@ from gramfit.backends.reference.many import ReferenceManyFits
 
 
 class ReferenceBackend(ReferenceLabels, ReferenceManyFits, ReferenceEffects):
-    multiplies_fast = True
+    pass_cost = 4
     moments = staticmethod(passes.moments)
     column_moments = staticmethod(mixed.column_moments)
     fold_moments = staticmethod(passes.fold_moments)

@@ -19,7 +19,6 @@ _LEAST_STEPS = 25
 # For a first step in float32, a gradient pass must cost less than half of the product, and the
 # factors little beside it.
 LEAST_SINGLE_COLUMNS = 96
-WIDER_IF_FAST = 4
 _COLUMNS_PER_TARGET = 32
 _LEAST_ROWS_PER_COLUMN = 4
 
@@ -27,7 +26,7 @@ _LEAST_ROWS_PER_COLUMN = 4
 def single_passes(source: Source) -> int:
     """How many gradient passes cost less than a product in float32 saves."""
     n, d, k = source.n_rows or 0, source.schema.n_features, source.schema.n_targets
-    least = LEAST_SINGLE_COLUMNS * (WIDER_IF_FAST if current_backend().multiplies_fast else 1)
+    least = LEAST_SINGLE_COLUMNS * current_backend().pass_cost
     passes = d // max(least, _COLUMNS_PER_TARGET * k)
     return passes if passes and n >= _LEAST_ROWS_PER_COLUMN * d and not source.is_mixed() else 0
 

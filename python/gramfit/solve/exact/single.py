@@ -30,17 +30,13 @@ _COARSER = 2.0**29
 _LEAST_SQUARE = 1e-25
 # Up to this bound on the contraction, plain refinement is sure to converge.
 _MOST_CONTRACTION = 0.1
-# The bound is some thousand times the usual truth. So up to this, a probe measures the contraction,
-# if so many passes cost less than float32 saves.
-_MOST_PROBED, _LEAST_PASSES = 50.0, 5
+# The bound is some thousand times the usual truth. So up to this, a probe measures the contraction.
+# Data that looks so hard gets a product in float32 only if that saves so many passes.
+_MOST_PROBED, _LEAST_PASSES = 50.0, 3
 # The probe has a part of about 1 along each eigenvector. It is gone when this much is left.
 _PROBE_LEFT = 1e-6
 # A sample of 4 d rows has about 4 times the norm of the inverse. It is a sixteenth of X at most.
 _PILOT_ROWS_PER_COLUMN, _PILOT_INFLATION, _LEAST_PILOT_STRIDE = 4, 4, 16
-
-
-def _most_contraction(source: Source) -> float:
-    return _MOST_PROBED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
 
 
 def _factor(
@@ -75,9 +71,8 @@ def _looks_easy(block: Block, options: Options, most: float) -> bool:
 
 def measure_if_easy(source: Source, options: Options) -> SampleMoments | None:
     """The moments in float32, unless a sample shows that they would not serve."""
-    if (block := source.whole()) is None or not _looks_easy(
-        block, options, _most_contraction(source)
-    ):
+    most = _MOST_PROBED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
+    if (block := source.whole()) is None or not _looks_easy(block, options, most):
         return None
     source.passes += 1
     return measure_single(block)
@@ -93,7 +88,7 @@ def _refine_beside_probe(
     """
     hessian = ScaledHessian(source, replace(centring, alpha=0.0), np.ones(coef.shape[1]))
     whitened = start_vector(plain.rank)[None] * plain.rank**0.5
-    for _ in range(2 * single_passes(source)):
+    for _ in range(2 + 2 * single_passes(source)):
         images = hessian.times(np.vstack([coef, plain.backward(whitened)]))[0]
         coef = coef + factor.solve(rhs - images[:-1] - centring.alpha * coef)
         before, whitened = row_norms(whitened), whitened - plain.forward(images[-1:])
@@ -106,7 +101,7 @@ def _refine_beside_probe(
 
 def solve_single(moments: SampleMoments, source: Source, options: Options) -> Solution | None:
     """From the moments of `measure_if_easy`. None leaves the fit to the ladder."""
-    if (unpenalised := _factor(moments, options, _most_contraction(source))) is None:
+    if (unpenalised := _factor(moments, options, _MOST_PROBED)) is None:
         return None
     (equations, plain), d = unpenalised, source.schema.n_features
     centring = replace(equations.centring, alpha=options.alpha)
