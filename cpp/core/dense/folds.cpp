@@ -6,7 +6,7 @@
 
 #include "core/base/codes.hpp"
 #include "core/base/reduce.hpp"
-#include "core/linalg/product.hpp"
+#include "core/dense/strip_summer.hpp"
 
 namespace gramfit {
 namespace {
@@ -96,35 +96,19 @@ class RowCopy {
   std::vector<Column> columns_;
 };
 
-// Where a fold's sums lie: the cross products, the targets' sums and squares, and the weights.
-struct Layout {
-  explicit Layout(const Rows& rows)
-      : stride(round_up(rows.x.cols, 8) | 8),
-        sums((rows.cols() + 2) * stride),
-        squares(sums + rows.y.cols),
-        weights(squares + rows.y.cols),
-        size(round_up(weights + 3, 8)) {}
-
-  Index stride, sums, squares, weights, size;
-};
-
 // One thread's scratch space.
 class FoldSummer {
  public:
   FoldSummer(const Kernels& kernels, const Rows& rows, const double* origin, Index folds)
-      : kernels_(kernels),
-        rows_(rows),
-        origin_(origin),
-        at_(rows),
+      : rows_(rows),
+        size_(SumsLayout(rows).size),
         folds_(folds),
         tile_(folds * kCopiedRows),
-        packed_(is_row_major(rows.x) && rows.y.cols <= 1 ? 0 : rows.x.cols),
         x_(rows.x),
         y_(rows.y),
         weights_(rows.weights),
-        packer_(kernels, {columns_of(x_.table, 0, packed_), y_.table, weights_.table},
-                origin + rows.x.cols - packed_, kCopiedRows),
-        panels_(kernels, rows.x.cols - packed_),
+        job_{{x_.table, y_.table, weights_.table}, origin, nullptr},
+        summer_(kernels, job_, 0, kCopiedRows),
         members_(folds * (tile_ + 8)),
         ends_(folds) {}
 
@@ -135,7 +119,7 @@ class FoldSummer {
       for (Index fold = 0; fold < folds_; ++fold) {
         for (const Index* rows = members(fold); rows < ends_[fold]; rows += kCopiedRows) {
           const Index count = lesser(kCopiedRows, ends_[fold] - rows);
-          add_rows(rows, count, lesser(next, rows_.count() - count), slot + fold * at_.size);
+          add_rows(rows, count, lesser(next, rows_.count() - count), slot + fold * size_);
           next += count;
         }
       }
@@ -158,31 +142,14 @@ class FoldSummer {
   void add_rows(const Index* rows, Index count, Index next, double* total) {
     fetch(upcoming_.ahead({unfetched(rows_.y), unfetched(rows_.weights), {}}, next, count));
     for (RowCopy* copy : {&x_, &y_, &weights_}) copy->take(rows, count, next);
-    const Lookahead ahead = upcoming_.ahead(rows_of(unfetched(rows_.x)), next, count);
-    const Index d = rows_.x.cols, k = rows_.y.cols;
-    WeightTotals weights{};
-    const Strip strip = packer_.pack(0, count, &weights);
-    const Strip y = columns_of(strip, packed_, k), root = columns_of(strip, packed_ + k, 1);
-    kernels_.strip_sums(y, root.data, total + at_.sums, total + at_.squares);
-    total[at_.weights] += weights.sum;
-    total[at_.weights + 1] += weights.log_sum;
-    total[at_.weights + 2] += weights.count;
-    if (packed_ == d) return kernels_.strip_gram(strip, d, total, at_.stride, ahead);
-    // With no target, y is the roots, and its products land in a spare row.
-    kernels_.row_gram({x_.table, 0, origin_, rows_.weighted() ? root.data : nullptr, y.data,
-                       panels_.view(0, count, 0, d), total, at_.stride,
-                       total + (d + 1 - k) * at_.stride, total + (d + k) * at_.stride},
-                      ahead);
+    summer_.add(0, count, total, rows_of(unfetched(rows_.x)), next);
   }
 
-  const Kernels& kernels_;
   const Rows& rows_;
-  const double* origin_;
-  Layout at_;
-  Index folds_, tile_, packed_;
+  Index size_, folds_, tile_;
   RowCopy x_, y_, weights_;
-  StripPacker packer_;
-  Slab panels_;
+  MomentJob job_;
+  StripSummer summer_;
   PrefetchList upcoming_;
   std::vector<Index> members_;
   std::vector<Index*> ends_;
@@ -192,10 +159,10 @@ class FoldSummer {
 
 void fold_moments(Context context, const Rows& rows, const double* origin, Column codes,
                   std::vector<MomentSums>& out) {
-  const Index n = rows.count(), d = rows.x.cols, k = rows.y.cols, cols = d + k;
+  const Index n = rows.count(), d = rows.x.cols, cols = rows.cols();
   const auto folds = static_cast<Index>(out.size());
   if (!n || !folds) return;
-  const Layout at(rows);
+  const SumsLayout at(rows);
   Walk walk(n, cols + 1, 0, folds * kCopiedRows, folds * kCopiedRows);
   walk.lengthen_chunks(folds * kLeastRowsPerColumn * d);
   PerWorker<FoldSummer> summers(context.team);
@@ -206,17 +173,8 @@ void fold_moments(Context context, const Rows& rows, const double* origin, Colum
                        .add(codes, index * walk.chunk, lesser(n, (index + 1) * walk.chunk), slot);
                  });
   for (Index fold = 0; fold < folds; ++fold) {
-    const double* from = &total[fold * at.size];
-    MomentSums& to = out[fold];
-    for (Index i = 0; i <= cols; ++i) std::copy_n(from + i * at.stride, d, to.cross[i]);
-    mirror(context, to.cross.block(0, 0, d, d));
-    for (Index j = 0; j < d; ++j) {
-      to.sums[j] = to.cross[cols][j];
-      to.squares[j] = to.cross[j][j];
-    }
-    std::copy_n(from + at.sums, k, to.sums + d);
-    std::copy_n(from + at.squares, k, to.squares + d);
-    to.weights = {from[at.weights], from[at.weights + 1], from[at.weights + 2]};
+    at.copy(&total[fold * at.size], out[fold]);
+    finish_moments(context, false, out[fold]);
   }
 }
 

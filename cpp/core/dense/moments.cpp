@@ -34,11 +34,16 @@ void sum_wide(Context context, const MomentJob& job, MomentSums& out) {
 }  // namespace
 
 void moments(Context context, const MomentJob& job, bool centre, MomentSums& out) {
-  const Index d = job.rows.x.cols, cols = job.rows.cols();
+  const Index d = job.rows.x.cols;
   if (job.rows.count() == 0) return;
   (suits_columns(job)                 ? sum_by_columns
    : d <= kWidestStrip && !job.single ? sum_by_strips
                                       : sum_wide)(context, job, out);
+  finish_moments(context, centre, out);
+}
+
+void finish_moments(Context context, bool centre, MomentSums& out) {
+  const Index d = out.cross.cols, cols = out.cross.rows - 1;
   for (Index j = 0; j < d; ++j) {
     out.sums[j] = out.cross[cols][j];
     out.squares[j] = out.cross[j][j];

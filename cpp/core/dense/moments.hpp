@@ -35,6 +35,8 @@ bool suits_columns(const MomentJob& job);
 void sum_by_columns(Context context, const MomentJob& job, MomentSums& out);
 void sum_by_strips(Context context, const MomentJob& job, MomentSums& out);
 void sum_by_panels(Context context, const MomentJob& job, MomentSums& out);
+// Fills the rest of `out` from those.
+void finish_moments(Context context, bool centre, MomentSums& out);
 
 inline void add(WeightTotals& total, const WeightTotals& part) {
   total = {total.sum + part.sum, total.log_sum + part.log_sum, total.count + part.count};
