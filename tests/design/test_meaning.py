@@ -1,5 +1,6 @@
 """A formula gives what it looks like, or is refused, in memory and in batches."""
 
+import gc
 import tracemalloc
 import types
 
@@ -118,6 +119,19 @@ def test_a_pair_of_levels_without_rows_is_unseen(fit, data, right, tmp_path):
     assert np.isnan(model.predict(data, unseen="nan")).tolist() == empty.tolist()
     with pytest.raises(ValueError, match=r"combination of levels .* not seen: 'v', 't'"):
         model.predict(data)
+
+
+def test_a_fit_leaves_no_columns_to_the_garbage_collector(rng):
+    frame = {name: rng.random(100_000) + 1 for name in "yab"}
+    gramfit.fit_formula("y ~ log(a) + center(b)", frame)
+    gc.disable()
+    tracemalloc.start()
+    try:
+        gramfit.fit_formula("y ~ log(a) + center(b)", frame)
+        assert tracemalloc.get_traced_memory()[0] < frame["y"].nbytes / 2
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_bare_columns_are_not_copied(rng):

@@ -9,8 +9,10 @@ import ast
 import copy
 import importlib
 import operator
+import weakref
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -236,16 +238,16 @@ class Evaluator:
         function = self._function_of(node)
         return function if is_stateful(function) else None
 
+    def _argument(self, wanted: Flags, code: _Code, node: ast.expr) -> ast.expr:
+        if isinstance(node, ast.Starred):
+            return ast.Starred(self._argument(wanted, code, node.value), ast.Load())
+        if callee(node) in WINDOWS | {"groupby"}:
+            return self._with_arguments(node, wanted, code)
+        return code.name(self.evaluate(node, wanted))
+
     def _with_arguments(self, call: Any, wanted: Flags, code: _Code) -> ast.Call:
         """A copy of the call, whose arguments and receiver have been evaluated."""
-
-        def evaluated(node: ast.expr) -> ast.expr:
-            if isinstance(node, ast.Starred):
-                return ast.Starred(evaluated(node.value), ast.Load())
-            if callee(node) in WINDOWS | {"groupby"}:
-                return self._with_arguments(node, wanted, code)
-            return code.name(self.evaluate(node, wanted))
-
+        evaluated = partial(self._argument, wanted, code)
         function = copy.copy(call.func)
         if isinstance(function, ast.Attribute):
             function.value = evaluated(function.value)
@@ -326,7 +328,8 @@ class Evaluator:
             return type(node)(**parts)
         # A selection of rows may be short, but is no summary.
         whole = isinstance(node, ast.Call)
-        note = code.name(lambda result: self._note(key, result, code.n_rows if whole else 0))
+        runs = weakref.proxy(code)  # A cycle would keep copies of the columns after the fit.
+        note = code.name(lambda result: self._note(key, result, runs.n_rows if whole else 0))
         return ast.Call(note, [type(node)(**parts)], [])
 
     def _note(self, key: str, result: Any, n_rows: int) -> Any:
