@@ -111,6 +111,14 @@ def test_the_text_na_can_be_a_level(tmp_path, route, kind):
 
 
 @ROUTES
+def test_na_values_leave_the_order_of_levels(tmp_path, route):
+    g = pd.Categorical(["high", "unknown", "low", "mid"] * 6, ["mid", "unknown", "low", "high"])
+    pd.DataFrame({"g": g, "y": Y}).to_parquet(path := tmp_path / "a")
+    fit = route(path, "g", na_values="unknown", missing="drop")
+    assert (fit.feature_names, fit.n_rows) == (("g[T.low]", "g[T.high]"), 18)
+
+
+@ROUTES
 @pytest.mark.filterwarnings("ignore:Read column")
 def test_a_saved_model_refuses_another_unit(csv, tmp_path, route):
     def masses(unit):
@@ -246,10 +254,13 @@ def test_predictions_never_skip_a_first_row_of_words(either_backend, tmp_path):
     fit, path = gramfit.fit({"a": X, "b": X**2}, Y), tmp_path / "new.csv"
     expected = fit.predict({"a": [1, 3], "b": [2, 4]})
     path.write_text("a,b\nunknown,refused\n1,2\n3,4\n")
-    with pytest.raises(ValueError, match=r"line 2, column 'a' has 'unknown'.*na_values"):
+    with pytest.raises(ValueError, match=r"line 2 could be units or data.*na_values"):
         fit.predict(gramfit.scan(path))
     table = gramfit.scan(path, na_values=["unknown", "refused"])
     np.testing.assert_allclose(fit.predict(table, missing="nan"), [np.nan, *expected])
+    path.write_text("a,b\n-,-\n1,2\n3,4\n")
+    with pytest.raises(ValueError, match="could be units or data"):
+        fit.predict(gramfit.scan(path), missing="nan")
     path.write_text("a,b\n(kg),[m]\n1,2\n3,4\n")  # brackets leave no doubt
     np.testing.assert_allclose(fit.predict(gramfit.scan(path)), expected)
 

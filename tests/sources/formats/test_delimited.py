@@ -359,6 +359,11 @@ def test_many_totals_are_refused_at_the_first(fit):
         fit(labelled(*["6363.5,11,11152,Total"] * 30), features=[0, 1])
 
 
+def test_a_quoted_address_may_run_over_lines(fit):
+    address = '"Ann Lee\nFlat 2, Rose Court, Leeds, 113, 62704"'
+    assert_fits(fit(with_column("address", lambda i: address), features=[0, 1]))
+
+
 def test_a_footer_cannot_be_longer_than_the_table(fit):
     with pytest.raises(ValueError, match="skip_footer=7 is too many"):
         fit(CLEAN, skip_footer=7)
@@ -386,7 +391,7 @@ def test_an_unknown_encoding_is_refused(fit, encoding):
         fit(CLEAN, encoding=encoding)
 
 
-@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"])
 def test_the_encoding_of_a_long_file_is_found(fit, encoding):
     result = fit((HEADER + BODY * 1000).encode(encoding))
     assert (result.feature_names, result.n_rows) == (("área", "rooms"), 6000)
@@ -458,7 +463,7 @@ def test_the_encoding_sample_may_end_inside_a_character(fit):
 
 @pytest.mark.parametrize(
     "option",
-    [{"sep": ";;"}, {"decimal": ";"}, {"skip_rows": -1}, {"header": 0}],
+    [{"sep": ";;"}, {"decimal": ";"}, {"totals": False}, {"skip_rows": -1}, {"header": 0}],
 )
 def test_bad_options_are_named(fit, option):
     with pytest.raises((ValueError, TypeError), match=f"{next(iter(option))} must"):

@@ -173,8 +173,11 @@ class TypedFile(TableFile):
         """Only a null is missing, unless `na_values` names more."""
         if not (absent := self._options.na_values):
             return cells
-        values = cells.dictionary_decode() if pa.types.is_dictionary(cells.type) else cells
-        if open_column(values).holds == NUMBERS:
-            return pc.if_else(np.isnan(self._as_numbers(values)), None, cells)
-        spelt = values.cast(pa.large_string())
+        if pa.types.is_dictionary(cells.type):  # if_else would reorder its levels
+            gaps = self.as_labels(cells.dictionary).is_null().take(cells.indices)
+            codes = pc.if_else(gaps, None, cells.indices)
+            return pa.DictionaryArray.from_arrays(codes, cells.dictionary)
+        if open_column(cells).holds == NUMBERS:
+            return pc.if_else(np.isnan(self._as_numbers(cells)), None, cells)
+        spelt = cells.cast(pa.large_string())
         return pc.if_else(pc.is_in(spelt, pa.array(absent, spelt.type)), None, cells)

@@ -86,7 +86,7 @@ class DelimitedFile(TextTable):
         labels: dict[int, str] = {}
         for column in (words | (self._split(chunk, unread) if unread else {})).values():
             rows = pc.indices_nonzero(pc.match_substring_regex(column, totals.LABEL))
-            labels |= zip(rows.to_pylist(), column.take(rows).to_pylist(), strict=True)
+            labels |= {row: column[row].as_py().strip() for row in rows.to_pylist()}
         return dict(sorted(labels.items()))
 
     def _read_plain(
@@ -131,6 +131,9 @@ class DelimitedFile(TextTable):
         return Piece(values, labels, partial(self._locate, chunk.line), chunk.progress, aside)
 
     def _pieces(self, numbers: Sequence[int], texts: Sequence[int]) -> Iterator[Piece]:
+        if self.every_row and self._doubtful:
+            fault = f"{self.path}, line {self._doubtful} could be units or data. Remove it, or "
+            raise InputError(fault, advice("list its words in {na_values} to keep a row for it."))
         self._totals = self._options.totals or ("keep" if self.every_row else None)
         if (key := tuple(numbers)) not in self._decimals:
             self.why_not_numbers(numbers)

@@ -67,7 +67,7 @@ class ReadOptions:
         if sep is not None and not (isinstance(sep, str) and re.fullmatch(_SEPARATOR, sep)):
             raise InputError(Name("sep"), f" must be one ASCII character; got {sep!r}.")
         check_choice("decimal", self.decimal or ".", (".", ","))
-        check_choice("totals", self.totals or "skip", ("skip", "keep"))
+        check_choice("totals", "skip" if self.totals is None else self.totals, ("skip", "keep"))
         check_flag("keep_default_na", self.keep_default_na)
         if self.header is not None:
             object.__setattr__(self, "header", check_flag("header", self.header))

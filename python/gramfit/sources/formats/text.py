@@ -25,7 +25,7 @@ _SAMPLE_BYTES = 1 << 16
 # A table of numbers has too few words to choose among more, or to be judged as prose.
 _ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp1252"]
 OPEN_QUOTE = "opens a quote that its row does not close. Close it, or remove it."
-_NAME_ENCODING = advice("Unpack it, or name its encoding, as in {encoding}.", "cp1252")
+_UNKNOWN = advice("Unpack it, or if it is text name its encoding, as in {encoding}.", "cp932")
 
 
 class TextRow(NamedTuple):
@@ -114,15 +114,15 @@ class TextFile:
     def __init__(self, path: str, encoding: str | None, content: bytes | None) -> None:
         self.path, self._content = path, content
         with self._open() as (file, _):
-            # Whole lines hold whole characters, but for the second byte of a line end in UTF-16.
+            # Whole lines hold whole characters, but for the rest of a line end in UTF-16 or 32.
             sample = file.read(_SAMPLE_BYTES) + file.readline(MOST_ROW_BYTES)
-            sample += file.read(len(sample) % 2) if b"\0" in sample else b""
+            sample += file.read(-len(sample) % 4) if b"\0" in sample else b""
         if encoding is None:
             matches = charset_normalizer.from_bytes(
                 sample, cp_isolation=_ENCODINGS, threshold=1, steps=1, chunk_size=len(sample)
             )
             if (match := matches.best()) is None:
-                raise InputError(f"{path} is in no format that gramfit reads. ", _NAME_ENCODING)
+                raise InputError(f"{path} is in no format that gramfit reads. ", _UNKNOWN)
             encoding = match.encoding.replace("ascii", "utf_8")  # the sample is only the start
         self.encoding = encoding
         # Recoding would add a third to the work, and most files need none.
@@ -140,7 +140,9 @@ class TextFile:
                 raise ValueError(f"{self.path} is damaged or cut short: {error}.") from None
             except (UnicodeError, LookupError) as error:
                 fault = f"{self.path} is not {self.encoding} text: {error}. "
-                raise InputError(fault, _NAME_ENCODING) from None
+                raise InputError(
+                    fault, advice("Name its encoding, as in {encoding}.", "cp1252")
+                ) from None
 
     def _blocks(self, first_line: int, size: int) -> Iterator[tuple[bytes, float]]:
         """Whole lines, of about `size` bytes, each with the share of the file read so far."""

@@ -18,6 +18,7 @@ from gramfit.sources.formats.text import TextChunk, TextFile, TextRow
 # Wide rows get longer chunks, or merging d by d sums would take most of the time.
 _BYTES_PER_COLUMN = 1 << 12
 _LONGEST_CHUNK = 1 << 23
+_CLOSED_CELL = re.compile(r'\B"\w[^"]*[\w.)]"\B')
 # The header of a second table, such as ",2019,2020", would pass for data.
 _YEARS = re.compile(r"(?:\W+[0-9]{4}){2,}\Z")
 
@@ -54,8 +55,7 @@ class TextTable(TableFile):
 
     def _chunks(self) -> Iterator[TextChunk]:
         wide = min(len(self.names) * _BYTES_PER_COLUMN, _LONGEST_CHUNK)
-        line = (self.every_row and self._doubtful) or self._first_line
-        for chunk in self._text.chunks(line, self._sep, max(text.CHUNK_BYTES, wide)):
+        for chunk in self._text.chunks(self._first_line, self._sep, max(text.CHUNK_BYTES, wide)):
             chunk = chunk._replace(data=chunk.data.replace(b"\0", b""))  # padding to a fixed width
             if len(data := text.without_comments(chunk.data, self._sep)) < len(chunk.data):
                 self.notes.add(f"Skipped lines of {self.path} that start with '# ', as comments.")
@@ -81,7 +81,7 @@ class TextTable(TableFile):
         """Suggest the `skip_footer` that ends the table at the last numbers above this line."""
         rows = list(text.records(chunk.text, self._sep, chunk.line))
         end = max((row.line for row in rows if row.line < line and has_numbers(row)), default=0)
-        if not end and chunk.line <= self._first_line:
+        if not end and chunk.line == self._first_line:
             return ""  # no row would be left
         count = sum(row.line > end for row in rows) + (self._options.skip_footer or 0)
         return advice(" If the table ends above, pass {skip_footer}.", count if chunk.last else ...)
@@ -121,11 +121,13 @@ class TextTable(TableFile):
         return f"{where} has {cells.quoted(record.cells[j])}"
 
     def _is_row(self, line: str) -> bool:
-        """Whether it has enough cells, and values for half of the numeric columns."""
-        row = [cell.strip(' "\r').lower() for cell in line.split(self._sep.strip(" ") or None)]
-        numbers, expected = sum(map(cells.has_number, row)), sum(not k.instead for k in self.kinds)
-        others = sum(cell in self._missing or cell in ("true", "false") for cell in row)
-        return len(row) >= len(self.names) and numbers > 0 and 2 * (numbers + others) >= expected
+        """Whether it has enough cells, with digits in the numeric columns and words in few."""
+        line = _CLOSED_CELL.sub(lambda cell: cell[0].replace(self._sep, ""), line)
+        row = [c.strip(' "\r').lower() for c in line.split(self._sep.strip(" ") or None)]
+        numeric = [c for c, k in zip(row, self.kinds, strict=False) if not k.instead]
+        words = sum(c[:1].isalpha() for c in {*numeric} - self._missing - {"true", "false", "inf"})
+        digits = any(map(str.isdigit, "".join(numeric)))
+        return len(row) >= len(self.names) and digits and 2 * words < len(numeric)
 
     def _check_quotes(self, data: bytes, line: int, least: int = 2) -> None:
         """A quoted cell may run over several lines, unless they look like whole rows."""
