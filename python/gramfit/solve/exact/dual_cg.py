@@ -11,16 +11,15 @@ import numpy as np
 from gramfit import _doubled as doubled
 from gramfit._doubled import Doubled
 from gramfit._options import Options
-from gramfit._types import Floats, Ints, Mixed, Sparse
-from gramfit.backends.protocol import Regression
-from gramfit.backends.settings import current_backend
+from gramfit._types import Floats, Ints
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, row_norms
 from gramfit.moments.sample_moments import SampleMoments
-from gramfit.solve.conjugate import ConjugateGradients, row_dots
+from gramfit.solve.conjugate import ConjugateGradients
 from gramfit.solve.exact.probe import PROBE_LEFT, inverse_norm_from
 from gramfit.solve.exact.refine import MOST_STEPS, Estimate, Step, iterate, models_of
 from gramfit.solve.exact.rounded_ridge import may_fit_rounding
 from gramfit.solve.exact.row_factor import above_rounding, row_slack
+from gramfit.solve.exact.row_products import RowProducts, centred
 from gramfit.solve.exact.wide import dual_solution, exact_differences, expand, with_base
 from gramfit.solve.factor.lanczos import start_vector
 from gramfit.solve.solution import GOAL, Solution
@@ -33,38 +32,18 @@ _REDUCTION = 2e-12
 _MOST_INVERSE_NORM = 1e10
 
 
-class _RowProducts:
-    """X X' + diag(slack), scaled to a unit diagonal. With an intercept, a vector of multipliers
-    must add up to zero, so everything is projected off one direction."""
+class _RowEquations:
+    """(X X' + diag(slack)) a = y, scaled to a unit diagonal."""
 
     def __init__(self, rows: WideRows, slack: Floats) -> None:
-        x, n = rows.entries, len(slack)
-        lengths, squares = np.minimum(np.diff(x.indptr), 255).astype(np.uint8), x.data**2
-        diagonal = slack + np.bincount(x.indices, squares, n)
+        diagonal = slack + np.bincount(rows.entries.indices, rows.entries.data**2, len(slack))
         self.scale = 1 / np.sqrt(np.where(diagonal > 0, diagonal, diagonal.max()))
-        self._constant = rows.intercept * self.scale / np.linalg.norm(self.scale)
-        # A column with one entry, like most words of a text, only adds to the diagonal.
-        lone = x.indptr[:-1][lengths == 1]
-        self._rows, self._added = rows, slack + np.bincount(x.indices[lone], squares[lone], n)
-        # Loops over a few entries run twice as fast if each is as long as the last.
-        order = np.argsort(lengths, kind="stable")[np.count_nonzero(lengths < 2) :]
-        self._turned = Mixed((Sparse.of(x[order]),)), np.empty((len(order), 0)), None, np.zeros(n)
-
-    def project(self, vectors: Floats) -> Floats:
-        along: Floats = np.einsum("ij,j->i", vectors, self._constant)
-        return vectors - along[:, None] * self._constant
+        self._times, self._intercept = RowProducts(rows, self.scale, slack).times, rows.intercept
 
     def scaled(self, differences: Floats) -> Floats:
         """A right-hand side, from its differences with the base row."""
-        base = np.zeros((len(differences), int(self._rows.intercept)))
-        return self.project(np.hstack([base, differences]) * self.scale)
-
-    def _times(self, vectors: Floats) -> tuple[Floats, Floats]:
-        self._rows.source.passes += 1
-        dual, no_targets = vectors * self.scale, np.full(len(vectors), -1, np.int64)
-        image, squares = current_backend().gradient(Regression(*self._turned, no_targets), dual)
-        added = self._added * dual
-        return self.project((image + added) * self.scale), squares + row_dots(added, dual)
+        values = np.hstack([np.zeros((len(differences), int(self._intercept))), differences])
+        return centred(values * self.scale, self.scale, intercept=self._intercept)
 
     def solve(self, rhs: Floats, reductions: Floats, steps: int) -> Floats | None:
         """None unless each residual shrinks by its factor within so many steps."""
@@ -73,7 +52,7 @@ class _RowProducts:
         return run.solution * unit if run.run(reductions, 2 * steps, steps).all() else None
 
     def multipliers(self, solution: Floats) -> Doubled:
-        return doubled.widen((solution * self.scale)[:, self._rows.intercept :])
+        return doubled.widen((solution * self.scale)[:, self._intercept :])
 
 
 def try_dual_cg(
@@ -85,11 +64,11 @@ def try_dual_cg(
     live, rows = centring.squares[:d] > 0, WideRows.of(source, intercept=options.intercept)
     if rows.entries is None or np.count_nonzero(live) < len(rows.used):
         return None
-    products = _RowProducts(rows, slack := row_slack(rows, options.alpha))
-    fitted, n, scale = exact_differences(rows), len(slack), products.scale
-    probe = products.project(start_vector(n)[None] * math.sqrt(n))
+    system = _RowEquations(rows, slack := row_slack(rows, options.alpha))
+    fitted, n, scale = exact_differences(rows), len(slack), system.scale
+    probe = centred(start_vector(n)[None] * math.sqrt(n), scale, intercept=options.intercept)
     reductions = np.append(np.full(k, _REDUCTION), PROBE_LEFT / math.sqrt(n))
-    solved = products.solve(np.vstack([products.scaled(fitted.hi), probe]), reductions, steps)
+    solved = system.solve(np.vstack([system.scaled(fitted.hi), probe]), reductions, steps)
     if solved is None:
         return None
     inverse_norm, rounding = inverse_norm_from(probe[0], solved[-1]), moments.feature_rounding()
@@ -105,21 +84,21 @@ def try_dual_cg(
         multipliers, targets = with_base(rows, dual), centring.targets[active]
         coef, predicted = expand(rows, live, multipliers, slack)
         left = doubled.add(doubled.take(fitted, active), doubled.scale(predicted, -1.0))
-        size = row_norms(rhs := products.scaled(left.hi))
+        size = row_norms(rhs := system.scaled(left.hi))
         rss = (multipliers.hi * slack) ** 2 @ rows.weights
         moved = inverse_norm * size * (np.sqrt(rows.weights) * slack * scale).max()
         error = math.sqrt(inverse_norm) * size * centring.spread.max()
         models, rss_error = models_of(centring, coef, targets), moved * (moved + 2 * np.sqrt(rss))
 
         def advance(going: Ints) -> Doubled:
-            step = products.solve(rhs[going], np.full(len(going), math.sqrt(_REDUCTION)), steps)
+            step = system.solve(rhs[going], np.full(len(going), math.sqrt(_REDUCTION)), steps)
             step = 0 * rhs[going] if step is None else step
-            return doubled.add(doubled.take(dual, going), products.multipliers(step))
+            return doubled.add(doubled.take(dual, going), system.multipliers(step))
 
         return Step(Estimate.of(centring, targets, models, rss, error, rss_error), size, advance)
 
     goal = EPS if options.refine is True else GOAL
-    estimate = iterate(step_from, products.multipliers(solved[:-1]), goal, MOST_STEPS)
+    estimate = iterate(step_from, system.multipliers(solved[:-1]), goal, MOST_STEPS)
     if not estimate.meets_goal():
         return None
     rank = None if options.alpha else n - options.intercept

@@ -217,9 +217,8 @@ def refine(
     factor, gain = factored.factor, error_gain(centring, factored.factor)
 
     def step_from(models: Doubled, active: Ints, last: Floats) -> Step:
-        if (
-            residuals is not DOUBLED_RESIDUALS
-        ):  # the others read only the high parts of the coefficients
+        # The others read only the high parts of the coefficients.
+        if residuals is not DOUBLED_RESIDUALS:
             models.lo[:, :-1] = 0
         normal, mean, before = residuals.run(source, centring, models, chosen := targets[active])
         whitened = factor.forward(normal)

@@ -12,7 +12,7 @@ from gramfit._tables import rows_of
 from gramfit._types import Floats
 from gramfit.moments.equations import Centring, Equations, row_norms
 from gramfit.moments.measure import measure_single
-from gramfit.moments.sample_moments import SampleMoments
+from gramfit.moments.sample_moments import SampleMoments, merge
 from gramfit.solve.conjugate import row_dots
 from gramfit.solve.exact.costs import single_passes
 from gramfit.solve.exact.krylov import ScaledHessian
@@ -74,8 +74,7 @@ def measure_if_easy(source: Source, options: Options) -> SampleMoments | None:
     most = _MOST_PROBED if single_passes(source) >= _LEAST_PASSES else _MOST_CONTRACTION
     if (block := source.whole()) is None or not _looks_easy(block, options, most):
         return None
-    source.passes += 1
-    return measure_single(block)
+    return source.run(measure_single, merge)
 
 
 def _refine_beside_probe(

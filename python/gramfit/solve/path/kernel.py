@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gramfit._types import Floats, Mixed, Sparse
-from gramfit.backends.protocol import Regression
+from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, rounding_noise
 from gramfit.moments.sums import gram_of
+from gramfit.solve.exact.row_products import RowProducts, centred
 from gramfit.solve.path.folds import Sample
 from gramfit.sources.transposed import WideRows
 
@@ -45,29 +45,23 @@ class Kernel:
         raw = sample.moments.squares_about(mean=False)[:d].sum()
         # Stored entries are centred after they are multiplied, unless that would cancel.
         self.is_sparse = rows.entries is not None and raw <= _MOST_CANCELLED * self.x_norm**2
-        if self.is_sparse:
-            sample.source.passes += 1  # for the copy
-            self._live = np.flatnonzero(centring.squares[:d])
-            self._turned = Mixed((Sparse.of(rows.entries[self._live]),))
+        self._turned = rows.turned if self.is_sparse else None
 
     def columns(self) -> Iterator[tuple[slice, Floats]]:
         """Centred and weighted, a few at a time."""
         self.rows.source.passes += 1
         for part, values in self.rows.columns():
-            centred = values - self.centring.origin[part]
-            centred -= self.centring.offset[part]
-            centred *= self.root[:, None]
-            yield part, centred
+            shifted = values - self.centring.origin[part]
+            shifted -= self.centring.offset[part]
+            shifted *= self.root[:, None]
+            yield part, shifted
 
     def _centred(self, rows: Floats) -> Floats:
-        if not self.centring.intercept:
-            return rows
-        means = np.einsum("ij,j", rows, self.root) / self.centring.weight
-        return np.asarray(rows - np.outer(means, self.root))
+        return centred(rows, self.root, intercept=self.centring.intercept)
 
     def matrix(self) -> tuple[Floats, float]:
         """K, and the norm that its rounding is relative to."""
-        if not self.is_sparse:
+        if self._turned is None:
             kernel = functools.reduce(np.add, (gram_of(values.T) for _, values in self.columns()))
             return kernel, _norm(kernel)
         kernel = gram_of(self._turned)
@@ -75,23 +69,24 @@ class Kernel:
         kernel *= self.root[:, None]
         return self._centred(self._centred(kernel).T).T, _norm(kernel)
 
+    @functools.cached_property
+    def _products(self) -> RowProducts:
+        return RowProducts(self.rows, self.root)
+
     def times(self, multipliers: Floats) -> tuple[Floats, Floats]:
         """K a and |X' a|^2 for each row a, if X is sparse."""
-        no_y, none = np.empty((len(self._live), 0)), np.full(len(multipliers), -1, np.int64)
-        problem = Regression(self._turned, no_y, None, np.zeros(len(self.root)), none)
-        sums, squares = current_backend().gradient(problem, self._centred(multipliers) * self.root)
-        return self._centred(sums * self.root), squares
+        return self._products.times(self._centred(multipliers))
 
     def coefs(self, multipliers: Floats) -> Floats:
         """X' a, with any leading axes."""
         flat, d = multipliers.reshape(-1, len(self.root)), len(self.centring.spread)
-        coefs = np.zeros((len(flat), d))
-        if self.is_sparse:
-            coefs[:, self._live] = current_backend().project(
-                self._turned, 0 * self.root, self._centred(flat) * self.root, np.zeros(len(flat))
-            )
-        else:
+        if self._turned is None:
+            coefs = np.empty((len(flat), d))
             for part, values in self.columns():
                 coefs[:, part] = times(flat, values)
-            coefs[:, self.centring.squares[:d] == 0] = 0
+        else:
+            coefs = current_backend().project(
+                self._turned, 0 * self.root, self._centred(flat) * self.root, np.zeros(len(flat))
+            )
+        coefs[:, self.centring.squares[:d] == 0] = 0
         return coefs.reshape(*multipliers.shape[:-1], d)
