@@ -303,7 +303,7 @@ def test_nor_does_ridge_where_conjugate_gradients_would_converge(rng, monkeypatc
 @pytest.mark.parametrize(
     ("n", "d", "solver"), [(300, 12, "cg"), (300, 400, "auto"), (20, 520, "auto")]
 )
-@pytest.mark.parametrize(("mean", "alpha"), [(0, 1e-12), (0, 1e-5), (3000, 0.1)])
+@pytest.mark.parametrize(("mean", "alpha"), [(0, 1e-12), (0, 1e-7), (3000, 0.1)])
 def test_with_no_factor_ridge_refuses_to_fit_it(rng, monkeypatch, n, d, solver, mean, alpha):
     monkeypatch.setattr("gramfit._limits.memory_bytes", lambda: 100_000)
     exact = rng.standard_normal((n, 3)) @ rng.standard_normal((3, d))
@@ -311,6 +311,27 @@ def test_with_no_factor_ridge_refuses_to_fit_it(rng, monkeypatch, n, d, solver, 
     with pytest.raises(ValueError, match=r"their rounding.*Raise alpha"):
         gramfit.fit(X, y, alpha=alpha, solver=solver)
     assert np.abs(gramfit.fit(X, y, alpha=1e6 * alpha + 10, solver=solver).coef).max() < 1
+
+
+@pytest.mark.parametrize("solver", ["auto", "cholesky"])
+@pytest.mark.parametrize("alpha", [1e-5, 1e-2])
+def test_standardised_wide_columns_need_no_square_matrix(rng, monkeypatch, solver, alpha):
+    """Their rows add up to zero, but for rounding."""
+    monkeypatch.setattr("gramfit._limits.memory_bytes", lambda: 1_000_000)
+    exact, y, weights = rng.standard_normal((20, 900)), rng.normal(3, size=20), rng.random(20) + 1
+    exact = (exact - exact.mean(axis=0)) / exact.std(axis=0)
+    X, root = exact.astype(np.float32), np.sqrt(weights)
+    fit = gramfit.fit(X, y, alpha=alpha, weights=weights, intercept=False, solver=solver)
+    u, s, v = np.linalg.svd(exact * root[:, None], full_matrices=False)
+    expected = v[:-1].T @ ((s / (s * s + alpha)) * u).T[:-1] @ (y * root)
+    assert np.linalg.norm(fit.coef - expected) < 1e-6 * np.linalg.norm(expected)
+    assert fit.rss == pytest.approx(weights @ (y - fit.predict(X)) ** 2, rel=1e-9)
+
+
+@pytest.mark.parametrize("alpha", [0.0, 1e-3])
+def test_wide_columns_that_vary_only_by_rounding_get_no_slope(rng, alpha):
+    X, y = (3.3 + 1e-7 * rng.standard_normal((20, 600))).astype(np.float32), rng.normal(size=20)
+    assert np.abs(with_warnings(gramfit.fit, X, y, alpha=alpha)[0].coef).max() < 1e-12
 
 
 @pytest.mark.parametrize("alpha", [1e-12, 1e-5])

@@ -8,6 +8,7 @@ import numpy as np
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import EPS, LEAST_NORMAL, Centring, Equations, row_norms
+from gramfit.moments.rounding import Rounding
 from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.conjugate import row_dots
 from gramfit.solve.exact.krylov import REDUCTION, ScaledHessian
@@ -37,6 +38,16 @@ def may_fit_rounding(
     inverse_norm = min(inverse_norm, 1 + float(squares.max()) / float(centring.alpha))
     moved = rounding.largest_allowance(scale) * inverse_norm
     return moved >= _NEGLIGIBLE * math.sqrt(moments.n_rows)
+
+
+def is_slight(rounding: Rounding, centring: Centring, n_rows: int) -> bool:
+    """Whether the rounding is small beside each column's spread, and a row's share beside alpha.
+
+    Then ridge fits it only through the part of y that exactly dependent rows could not fit.
+    """
+    live = centring.squares[: len(centring.spread)] > 0
+    fine = (rounding.sizes <= _NEGLIGIBLE * centring.spread)[live].all()
+    return bool(fine and np.sum(rounding.sizes**2) / n_rows <= _NEGLIGIBLE * centring.alpha)
 
 
 def fits_rounding(

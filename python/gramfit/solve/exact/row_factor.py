@@ -20,6 +20,7 @@ from gramfit.moments.measure import MOST_CANCELLED
 from gramfit.moments.rounding import Rounding
 from gramfit.moments.sums import add_sums, sum_block
 from gramfit.solve.exact.dependent import refine_expansion
+from gramfit.solve.exact.rounded_ridge import is_slight
 from gramfit.solve.factor.least_norm import hidden_sensitivity
 from gramfit.solve.factor.rank import (
     MOST_CONTRACTION,
@@ -28,6 +29,7 @@ from gramfit.solve.factor.rank import (
     factorise,
     usable_factor,
 )
+from gramfit.solve.factor.triangular import Factor
 from gramfit.solve.solution import GOAL
 from gramfit.sources.source import Block
 from gramfit.sources.transposed import TransposedSource, WideRows
@@ -103,22 +105,27 @@ def _are_independent(equations: Equations, rounding: Rounding | None) -> bool:
 
 def factor_rows(
     rows: WideRows, centring: Centring, rounding: Rounding | None, *, full_rank: bool
-) -> tuple[Factored, int] | None:
+) -> tuple[Factored, int, Factor | None] | None:
     """The factor, slack included, and the rank of X. Independent rows take one product.
 
-    `rounding` is what a ridge fit must not fit. None if rows are dependent but for that, or with
-    `full_rank` if they may be dependent at all.
+    If rows are dependent but for the `rounding`, which ridge must not fit, a third value is the
+    factor that drops them. None if that rounding is too coarse, or with `full_rank` if the rows may
+    be dependent at all.
     """
     equations = _measure_in_place(rows, centring) or _measure_rows(TransposedSource(rows))
     if full_rank and not _are_independent(equations, centring.rounding):
         return None
     size = rank = len(equations.gram)
-    slack = None
+    slack = rounded = None
+    if centring.alpha and not _are_independent(equations, rounding):
+        rank = _standard_factor(rows, centring).rank
+        if rounding := rounding and rounding.confirmed(rows.source):
+            coarse = _standard_factor(rows, replace(centring, rounding=rounding))
+            if coarse.rank < rank:
+                if not is_slight(rounding, centring, len(rows.used)):
+                    return None
+                rank, rounded = coarse.rank, coarse
     if centring.alpha:
-        if not _are_independent(equations, rounding):
-            rank = _standard_rank(rows, centring)
-            if rounding and _standard_rank(rows, replace(centring, rounding=rounding)) < rank:
-                return None
         gram, slack = equations.gram, row_slack(rows, centring.alpha)
         gram[np.diag_indices(size)] += slack[-size:]
         gram += slack[0] * rows.intercept
@@ -128,20 +135,20 @@ def factor_rows(
     equations = _with_rounding(equations, rows, centring.rounding)
     factored = factorise(equations, turned, MOST_CONTRACTION)
     if not centring.alpha and factored.factor.rank < size:
-        rank = _standard_rank(rows, centring)
+        rank = _standard_factor(rows, centring).rank
     if len(factored.factor.dropped):
         error = max(factored.resolution * factored.factor.inverse_norm, factored.unseen)
         if error * math.sqrt(hidden_sensitivity(factored.factor)) > GOAL:
             factored = refine_expansion(turned, equations.centring, factored)[0]
-    return factored, rank
+    return factored, rank, rounded
 
 
-def _standard_rank(rows: WideRows, centring: Centring) -> int:
-    """The rank with every column scaled alike, which does not depend on units."""
+def _standard_factor(rows: WideRows, centring: Centring) -> Factor:
+    """With every column scaled alike, so that its rank does not depend on units."""
     squares = centring.squares[: len(centring.spread)]
     if rounding := centring.rounding:  # so that no large mean's rounding outweighs other columns
         squares = np.where(squares > 0, np.maximum(squares, rounding.rounded_norms**2), 0)
     importance = np.divide(centring.weight, squares, out=np.zeros_like(squares), where=squares > 0)
     source = TransposedSource(rows, importance=importance)
     equations = _with_rounding(_measure_rows(source), rows, rounding, importance)
-    return factorise(equations, source, MOST_CONTRACTION).factor.rank
+    return factorise(equations, source, MOST_CONTRACTION).factor

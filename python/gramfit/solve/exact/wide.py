@@ -64,14 +64,13 @@ def _fitted(rows: WideRows, factor: Factor) -> tuple[Doubled, Floats]:
     y, size = rows.y, len(factor.scale)
     if factor.rank == size:
         return exact_differences(rows), np.zeros(len(y))
-    fitted = np.zeros((len(y), size))
     design = np.zeros((len(rows.used), factor.rank))
     design[rows.intercept + factor.kept, np.arange(factor.rank)] = 1
     design[rows.intercept + factor.dropped] = factor.expansion * factor.units
     small = MemorySource(design, y.T, rows.weights)
     options = Options(intercept=rows.intercept, refine=True)
     solution = climb(small.run(measure, merge), small.schema, small, options)
-    fitted[:, factor.kept] = solution.predictor.coef
+    fitted = current_backend().cross_product(solution.predictor.coef.T, design[rows.intercept :].T)
     return doubled.widen(fitted), solution.rss
 
 
@@ -214,17 +213,17 @@ def solve_wide(
         exact = Estimate(models, centring.squares[d:], *np.zeros((2, schema.n_targets)))
         return None if full_rank else dual_solution(centring, exact, "dual", 0)
     rows = WideRows.of(source, intercept=options.intercept)
-    # This form cannot keep ridge off the rounding of dependent columns.
     rounding = moments.feature_rounding() if may_fit_rounding(moments, centring) else None
     if (factored_rows := factor_rows(rows, centring, rounding, full_rank=full_rank)) is None:
         return None
-    factored, rank = factored_rows
+    factored, rank, rounded = factored_rows
     factor, may_give_way = factored.factor, options.refine and fits_in_memory(d)
     # If a large row is a combination of far smaller ones, its rounding swamps them.
     blur = EPS * float(np.abs(factor.expansion * factor.units).max(initial=0))
-    if blur > PROMISE and may_give_way:
+    if not factor.rank or (blur > PROMISE and may_give_way):
         return None
-    (fitted, rss), estimate = _fitted(rows, factor), None
+    # Ridge on exactly dependent rows would ignore the part of y that they cannot fit.
+    (fitted, rss), estimate = _fitted(rows, rounded or factor), None
     if options.refine == "auto" and not is_small(moments.n_rows, schema):
         estimate = _by_one_product(rows, centring, factored, fitted)
     estimate = estimate or _interpolate(rows, centring, factor, fitted, options)
@@ -246,7 +245,7 @@ def solve_wide(
         return None
     else:
         warn_of_error(error, reason)
-    if factor.slack is not None:  # the dropped rows are met only to their rounding
+    if rounded or factor.slack is not None:  # the dropped rows are met only to their rounding
         rss = residual_pass(source, centring, estimate.models, centring.targets)[2]
         estimate = estimate._replace(rss=np.maximum(rss, 0))
     return dual_solution(centring, estimate, "dual", rank)
