@@ -334,6 +334,15 @@ def test_wide_columns_that_vary_only_by_rounding_get_no_slope(rng, alpha):
     assert np.abs(with_warnings(gramfit.fit, X, y, alpha=alpha)[0].coef).max() < 1e-12
 
 
+@pytest.mark.parametrize("real", [1, 3, 10])
+def test_more_such_columns_than_rows_do_not_hide_real_ones(rng, real):
+    signal, y = rng.standard_normal((20, real)).astype(np.float32), rng.normal(size=20)
+    X = np.c_[3.3 + 1e-7 * rng.standard_normal((20, 100)), signal].astype(np.float32)
+    fit, _ = with_warnings(gramfit.fit, X, y)
+    assert fit.rank == real
+    assert_allclose(fit.coef[100:], gramfit.fit(signal, y).coef, atol=1e-5)
+
+
 @pytest.mark.parametrize("alpha", [1e-12, 1e-5])
 def test_exact_twins_in_float32_are_not_refused(rng, alpha):
     X, y = total_and_parts(rng, 300)

@@ -17,6 +17,8 @@ from gramfit.solve.factor.triangular import Factor, estimate_inverse_norm
 _MARGIN = 4
 # Stands for the rounding of an exact column, so that pivoting takes all of those first.
 _EXACT = 1e-30
+# The same where exact columns may depend on each other, which leaves float64's rounding.
+_FINEST = 1e-8
 
 
 def may_be_rounding(factor: Factor, rounding: Rounding | None) -> bool:
@@ -64,6 +66,12 @@ def without_rounded(
     """
     backend, kept, dropped = current_backend(), factor.kept, factor.dropped
     root = factor.scaled_columns()
+    if len(dropped):
+        # Start from the most precise columns, or one would be lost with the noise that it equals.
+        live = np.append(kept, dropped)
+        units = np.maximum(rounding.sizes / factor.scale, _FINEST)[live, None]
+        order = backend.pivoted_qr(root[live] / units, len(live))[1]
+        kept, dropped = np.split(live[order], [factor.rank])
     while len(kept) and len(more := _rounded_columns(root, kept, factor.scale, rounding)):
         kept, dropped = np.setdiff1d(kept, more), np.append(dropped, more)
     if (rank := len(kept)) == factor.rank:

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gramfit._cached import cached_property
 from gramfit._types import Floats
 from gramfit.backends.settings import current_backend
 from gramfit.moments.equations import Centring, rounding_noise
@@ -69,7 +70,7 @@ class Kernel:
         kernel *= self.root[:, None]
         return self._centred(self._centred(kernel).T).T, _norm(kernel)
 
-    @functools.cached_property
+    @cached_property
     def _products(self) -> RowProducts:
         return RowProducts(self.rows, self.root)
 
