@@ -50,15 +50,16 @@ class WideRows(NamedTuple):
             entries.data = entries.data.astype(np.float64)  # before repeated entries add up
         return cls(source, used, y[used].T, weights[used], intercept, whole, entries)
 
-    @property
     def turned(self) -> Table | None:
-        """X', if it can be had with no column written out."""
-        if self.entries is not None:
-            return Mixed((Sparse.of(self.entries),))
-        return None if self.whole is None else self.whole.T
+        """X' for a pass, if it can be had with no column written out."""
+        if self.entries is None and self.whole is None:
+            return None
+        self.source.passes += 1
+        return Mixed((Sparse.of(self.entries),)) if self.whole is None else self.whole.T
 
     def columns(self) -> Iterator[tuple[slice, Floats]]:
-        """Copies of a few columns at a time. Fewer would spend their time merging sums."""
+        """A pass: copies of a few columns at a time. Fewer would spend their time merging sums."""
+        self.source.passes += 1
         count = len(self.used)
         for part in spans(self.source.schema.n_features, max(_COPIED_NUMBERS // count, 2 * count)):
             table = self.source.features(part)
@@ -86,10 +87,10 @@ class TransposedSource(Source):
         return Block(x, np.empty((len(x), 0)), weights, self.schema)
 
     def parts(self) -> Iterator[Block]:
-        self._rows.source.passes += 1
         x, intercept = self._rows.entries, self._rows.intercept
         # Each difference has the entries of the base row too.
         if x is not None and intercept * _THIN * x[:, :1].nnz <= x.shape[0]:
+            self._rows.source.passes += 1
             x = x[:, 1:] - x[:, np.zeros(x.shape[1] - 1, np.int64)] if intercept else x
             no_targets = np.empty((x.shape[0], 0))
             yield Block(Mixed((Sparse.of(x),)), no_targets, self._importance, self.schema)

@@ -56,9 +56,8 @@ def _measure_in_place(rows: WideRows, centring: Centring) -> Equations | None:
     d = len(centring.spread)
     means = np.linalg.norm(centring.origin[:d]) * math.sqrt(centring.weight)
     most = math.sqrt(MOST_CANCELLED / 2 * centring.squares[:d].sum())
-    if means > most or (x := rows.turned) is None:
+    if means > most or (x := rows.turned()) is None:
         return None
-    rows.source.passes += 1
     turned = Rows(x, np.empty((d, 0)), None)
     sums = current_backend().moments(turned, np.zeros(len(rows.used)), centre=False)
     if not rows.intercept:

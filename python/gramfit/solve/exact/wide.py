@@ -90,8 +90,7 @@ def expand(
     models = Doubled(*(np.c_[-part, np.zeros(k)] for part in multipliers))
     coef = np.empty((k, rows.source.schema.n_features))
     predicted = doubled.scale(multipliers, slack)
-    rows.source.passes += 1
-    whole = rows.turned
+    whole = rows.turned()
     parts = ((part, x.T) for part, x in rows.columns()) if whole is None else [(np.s_[:], whole)]
     for part, x in parts:
         turned = Rows(x, np.empty((shape_of(x)[0], 0)), None)
@@ -127,7 +126,6 @@ def _by_one_product(
         return None
     multipliers = np.c_[-dual.sum(axis=1), dual] if rows.intercept else dual
     coef = np.empty((len(dual), d))
-    rows.source.passes += 1
     for part, values in rows.columns():
         coef[:, part] = current_backend().cross_product(dual.T, rows.differences(values))
     coef[:, centring.squares[:d] == 0] = 0

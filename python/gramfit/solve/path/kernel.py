@@ -46,11 +46,10 @@ class Kernel:
         raw = sample.moments.squares_about(mean=False)[:d].sum()
         # Stored entries are centred after they are multiplied, unless that would cancel.
         self.is_sparse = rows.entries is not None and raw <= _MOST_CANCELLED * self.x_norm**2
-        self._turned = rows.turned if self.is_sparse else None
+        self._turned = rows.turned() if self.is_sparse else None
 
     def columns(self) -> Iterator[tuple[slice, Floats]]:
         """Centred and weighted, a few at a time."""
-        self.rows.source.passes += 1
         for part, values in self.rows.columns():
             shifted = values - self.centring.origin[part]
             shifted -= self.centring.offset[part]
