@@ -98,8 +98,10 @@ def open_duckdb(relation: Any) -> LazyTable:
 
 def open_dataset(dataset: Any) -> LazyTable:
     def frames(wanted: list[str], n_rows: int) -> Iterator[DataLike]:
-        # Arrow's defaults read far ahead of a slower consumer.
-        scanner = dataset.scanner(wanted, batch_readahead=2, fragment_readahead=1)
+        # With threads, Arrow reads up to a gigabyte ahead of a slower consumer.
+        scanner = dataset.scanner(
+            wanted, batch_readahead=2, fragment_readahead=1, use_threads=False
+        )
         return _gathered(scanner.to_reader(), wanted, n_rows)
 
     return LazyTable(dataset.schema.names, frames)
