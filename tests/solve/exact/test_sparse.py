@@ -7,8 +7,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import gramfit
 from gramfit.solve.exact import plan, unwhitened
+from gramfit.solve.factor import rank
 from gramfit.sources.transposed import WideRows
 from support.plans import watch
+from support.realistic import one_hot
 
 
 @pytest.fixture
@@ -113,3 +115,16 @@ def test_wide_folds_share_one_eigensolve_or_iterate(rng, either_backend, monkeyp
         monkeypatch.delattr("gramfit.solve.path.kernel.Kernel.matrix")
     path = gramfit.ridge_cv(X, y, alphas, folds=folds)
     np.testing.assert_allclose(path.cv_mse, errors.mean(axis=0), rtol=1e-8)
+
+
+@pytest.mark.parametrize("numbers", [0, 2])
+def test_ridge_does_not_whiten_float32_dummies_to_look_for_rounding(
+    rng, either_backend, monkeypatch, numbers
+):
+    X = sp.hstack([one_hot(1500, 4, 25), rng.standard_normal((1500, numbers))], "csr", "f4")
+    y, options = rng.standard_normal(1500), {"alphas": [1e-3, 1e3, 1e9], "folds": 3}
+    exact = gramfit.ridge_cv(X.astype("f8"), X @ np.ones(X.shape[1]) + y, **options)
+    monkeypatch.setattr(unwhitened, "_QUICK_WHITENING", 0)
+    monkeypatch.delattr(rank, "_whitened_sums")
+    path = gramfit.ridge_cv(X, X @ np.ones(X.shape[1]) + y, **options)
+    assert_allclose(path.cv_mse, exact.cv_mse, rtol=1e-6)

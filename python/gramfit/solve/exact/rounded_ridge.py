@@ -13,7 +13,8 @@ from gramfit.moments.sample_moments import SampleMoments
 from gramfit.solve.conjugate import row_dots
 from gramfit.solve.exact.krylov import REDUCTION, ScaledHessian
 from gramfit.solve.exact.refine import Estimate, models_of
-from gramfit.solve.factor.rank import MOST_CONTRACTION, factorise
+from gramfit.solve.exact.unwhitened import factor_of_rows
+from gramfit.solve.factor.rank import MOST_CONTRACTION
 from gramfit.solve.factor.triangular import Factor
 from gramfit.sources.source import Source
 
@@ -88,8 +89,13 @@ def rounded_null_vectors(
     moments: SampleMoments, source: Source | None, *, intercept: bool
 ) -> Floats | None:
     """A basis of the null space of X, if some of it may be null only up to rounding."""
+    # Dummies are dependent too, but exact in any dtype.
+    rounding = moments.rounding and moments.rounding.confirmed(source)
+    if not (rounding and rounding.roundoff.any()):
+        return None
+    moments = replace(moments, rounding=rounding)
     equations = Equations.of(moments, intercept=intercept, alpha=0.0)
-    factor = factorise(equations, source, MOST_CONTRACTION).factor
+    factor = factor_of_rows(moments, equations, source, MOST_CONTRACTION).factor
     if factor.slack is None or not factor.slack.any() or equations.has_full_row_rank(factor.rank):
         return None
     return factor.null_vectors()
