@@ -32,8 +32,8 @@ from gramfit.sources.source import Block, Source
 # Rough nanoseconds on one core: for a step, and for the Gram matrix and factors of a working set.
 _STEP, _STEP_ENTRY, _STEP_COLUMN = 80_000, 1, 15
 _CELL, _CUBE = 60, 0.02
-# Even well-conditioned columns take about this many.
-_LEAST_STEPS = 150
+# Well-conditioned columns take about 150, and sparse ones factor faster than is estimated.
+_LEAST_STEPS = 400
 # A step that meets more curvature than was assumed is taken again, assuming this much more.
 _CURVATURE_MARGIN = 1.2
 # A step costs little more for a column, so its set is this many times the active-set method's.
