@@ -27,7 +27,7 @@ def iterated(monkeypatch):
 
 
 def allow_steps(monkeypatch, steps, widening=6):
-    def plan(source, size):
+    def plan(source, size, warm):
         return min(widening * size, source.schema.n_features), steps
 
     monkeypatch.setattr(working_set, "iteration_plan", plan)

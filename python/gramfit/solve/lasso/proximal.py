@@ -32,8 +32,10 @@ from gramfit.sources.source import Block, Source
 # Rough nanoseconds on one core: for a step, and for the Gram matrix and factors of a working set.
 _STEP, _STEP_ENTRY, _STEP_COLUMN = 80_000, 1, 15
 _CELL, _CUBE = 60, 0.02
-# Well-conditioned columns take about 150, and sparse ones factor faster than is estimated.
-_LEAST_STEPS = 400
+# Along a path few columns come or go, so a round costs this share of one from a cold start.
+_WARM_SHARE = 0.3
+# Even well-conditioned columns take about this many.
+_LEAST_STEPS = 150
 # A step that meets more curvature than was assumed is taken again, assuming this much more.
 _CURVATURE_MARGIN = 1.2
 # A step costs little more for a column, so its set is this many times the active-set method's.
@@ -53,10 +55,11 @@ class _Held(Source):
         return iter(self._blocks)
 
 
-def iteration_plan(source: Source, size: int) -> tuple[int, int]:
+def iteration_plan(source: Source, size: int, *, warm: bool) -> tuple[int, int]:
     """In place of one round on a working set of this size: the columns to iterate on, and the
     steps that cost as much, or 0 if they are too few."""
-    direct, d = size**2 * (_CELL + size * _CUBE), source.schema.n_features
+    direct = size**2 * (_CELL + size * _CUBE) * (_WARM_SHARE if warm else 1)
+    d = source.schema.n_features
     if direct < _LEAST_STEPS * _STEP or (block := source.whole()) is None:
         return d, 0
     columns, stored = min(_WIDER * size, d), row_size(block.x)

@@ -75,7 +75,7 @@ def working_path(
         count = int(np.count_nonzero(kept))
         size = min(count + least + int(_SPARE_SHARE * count), d)
         sharing = min(m - done, _MOST_PENALTIES) if alphas is None else 1  # fits to a factor
-        wider, steps = iteration_plan(source, size) if may_iterate else (d, 0)
+        wider, steps = iteration_plan(source, size, warm=m > 1) if may_iterate else (d, 0)
         steps //= sharing
         iterates = steps > 2 * steps_wasted
         chosen = _most_urgent(kept, urgency, (wider if iterates else size) - count)
