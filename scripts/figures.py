@@ -53,18 +53,18 @@ def part(name, rows, versions):
         return "\n\n".join(
             [
                 "![gramfit's speed-up on the main workloads, and every loss](images/speed.png)",
-                paragraph(f"{tally(rows)} Those are in bold below."),
+                paragraph(f"{tally(rows)} Losses are in bold below."),
                 paragraph(f"Measured on {machines(rows)}. The libraries are {libraries}."),
             ]
         )
     if name == "headlines":
-        own = [row for label in HEADLINES for row in rows if row.label == label]
-        table = [as_table(own)] if own else []
+        chosen = [row for label in HEADLINES for row in rows if row.label == label]
+        table = [as_table(chosen)] if chosen else []
         return "\n\n".join(
-            [*table, paragraph(f"Measured on {machines(own or rows)}. {tally(rows)}")]
+            [*table, paragraph(f"Measured on {machines(chosen or rows)}. {tally(rows)}")]
         )
-    own = [row for topic in name.split() for row in rows if row.topic == topic]
-    return as_table(own) if own else "Not measured."
+    chosen = [row for topic in name.split() for row in rows if row.topic == topic]
+    return as_table(chosen) if chosen else "Not measured."
 
 
 def topics_of(text):
