@@ -197,8 +197,9 @@ def from_arrow(chunks: Any, holds: str, exact: bool) -> View | Dictionary:
                 # The direct cast is not correctly rounded.
                 array = array.cast(pa.string()).cast(pa.float64())
             if len(array) and not array.null_count and not pa.types.is_boolean(kind):
-                # Arrow's to_numpy would import pandas.
-                dtype, stop = array.type.to_pandas_dtype(), array.offset + len(array)
+                # Arrow's to_numpy would import pandas, as its to_pandas_dtype does in old versions.
+                floating, stop = pa.types.is_floating(array.type), array.offset + len(array)
+                dtype = f"float{array.type.bit_width}" if floating else str(array.type)
                 values = np.frombuffer(memoryview(array.buffers()[1]).toreadonly(), dtype, stop)
                 return Numbers(values[array.offset :])
             if not array.null_count or pa.types.is_floating(array.type):
